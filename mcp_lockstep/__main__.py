@@ -1,0 +1,3 @@
+from mcp_lockstep.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,74 @@
+"""The `mcp-lockstep` command. It imports only the subcommand that was asked for, to start quickly."""
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Final, NoReturn
+
+from mcp_lockstep import __version__
+from mcp_lockstep.errors import LockstepError
+
+COMMANDS: Final = {
+    "check": "check a server: lint, wire checks, contract, cases",
+    "snapshot": "print a server's contract",
+    "diff": "compare two contracts by meaning",
+    "lint": "check a contract against the specification and what hosts accept",
+    "approve": "show how the servers differ from the contract, then rewrite it",
+    "init": "give an existing server a lockstep.yml, a contract, cases and a workflow",
+    "explain": "say why a rule exists and how to satisfy it",
+    "agent": "test whether a model picks the right tools",
+    "matrix": "print the CI matrix of the Nox sessions with a tag",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(list(sys.argv[1:] if argv is None else argv))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Unwind as for Ctrl-C, so that servers are stopped and scratch folders removed.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), _exit_on_signal)
+    try:
+        code: int = args.run(args)
+        sys.stdout.flush()
+    except LockstepError as error:
+        from mcp_lockstep.reports import print_error
+
+        print_error(error, getattr(args, "format", "text"))
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has gone (`| head`); keep Python from failing again as it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return code
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    split = words.index("--") if "--" in words else len(words)
+    parser = argparse.ArgumentParser(
+        prog="mcp-lockstep",
+        description="A test gate for MCP servers.",
+        epilog="Exit codes: 0 passed, 1 findings, 2 bad usage or a bad file, 3 the server did not answer.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            module = importlib.import_module(f"mcp_lockstep.commands.{name}")
+            module.configure(subparser)
+            subparser.set_defaults(run=module.run, command=tuple(words[split + 1 :]))
+    return parser.parse_args(words[:split])
+
+
+def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
+    raise SystemExit(128 + number)

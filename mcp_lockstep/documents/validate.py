@@ -1,0 +1,97 @@
+"""Holding a document to one of our own JSON Schemas, with errors that a person can act on."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+from mcp_lockstep.documents import Document, Pointer
+from mcp_lockstep.errors import InputError
+
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
+
+_SCHEMAS: Final = Path(__file__).parent.parent / "schemas"
+_MOST_ERRORS: Final = 10
+_TYPES: Final = {
+    "array": "a list",
+    "boolean": "true or false",
+    "integer": "a whole number",
+    "null": "null",
+    "number": "a number",
+    "object": "a mapping",
+    "string": "text",
+}
+
+
+def validate(document: Document, schema_name: str) -> None:
+    """Raise an InputError that lists what breaks `schemas/<schema_name>.schema.json`.
+
+    A subschema's `errorMessage` (a keyword that editors show too) replaces the general wording.
+    """
+    schema = _schema(schema_name)
+    if _surely_valid(schema, document.data):
+        return
+    from jsonschema import Draft202012Validator
+
+    problems = [
+        problem
+        for error in Draft202012Validator(schema).iter_errors(document.data)
+        for problem in _explain(error)
+    ]
+    problems.sort(key=lambda problem: document.line(problem[0]))
+    messages = dict.fromkeys(str(document.error(*problem)) for problem in problems[:_MOST_ERRORS])
+    if messages:
+        raise InputError("\n".join(messages))
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word: the nearest known one, or all of them."""
+    import difflib
+
+    choices = sorted(known)
+    near = difflib.get_close_matches(word.lower(), choices, n=1)
+    if near:
+        return f"did you mean {near[0]!r}?"
+    return f"expected one of: {', '.join(choices[:20])}" if choices else "none is declared"
+
+
+@cache
+def _schema(name: str) -> dict[str, Any]:
+    schema: dict[str, Any] = json.loads((_SCHEMAS / f"{name}.schema.json").read_bytes())
+    return schema
+
+
+def _surely_valid(schema: dict[str, Any], data: Any) -> bool:
+    """A short cut past the slow import of jsonschema. A server's own test environment lacks the library."""
+    try:
+        import jsonschema_rs
+
+        return jsonschema_rs.is_valid(schema, data)
+    except (ImportError, ValueError):
+        return False
+
+
+def _explain(error: "ValidationError") -> list[tuple[Pointer, str]]:
+    pointer = list(error.absolute_path)
+    schema = error.schema if isinstance(error.schema, dict) else {}
+    wanted: Any = error.validator_value
+    found: Any = error.instance
+    if error.validator == "additionalProperties":
+        known = schema.get("properties", {})
+        return [
+            ([*pointer, key], f"unknown key; {suggestion(key, known)}") for key in found if key not in known
+        ]
+    if "errorMessage" in schema:
+        return [(pointer, schema["errorMessage"])]
+    if error.validator == "required":
+        return [(pointer, f"{key!r} is missing") for key in wanted if key not in found]
+    if error.validator == "enum":
+        return [(pointer, f"{found!r} is not allowed; {suggestion(str(found), map(str, wanted))}")]
+    if error.validator == "type":
+        types = [wanted] if isinstance(wanted, str) else wanted
+        hint = "; put it in quotes" if "string" in types and isinstance(found, int | float) else ""
+        shown = json.dumps(found, ensure_ascii=False)[:60]
+        return [(pointer, f"must be {' or '.join(_TYPES[name] for name in types)}, not {shown}{hint}")]
+    return [(pointer, error.message[:300])]

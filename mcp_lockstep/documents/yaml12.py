@@ -1,0 +1,128 @@
+"""YAML by the 1.2 core schema, as JSON values.
+
+PyYAML follows YAML 1.1, where `no` is false, `012` is ten and a bare date is an object. The TypeScript
+runner reads the same files by 1.2, so PyYAML only parses here, and this module gives scalars their types.
+"""
+
+import math
+import re
+from typing import Any, Final
+
+import yaml
+
+from mcp_lockstep.documents import MAX_DEPTH, Document, Pointer
+from mcp_lockstep.errors import InputError
+
+# Aliases multiply, so a file of a few lines can stand for billions of values.
+MAX_VALUES: Final = 500_000
+
+_TAG: Final = "tag:yaml.org,2002:"
+_PLAIN: Final = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "merge": r"<<",
+}
+
+
+class _Loader(yaml.BaseLoader):
+    pass
+
+
+for _kind, _pattern in _PLAIN.items():
+    _Loader.add_implicit_resolver(_TAG + _kind, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+def parse_yaml(text: str, name: str) -> Document:
+    try:
+        root = yaml.compose(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        cause = " ".join(filter(None, (error.context, error.problem)))
+        if "'\\t'" in cause:
+            cause = "a tab stands where YAML allows only spaces"
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{name}:{line}: broken YAML: {cause}") from error
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise InputError(f"{name}:{line}: broken YAML: {error.reason}") from error
+    except RecursionError as error:
+        raise InputError(f"{name}: nested deeper than the limit of {MAX_DEPTH} levels") from error
+    if root is None:
+        raise InputError(f"{name}:1: the file is empty")
+    return Document(name, _Builder(name).build(root, 0), lambda pointer: _line(root, pointer))
+
+
+class _Builder:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.values = 0
+
+    def error(self, node: yaml.Node, cause: str) -> InputError:
+        return InputError(f"{self.name}:{node.start_mark.line + 1}: {cause}")
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self.values += 1
+        if depth > MAX_DEPTH:
+            raise self.error(node, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if self.values > MAX_VALUES:
+            raise self.error(node, f"expands to more than the limit of {MAX_VALUES:,} values")
+        kind = node.tag.removeprefix(_TAG)
+        if isinstance(node, yaml.SequenceNode) and kind == "seq":
+            return [self.build(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode) and kind == "map":
+            return self.mapping(node, depth)
+        if isinstance(node, yaml.ScalarNode) and (kind == "str" or kind in _PLAIN):
+            return self.scalar(node, kind)
+        raise self.error(node, f"the tag {node.tag} has no meaning in JSON; put the value in quotes")
+
+    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, child in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error(key, "a key must be text; put a value that starts with { in quotes")
+            value = self.build(child, depth + 1)
+            if key.tag == _TAG + "merge":
+                for source in value if isinstance(value, list) else [value]:
+                    if not isinstance(source, dict):
+                        raise self.error(key, "<< takes a mapping or a list of mappings")
+                    merged = source | merged
+            elif key.value in own:
+                raise self.error(
+                    key, f"duplicate key {key.value!r} (first on line {_line(node, [key.value])})"
+                )
+            else:
+                own[key.value] = value
+        return merged | own
+
+    def scalar(self, node: yaml.ScalarNode, kind: str) -> Any:
+        text: str = node.value
+        if kind in ("str", "merge"):
+            # A JSON-style escape such as "\ud83d\ude00" is one character, as it is to JavaScript.
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        if kind == "null":
+            return None
+        if kind == "bool":
+            return text.lower() == "true"
+        try:
+            number = int(text, 0 if text[:2] in ("0o", "0x") else 10) if kind == "int" else float(text)
+            if math.isfinite(number):
+                return number
+        except (ValueError, OverflowError):
+            pass
+        raise self.error(node, f"{text[:40]} is not a number that JSON can hold; put it in quotes for text")
+
+
+def _line(node: yaml.Node, pointer: Pointer) -> int:
+    line: int = node.start_mark.line
+    for part in pointer:
+        if isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+            node = node.value[part]
+            line = node.start_mark.line
+        elif isinstance(node, yaml.MappingNode) and (pairs := [p for p in node.value if p[0].value == part]):
+            key, node = pairs[0]
+            line = key.start_mark.line
+        else:
+            break
+    return line + 1

@@ -1,0 +1,81 @@
+"""What every check returns: findings, each an instance of a rule."""
+
+from dataclasses import dataclass, field, fields
+from enum import Enum
+from typing import Any, Final, Literal
+
+from mcp_lockstep.eras import Era
+
+# A change is breaking, review or compatible; a fault is an error or a warning.
+Level = Literal["breaking", "error", "review", "warning", "compatible"]
+LEVELS: Final[tuple[Level, ...]] = ("breaking", "error", "review", "warning", "compatible")
+
+
+class _Absent(Enum):
+    WITNESS = "no witness"
+
+
+# `{}` and `null` are real witnesses, so neither can stand for the lack of one.
+NO_WITNESS: Final = _Absent.WITNESS
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    level: Level
+    message: str
+    server: str | None = None
+    era: Era | None = None
+    transport: Literal["stdio", "http"] | None = None
+    identity: str | None = None
+    tool: str | None = None
+    prompt: str | None = None
+    resource: str | None = None
+    case: str | None = None
+    side: Literal["input", "output"] | None = None
+    path: str | None = None
+    witness: Any = field(default=NO_WITNESS, hash=False)
+    evidence: str | None = None
+    """The offending line from the wire, or a case ready to paste."""
+    file: str | None = None
+    line: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return {
+            name: value for name, value in values if value is not (NO_WITNESS if name == "witness" else None)
+        }
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    level: Level
+    summary: str
+    why: str
+    """Why the rule exists, and who gets hurt."""
+    fix: str
+    source: str = ""
+    """The address of the specification, vendor page or bug report that it rests on."""
+    clients: tuple[str, ...] = ()
+    """The hosts that refuse what the rule finds."""
+
+    def finding(self, message: str, **where: Any) -> Finding:
+        return Finding(rule=self.id, message=message, **{"level": self.level, **where})
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of one command, ready for any reporter."""
+
+    title: str
+    findings: tuple[Finding, ...] = ()
+    failing: frozenset[Level] = frozenset({"breaking", "error"})
+    notes: tuple[str, ...] = ()
+    """Sentences about the run that are not findings: what was tested, what to do next."""
+    data: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The same facts for programs: further top-level keys of the JSON report."""
+
+    @property
+    def failed(self) -> bool:
+        return any(finding.level in self.failing for finding in self.findings)

@@ -1,0 +1,186 @@
+"""Recognising credentials in text: by their shape, and by the values that the gate passed to a server."""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Final
+from urllib.parse import quote, quote_plus, unquote
+
+from mcp_lockstep.servers import Server
+
+MASK: Final = "***"
+# A shorter value turns up in honest text by chance.
+MIN_LENGTH: Final = 8
+
+# Each shape has one group: the part that is secret.
+_SHAPES: Final = {
+    "an Anthropic key": r"(sk-ant-[\w-]{20,})",
+    "an API key": r"(sk-(?:proj|svcacct|admin|live|or-v1)-[\w-]{20,}|sk-[A-Za-z0-9]{20,}[\w-]*)",
+    "a GitHub token": r"(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,})",
+    "a GitLab token": r"(gl(?:pat|dt|rt|ptt)-[\w-]{20,})",
+    "an AWS access key": r"((?:AKIA|ASIA)[A-Z0-9]{16})\b",
+    "an AWS secret key": r"(?i:(?:aws_?)?secret_?access_?key)[\\\"' ]{0,4}[:=][\\\"' ]{0,4}([\w/+]{40})",
+    "an Azure storage key": r"(?:AccountKey|SharedAccessKey)=([A-Za-z0-9+/]{40,}=*)",
+    "a Google credential": r"(AIza[\w-]{35}(?![\w-])|ya29\.[\w-]{30,}|GOCSPX-[\w-]{24,})",
+    "a Slack token": r"(xox[abeprs]-[0-9][A-Za-z0-9-]{16,}|xapp-[0-9]-[A-Za-z0-9-]{20,})",
+    "a Slack webhook": r"hooks\.slack\.com/services/T\w{6,14}/B\w{6,14}/([A-Za-z0-9]{20,})",
+    "a Stripe key": r"([sr]k_(?:live|test)_[A-Za-z0-9]{20,}|whsec_[A-Za-z0-9]{28,})",
+    "a SendGrid key": r"(SG\.[\w-]{22}\.[\w-]{43})",
+    "a package registry's token": r"(npm_[A-Za-z0-9]{36,}|pypi-AgE[\w-]{50,}|dckr_pat_[\w-]{24,})",
+    "a Hugging Face token": r"(hf_[A-Za-z0-9]{32,})",
+    "an API token": r"((?:gsk_|xai-|pplx-|ntn_|lin_api_|do[opr]_v1_|shp(?:at|ss)_|sbp_)[A-Za-z0-9]{32,})",
+    "a JSON Web Token": r"(eyJ[\w-]{10,}\.eyJ[\w-]{8,}\.[\w-]{16,})",
+    "a private key": (
+        r"BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----((?:(?:\s|\\{1,4}[nr]){1,16}[A-Za-z0-9+/=]{16,})+"
+        r"(?:(?:\s|\\{1,4}[nr]){1,16}[A-Za-z0-9+/=]{1,15}(?=(?:\s|\\{1,4}[nr]){1,16}-----END))?)"
+    ),
+    "a password in a URL": (
+        r"[A-Za-z][A-Za-z0-9+]{1,30}://[^\s:/?#@\"'<>\\]{0,128}:([^\s/?#@\"'<>\\]{3,256})@(?=[\w\[])"
+    ),
+    "a key in a URL": (
+        r"(?<=[?&])(?i:api[_-]?key|access_token|client_secret|password)="
+        r"((?=[\w.~%+-]{0,64}[0-9])[\w.~%+-]{16,})"
+    ),
+    "a bearer token": r"(?i:bearer) ((?=[\w.~+/-]{0,64}[0-9])[\w.~+/-]{16,}=*)",
+    "a Basic credential": r"(?i:authorization)[\\\"' ]{0,4}[:=][\\\"' ]{0,4}Basic ([A-Za-z0-9+/]{12,}=*)",
+}
+_KINDS: Final = tuple(_SHAPES)
+# A credential starts a word, or follows an escape in JSON, in a URL or for a terminal's colour.
+_START: Final = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%(?:20|3D))|(?<=\[[0-9]{2}m)|(?<=-----)(?=BEGIN))"
+_PLACEHOLDER: Final = (
+    r"(?i)example|placeholder|redacted|change_?me|your|x{6}|\*{3}|0{12}|\.\.\.|^[$%{\[(]"
+    r"|^(?:my|db)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|postgres|root|guest|admin|test|bar|x+)$"
+    r"|^dXNlc(?:jpwYXNz|m5hbWU6cGFzc3dvcmQ)"  # user:pass and username:password
+)
+_SECRET_NAME: Final = (
+    r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|apikey"
+    r"|(?<![a-z])(?:key|pat|pass|pwd|auth))(?![a-z])"
+)
+# TOKEN_URL and SECRET_NAME say where a secret is, not what it is.
+_PLAIN_NAME: Final = (
+    r"(?i)^(?:old)?pwd$|public|publishable"
+    r"|[_-](?:id|url|uri|file|path|dir|name|type|mode|method|header|prefix|host|port|user|issuer|audience"
+    r"|scopes?|sha|version|region|env)$"
+)
+_PLAIN_VALUE: Final = r"(?:[~.]{0,2}/[\w .@/-]*|[A-Za-z]:[\\/].*|\w+://.*|[0-9]{1,10}|[A-Za-z]{1,11})\Z"
+# Letters and digits mixed in one long run: not a region, a host, a model's name or a sentence.
+_OPAQUE_VALUE: Final = r"(?=\S+\Z).*?(?=[A-Za-z]{0,40}[0-9])(?=[0-9]{0,40}[A-Za-z])[A-Za-z0-9]{12}"
+
+_passed: dict[str, str] = {}
+"""Each spelling of each registered value, with the name under which it was passed."""
+
+
+@dataclass(frozen=True)
+class Secret:
+    start: int
+    end: int
+    kind: str
+    """What it is, to follow a verb: `a GitHub token`, `the value of API_KEY`."""
+    passed: bool = False
+
+
+def mask(text: str) -> str:
+    """The text with every credential in it replaced."""
+    pieces, done = [], 0
+    for secret in find(text):
+        pieces += [text[done : secret.start], MASK]
+        done = secret.end
+    return "".join([*pieces, text[done:]])
+
+
+def find(text: str) -> list[Secret]:
+    """The credentials in a text, in order and without overlaps."""
+    found: list[Secret] = []
+    for secret in sorted([*_by_value(text), *_by_shape(text)], key=lambda each: (each.start, -each.end)):
+        if not found or secret.start >= found[-1].end:
+            found.append(secret)
+        else:
+            first = found[-1]
+            named = first if first.passed or not secret.passed else secret
+            found[-1] = Secret(first.start, max(first.end, secret.end), named.kind, named.passed)
+    return found
+
+
+def register(name: str, value: str) -> None:
+    """Have a value masked and searched for from now on, whatever it looks like."""
+    if len(value) >= MIN_LENGTH:
+        for spelling in _spellings(value):
+            _passed.setdefault(spelling, name)
+
+
+def register_server(server: Server) -> None:
+    """Register the secrets among a server's settings, which are not yet expanded."""
+    parts = (server, server.http, server.auth, server.upstream)
+    settings = [*(pair for part in parts if part for pair in part.env.items()), *server.headers.items()]
+    words = [*server.command, *server.reset, *(server.http.command if server.http else ()), server.url or ""]
+    for name, text in [*settings, *named_arguments(words)]:
+        variables = re.findall(r"\$\{(\w+)\}", text)
+        for variable in variables:
+            value = os.environ.get(variable, "")
+            for secret in secret_parts(variable, value, hidden=True) or secret_parts(name, value):
+                register(variable, secret)
+        if not variables and not re.search(r"\{\w+\}", text):
+            for secret in secret_parts(name, text):
+                register(name or "an argument", secret)
+
+
+def named_arguments(words: list[str]) -> Iterator[tuple[str, str]]:
+    """Each word of a command as a value, with the name it stands under: `--key V`, `--key=V`, `KEY=V`."""
+    for before, word in zip(["", *words], words, strict=False):
+        if match := re.fullmatch(r"([\w-]+)(?:=|: )(.*)", word):
+            yield match[1], match[2]
+        else:
+            named = before.startswith("--") and "=" not in before and not word.startswith("-")
+            yield before if named else "", word
+
+
+def secret_parts(name: str, value: str, *, hidden: bool = False) -> list[str]:
+    """What is secret in a setting, judged by its shape and its name. A hidden one came from `${NAME}`."""
+    value = re.sub(r"(?i)^(?:bearer|basic|token) +", "", value.strip())
+    if shaped := [value[secret.start : secret.end] for secret in _by_shape(value)]:
+        return [part for each in shaped for part in {each, unquote(each)} if not re.match(_PLAIN_VALUE, part)]
+    if len(value) < MIN_LENGTH or re.match(_PLAIN_VALUE, value) or re.search(_PLAIN_NAME, name):
+        return []
+    return [value] if says_secret(name) or (hidden and re.match(_OPAQUE_VALUE, value)) else []
+
+
+def says_secret(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    return bool(re.search(_SECRET_NAME, words)) and not re.search(_PLAIN_NAME, words)
+
+
+def _spellings(value: str) -> set[str]:
+    escaped = json.dumps(value)[1:-1]
+    raw = value.encode(errors="replace")
+    spellings = {value, escaped, json.dumps(escaped)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
+    spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        spellings.add(encode(raw).decode())
+        # Within a longer text, as in `user:password`, the value may start at any of three offsets.
+        for skip in range(3):
+            spellings.add(encode(raw[skip : skip + (len(raw) - skip) // 3 * 3]).decode())
+    return {spelling for spelling in spellings if len(spelling) >= MIN_LENGTH}
+
+
+def _by_value(text: str) -> Iterator[Secret]:
+    for spelling, name in list(_passed.items()):
+        start = text.find(spelling)
+        while start >= 0:
+            yield Secret(start, start + len(spelling), f"the value of {name}", passed=True)
+            start = text.find(spelling, start + len(spelling))
+
+
+def _by_shape(text: str) -> Iterator[Secret]:
+    for match in _shapes().finditer(text):
+        group = match.lastindex or 0
+        if not re.search(_PLACEHOLDER, match[group]):
+            yield Secret(*match.span(group), _KINDS[group - 1])
+
+
+@cache
+def _shapes() -> re.Pattern[str]:
+    return re.compile(f"{_START}(?:{'|'.join(_SHAPES.values())})", re.ASCII)

@@ -1,0 +1,63 @@
+"""Carrying values from one step's answer into later steps."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, Final
+
+from mcp_lockstep.cases import patterns
+from mcp_lockstep.cases.matchers import show
+from mcp_lockstep.cases.model import Capture
+
+_PLACEHOLDER: Final = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+def captured(capture: Capture, answer: Mapping[str, Any]) -> Any:
+    """Raises a ValueError that says why the answer does not hold the value."""
+    value: Any = answer
+    for part in re.findall(r"[^.\[\]]+", capture.path):
+        if isinstance(value, dict) and part in value:
+            value = value[part]
+        elif isinstance(value, list) and part.isdecimal() and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            raise ValueError(f"{capture.path} is missing: there is no {show(part)} in {show(value)}")
+    if capture.regex is None:
+        return value
+    match = patterns.search(capture.regex, value) if isinstance(value, str) else None
+    found = match.group(min(1, match.re.groups)) if match else None
+    if found is None:
+        raise ValueError(f"{show(capture.regex)} finds nothing in {show(value)}")
+    return found
+
+
+def fill(template: Any, values: Mapping[str, Any], *, expectation: bool = False) -> Any:
+    """Replace each known `{name}`. One that is a whole string keeps its value's type."""
+    if isinstance(template, list):
+        return [fill(item, values, expectation=expectation) for item in template]
+    if isinstance(template, Mapping):
+        return {
+            fill_text(key, values): fill_text(item, values, literal=True)
+            if expectation and key == "regex" and isinstance(item, str)
+            else fill(item, values, expectation=expectation)
+            for key, item in template.items()
+        }
+    if not isinstance(template, str):
+        return template
+    whole = _PLACEHOLDER.fullmatch(template)
+    return values[whole[1]] if whole and whole[1] in values else fill_text(template, values)
+
+
+def fill_text(template: str, values: Mapping[str, Any], *, literal: bool = False) -> str:
+    """With `literal`, the template is a regex, in which each value matches only itself."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1] not in values:
+            return match[0]
+        value = values[match[1]]
+        text = (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        )
+        return patterns.escape(text) if literal else text
+
+    return _PLACEHOLDER.sub(replace, template)

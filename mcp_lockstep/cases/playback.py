@@ -1,0 +1,104 @@
+"""Playing a case without any I/O, so that every kind of client can drive the same rules.
+
+playback = Playback(case, server.name, era, scratch)
+while request := playback.next_request():
+    if differences := playback.take(send(request.method, request.params)):
+        fail(request.report(differences))
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.cases.matchers import show
+from mcp_lockstep.cases.model import Case, Step
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, fields, judge
+from mcp_lockstep.cases.placeholders import captured, fill, fill_text
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.eras import Era
+
+_METHODS: Final = {"tool": "tools/call", "prompt": "prompts/get", "resource": "resources/read"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """A step with its placeholders filled in, and the expectation for this server and era."""
+
+    case: Case
+    step: Step
+    target: str
+    arguments: Mapping[str, Any]
+    expect: Mapping[str, Any]
+
+    @property
+    def method(self) -> str:
+        return _METHODS[self.step.kind]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        if self.step.kind == "resource":
+            return {"uri": self.target}
+        return {"name": self.target, "arguments": dict(self.arguments)}
+
+    def report(self, differences: Sequence[str]) -> str:
+        stage = "setup: " if self.step.setup else ""
+        arguments = f" {show(self.arguments)}" if self.arguments else ""
+        heading = f"{self.case.file}:{self.step.line}: {stage}{self.step.kind} {self.target}{arguments}"
+        return "\n  ".join([heading, *differences])
+
+
+class Playback:
+    def __init__(self, case: Case, server: str, era: Era, scratch: Path | str) -> None:
+        self._case, self._server, self._era = case, server, era
+        self._values: dict[str, Any] = {"scratch": str(scratch)}
+        self._steps = list(case.steps)
+
+    def next_request(self) -> Request | None:
+        """The request to send, or None once the case has passed or failed."""
+        return self._request(self._steps[0]) if self._steps else None
+
+    def take(self, outcome: Outcome) -> list[str]:
+        """Judge the outcome of the request last given. Any difference ends the case."""
+        step = self._steps.pop(0)
+        differences = judge(self._request(step).expect, outcome) or self._capture(step, outcome)
+        if differences:
+            self._steps.clear()
+        return differences
+
+    def _request(self, step: Step) -> Request:
+        return Request(
+            case=self._case,
+            step=step,
+            target=fill_text(step.target, self._values) if step.kind == "resource" else step.target,
+            arguments=fill(step.arguments, self._values),
+            expect=fill(step.expectation(self._server, self._era), self._values, expectation=True),
+        )
+
+    def _capture(self, step: Step, outcome: Outcome) -> list[str]:
+        assert not isinstance(outcome, NoAnswer)
+        differences = []
+        for capture in step.captures:
+            try:
+                self._values[capture.name] = captured(capture, fields(outcome))
+            except ValueError as error:
+                differences.append(f"cannot capture {capture.name}: {error}")
+        return differences
+
+
+def unknown_targets(
+    case: Case, server: str, era: Era, *, tools: Collection[str], prompts: Collection[str]
+) -> list[tuple[Step, str]]:
+    """The steps that name a tool or prompt which the server does not list, each with a sentence.
+
+    Ask before playing: many servers answer an unknown tool with `isError`, so a misspelt name would pass
+    every case that expects a refusal.
+    """
+    listed = {"tool": tools, "prompt": prompts}
+    return [
+        (step, f"{server} lists no {step.kind} {step.target!r}; {suggestion(step.target, listed[step.kind])}")
+        for step in case.steps
+        if step.kind in listed
+        and step.target not in listed[step.kind]
+        and "error" not in step.expectation(server, era)
+    ]

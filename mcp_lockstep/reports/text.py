@@ -1,0 +1,51 @@
+"""The report for a terminal or a log."""
+
+from collections.abc import Callable, Iterator
+from textwrap import indent
+from typing import Final
+
+from mcp_lockstep.findings import Report
+from mcp_lockstep.reports import wording
+from mcp_lockstep.reports.wording import Entry, one_line, printable
+
+_STYLES: Final = {
+    "breaking": "1;31",
+    "error": "1;31",
+    "review": "1;33",
+    "warning": "33",
+    "compatible": "32",
+    "failed": "1;31",
+    "passed": "1;32",
+    "rule": "1",
+    "aside": "2",
+}
+
+
+def render(report: Report, colour: bool = False) -> str:
+    def paint(text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour and text else text
+
+    blocks = ["\n".join(_lines(entry, paint)) for entry in wording.grouped_entries(report)]
+    closing = [printable(note) for note in report.notes]
+    if report.findings:
+        closing.append("`mcp-lockstep explain RULE` says why a rule exists and how to satisfy it.")
+    verdict = f"{one_line(report.title)}: {wording.verdict(report)}"
+    closing.append(paint(verdict, "failed" if report.failed else "passed"))
+    return "\n\n".join([*blocks, "\n".join(closing)])
+
+
+def _lines(entry: Entry, paint: Callable[[str, str], str]) -> Iterator[str]:
+    finding = entry.finding
+    heading = (
+        f"{paint(finding.level, finding.level)} {paint(finding.rule, 'rule')}",
+        one_line(wording.subject(finding)),
+        paint(one_line(f"[{entry.seen_in}]") if entry.seen_in else "", "aside"),
+    )
+    yield "  ".join(filter(None, heading))
+    yield indent(printable(wording.shortened(finding.message)), "  ")
+    for label, text in wording.details(finding):
+        yield f"  {label}:\n{indent(text, '    ')}" if "\n" in text else f"  {label}: {text}"
+    if finding.file:
+        yield paint(f"  at {one_line(wording.location(finding))}", "aside")
+    if entry.alike:
+        yield f"  {one_line(wording.more_like_it(entry.alike))}"

@@ -1,0 +1,27 @@
+"""What test.sh runs, on whichever Python it found."""
+
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+# Run by its path, so that it works from any folder.
+sys.path[0] = str(ROOT)
+
+
+def main() -> int:
+    from mcp_lockstep.errors import LockstepError
+    from mcp_lockstep.gate.toolbox import enter_gate
+
+    try:
+        enter_gate([__file__, *sys.argv[1:]])
+        from mcp_lockstep.gate.script import run_script
+
+        return run_script(ROOT, sys.argv[1:])
+    except LockstepError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+
+
+raise SystemExit(main())

@@ -1,0 +1,161 @@
+"""Finding the Python or Node that a version names: on this machine if it is there, else on conda-forge."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate.locking import exclusive
+from mcp_lockstep.gate.toolbox import SetupError, announce, cache_folder, install_step, tool_python
+
+
+@dataclass(frozen=True)
+class Runtime:
+    title: str
+    package: str
+    """Its name on conda-forge."""
+    programs: tuple[str, ...]
+    """What the executable may be called; {minor} is the version's first two numbers."""
+    probe: tuple[str, ...]
+    """Arguments that print the version, then the executable that a shim stands for."""
+    homes: tuple[tuple[str, str, str], ...]
+    """Where version managers keep it: a variable that moves the folder, its default, a glob below it."""
+    advice: str
+
+
+_SHARED_HOMES: Final = (
+    ("ASDF_DATA_DIR", "~/.asdf", "installs/{package}/*/bin"),
+    ("MISE_DATA_DIR", "~/.local/share/mise", "installs/{program}/*/bin"),
+    ("RUNNER_TOOL_CACHE", "/opt/hostedtoolcache", "[Pn]*/*/*/bin"),
+    ("HOMEBREW_PREFIX", "/opt/homebrew", "opt/{program}@*/bin"),
+)
+PYTHON: Final = Runtime(
+    title="Python",
+    package="python",
+    programs=("python{minor}", "python3", "python"),
+    probe=("-I", "-S", "-c", "import sys; print('%d.%d.%d' % sys.version_info[:3]); print(sys.executable)"),
+    homes=(
+        ("UV_PYTHON_INSTALL_DIR", "~/.local/share/uv/python", "cpython-*/bin"),
+        ("PYENV_ROOT", "~/.pyenv", "versions/*/bin"),
+        *_SHARED_HOMES,
+    ),
+    advice="`uv python install {version}` or `pyenv install {version}`",
+)
+NODE: Final = Runtime(
+    title="Node",
+    package="nodejs",
+    programs=("node",),
+    probe=("-p", "process.versions.node + '\\n' + process.execPath"),
+    homes=(
+        ("NVM_DIR", "~/.nvm", "versions/node/*/bin"),
+        ("FNM_DIR", "~/.local/share/fnm", "node-versions/*/installation/bin"),
+        ("VOLTA_HOME", "~/.volta", "tools/image/node/*/bin"),
+        ("NODENV_ROOT", "~/.nodenv", "versions/*/bin"),
+        ("N_PREFIX", "/usr/local", "n/versions/node/*/bin"),
+        *_SHARED_HOMES,
+    ),
+    advice="`nvm install {version}` or `fnm install {version}`",
+)
+
+
+@cache
+def find(runtime: Runtime, version: str) -> Path:
+    """The executable of that version: "24" is any 24.x.y, "22.19.0" only itself."""
+    fetched = cache_folder() / "runtimes" / f"{runtime.package}-{version}"
+    if found := _first_match(runtime, version, _folders(runtime, version, fetched)):
+        return found
+    with exclusive(fetched):
+        if not (fetched / ".complete").exists():
+            _fetch(runtime, version, fetched)
+    if found := _first_match(runtime, version, iter([fetched / "bin", fetched])):
+        return found
+    raise SetupError(
+        f"the {runtime.title} {version} in {fetched} does not run; delete that folder and try again"
+    )
+
+
+def requested_python() -> str | None:
+    """The version that UV_PYTHON asks for, as a number (`3.12`, `cpython@3.12`) or by an executable."""
+    request = os.environ.get("UV_PYTHON")
+    if not request:
+        return None
+    if named := re.fullmatch(r"(?:c?python[@-]?)?(3\.\d+(?:\.\d+)?)", request):
+        return named[1]
+    if (program := _requested_program()) and (probed := _probe(PYTHON, program)):
+        return probed[0].rpartition(".")[0]
+    raise InputError(f"UV_PYTHON is {request!r}, which is neither a version like 3.12 nor a Python that runs")
+
+
+def _requested_program() -> str | None:
+    request = os.environ.get("UV_PYTHON", "")
+    return request and (shutil.which(request) or shutil.which("python", path=str(Path(request, "bin"))))
+
+
+def _folders(runtime: Runtime, version: str, fetched: Path) -> Iterator[Path]:
+    """Folders that may hold it, the likeliest first. Shims are slow and often inactive, so they come last."""
+    if runtime is PYTHON and (program := _requested_program()):
+        yield Path(program).parent
+    on_path = [Path(entry) for entry in os.get_exec_path() if entry]
+    yield from (folder for folder in on_path if folder.name != "shims")
+    named = re.compile(rf"(?<![\d.]){re.escape(version)}(?!\d)")
+    for variable, default, pattern in runtime.homes:
+        home = Path(os.environ.get(variable) or default).expanduser()
+        folders = home.glob(pattern.format(package=runtime.package, program=runtime.title.lower()))
+        matching = [folder for folder in folders if named.search(folder.relative_to(home).as_posix())]
+        yield from sorted(
+            matching, key=lambda each: [int(n) for n in re.findall(r"\d+", str(each))], reverse=True
+        )
+    if (fetched / ".complete").exists():
+        yield from (fetched / "bin", fetched)
+    if runtime is PYTHON:
+        yield Path(sys.base_prefix, "bin")
+    yield from (folder for folder in on_path if folder.name == "shims")
+
+
+def _first_match(runtime: Runtime, version: str, folders: Iterator[Path]) -> Path | None:
+    names = [name.format(minor=".".join(version.split(".")[:2])) for name in runtime.programs]
+    seen: set[Path] = set()
+    for folder in folders:
+        program = next(filter(None, (shutil.which(name, path=str(folder)) for name in names)), None)
+        if program is None or (real := Path(program).resolve()) in seen:
+            continue
+        seen.add(real)
+        if (probed := _probe(runtime, program)) and f"{probed[0]}.".startswith(f"{version}."):
+            return probed[1]
+    return None
+
+
+def _probe(runtime: Runtime, program: str) -> tuple[str, Path] | None:
+    try:
+        output = subprocess.check_output(
+            [program, *runtime.probe], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=30
+        )
+        version, executable = os.fsdecode(output).splitlines()
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return version, Path(executable).resolve()
+
+
+def _fetch(runtime: Runtime, version: str, folder: Path) -> None:
+    channel = os.environ.get("MCP_LOCKSTEP_CHANNEL") or "conda-forge"
+    announce(f"Fetching {runtime.title} {version} into {folder}")
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        with exclusive(cache_folder() / "tools" / "fetch"):
+            python = tool_python("fetch")
+        script = Path(__file__).with_name("conda.py")
+        install_step([python, "-I", script, channel, f"{runtime.package}={version}", folder])
+    except SetupError as error:
+        raise SetupError(
+            f"{runtime.title} {version} is not on this machine, and could not be fetched. Install it, for "
+            f"example with {runtime.advice.format(version=version)}, or set MCP_LOCKSTEP_CHANNEL to a mirror "
+            f"of conda-forge.\n{error}"
+        ) from error
+    (folder / ".complete").touch()

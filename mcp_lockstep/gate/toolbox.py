@@ -1,0 +1,121 @@
+"""The gate's own tools: one environment for each hashed file in locks/, kept in the user's cache.
+
+This module runs before anything is installed, so it uses only the standard library.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final, NoReturn
+
+from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.files import write_atomically
+
+SETUP_PREFIX: Final = "[setup] "
+INSTALL_SECONDS: Final = 900
+BIN: Final = "Scripts" if os.name == "nt" else "bin"
+PYTHON: Final = "python.exe" if os.name == "nt" else "python"
+_LOCKS: Final = Path(__file__).parent / "locks"
+
+
+class SetupError(LockstepError):
+    """A runtime or a dependency could not be found or installed."""
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("MCP_LOCKSTEP_CACHE"):
+        return Path(chosen).absolute()
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
+    return Path(base, "mcp-lockstep")
+
+
+def announce(step: str) -> None:
+    print(f"{SETUP_PREFIX}{step}", file=sys.stderr, flush=True)
+
+
+def digest(*parts: str | Path) -> str:
+    """A short hash of texts and of the contents of files, which may be absent."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(
+            part.encode() if isinstance(part, str) else part.read_bytes() if part.is_file() else b""
+        )
+        hashed.update(b"\0")
+    return hashed.hexdigest()[:16]
+
+
+def tool_python(name: str) -> Path:
+    """The interpreter of the environment that locks/<name>.txt describes, installed on first use."""
+    lock = _LOCKS / f"{name}.txt"
+    pointer = cache_folder() / "tools" / f"{name}-{digest(lock, sysconfig.get_platform())}"
+    if pointer.is_file() and (python := Path(pointer.read_text("utf-8"))).exists():
+        return python
+    # Built under a name of its own and published by one rename: two first runs cannot mix their files.
+    folder = pointer.with_name(f"{pointer.name}-{os.urandom(3).hex()}")
+    announce(f"Installing the {name} tools into {folder}")
+    try:
+        _install(folder, lock)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    write_atomically(pointer, str(folder / BIN / PYTHON))
+    return folder / BIN / PYTHON
+
+
+def enter_gate(arguments: Sequence[str]) -> None:
+    """Return in the gate's own environment; anywhere else, become its Python with these arguments."""
+    if digest(Path(sys.prefix, "requirements.txt")) != digest(_LOCKS / "gate.txt"):
+        become([str(tool_python("gate")), *arguments], os.environ)
+
+
+def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    sys.stdout.flush()
+    if os.name == "nt":  # There, exec returns to the shell while the command still runs.
+        raise SystemExit(subprocess.call(command, env=env))
+    os.execve(command[0], list(command), env)
+
+
+def install_step(
+    command: Sequence[str | Path], *, cwd: Path | None = None, env: Mapping[str, str] = {}
+) -> None:
+    """Run an installer quietly; its output is shown only if it fails."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(
+            words,
+            cwd=cwd,
+            env={**os.environ, **env},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            timeout=INSTALL_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(str(error)) from error
+    if done.returncode:
+        from mcp_lockstep.secrets import mask
+
+        place = f" in {cwd}" if cwd else ""
+        raise SetupError(mask(f"`{' '.join(words)}` failed{place}:\n{done.stdout[-4000:].rstrip()}"))
+
+
+def _install(folder: Path, lock: Path) -> None:
+    python = folder / BIN / PYTHON
+    requirements = ["--require-hashes", "--no-deps", "--requirement", str(lock)]
+    if uv := shutil.which("uv"):
+        install_step([uv, "venv", "--no-project", "--python", sys.executable, folder])
+        install_step([uv, "pip", "install", "--python", python, "--compile-bytecode", *requirements])
+    else:
+        try:
+            install_step([sys.executable, "-m", "venv", folder])
+        except SetupError as error:
+            raise SetupError(f"{error}\nInstall uv, or this Python's venv module (python3-venv).") from error
+        install_step([python, "-m", "pip", "install", *requirements], env={"PIP_USER": "0"})
+    shutil.copyfile(lock, folder / "requirements.txt")

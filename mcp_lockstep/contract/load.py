@@ -1,0 +1,111 @@
+"""Making a Contract from a file in any accepted envelope, or from the lists of a live server.
+
+The pytest plugin runs this in the user's own environment, so it imports no other library.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.contract.model import KEYS, Contract, Entry
+from mcp_lockstep.documents import Document, Pointer, read
+
+_TYPES: Final = ("array", "boolean", "integer", "null", "number", "object", "string")
+
+
+def load_contract(path: Path) -> Contract:
+    return contract_from_document(read(Path(path)))
+
+
+def contract_from_lists(lists: Mapping[str, Any]) -> Contract:
+    """From `{"tools": [...], "resourceTemplates": [...], ...}`. What is no object at all is left out."""
+
+    def entries(listed: Any) -> tuple[Entry, ...]:
+        return tuple(e for e in listed if isinstance(e, dict)) if isinstance(listed, list | tuple) else ()
+
+    tools, prompts, resources, templates = (entries(lists.get(kind)) for kind in KEYS)
+    return Contract(tools, prompts, resources, templates)
+
+
+def contract_from_document(document: Document) -> Contract:
+    lists: dict[str, list[Entry]] = {}
+    pointers: dict[tuple[str, str], Pointer] = {}
+    short = set()
+    for kind, (pointer, entries) in _open_envelope(document).items():
+        if not isinstance(entries, list):
+            raise document.error(pointer, "must be a list")
+        lists[kind] = list(entries)
+        for index, entry in enumerate(entries):
+            if not isinstance(entry, dict) or not isinstance(entry.get(KEYS[kind]), str):
+                raise document.error(
+                    [*pointer, index], f"must be an object with a {KEYS[kind]!r} that is text"
+                )
+            pointers.setdefault((kind, entry[KEYS[kind]]), (*pointer, index))
+        if kind == "tools":
+            for index in _short_tools(entries):
+                lists[kind][index] = _expand(document, (*pointer, index), entries[index])
+                short.add(entries[index]["name"])
+    return replace(contract_from_lists(lists), short=frozenset(short), document=document, pointers=pointers)
+
+
+def _open_envelope(document: Document) -> dict[str, tuple[Pointer, Any]]:
+    """Each list that the file holds, with its pointer."""
+    data, pointer = document.data, []
+    while isinstance(data, dict) and "result" in data and KEYS.keys().isdisjoint(data):
+        data = data["result"]
+        pointer.append("result")
+    if isinstance(data, list):
+        return {"tools": (pointer, data)}
+    if isinstance(data, dict) and not KEYS.keys().isdisjoint(data):
+        return {
+            kind: ([*pointer, kind], data[kind])
+            for kind in KEYS
+            if kind in data and (kind == "tools" or data[kind] is not None)
+        }
+    if isinstance(data, dict) and "error" in data:
+        raise document.error([*pointer, "error"], "this is an error reply, not a list of tools")
+    raise document.error(
+        pointer, 'not a contract: expected {"tools": [...]}, a list of tools or {"result": ...}'
+    )
+
+
+def _short_tools(tools: list[Entry]) -> list[int]:
+    # Among full tools, a bare name is a tool that lost its schema, which lint reports.
+    any_full = any("inputSchema" in tool for tool in tools)
+    return [
+        index
+        for index, tool in enumerate(tools)
+        if "inputSchema" not in tool
+        and ("required" in tool or "properties" in tool or (len(tool) == 1 and not any_full))
+    ]
+
+
+def _expand(document: Document, pointer: Pointer, tool: Entry) -> Entry:
+    """A tool of the short form in the wire's shape."""
+    required, properties = tool.get("required", []), tool.get("properties", {})
+    if not isinstance(required, list) or not all(isinstance(name, str) for name in required):
+        raise document.error([*pointer, "required"], "must be a list of argument names")
+    if not isinstance(properties, dict):
+        raise document.error([*pointer, "properties"], "must be an object, with a key for each argument")
+    schema = {
+        "type": "object",
+        "properties": {
+            name: _argument(document, [*pointer, "properties", name], each)
+            for name, each in properties.items()
+        },
+        "required": required,
+    }
+    rest = {name: value for name, value in tool.items() if name not in ("required", "properties")}
+    return rest | {"inputSchema": schema}
+
+
+def _argument(document: Document, pointer: Pointer, argument: Any) -> dict[str, Any]:
+    if not isinstance(argument, dict) or ("type" in argument and "types" not in argument):
+        raise document.error(
+            pointer, 'a tool without an inputSchema gives each argument as {"types": ["string"]}'
+        )
+    types = argument.get("types", [])
+    if not isinstance(types, list) or not all(name in _TYPES for name in types):
+        raise document.error([*pointer, "types"], f"must be a list of these: {', '.join(_TYPES)}")
+    return {"type": list(dict.fromkeys(types))} if types else {}

@@ -1,0 +1,144 @@
+"""What a server offers, in the wire's own shape, and its one spelling as a file."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from mcp_lockstep.contract.keywords import map_subschemas
+from mcp_lockstep.documents import Document, Pointer
+
+Entry = dict[str, Any]
+
+# Each list by its name on the wire, with the field that tells its entries apart.
+KEYS: Final = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
+
+_FIRST: Final = ("name", "uri", "uriTemplate", "title", "description", "type", "inputSchema", "outputSchema")
+_WIDTH: Final = 100
+_BEYOND_ASCII: Final = re.compile(r"[^\x00-\x7e]")
+
+
+@dataclass(frozen=True)
+class Contract:
+    """Entries stay as they came, in order: duplicates and invalid schemas too, so that lint can name them."""
+
+    tools: tuple[Entry, ...] = ()
+    prompts: tuple[Entry, ...] = ()
+    resources: tuple[Entry, ...] = ()
+    resource_templates: tuple[Entry, ...] = ()
+    short: frozenset[str] = frozenset()
+    """Tools written in the short form. Their `inputSchema` holds only names, required lists and types."""
+    document: Document | None = field(default=None, compare=False, repr=False)
+    pointers: Mapping[tuple[str, str], Pointer] = field(default_factory=dict, compare=False, repr=False)
+    """Where each entry stands in the document, by list and key."""
+
+    def lists(self) -> dict[str, tuple[Entry, ...]]:
+        """The four lists, by their names on the wire."""
+        return dict(
+            zip(KEYS, (self.tools, self.prompts, self.resources, self.resource_templates), strict=True)
+        )
+
+    def by_key(self, kind: str = "tools") -> dict[str, Entry]:
+        """One list by name, URI or URI template. Of duplicates, the first counts."""
+        entries: dict[str, Entry] = {}
+        for entry in self.lists()[kind]:
+            entries.setdefault(key_of(kind, entry), entry)
+        return entries
+
+    def place(self, kind: str, key: str, pointer: Pointer = ()) -> dict[str, Any]:
+        """A finding's `file` and `line`, as in `place("tools", "find", ["inputSchema", "required"])`.
+
+        Empty if the entry was not read from a file.
+        """
+        if self.document is None or (kind, key) not in self.pointers:
+            return {}
+        if kind == "tools" and key in self.short and tuple(pointer[:1]) == ("inputSchema",):
+            pointer = pointer[1:]
+        return {"file": self.document.name, "line": self.document.line([*self.pointers[kind, key], *pointer])}
+
+
+def key_of(kind: str, entry: Entry) -> str:
+    """An entry's name, URI or URI template, as text even if a faulty server sent something else."""
+    key = entry.get(KEYS[kind], "")
+    return key if isinstance(key, str) else json.dumps(key, sort_keys=True)
+
+
+def dumps(contract: Contract) -> str:
+    """The contract as a file: the same bytes in whatever order the server listed things."""
+    lists = {}
+    for kind, entries in contract.lists().items():
+        tidy = [(key_of(kind, entry), _tidy_entry(kind, entry, contract)) for entry in entries]
+        if tidy or kind == "tools":
+            lists[kind] = [
+                entry for _, entry in sorted(tidy, key=lambda pair: (pair[0], json.dumps(pair[1])))
+            ]
+    # An invisible character could hide an instruction to the model from the person who reviews the file.
+    return _BEYOND_ASCII.sub(_visible, _layout(lists, "")) + "\n"
+
+
+def without_state(resource: Entry) -> Entry:
+    """A resource without what follows its content from run to run: its size and time of change."""
+    entry = {name: value for name, value in resource.items() if name != "size"}
+    if isinstance(notes := entry.get("annotations"), dict) and "lastModified" in notes:
+        entry["annotations"] = {name: value for name, value in notes.items() if name != "lastModified"}
+    return entry
+
+
+def _tidy_entry(kind: str, entry: Entry, contract: Contract) -> Entry:
+    if kind != "tools":
+        return _lead(_sort_keys(without_state(entry)))
+    tool = _sort_keys(entry)
+    for side in ("inputSchema", "outputSchema"):
+        if side in tool:
+            tool[side] = _tidy_schema(tool[side])
+    if key_of(kind, entry) in contract.short:
+        schema = tool.pop("inputSchema")
+        tool["required"] = schema["required"]
+        tool["properties"] = {
+            name: {"types": each["type"]} if each else {} for name, each in schema["properties"].items()
+        }
+    return _lead(tool)
+
+
+def _tidy_schema(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    tidy = map_subschemas(schema, _tidy_schema)
+    for keyword in ("required", "type", "enum"):  # Sets, which servers often build in an order of chance.
+        if isinstance(tidy.get(keyword), list):
+            tidy[keyword] = sorted(tidy[keyword], key=_value_order)
+    return _lead(tidy)
+
+
+def _value_order(value: Any) -> tuple[bool, float, str]:
+    return value is None, value if isinstance(value, int | float) else 0, json.dumps(value)
+
+
+def _sort_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _sort_keys(value[name]) for name in sorted(value)}
+    return [_sort_keys(each) for each in value] if isinstance(value, list) else value
+
+
+def _lead(entry: Entry) -> Entry:
+    return {name: entry[name] for name in _FIRST if name in entry} | entry
+
+
+def _layout(value: Any, indent: str) -> str:
+    """Indented JSON, with a short list of plain values on one line."""
+    if not value or not isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    inner = indent + "  "
+    if isinstance(value, dict):
+        lines = [f"{inner}{_layout(name, '')}: {_layout(each, inner)}" for name, each in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    parts = [_layout(each, inner) for each in value]
+    if len(indent) + len(line := ", ".join(parts)) < _WIDTH and "\n" not in line:
+        return f"[{line}]"
+    return "[\n" + ",\n".join(inner + part for part in parts) + f"\n{indent}]"
+
+
+def _visible(match: re.Match[str]) -> str:
+    character = match.group()
+    return character if character.isprintable() else json.dumps(character)[1:-1]

@@ -1,0 +1,34 @@
+"""JSON values as JSON Schema sees them: 1 equals 1.0, and neither equals true."""
+
+import json
+from fractions import Fraction
+from typing import Any
+
+
+def canonical(value: Any) -> str:
+    """JSON text that two values share exactly if they are equal."""
+    return json.dumps(_whole_numbers(value), sort_keys=True, ensure_ascii=False)
+
+
+def exact(number: float) -> Fraction:
+    """A number as it was written, so that 0.07 is a multiple of 0.01."""
+    return Fraction(number) if isinstance(number, int) else Fraction(repr(number))
+
+
+def kind_of(value: Any) -> str:
+    """Its JSON type, with numbers parted into `integer` and `fraction`."""
+    if isinstance(value, bool):
+        return "boolean"
+    if isinstance(value, int | float):
+        return "integer" if isinstance(value, int) or value.is_integer() else "fraction"
+    if isinstance(value, str):
+        return "string"
+    return "null" if value is None else "object" if isinstance(value, dict) else "array"
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _whole_numbers(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except LockstepError as error:
         from mcp_lockstep.reports import print_error
 
-        print_error(error, getattr(args, "format", "text"))
+        print_error(error, getattr(args, "format", "text"), getattr(args, "junit", None))
         return error.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

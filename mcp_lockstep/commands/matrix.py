@@ -1,0 +1,55 @@
+"""`mcp-lockstep matrix`: Nox's own session list, as a GitHub Actions matrix."""
+
+import argparse
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from mcp_lockstep.config import nearest_config
+from mcp_lockstep.eras import ERA_VARIABLE
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate.plan import parse_listing
+from mcp_lockstep.gate.toolbox import INSTALL_SECONDS, tool_python
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tag", action="append", help="pr (the default), release, weekly or deployed; repeatable"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    config = nearest_config(Path.cwd())
+    tags = args.tag or ["pr"]
+    # These narrow a run. The plan must be whole whatever the planning job happens to have set.
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in (ERA_VARIABLE, "UV_PYTHON", "NOXPYTHON")
+    }
+    command = [str(tool_python("gate")), "-m", "nox", "--list", "--json", "--tags", *tags]
+    try:
+        done = subprocess.run(
+            command, cwd=config.root, env=env, capture_output=True, text=True, timeout=INSTALL_SECONDS
+        )
+    except subprocess.TimeoutExpired as error:
+        raise InputError(f"Nox did not list its sessions: {error}") from error
+    if done.returncode:
+        raise InputError(f"Nox could not list its sessions:\n{done.stderr.rstrip()}")
+    cells = parse_listing(done.stdout)
+    if not cells:
+        raise InputError(f"no Nox session has the tag {' or '.join(map(repr, tags))}")
+    # Every job gets both runtimes: the gate itself is Python, and the Inspector needs Node.
+    include = [
+        {
+            "session": cell.session,
+            "name": cell.title,
+            "python": cell.python or config.python[0],
+            "node": cell.node or config.node[0],
+            "era": cell.era or "",
+        }
+        for cell in cells
+    ]
+    print(json.dumps({"include": include}))
+    return 0

@@ -1,0 +1,59 @@
+"""Which sessions an edit cannot affect, for `test.sh --changed`. An unknown file affects them all."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import Config
+from mcp_lockstep.errors import InputError
+
+_SUITES: Final = {"uv": "tests", "npm": "typescript"}
+_ON_EVERY_SERVER: Final = frozenset({"inspector", "contract", "transport"})
+# Only these are ever left out: what another session reads is its owner's knowledge.
+_KNOWN: Final = _ON_EVERY_SERVER | {"lint", *_SUITES.values()}
+
+
+def changed_files(root: Path, since: str) -> list[Path]:
+    """What differs from a commit, staged or not, with the files that git does not track yet."""
+    edited = _git(
+        root, "diff", "--name-only", "--no-renames", "--relative", "-z", "--end-of-options", since, "--"
+    )
+    return [root / name for name in edited + _git(root, "ls-files", "--others", "--exclude-standard", "-z")]
+
+
+def untouched_sessions(files: Iterable[Path], config: Config) -> frozenset[str]:
+    return _KNOWN.difference(*(_touched(file, config) for file in files))
+
+
+def _touched(file: Path, config: Config) -> frozenset[str]:
+    if file.is_relative_to(config.cases):
+        return _KNOWN - {"lint", "contract"}
+    if file == config.contract:
+        return _KNOWN - {"lint"}
+    touched: frozenset[str] = frozenset()
+    for server in config.servers.values():
+        if not file.is_relative_to(server.cwd):
+            continue
+        if server.install is None or server.cwd == config.root:
+            return _KNOWN
+        only_a_test = file.relative_to(server.cwd).parts[0] in ("test", "tests")
+        touched |= {"lint", _SUITES[server.install], *(() if only_a_test else _ON_EVERY_SERVER)}
+    if touched:
+        return touched
+    if file.is_relative_to(config.root / "inspector"):
+        return frozenset({"inspector"})
+    prose = file.suffix == ".md" and (file.parent == config.root or file.is_relative_to(config.root / "docs"))
+    return frozenset() if prose else _KNOWN
+
+
+def _git(root: Path, *arguments: str) -> list[str]:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"--changed needs git: {error}") from error
+    if done.returncode:
+        cause = os.fsdecode(done.stderr).strip().partition("\n")[0]
+        raise InputError(f"--changed needs a git repository with a commit to compare with; git says: {cause}")
+    return os.fsdecode(done.stdout).split("\0")[:-1]

@@ -1,0 +1,114 @@
+"""The command line of test.sh."""
+
+import argparse
+import contextlib
+import io
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import FILE_NAME, load_config
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate import summary
+from mcp_lockstep.gate.cell import COMMAND
+from mcp_lockstep.gate.installs import lead_path, uv_program
+from mcp_lockstep.gate.plan import PlannedCell, on_first_versions, parse_listing
+from mcp_lockstep.gate.runner import run_cells
+from mcp_lockstep.gate.runtimes import NODE, PYTHON, find, requested_python
+from mcp_lockstep.gate.toolbox import become
+
+_TOOLS: Final = ("mcp-lockstep", "nox", "uv", "node", "npm")
+
+
+def run_script(root: Path, words: Sequence[str]) -> int:
+    if words and words[0] in _TOOLS:
+        return _run_tool(root, *words)
+    split = words.index("--") if "--" in words else len(words)
+    args = _parser().parse_intermixed_args(words[:split])
+    os.chdir(root)
+    cells, serial = _list_cells(["--sessions", *args.sessions] if args.sessions else ["--tags", "pr"])
+    if not args.matrix:
+        cells = on_first_versions(cells, args.sessions or {cell.name for cell in cells})
+    left_out: list[str] = []
+    if args.changed or args.since:
+        from mcp_lockstep.gate.changes import changed_files, untouched_sessions
+
+        untouched = untouched_sessions(
+            changed_files(root, args.since or "HEAD"), load_config(root / FILE_NAME)
+        )
+        left_out = list(dict.fromkeys(cell.name for cell in cells if cell.name in untouched))
+        cells = [cell for cell in cells if cell.name not in untouched]
+    outcomes = run_cells(root, cells, serial=serial, jobs=args.jobs, posargs=words[split + 1 :])
+    return summary.conclude(outcomes, left_out, verbose=args.verbose)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bash test.sh",
+        allow_abbrev=False,
+        description="Run the gate: by default the pull-request sessions, on one Python and one Node.",
+        epilog="MCP_PROTOCOL_ERA and UV_PYTHON narrow a run. Words after -- go to the sessions. "
+        f"`bash test.sh TOOL ...` runs the gate's own copy of a tool: {', '.join(_TOOLS)}.",
+    )
+    parser.add_argument("sessions", nargs="*", metavar="SESSION", help="as `bash test.sh nox -l` lists them")
+    parser.add_argument("--matrix", action="store_true", help="run every version in lockstep.yml")
+    parser.add_argument("--changed", action="store_true", help="run only what the uncommitted edits touch")
+    parser.add_argument("--since", metavar="GITREF", help="run only what the edits since that commit touch")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    parser.add_argument(
+        "-j", "--jobs", type=_positive, default=cores, metavar="N", help="cells to run at once"
+    )
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="also show the output of cells that pass"
+    )
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _list_cells(selection: Sequence[str]) -> tuple[list[PlannedCell], set[str]]:
+    """The selected cells, and the names of the sessions that must not run beside others."""
+    import nox.registry
+
+    sys.argv = ["nox", "--list", "--json", *selection]
+    try:
+        with contextlib.redirect_stdout(io.StringIO()) as listing:
+            nox.main()
+    except SystemExit as end:
+        if end.code == 3:
+            known = ", ".join(nox.registry.get())
+            raise InputError(f"nothing to run by that name; the sessions here are: {known}") from None
+        if end.code:
+            raise
+    cells = parse_listing(listing.getvalue())
+    if not cells:
+        raise InputError("no session has the tag 'pr'")
+    return cells, {
+        name for name, each in nox.registry.get().items() if each.requires or not each.allow_parallel
+    }
+
+
+def _run_tool(root: Path, tool: str, *arguments: str) -> int:
+    os.environ.setdefault("MCP_LOCKSTEP_COMMAND", COMMAND)
+    if tool == "mcp-lockstep":
+        from mcp_lockstep.cli import main
+
+        return main(arguments)
+    if tool == "nox":
+        become([sys.executable, "-m", "nox", "-f", str(root / "noxfile.py"), *arguments], os.environ)
+    config = load_config(root / FILE_NAME)
+    if tool == "uv":
+        path = lead_path(find(PYTHON, requested_python() or config.python[0]).parent)
+        become([uv_program(), *arguments], {**os.environ, "PATH": path})
+    path = lead_path(find(NODE, config.node[0]).parent)
+    program = shutil.which(tool, path=path)
+    if program is None:
+        raise InputError(f"{tool} is not installed beside Node {config.node[0]} or on the PATH")
+    become([program, *arguments], {**os.environ, "PATH": path})

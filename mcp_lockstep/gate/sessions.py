@@ -1,0 +1,82 @@
+"""Turning the functions of a noxfile into Nox sessions, over the versions and eras in lockstep.yml."""
+
+import itertools
+import runpy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Final, Literal
+
+import nox
+import nox.virtualenv
+
+from mcp_lockstep.config import FILE_NAME, load_config
+from mcp_lockstep.eras import ERAS, selected_eras
+from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.gate.cell import Cell
+from mcp_lockstep.gate.processes import interrupt_on_termination
+from mcp_lockstep.gate.runtimes import requested_python
+from mcp_lockstep.servers import Server
+
+Axis = Literal["python", "node", "era"]
+Body = Callable[[Cell], None]
+
+# Cells share the gate's installs, so Nox must build no environment for them. Its own "none" backend would do,
+# but drops the Python from a session's name, and with it `nox -s tests-3.10`.
+_SHARED: Final = "lockstep"
+nox.virtualenv.ALL_VENVS[_SHARED] = nox.virtualenv.ALL_VENVS["none"]
+
+
+class Gate:
+    def __init__(self, root: Path) -> None:
+        self.config = load_config(root / FILE_NAME)
+        self.servers = tuple(self.config.servers.values())
+        self.pythons = (python,) if (python := requested_python()) else self.config.python
+        self.eras = selected_eras([era for era in ERAS if any(era in (s.eras or ERAS) for s in self.servers)])
+        nox.options.error_on_missing_interpreters = True
+        interrupt_on_termination()
+
+    def session(
+        self, tag: str | None, *, over: Sequence[Axis] = (), servers: Callable[[Server], object] = bool
+    ) -> Callable[[Body], Body]:
+        """Register a session with one cell for each combination of the axes in `over`.
+
+        `servers` picks the servers that the session is about. Without any, there is no session.
+        """
+        chosen = [server for server in self.servers if servers(server)]
+        values = {
+            "node": self.config.node,
+            "era": [era for era in self.eras if any(era in (server.eras or ERAS) for server in chosen)],
+        }
+        axes = [axis for axis in values if axis in over]
+
+        def register(body: Body) -> Body:
+            def run(session: nox.Session, **parameters: Any) -> None:
+                python = session.python if isinstance(session.python, str) else self.pythons[0]
+                node, era = parameters.get("node", self.config.node[0]), parameters.get("era")
+                speaking = [server for server in chosen if era is None or era in (server.eras or ERAS)]
+                try:
+                    body(Cell(session, self.config, tuple(speaking), python, node, era))
+                except LockstepError as error:
+                    print(f"error: {error}", flush=True)
+                    session.error()
+
+            if not values["era"]:
+                return body
+            run.__doc__ = body.__doc__
+            combinations = [nox.param(*each) for each in itertools.product(*(values[axis] for axis in axes))]
+            nox.session(
+                name=body.__name__,
+                python=list(self.pythons) if "python" in over else None,
+                venv_backend=_SHARED,
+                tags=[tag] if tag else [],
+                default=tag == "pr",
+                allow_parallel=True,
+            )(nox.parametrize(axes, combinations)(run) if axes else run)
+            return body
+
+        return register
+
+    def include(self, name: str) -> None:
+        """Register the sessions of another file, if it exists."""
+        if (path := self.config.root / name).exists():
+            runpy.run_path(str(path))

@@ -1,0 +1,75 @@
+"""The gate's sessions. Versions, eras and servers come from lockstep.yml.
+
+`copier update` replaces this file: put sessions of your own in noxfile_local.py.
+"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+ROOT = Path(__file__).parent
+sys.path.insert(0, str(ROOT))
+
+from mcp_lockstep.gate import open_gate  # noqa: E402
+
+if TYPE_CHECKING:
+    from mcp_lockstep.gate.cell import Cell
+
+gate = open_gate(ROOT)
+
+
+# >>> python
+@gate.session("pr", over=["python", "era"], servers=lambda server: server.install == "uv")
+def tests(cell: Cell) -> None:
+    """pytest: handlers, then the contract and the cases through the in-process client."""
+    for project in cell.python_projects():
+        cell.pytest(project)
+
+
+# <<< python
+# >>> typescript
+@gate.session("pr", over=["node", "era"], servers=lambda server: server.install == "npm")
+def typescript(cell: Cell) -> None:
+    """node:test: handlers, then the contract and the cases over stdio."""
+    for project in cell.node_projects():
+        cell.node_test(project, "test/**/*.test.ts")
+
+
+# <<< typescript
+@gate.session("pr", over=["node", "era"], servers=lambda server: server.command)
+def inspector(cell: Cell) -> None:
+    """Inspector CLI on every server: the handshake, a strict list and the smoke cases."""
+    cell.pytest(cell.node_project("inspector"), python=sys.executable)
+
+
+@gate.session("pr")
+def contract(cell: Cell) -> None:
+    """Every server and era against the contract; schema lint; breaks since the base branch."""
+    cell.lockstep("check", "--only=lint,contract")
+    cell.lockstep("diff", "--base=auto")
+
+
+@gate.session("pr", over=["era"])
+def transport(cell: Cell) -> None:
+    """Wire checks, the cases and generated calls over each declared transport."""
+    cell.lockstep("check", "--only=wire,cases,generate", *cell.session.posargs)
+
+
+@gate.session("pr", servers=lambda server: server.install)
+def lint(cell: Cell) -> None:
+    """Linters and type checkers."""
+    # >>> python
+    for project in cell.python_projects():
+        cell.run("ruff", "check", project=project)
+        cell.run("ruff", "format", "--check", project=project)
+        cell.run("mypy", "--strict", "src", project=project)
+    # <<< python
+    # >>> typescript
+    for project in cell.node_projects():
+        cell.run("npm", "run", "--silent", "lint", project=project)
+    # <<< typescript
+
+
+gate.include("noxfile_local.py")

@@ -49,12 +49,15 @@ _SHAPES: Final = {
     "a Basic credential": r"(?i:authorization)[\\\"' ]{0,4}[:=][\\\"' ]{0,4}Basic ([A-Za-z0-9+/]{12,}=*)",
 }
 _KINDS: Final = tuple(_SHAPES)
+# The kinds that a server may have made for its caller.
+ISSUED: Final = frozenset({"a JSON Web Token", "a bearer token", "a key in a URL"})
 # A credential starts a word, or follows an escape in JSON, in a URL or for a terminal's colour.
 _START: Final = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%(?:20|3D))|(?<=\[[0-9]{2}m)|(?<=-----)(?=BEGIN))"
 _PLACEHOLDER: Final = (
     r"(?i)example|placeholder|redacted|change_?me|your|x{6}|\*{3}|0{12}|\.\.\.|^[$%{\[(]"
     r"|^(?:my|db)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|postgres|root|guest|admin|test|bar|x+)$"
     r"|^dXNlc(?:jpwYXNz|m5hbWU6cGFzc3dvcmQ)"  # user:pass and username:password
+    r"|\.eyJzdWIiOiIxMjM0NTY3ODkw"  # The token in every introduction to JWTs.
 )
 _SECRET_NAME: Final = (
     r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|apikey"

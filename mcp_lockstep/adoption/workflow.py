@@ -1,0 +1,128 @@
+"""A GitHub workflow that runs the gate on an existing server."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.documents.yaml_writer import flow
+
+SOURCE_VARIABLE: Final = "MCP_LOCKSTEP_SOURCE"
+
+_WORKFLOW: Final = """\
+name: {title}
+
+on:
+  pull_request:
+  push:
+    branches: [main, master]
+
+permissions: {{}}
+
+concurrency:
+  group: ${{{{ github.workflow }}}}-${{{{ github.ref }}}}
+  cancel-in-progress: true
+
+jobs:
+  check:
+    name: Check the server against its contract
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    permissions:
+      contents: read # to check out the code
+{defaults}\
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 0 # `diff` reads the contract of the base branch
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
+{build}\
+      - name: Install mcp-lockstep
+        working-directory: .
+        env:
+{source}\
+        run: |
+          : "${{{variable}:?fill it in, in this workflow}}"
+          uv tool install --python ">=3.10" "mcp-lockstep @ ${variable}"
+      - name: Check the server
+{secrets}\
+        run: mcp-lockstep check --format github
+      - name: Compare the contract with the base branch
+        if: ${{{{ !cancelled() && github.event_name == 'pull_request' }}}}
+        run: mcp-lockstep diff --base auto --format github
+"""
+_FILL_IN: Final = """\
+          # FILL IN: the mcp-lockstep that wrote this file came from a place that CI cannot reach. Name a
+          # git URL (git+https://HOST/OWNER/mcp-lockstep@COMMIT), or commit its wheel and name that
+          # (./vendor/NAME.whl). It is not on PyPI: never install it by name.
+"""
+_NODE: Final = """\
+      - uses: actions/setup-node@820762786026740c76f36085b0efc47a31fe5020 # v7.0.0
+        with:
+          node-version: "24"
+          package-manager-cache: false
+"""
+_NODE_PROGRAMS: Final = {"node", "npx", "npm", "pnpm", "yarn", "tsx"}
+# The first file that a project has says how to install it.
+_NODE_INSTALLS: Final = {
+    "pnpm-lock.yaml": "corepack enable && pnpm install --frozen-lockfile",
+    "yarn.lock": "corepack enable && yarn install --frozen-lockfile",
+    "package-lock.json": "npm ci",
+    "package.json": "npm install",
+}
+_PYTHON_INSTALLS: Final = {
+    "uv.lock": "uv sync --locked",
+    "requirements.txt": "uv venv && uv pip install -r requirements.txt",
+    "pyproject.toml": "uv venv && uv pip install -e .",
+}
+
+
+@dataclass(frozen=True)
+class Workflow:
+    path: Path
+    text: str
+    builds: bool
+    """Whether it knows how to install the server."""
+
+
+def workflow_for(
+    root: Path, repository: Path, program: str, variables: Sequence[str], source: str | None
+) -> Workflow:
+    """GitHub reads workflows only in the repository's root, so a server in a folder lends its name to one."""
+    folder = root.relative_to(repository)
+    name = "-".join(["mcp-lockstep", *re.findall(r"[A-Za-z0-9_]+", folder.as_posix())])
+    build = "".join(_build_steps(root))
+    node = Path(program).stem in _NODE_PROGRAMS or (root / "package.json").exists()
+    text = _WORKFLOW.format(
+        title=name,
+        defaults=f"    defaults:\n      run:\n        working-directory: {_literal(folder.as_posix())}\n"
+        if folder.parts
+        else "",
+        build=_NODE * node + (build or "      # Add the steps that build or install your server here.\n"),
+        source=f"{'' if source else _FILL_IN}          {SOURCE_VARIABLE}: {_literal(source or '')}\n",
+        variable=SOURCE_VARIABLE,
+        secrets="        env:\n" * bool(variables)
+        + "".join(f"          {flow(each)}: ${{{{ secrets.{secret_name(each)} }}}}\n" for each in variables),
+    )
+    return Workflow(repository / ".github" / "workflows" / f"{name}.yml", text, bool(build))
+
+
+def secret_name(variable: str) -> str:
+    """GitHub keeps the names that start with GITHUB_ to itself."""
+    return f"MCP_{variable}" if variable.upper().startswith("GITHUB_") else variable
+
+
+def _build_steps(root: Path) -> Iterator[str]:
+    for installs, then in (
+        (_NODE_INSTALLS, "npm run build --if-present"),
+        (_PYTHON_INSTALLS, 'echo "$PWD/.venv/bin" >> "$GITHUB_PATH"'),
+    ):
+        if install := next((command for file, command in installs.items() if (root / file).exists()), None):
+            yield f"      - name: Install the server\n        run: |\n          {install}\n          {then}\n"
+
+
+def _literal(text: str) -> str:
+    """Text that GitHub does not take for an expression."""
+    return flow(text.replace("${{", "${{ '${{' }}"))

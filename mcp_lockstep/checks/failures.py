@@ -1,0 +1,161 @@
+"""Telling what kind of failure an answer reports.
+
+The protocol marks that a call failed, but not why, and SDKs give an honest "not found" the same code as a
+bug. So the wording decides, and wording that is not known here counts as an honest refusal.
+"""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from mcp_lockstep.cases.outcomes import text_of
+
+_INVALID_PARAMS: Final = -32602
+_INTERNAL_ERROR: Final = -32603
+
+# A frame starts a line, which may itself be escaped inside JSON text.
+_LINE: Final = r"(?:^|\n|\\n)(?: |\t|\\t){0,12}"
+_TRACES: Final = {
+    "Python": r"Traceback \(most recent call last\)|File \\?\"[^\"\n]{1,300}\", line \d+, in \S",
+    "Java": _LINE
+    + r"at [\w$./<>]{3,300}\((?:\w+\.(?:java|kt|scala|groovy):\d+|Native Method|Unknown Source)\)",
+    ".NET": _LINE
+    + r"at [A-Z]\w*(?:\.[\w`<>\[\]|+]{1,100}){1,12}\([^()\n]{0,300}\)(?: in [^\n]{1,300}:line \d+)?",
+    "Rust": r"thread '[^'\n]{1,80}'(?: \(\d+\))? panicked at|stack backtrace:" + _LINE + "0: ",
+    "Node": _LINE
+    + r"at (?:[^\n()]{1,200} \()?[^\n()]{0,300}(?:\.[cm]?[jt]sx?|node:[\w/]+|<anonymous>):\d+:\d+",
+    "Go": r"goroutine \d+ \[[\w ,]+\]:|" + _LINE + r"\S{1,300}\.go:\d+ \+0x[0-9a-f]+",
+    "Ruby": r"\.rb:\d+:in [`']",
+    "PHP": r"#\d+ [^\s(]{1,300}\.php\(\d+\): |Stack trace:" + _LINE + "#0 ",
+}
+# What languages say when code meets a value that it was not written for.
+_BUG: Final = (
+    r"\b(?:Type|Key|Index|Attribute|Name|Reference|ZeroDivision|UnboundLocal|Recursion|Assertion|NoMethod"
+    r"|Unicode(?:En|De)code)Error\b|\b(?:NullPointer|NullReference|ClassCast|\w*IndexOutOf\w+)Exception\b"
+    r"|Cannot (?:read propert|destructure|convert undefined)|is not (?:a function|iterable)\b"
+    r"|object (?:has no attribute|is not (?:subscriptable|callable))|unsupported operand type"
+    r"|(?:list|string|tuple) index out of range|division by zero|codec can't (?:en|de)code"
+    r"|nil pointer dereference|interface conversion:|index out of range \[|\bpanic(?:ked)?\b[: ]"
+    r"|called `\w+::unwrap\(\)`|undefined method [`']|Maximum call stack"
+    r"|\A(?:MCP error -\d+: )?(?i:internal (?:\w+ )?error)\.?\Z"
+    # All that the Python and C# SDKs let out of an exception that the handler did not expect.
+    r"|\AError executing tool [^\s:]+\Z|\AAn error occurred invoking '[^']+'\.\Z"
+)
+# The call was understood, and the world is not as it needs.
+_WORLD: Final = (
+    r"(?i)not (?:be )?found|n[o']t (?:find|exist)|no such|\bno \w+(?: \w+){0,3} (?:found|exists|configured)"
+    r"|ENOENT|denied|forbidden|outside|unauthori[sz]ed|authenticat|credential|api[ _-]?key|log(?:ged)? ?in\b"
+    r"|environment|not (?:configured|connected|available|initiali[sz]ed)|unavailable|rate limit|timed? ?out"
+    r"|connect|fetch failed|ENOTFOUND|EAI_AGAIN|resolve|not a git"
+)
+_REFUSAL: Final = (
+    r"(?i)invalid|unknown|unsupported|\bnot?\b|n't|cannot|must|required|missing|expected|failed to|unable"
+    r"|already|\btoo\b|empty|only|validation"
+)
+_MISSING: Final = r"(?i)required|missing|received undefined|must (?:be )?(?:provide|specif|give|suppl|pass)"
+_ARGUMENT: Final = r"(?i)\b(?:arg(?:ument)?|param(?:eter)?|field|propert(?:y|ie))s?\b"
+_WRONG_TYPE: Final = (
+    r"(?i)(?:expected|must be(?: of type)?|should be|is not(?: of type)?) (?:an? )?(?:valid )?'?"
+    r"(?:string|number|integer|boolean|array|list|object|dictionary)\b"
+    r"|unrecognized key|unexpected (?:keyword )?argument|unknown (?:argument|parameter|field)"
+    r"|\A(?:MCP error -\d+: )?invalid (?:params|parameters|arguments|input)\.?\Z"
+)
+_BEYOND_BOUND: Final = (
+    r"(?i)too (?:big|large|long|many|small|short|few)|at (?:most|least)|(?:less|greater|more|longer) than"
+    r"|exceeds|between|[<>]=|\b(?:max|min)(?:imum)?\b|must be|one of|invalid|unsupported"
+)
+
+
+@dataclass(frozen=True)
+class Trace:
+    language: str
+    start: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A tool error or a protocol error."""
+
+    text: str
+    code: int | None = None
+
+    @property
+    def is_internal(self) -> bool:
+        if re.search(_BUG, self.text):
+            return True
+        unexplained = not re.search(_WORLD, self.text) and not re.search(_REFUSAL, self.text)
+        return unexplained and (self.code == _INTERNAL_ERROR or stack_trace(self.text) is not None)
+
+    @property
+    def blames_the_world(self) -> bool:
+        return bool(re.search(_WORLD, self.text))
+
+    def blames_the_shape(self, absent: Collection[str]) -> bool:
+        """Whether it misses an argument, such as one of those `absent`, or objects to a name or a type."""
+        if re.search(_MISSING, self.text):
+            if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.text) for name in absent):
+                return True
+            if not self.blames_the_world and (
+                self.code == _INVALID_PARAMS or re.search(_ARGUMENT, self.text)
+            ):
+                return True
+        return bool(re.search(_WRONG_TYPE, self.text)) and not self.blames_the_world
+
+    @property
+    def blames_a_bound(self) -> bool:
+        objects = self.code == _INVALID_PARAMS or re.search(_BEYOND_BOUND, self.text)
+        return bool(objects) and not self.blames_the_world
+
+
+def failure_in(response: Mapping[str, Any]) -> Failure | None:
+    """The failure that a response reports, also where it only says so in words."""
+    if not reports_failure(response):
+        return None
+    error = response.get("error")
+    if not isinstance(error, dict):
+        result = response.get("result")
+        return Failure(text_of(result).strip()[:4096] if isinstance(result, dict) else "")
+    detail = error.get("data") or ""
+    detail = detail if isinstance(detail, str) else json.dumps(detail, ensure_ascii=False)
+    return Failure(f"{error.get('message', '')} {detail}".strip()[:4096], error.get("code"))
+
+
+def reports_failure(message: Mapping[str, Any]) -> bool:
+    """Many handlers catch an exception and return it as a success that says "error"."""
+    result = message.get("result")
+    if not isinstance(result, dict):
+        return "error" in message
+    if result.get("isError"):
+        return True
+    if "content" not in result:
+        return False
+    text = text_of(result).lstrip()
+    if re.match(r"(?i)\W{0,3}(?:error|failed)(?: (?:[\w'-]+ ){0,5}[\w'-]+)?:", text):
+        return True
+    return _says_error(result.get("structuredContent")) or (text[:1] == "{" and _says_error(_json(text)))
+
+
+def stack_trace(text: str) -> Trace | None:
+    for language, pattern in _TRACES.items():
+        if match := re.search(pattern, text):
+            return Trace(language, match.start(), match.group().strip())
+    return None
+
+
+def _says_error(value: Any) -> bool:
+    return isinstance(value, dict) and (
+        value.get("status") == "error"
+        or value.get("success") is False
+        or value.get("ok") is False
+        or (bool(value.get("error")) and len(value) <= 3)
+    )
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

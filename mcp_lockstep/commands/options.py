@@ -1,0 +1,123 @@
+"""The options that say which servers a command talks to, and in which eras."""
+
+import argparse
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import Config, load_config, nearest_config
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.eras import ERA_VARIABLE, ERAS, Era, requested_era
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.secrets import register_server
+from mcp_lockstep.servers import Server
+from mcp_lockstep.snapshot import Survey, survey
+from mcp_lockstep.wire.workers import concurrently
+
+COMMAND_LINE_SERVER: Final = "server"
+_LONGEST_TIMEOUT: Final = 86_400
+
+
+@dataclass(frozen=True)
+class Selection:
+    config: Config
+    """With `--timeout` applied. The defaults, for a server given on the command line."""
+    servers: tuple[Server, ...]
+    era: Era | None
+    """The one era that `--era` or MCP_PROTOCOL_ERA asks for."""
+    from_config: bool
+
+    def eras(self, server: Server) -> tuple[Era, ...]:
+        """The eras that a server must speak in this run. Empty where they are to be detected."""
+        return (self.era,) if self.era else server.eras
+
+    def installed(self) -> "Selection":
+        """With each server ready to start. Call it once the files are known to be sound: it can be slow."""
+        if not any(server.install for server in self.servers):
+            return self
+        from mcp_lockstep.gate.installs import prepared
+
+        ready = (prepared(server, self.config) if server.install else server for server in self.servers)
+        return replace(self, servers=tuple(ready))
+
+    def surveys(self) -> list[Survey]:
+        """Install, start and snapshot every server in its eras."""
+        return concurrently(
+            lambda server: survey(server, self.eras(server), self.config.timeout), self.installed().servers
+        )
+
+
+def add_server_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "servers", "End with `-- COMMAND...` to name a stdio server. The default is those in lockstep.yml."
+    )
+    group.add_argument(
+        "--env",
+        action="append",
+        default=[],
+        type=_variable,
+        metavar="K=V",
+        help="set a variable for the server, which inherits almost none; V may name {scratch} and ${NAME}",
+    )
+    group.add_argument(
+        "--server", action="append", default=[], metavar="NAME", help="only this server of lockstep.yml"
+    )
+    group.add_argument(
+        "--config", type=Path, metavar="FILE", help="use this file, not the nearest lockstep.yml"
+    )
+    group.add_argument("--era", choices=ERAS, help=f"only this era (or set {ERA_VARIABLE})")
+    group.add_argument(
+        "--timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help=f"how long to wait for the start and for each answer (default: {Config.timeout})",
+    )
+
+
+def select_servers(args: argparse.Namespace) -> Selection:
+    """Starts and installs nothing."""
+    era = requested_era()
+    era = args.era or era
+    if args.command:
+        if args.server:
+            raise InputError("--server names a server of lockstep.yml, so it cannot go with `-- COMMAND`")
+        config = load_config(args.config) if args.config else Config()
+        servers = [Server(COMMAND_LINE_SERVER, args.command)]
+    else:
+        config = load_config(args.config) if args.config else nearest_config(Path.cwd())
+        servers = _named(config, args.server, era)
+    servers = [replace(server, env={**server.env, **dict(args.env)}) for server in servers]
+    for server in servers:
+        register_server(server)
+    config = replace(config, timeout=args.timeout or config.timeout)
+    return Selection(config, tuple(servers), era, from_config=not args.command)
+
+
+def _named(config: Config, names: list[str], era: Era | None) -> list[Server]:
+    for name in names:
+        if name not in config.servers:
+            raise InputError(f"{config.file} has no server {name!r}; {suggestion(name, config.servers)}")
+    servers = [server for name, server in config.servers.items() if not names or name in names]
+    in_era = [server for server in servers if not era or not server.eras or era in server.eras]
+    if not in_era or (names and in_era != servers):
+        others = ", ".join(server.name for server in servers if server not in in_era)
+        raise InputError(f"the {era} era was asked for, but {config.file} does not declare it for {others}")
+    return in_era
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError("must be NAME=VALUE")
+    return name, value
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
+        raise argparse.ArgumentTypeError(f"must be a number of seconds above 0, up to {_LONGEST_TIMEOUT}")
+    return seconds

@@ -1,0 +1,87 @@
+"""One test for each server, era and case. The Inspector checks are laid out by the same rules."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+
+from mcp_lockstep.cases.load import load_cases
+from mcp_lockstep.cases.model import Case
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.model import Contract, Entry
+from mcp_lockstep.contract_outline import ADVICE, outline_differences
+from mcp_lockstep.documents import display
+from mcp_lockstep.eras import REVISIONS, Era, selected_eras
+from mcp_lockstep.errors import InputError, LockstepError, ServerError
+from mcp_lockstep.secrets import mask
+from mcp_lockstep.servers import Server
+
+
+@dataclass(frozen=True)
+class Cell:
+    config: Config
+    server: Server
+    era: Era
+
+    def prove_era(self, revisions: Sequence[str]) -> None:
+        if not set(revisions) & set(REVISIONS[self.era]):
+            spoken = ", ".join(revisions) or "no revision"
+            raise ServerError(f"{self.server.name} was asked for the {self.era} era, but speaks {spoken}")
+
+    def hold_to(self, contract: Contract, listed: Mapping[str, Sequence[Entry]]) -> None:
+        offered = partial(self.config.offers, self.server.name)
+        if differences := outline_differences(contract, listed, offered):
+            heading = f"{self.server.name} ({self.era}) differs from {display(self.config.contract)}"
+            raise LockstepError("\n  ".join([heading, *differences]) + f"\n{ADVICE}")
+
+
+@contextmanager
+def readable() -> Iterator[None]:
+    """Fail the test with our message alone: a traceback through the gate tells its user nothing."""
+    try:
+        yield
+    except LockstepError as error:
+        raise pytest.fail.Exception(mask(str(error)), pytrace=False) from None
+
+
+def parametrize(
+    metafunc: pytest.Metafunc,
+    cell_fixture: str,
+    case_argument: str,
+    config: Config,
+    servers: Sequence[Server],
+    tag: str | None = None,
+) -> None:
+    """Give the fixture each cell as its `param`, and the argument, if the test has it, each case."""
+    cells = _cells(config, servers)
+    ids = [cell.era if len(servers) == 1 else f"{cell.server.name}-{cell.era}" for cell in cells]
+    if case_argument not in metafunc.fixturenames:
+        metafunc.parametrize(cell_fixture, cells, ids=ids, indirect=True)
+        return
+    cases = [case for case in load_cases(config.cases, config.servers) if tag is None or tag in case.tags]
+    tests = [
+        pytest.param(cell, case, id=f"{prefix}-{case.name}")
+        for cell, prefix in zip(cells, ids, strict=True)
+        for case in _applying(cases, cell, f"case tagged {tag}" if tag else "case")
+    ]
+    metafunc.parametrize([cell_fixture, case_argument], tests, indirect=[cell_fixture])
+
+
+def _cells(config: Config, servers: Sequence[Server]) -> list[Cell]:
+    for server in servers:
+        if not server.eras:
+            raise InputError(
+                f"{config.file}: declare the eras of {server.name}, as in `eras: [legacy, modern]`"
+            )
+    eras = selected_eras(list(dict.fromkeys(era for server in servers for era in server.eras)))
+    return [Cell(config, server, era) for server in servers for era in eras if era in server.eras]
+
+
+def _applying(cases: Sequence[Case], cell: Cell, noun: str) -> list[Case]:
+    applying = [case for case in cases if case.applies(cell.server.name, cell.era, cell.config.offers)]
+    if not applying:
+        where = f"{cell.server.name} in the {cell.era} era"
+        raise InputError(f"{display(cell.config.cases)}: no {noun} applies to {where}")
+    return applying

@@ -1,0 +1,1 @@
+"""An MCP server. server.py builds it."""

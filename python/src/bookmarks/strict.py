@@ -1,0 +1,54 @@
+"""What any server needs: tools that accept exactly what their schemas say, and plain replies."""
+
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from mcp import MCPError
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
+from mcp_types import INVALID_PARAMS, CallToolResult, InputRequiredResult, TextContent, Tool
+from pydantic import BaseModel, ConfigDict
+
+
+class Output(BaseModel):
+    """The base of a tool's structured result."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def reply(text: str, output: Output) -> CallToolResult:
+    """Text for the model, and the same facts for programs."""
+    return CallToolResult(content=[TextContent(text=text)], structured_content=output.model_dump(mode="json"))
+
+
+class StrictServer(MCPServer):
+    """The SDK alone ignores unknown arguments, converts wrong types and calls an unknown tool a tool error.
+
+    Raise ToolError for what the caller should read. Any other exception is logged and stays hidden.
+    """
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        for tool in tools:
+            tool.input_schema = {**tool.input_schema, "additionalProperties": False}
+        return tools
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        tool = next((tool for tool in await self.list_tools() if tool.name == name), None)
+        if tool is None:
+            raise MCPError(INVALID_PARAMS, f"Tool {name} not found")
+        errors = Draft202012Validator(tool.input_schema).iter_errors(arguments)
+        if problems := [": ".join([*map(str, error.path), error.message]) for error in errors]:
+            raise ToolError(f"Invalid arguments for tool {name}: {'; '.join(problems)}")
+        try:
+            return await super().call_tool(name, arguments, context)
+        except UnexpectedToolError:
+            raise
+        except ToolError as error:
+            # The handler's own words, without the prefix that the SDK adds.
+            if isinstance(error.__cause__, ToolError):
+                raise error.__cause__ from None
+            raise ToolError(f"Invalid arguments for tool {name}") from error.__cause__

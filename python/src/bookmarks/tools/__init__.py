@@ -1,0 +1,1 @@
+"""One file a tool: its handler, then its name, description and schemas."""

@@ -1,0 +1,115 @@
+// Finding and reading case files. Their keys are explained in mcp_lockstep/schemas/case.schema.json.
+import { readdirSync, statSync } from "node:fs";
+import { basename, join, sep } from "node:path";
+import type { Cell, Era } from "./config.ts";
+import { Document, display } from "./documents.ts";
+import { expectedOneOf, Failure } from "./failure.ts";
+import type { Fields, Pointer } from "./json.ts";
+
+const KINDS = ["tool", "prompt", "resource"] as const;
+type Kind = (typeof KINDS)[number];
+
+/** Some servers and eras. A missing list stands for all. */
+interface Scope {
+  readonly servers?: readonly string[];
+  readonly eras?: readonly Era[];
+}
+
+export type Capture = string | { readonly path?: string; readonly regex: string };
+
+interface Call {
+  readonly arguments?: Fields;
+  readonly expect?: Fields;
+  readonly overrides?: readonly (Scope & { readonly expect: Fields })[];
+  readonly capture?: Readonly<Record<string, Capture>>;
+}
+
+export interface Step extends Call {
+  readonly kind: Kind;
+  /** The name of the tool or prompt, or the resource's URI. */
+  readonly target: string;
+  readonly line: number;
+  readonly setup: boolean;
+}
+
+export interface Case extends Scope {
+  readonly name: string;
+  readonly file: string;
+  readonly files: Fields;
+  /** The set-up steps, then the others. */
+  readonly steps: readonly Step[];
+}
+
+type WrittenStep = Call & Partial<Record<Kind, string>>;
+type WrittenCase = WrittenStep &
+  Scope & { name?: string; files?: Fields; setup?: WrittenStep[]; steps?: WrittenStep[] };
+export type Where = Pick<Cell, "server" | "era">;
+
+export function loadCases(path: string, servers: readonly string[]): Case[] {
+  return caseFiles(path).flatMap((file) => {
+    const document = new Document(file);
+    const data = document.validated<WrittenCase | WrittenCase[]>("case");
+    if (!Array.isArray(data)) return [readCase(document, data, [], servers)];
+    return data.map((entry, index) => readCase(document, entry, [index], servers));
+  });
+}
+
+export function applies(played: Case, cell: Cell): boolean {
+  return (
+    covers(played, cell) && played.steps.every((step) => step.kind !== "tool" || cell.offers(step.target))
+  );
+}
+
+export function expectation(step: Step, where: Where): Fields {
+  return (step.overrides?.find((override) => covers(override, where)) ?? step).expect ?? {};
+}
+
+function covers({ servers, eras }: Scope, { server, era }: Where): boolean {
+  return (servers?.includes(server) ?? true) && (eras?.includes(era) ?? true);
+}
+
+function caseFiles(path: string): string[] {
+  if (!statSync(path, { throwIfNoEntry: false })?.isDirectory()) return [path];
+  const files = readdirSync(path, { recursive: true, encoding: "utf8" })
+    // Editors and macOS leave hidden files beside the real ones.
+    .filter((name) => /\.(ya?ml|json)$/i.test(name) && !name.split(sep).some((part) => part.startsWith(".")))
+    .map((name) => join(path, name))
+    .filter((file) => !statSync(file, { throwIfNoEntry: false })?.isDirectory());
+  if (!files.length) throw new Failure(`${display(path)}: holds no case file (.yml, .yaml or .json)`);
+  return files.sort();
+}
+
+function readCase(document: Document, entry: WrittenCase, at: Pointer, servers: readonly string[]): Case {
+  function checkServers(scope: Scope, place: Pointer): void {
+    scope.servers?.forEach((name, index) => {
+      if (servers.includes(name)) return;
+      throw document.error(
+        [...place, "servers", index],
+        `'${name}' is not among the servers; ${expectedOneOf(servers)}`,
+      );
+    });
+  }
+
+  function readStep(step: WrittenStep, place: Pointer, setup = false): Step {
+    for (const [index, override] of (step.overrides ?? []).entries()) {
+      checkServers(override, [...place, "overrides", index]);
+    }
+    const kind = KINDS.find((each) => each in step) as Kind;
+    return { ...step, kind, target: step[kind] as string, line: document.line([...place, kind]), setup };
+  }
+
+  checkServers(entry, at);
+  const steps = [
+    ...(entry.setup ?? []).map((step, index) => readStep(step, [...at, "setup", index], true)),
+    ...(entry.steps?.map((step, index) => readStep(step, [...at, "steps", index])) ?? [readStep(entry, at)]),
+  ];
+  const name = entry.name ?? `${steps.at(-1)?.target} (${basename(document.name)}:${document.line(at)})`;
+  return {
+    name,
+    file: document.name,
+    files: entry.files ?? {},
+    servers: entry.servers,
+    eras: entry.eras,
+    steps,
+  };
+}

@@ -1,0 +1,52 @@
+// Carrying values from one step's answer into later steps.
+import type { Capture } from "./cases.ts";
+import { Failure } from "./failure.ts";
+import { type Fields, isFields, member, show } from "./json.ts";
+import { literal, search } from "./patterns.ts";
+
+type Values = ReadonlyMap<string, unknown>;
+
+/** Throws a Failure that says why the answer does not hold the value. */
+export function captured(capture: Capture, answer: Fields): unknown {
+  const path = typeof capture === "string" ? capture : (capture.path ?? "text");
+  let value: unknown = answer;
+  for (const part of path.match(/[^.[\]]+/g) ?? []) {
+    const inner = member(value, part);
+    if (inner === undefined)
+      throw new Failure(`${path} is missing: there is no ${show(part)} in ${show(value)}`);
+    value = inner;
+  }
+  if (typeof capture === "string") return value;
+  const match = typeof value === "string" ? search(capture.regex, value) : null;
+  const found = match?.[Math.min(1, match.length - 1)];
+  if (found === undefined) throw new Failure(`${show(capture.regex)} finds nothing in ${show(value)}`);
+  return found;
+}
+
+export function fillFields(template: Fields, values: Values, isExpectation = false): Fields {
+  return Object.fromEntries(
+    Object.entries(template).map(([key, item]) => [
+      fillText(key, values),
+      isExpectation && key === "regex" && typeof item === "string"
+        ? fillText(item, values, literal)
+        : fill(item, values, isExpectation),
+    ]),
+  );
+}
+
+export function fillText(template: string, values: Values, quote = (text: string) => text): string {
+  return template.replace(/\{([A-Za-z_]\w*)\}/g, (whole, name: string) => {
+    if (!values.has(name)) return whole;
+    const value = values.get(name);
+    return quote(typeof value === "string" ? value : JSON.stringify(value));
+  });
+}
+
+/** Replaces each known `{name}`. One that is a whole string keeps its value's type. */
+function fill(template: unknown, values: Values, isExpectation: boolean): unknown {
+  if (Array.isArray(template)) return template.map((item) => fill(item, values, isExpectation));
+  if (isFields(template)) return fillFields(template, values, isExpectation);
+  if (typeof template !== "string") return template;
+  const name = /^\{(\w+)\}$/.exec(template)?.[1];
+  return name && values.has(name) ? values.get(name) : fillText(template, values);
+}

@@ -1,0 +1,47 @@
+import type { CallToolResult, McpServer } from "@modelcontextprotocol/server";
+import * as z from "zod";
+import { guarded, reply } from "../replies.ts";
+import type { Bookmark, Store } from "../store.ts";
+
+const Saved = z.object({
+  saved: z.boolean().describe("False if the URL was already there."),
+  total: z.int().min(0).describe("How many bookmarks there are now."),
+});
+type Saved = z.infer<typeof Saved>;
+
+export function saveBookmark(store: Store, bookmark: Bookmark): Promise<CallToolResult> {
+  return store.edit((bookmarks) => {
+    if (bookmarks.some((each) => each.url === bookmark.url)) {
+      return reply<Saved>(`Already saved: ${bookmark.url}`, { saved: false, total: bookmarks.length });
+    }
+    const total = bookmarks.push(bookmark);
+    return reply<Saved>(`Saved '${bookmark.title}'. Total bookmarks: ${total}`, { saved: true, total });
+  });
+}
+
+export function registerSaveBookmark(server: McpServer, store: Store): void {
+  server.registerTool(
+    "save_bookmark",
+    {
+      title: "Save a bookmark",
+      description: "Save a web page as a bookmark. Saving a URL that is already there changes nothing.",
+      annotations: {
+        readOnlyHint: false,
+        destructiveHint: false,
+        idempotentHint: true,
+        openWorldHint: false,
+      },
+      // A strict object refuses unknown arguments; z.object would drop them in silence.
+      inputSchema: z.strictObject({
+        url: z
+          .string()
+          .regex(/^https?:\/\/\S+$/)
+          .describe("The page's http or https URL."),
+        title: z.string().min(1).describe("The name to show for the page."),
+        tags: z.array(z.string()).default([]).describe("Labels to find the page by."),
+      }),
+      outputSchema: Saved,
+    },
+    ({ url, title, tags }) => guarded("save_bookmark", () => saveBookmark(store, { url, title, tags })),
+  );
+}

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -68,17 +68,38 @@ NODE: Final = Runtime(
 @cache
 def find(runtime: Runtime, version: str) -> Path:
     """The executable of that version: "24" is any 24.x.y, "22.19.0" only itself."""
-    fetched = cache_folder() / "runtimes" / f"{runtime.package}-{version}"
-    if found := _first_match(runtime, version, _folders(runtime, version, fetched)):
+    if found := _first_match(runtime, version, _folders(runtime, version)):
         return found
-    with exclusive(fetched):
-        if not (fetched / ".complete").exists():
-            _fetch(runtime, version, fetched)
-    if found := _first_match(runtime, version, iter([fetched / "bin", fetched])):
+    try:
+        folder = fetch(runtime.package, version)
+    except SetupError as error:
+        raise SetupError(
+            f"{runtime.title} {version} is not on this machine, and could not be fetched. Install it, for "
+            f"example with {runtime.advice.format(version=version)}, or set MCP_LOCKSTEP_CHANNEL to a mirror "
+            f"of conda-forge.\n{error}"
+        ) from error
+    if found := _first_match(runtime, version, [folder / "bin", folder]):
         return found
     raise SetupError(
-        f"the {runtime.title} {version} in {fetched} does not run; delete that folder and try again"
+        f"the {runtime.title} {version} in {folder} does not run; delete that folder and try again"
     )
+
+
+def fetch(package: str, version: str) -> Path:
+    """The folder in the user's cache that holds a package of conda-forge, installed on first use."""
+    folder = _fetched(package, version)
+    with exclusive(folder):
+        if not (folder / ".complete").exists():
+            announce(f"Fetching {package} {version} into {folder}")
+            shutil.rmtree(folder, ignore_errors=True)
+            with exclusive(cache_folder() / "tools" / "fetch"):
+                python = tool_python("fetch")
+            channel = os.environ.get("MCP_LOCKSTEP_CHANNEL") or "conda-forge"
+            install_step(
+                [python, "-I", Path(__file__).with_name("conda.py"), channel, f"{package}={version}", folder]
+            )
+            (folder / ".complete").touch()
+    return folder
 
 
 def requested_python() -> str | None:
@@ -98,7 +119,7 @@ def _requested_program() -> str | None:
     return request and (shutil.which(request) or shutil.which("python", path=str(Path(request, "bin"))))
 
 
-def _folders(runtime: Runtime, version: str, fetched: Path) -> Iterator[Path]:
+def _folders(runtime: Runtime, version: str) -> Iterator[Path]:
     """Folders that may hold it, the likeliest first. Shims are slow and often inactive, so they come last."""
     if runtime is PYTHON and (program := _requested_program()):
         yield Path(program).parent
@@ -112,6 +133,7 @@ def _folders(runtime: Runtime, version: str, fetched: Path) -> Iterator[Path]:
         yield from sorted(
             matching, key=lambda each: [int(n) for n in re.findall(r"\d+", str(each))], reverse=True
         )
+    fetched = _fetched(runtime.package, version)
     if (fetched / ".complete").exists():
         yield from (fetched / "bin", fetched)
     if runtime is PYTHON:
@@ -119,7 +141,7 @@ def _folders(runtime: Runtime, version: str, fetched: Path) -> Iterator[Path]:
     yield from (folder for folder in on_path if folder.name == "shims")
 
 
-def _first_match(runtime: Runtime, version: str, folders: Iterator[Path]) -> Path | None:
+def _first_match(runtime: Runtime, version: str, folders: Iterable[Path]) -> Path | None:
     names = [name.format(minor=".".join(version.split(".")[:2])) for name in runtime.programs]
     seen: set[Path] = set()
     for folder in folders:
@@ -143,19 +165,5 @@ def _probe(runtime: Runtime, program: str) -> tuple[str, Path] | None:
     return version, Path(executable).resolve()
 
 
-def _fetch(runtime: Runtime, version: str, folder: Path) -> None:
-    channel = os.environ.get("MCP_LOCKSTEP_CHANNEL") or "conda-forge"
-    announce(f"Fetching {runtime.title} {version} into {folder}")
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        with exclusive(cache_folder() / "tools" / "fetch"):
-            python = tool_python("fetch")
-        script = Path(__file__).with_name("conda.py")
-        install_step([python, "-I", script, channel, f"{runtime.package}={version}", folder])
-    except SetupError as error:
-        raise SetupError(
-            f"{runtime.title} {version} is not on this machine, and could not be fetched. Install it, for "
-            f"example with {runtime.advice.format(version=version)}, or set MCP_LOCKSTEP_CHANNEL to a mirror "
-            f"of conda-forge.\n{error}"
-        ) from error
-    (folder / ".complete").touch()
+def _fetched(package: str, version: str) -> Path:
+    return cache_folder() / "runtimes" / f"{package}-{version}"

@@ -1,4 +1,4 @@
-"""The gate's own tools: one environment for each hashed file in locks/, kept in the user's cache.
+"""The gate's own tools: one environment for each hashed lock, installed into the user's cache on first use.
 
 This module runs before anything is installed, so it uses only the standard library.
 """
@@ -49,9 +49,9 @@ def digest(*parts: str | Path) -> str:
     return hashed.hexdigest()[:16]
 
 
-def tool_python(name: str) -> Path:
-    """The interpreter of the environment that locks/<name>.txt describes, installed on first use."""
-    lock = _LOCKS / f"{name}.txt"
+def tool_python(name: str, lock: Path | None = None) -> Path:
+    """The interpreter of the environment that a lock (by default locks/<name>.txt) describes."""
+    lock = lock or _LOCKS / f"{name}.txt"
     pointer = cache_folder() / "tools" / f"{name}-{digest(lock, sysconfig.get_platform())}"
     if pointer.is_file() and (python := Path(pointer.read_text("utf-8"))).exists():
         return python

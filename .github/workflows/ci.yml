@@ -1,0 +1,111 @@
+# The matrix is Nox's own session list: a version in lockstep.yml, or a session tagged `pr` in
+# noxfile_local.py, arrives here with no edit. In branch protection, require the job "All checks".
+name: CI
+
+on:
+  pull_request:
+  merge_group:
+  push:
+    branches: [main, master]
+  workflow_call:
+    inputs:
+      tier:
+        description: A tag whose sessions run beside those of a pull request
+        type: string
+        required: true
+    secrets:
+      OPENAI_API_KEY:
+        description: The key of the model that plays the agent scenarios, where one is configured
+        required: false
+
+permissions: {}
+
+concurrency:
+  group: ci-${{ inputs.tier }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  plan:
+    name: Plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    outputs:
+      matrix: ${{ steps.matrix.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
+        with:
+          enable-cache: true
+          cache-suffix: plan
+          cache-dependency-glob: mcp_lockstep/gate/locks/gate.txt
+      - name: List the sessions
+        id: matrix
+        env:
+          TIER: ${{ inputs.tier }}
+        run: |
+          matrix="$(bash test.sh mcp-lockstep matrix --tag pr ${TIER:+--tag "$TIER"})"
+          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+
+  cell:
+    name: ${{ matrix.name }}
+    needs: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          # The contract is compared with the one at the merge base.
+          fetch-depth: 0
+      - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
+        with:
+          python-version: ${{ matrix.python }}
+          enable-cache: true
+          cache-suffix: cell-${{ strategy.job-index }}
+          cache-dependency-glob: |
+            mcp_lockstep/gate/locks/*.txt
+            */pyproject.toml
+            */uv.lock
+      - uses: actions/setup-node@820762786026740c76f36085b0efc47a31fe5020 # v7.0.0
+        with:
+          node-version: ${{ matrix.node }}
+          cache: npm
+          cache-dependency-path: "**/package-lock.json"
+      - name: Run the session
+        env:
+          SESSION: ${{ matrix.session }}
+          OPENAI_API_KEY: ${{ matrix.session == 'agent' && secrets.OPENAI_API_KEY || '' }}
+        run: bash test.sh --verbose "$SESSION"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: ${{ !cancelled() }}
+        with:
+          name: reports-${{ strategy.job-index }}
+          path: .lockstep/reports/
+          include-hidden-files: true
+          if-no-files-found: ignore
+          retention-days: 14
+
+  all:
+    name: All checks
+    # GitHub counts a skipped job as passed, so this one runs whatever became of the others.
+    if: ${{ always() }}
+    needs: [plan, cell]
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    steps:
+      - name: Require that every cell passed
+        env:
+          PLAN: ${{ needs.plan.result }}
+          CELLS: ${{ needs.cell.result }}
+        run: |
+          echo "plan: $PLAN, cells: $CELLS"
+          [ "$PLAN" = success ] && [ "$CELLS" = success ]

@@ -1,0 +1,73 @@
+# The repo's root is an instance of this template, and generated files are cut from it: see docs/architecture.md.
+_min_copier_version: "9.10"
+_subdirectory: template/repo
+
+# Root files pass through Jinja, so its delimiters must be ones that workflows, shell and code never use.
+_envops:
+  variable_start_string: "{="
+  variable_end_string: "=}"
+  comment_start_string: "{#!"
+  comment_end_string: "!#}"
+  keep_trailing_newline: true
+  undefined: jinja2.StrictUndefined
+
+_external_data:
+  previous: .copier-answers.yml
+
+_exclude:
+  - "{% include 'template/ownership.jinja' %}"
+
+_message_after_copy: |
+  {= project_name =} is ready. In its folder, run the gate:
+
+      bash test.sh
+
+_message_after_update: |
+  If you added a language or went remote, finish with the steps in the template's docs/updating.md.
+  Then run `bash test.sh`. Copier exits 0 on a conflict too, so look at `git status`.
+
+project_name:
+  type: str
+  help: The server's name (its package is named after it)
+  default: bookmarks
+  validator: >-
+    {% from 'template/answers.jinja' import check_name %}{= check_name(project_name) =}
+
+languages:
+  type: str
+  help: Languages of the example server
+  multiselect: true
+  choices: [python, typescript]
+  default: [python, typescript]
+  validator: "{% if not languages %}Choose at least one of python and typescript.{% endif %}"
+
+# These three only seed lockstep.yml. They are asked while that file is absent, and are not recorded.
+eras:
+  type: str
+  help: Protocol eras to test (legacy is the 2025 handshake; modern is 2026-07-28)
+  multiselect: true
+  choices: [legacy, modern]
+  default: [legacy, modern]
+  when: &first_copy "{= not (_copier_conf.dst_path / 'lockstep.yml') | string | replace('[', '[[]') | fileglob =}"
+  validator: "{% if not eras %}Choose at least one of legacy and modern.{% endif %}"
+
+python_versions:
+  type: yaml
+  help: Python versions to test on, with commas between them
+  default: 3.10, 3.14
+  when: *first_copy
+  validator: >-
+    {% from 'template/answers.jinja' import check_pythons %}{= check_pythons(python_versions) =}
+
+node_versions:
+  type: yaml
+  help: Node versions to test on, with commas between them
+  default: 22.19.0, 24
+  when: *first_copy
+  validator: >-
+    {% from 'template/answers.jinja' import check_nodes %}{= check_nodes(node_versions) =}
+
+files:
+  type: json
+  when: false
+  default: "{% include 'template/files.jinja' %}"

@@ -1,0 +1,83 @@
+"""The sessions for working on mcp-lockstep itself. A generated repo does not get this file."""
+
+import sys
+from pathlib import Path
+
+from mcp_lockstep.gate import open_gate
+from mcp_lockstep.gate.cell import Cell, Project
+from mcp_lockstep.gate.installs import lead_path
+from mcp_lockstep.gate.runtimes import NODE, fetch, find
+from mcp_lockstep.gate.toolbox import tool_python
+
+ROOT = Path(__file__).parent
+gate = open_gate(ROOT)
+
+
+def with_dev_tools(cell: Cell) -> Project:
+    programs = [tool_python("dev", ROOT / "tests/requirements.txt"), find(NODE, cell.node)]
+    return Project(
+        ROOT, lead_path(*(program.parent for program in programs), fetch("actionlint", "1.7") / "bin")
+    )
+
+
+@gate.session(None)
+def selflint(cell: Cell) -> None:
+    """Linters and type checkers on everything that `lint` does not cover."""
+    tools = with_dev_tools(cell)
+    cell.run("ruff", "check", project=tools)
+    cell.run("ruff", "format", "--check", project=tools)
+    cell.run(
+        "mypy",
+        "mcp_lockstep",
+        "inspector",
+        "benchmarks",
+        "docs",
+        ".ci",
+        "noxfile.py",
+        __file__,
+        project=tools,
+    )
+    cell.run("shellcheck", "test.sh", "new.sh", ".ci/run", "benchmarks/baseline.sh", project=tools)
+    cell.run("actionlint", project=tools)
+    cell.run("zizmor", "--offline", "--quiet", "--persona=pedantic", ".github", project=tools)
+
+
+@gate.session(None)
+def selftest(cell: Cell) -> None:
+    """The tests of the engine and of the template. Words after -- go to pytest."""
+    cell.python_projects()
+    cell.node_projects()
+    cell.node_project("inspector")
+    chosen = cell.session.posargs or ["tests", "--numprocesses=auto", "--dist=loadfile"]
+    cell.run("python", "-m", "pytest", "-c", "tests/pytest.ini", *chosen, project=with_dev_tools(cell))
+
+
+@gate.session(None)
+def benchmark(cell: Cell) -> None:
+    """Run benchmarks/NAME.py, where NAME and its arguments come after --."""
+    name, *arguments = cell.session.posargs or ["gate"]
+    cell.run("python", "-m", f"benchmarks.{name}", *arguments, project=with_dev_tools(cell))
+
+
+@gate.session(None)
+def refresh(cell: Cell) -> None:
+    """Move every pin and lock of this repo to its newest release."""
+    tools = Project(ROOT, lead_path(Path(sys.executable).parent, find(NODE, cell.node).parent))
+    cell.run("python", ".ci/refresh.py", *cell.session.posargs, project=tools)
+
+
+@gate.session(None)
+def new(cell: Cell) -> None:
+    """Generate a repo from this checkout; new.sh calls it."""
+    python = tool_python("copier", ROOT / "template/requirements.txt")
+    cell.run(
+        str(python),
+        "-m",
+        "copier",
+        "copy",
+        "--defaults",
+        "--quiet",
+        "--vcs-ref=HEAD",
+        str(ROOT),
+        *cell.session.posargs,
+    )

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import ModuleType
 from typing import Final
 
-from mcp_lockstep.config import Config, Waiver
+from mcp_lockstep.config import Config, Waiver, find_config, load_config
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding, Rule
@@ -24,6 +25,12 @@ class Scope:
     servers: Collection[str] = ()
     eras: Collection[str] = ()
     transports: Collection[str] = ()
+
+
+def config_or_defaults(path: Path | None) -> Config:
+    """For the commands that work on files alone, and so need no lockstep.yml."""
+    path = path or find_config(Path.cwd())
+    return load_config(path) if path else Config()
 
 
 def rule_ids(*areas: ModuleType) -> frozenset[str]:
@@ -75,10 +82,10 @@ def apply_policy(
         for rule, entry in config.rules.items()
         if rule in found
     ]
-    return tuple(_relevelled(finding, config) for finding in standing), tuple(notes)
+    return tuple(relevelled(finding, config) for finding in standing), tuple(notes)
 
 
-def _relevelled(finding: Finding, config: Config) -> Finding:
+def relevelled(finding: Finding, config: Config) -> Finding:
     entry = config.rules.get(finding.rule)
     return replace(finding, level=entry.level) if entry else finding
 

@@ -32,14 +32,13 @@ TOOL_OUT_OF_SCOPE: Final = Rule(
     "server has caught up.",
 )
 
-BREAK_UNAPPROVED: Final = Rule(
-    id="break-unapproved",
-    level="error",
-    summary="The contract has a breaking change since the base commit, and no reason is recorded",
-    why="Regenerating the contract makes it agree with the server again, but clients written for the old one "
-    "still fail. A recorded reason puts the decision in front of the pull request's reviewer.",
-    fix="Undo the break, or run `mcp-lockstep approve --base REF --reason TEXT` and commit the approvals "
-    "file.",
+BREAK_APPROVED: Final = Rule(
+    id="break-approved",
+    level="review",
+    summary="The contract has a breaking change since the base commit, and its reason is recorded",
+    why="Clients written for the old contract still fail. The break no longer fails the run, but whoever "
+    "reviews the pull request should see it beside its reason.",
+    fix="Nothing, if the reason holds. Tell the server's users before the release.",
 )
 
 WAIVER_STALE: Final = Rule(

@@ -1,0 +1,33 @@
+"""`mcp-lockstep lint [FILE]`: the specification's and the hosts' rules, on a contract file."""
+
+import argparse
+from pathlib import Path
+
+from mcp_lockstep.contract.lint import lint
+from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.documents import display
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import Report
+from mcp_lockstep.policy import Scope, apply_policy, config_or_defaults
+from mcp_lockstep.reports import add_format_option, emit
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", type=Path, metavar="FILE", help="the default is the repo's contract"
+    )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="take levels and waivers from this file")
+    add_format_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.command:
+        raise InputError("lint reads a file; to lint a running server, use `mcp-lockstep check -- COMMAND`")
+    config = config_or_defaults(args.config)
+    path = args.file or config.contract
+    contract = load_contract(path)
+    # No server ran, so this run cannot tell whether a waiver is stale.
+    findings, notes = apply_policy(lint(contract), config, Scope())
+    if contract.short:
+        notes += ("Tools in the short form have no schemas, so only their names were checked.",)
+    return emit(Report(f"lint {display(path)}", findings, notes=notes), args.format, args.junit)

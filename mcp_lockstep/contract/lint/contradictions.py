@@ -1,0 +1,172 @@
+"""Valid schemas that work against themselves. What is reported is certain, but not all is found."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Final
+
+import jsonschema_rs
+
+from mcp_lockstep.contract.lint.faults import Fault, Place, shown
+from mcp_lockstep.contract.lint.subschemas import IN_PLACE, Subschema, Subschemas
+from mcp_lockstep.rules import lint as rules
+
+# References multiply the work. Past these limits a part is judged by fewer of the schemas that bind it.
+_MOST_JOINED: Final = 16
+_MOST_VALUES: Final = 1000
+_BUDGET: Final = 200_000
+
+_SIZES: Final = {
+    "string": ("minLength", "maxLength"),
+    "array": ("minItems", "maxItems"),
+    "object": ("minProperties", "maxProperties"),
+}
+_ALL_TYPES: Final = frozenset({*_SIZES, "boolean", "integer", "null", "number"})
+_BOUNDS: Final = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+# Keywords that take no time to check: no pattern, no reference.
+_PLAIN: Final = frozenset({"type", "enum", "const", *_BOUNDS, *(k for pair in _SIZES.values() for k in pair)})
+
+
+def contradictions(parts: Subschemas) -> Iterator[Fault]:
+    budget = _BUDGET
+    impossible: dict[Place, tuple[Subschema, str]] = {}
+    for part in parts:
+        if "not" in part.keywords or "if" in part.keywords:  # A test may well be one that nothing passes.
+            continue
+        joined = _joined(parts, part) if budget > 0 else [part]
+        budget -= sum(
+            len(each.schema.get(key, ())) for each in joined[1:] for key in ("enum", "required", "allOf")
+        )
+        schemas = [each.schema for each in joined if not _ignored(each)]
+        if reason := _conflict(schemas):
+            impossible[part.pointer] = part, reason
+        else:
+            yield from _refused_values(part, schemas)
+            yield from _undeclared(part)
+    for part, reason in impossible.values():
+        if not any(each.pointer in impossible for each in _binding(parts, part)):
+            yield Fault(rules.SCHEMA_UNSATISFIABLE, part.pointer, f"{part.name} {reason}", part.path)
+
+
+def _ignored(part: Subschema) -> bool:
+    """Up to draft-07, whatever stands beside a reference means nothing."""
+    return "$ref" in part.schema and part.dialect.startswith("draft-")
+
+
+def _binding(parts: Subschemas, part: Subschema) -> list[Subschema]:
+    target = parts.target(part)
+    members = [] if _ignored(part) else parts.below(part, "allOf")
+    return [target, *members] if isinstance(target, Subschema) else members
+
+
+def _joined(parts: Subschemas, part: Subschema) -> list[Subschema]:
+    """The part, and the others that a value must fit in order to fit it."""
+    joined = [part]
+    for each in joined:
+        joined += _binding(parts, each)[: _MOST_JOINED - len(joined)]
+    return joined
+
+
+def _conflict(schemas: list[dict[str, Any]]) -> str | None:
+    types = _ALL_TYPES
+    declared = [schema["type"] for schema in schemas if "type" in schema]
+    for each in declared:
+        names = {each} if isinstance(each, str) else set(each)
+        types &= names | ({"integer"} if "number" in names else set())
+    if not types:
+        return f"must have the types {' and '.join(dict.fromkeys(map(shown, declared)))} at once"
+    for kind, (least, most) in _SIZES.items():
+        low, high = max(_numbers(schemas, least), default=0), min(_numbers(schemas, most), default=math.inf)
+        if kind in types and low > high:
+            return f"has {least} {low} above {most} {high}"
+    return (
+        ("integer" in types and _empty_range(schemas, whole="number" not in types))
+        or ("object" in types and _forbidden_requirement(schemas))
+        or _no_value_left(schemas)
+    )
+
+
+def _numbers(schemas: list[dict[str, Any]], keyword: str) -> list[float]:
+    return [schema[keyword] for schema in schemas if type(schema.get(keyword)) in (int, float)]
+
+
+def _empty_range(schemas: list[dict[str, Any]], whole: bool) -> str | None:
+    bounds = [(keyword, value) for keyword in _BOUNDS for value in _numbers(schemas, keyword)]
+    for lower, low in (bound for bound in bounds if bound[0] in _BOUNDS[:2]):
+        for upper, high in (bound for bound in bounds if bound[0] in _BOUNDS[2:]):
+            first = math.ceil(low) if lower == "minimum" else math.floor(low) + 1
+            last = math.floor(high) if upper == "maximum" else math.ceil(high) - 1
+            closed = (lower, upper) == ("minimum", "maximum")
+            if first > last if whole else low > high or (low == high and not closed):
+                return (
+                    f"allows no {'integer' if whole else 'number'} between {lower} {low} and {upper} {high}"
+                )
+    return None
+
+
+def _forbidden_requirement(schemas: list[dict[str, Any]]) -> str | None:
+    required = [name for schema in schemas for name in schema.get("required", ())]
+    for schema in schemas:
+        others = "patternProperties" in schema or schema.get("additionalProperties", True)
+        for name in required:
+            if schema.get("properties", {}).get(name, others) is False:
+                cause = "its schema" if name in schema.get("properties", {}) else "additionalProperties"
+                return f"requires {shown(name)}, which is forbidden because {cause} is false"
+    return None
+
+
+def _no_value_left(schemas: list[dict[str, Any]]) -> str | None:
+    for schema in schemas:
+        values = [schema["const"]] if "const" in schema else schema.get("enum")
+        if values == []:
+            return "has an empty enum"
+        if values is not None:
+            refused = _refused(values, schemas)
+            return (
+                f"allows only {shown(values)}, which its other keywords refuse" if refused == values else None
+            )
+    return None
+
+
+def _refused_values(part: Subschema, schemas: list[dict[str, Any]]) -> Iterator[Fault]:
+    # Python's `name: str = None` says `default: null` and means no default.
+    if (default := part.schema.get("default")) is not None and _refused([default], schemas):
+        yield part.fault(
+            rules.SCHEMA_REFUSES_OWN_VALUE, "default", f"refuses its own default, {shown(default)}"
+        )
+    if refused := _refused(part.schema.get("enum", []), schemas[:1] if not _ignored(part) else []):
+        yield part.fault(
+            rules.SCHEMA_REFUSES_OWN_VALUE, "enum", f"refuses {shown(refused)} from its own enum"
+        )
+
+
+def _refused(values: list[Any], schemas: list[dict[str, Any]]) -> list[Any]:
+    if not values or not schemas:
+        return []
+    plain = [
+        {
+            key: value
+            for key, value in schema.items()
+            if key in _PLAIN and (key != "enum" or len(value) <= _MOST_VALUES)
+        }
+        for schema in schemas
+    ]
+    try:
+        validator = jsonschema_rs.Draft202012Validator({"allOf": plain})
+        return [value for value in values[:_MOST_VALUES] if not validator.is_valid(value)]
+    except ValueError:  # Draft-04's boolean bounds, or text that is not Unicode: nothing is certain.
+        return []
+
+
+def _undeclared(part: Subschema) -> Iterator[Fault]:
+    schema = part.schema
+    declared_elsewhere = (
+        not IN_PLACE.isdisjoint((*part.keywords[-1:], *schema))
+        or part.keywords[-1:] in (("$defs",), ("definitions",))
+        or any(schema.get(keyword) for keyword in ("$ref", "patternProperties", "additionalProperties"))
+    )
+    missing = [name for name in schema.get("required", ()) if name not in schema.get("properties", {})]
+    if missing and "object" in part.types and not declared_elsewhere:
+        names = ", ".join(map(shown, missing))
+        yield part.fault(
+            rules.REQUIRED_UNDECLARED, "required", f"requires {names}, which it does not declare"
+        )

@@ -1,0 +1,24 @@
+"""What lint finds in one definition, before it is known whose that is or on which line it stands."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_lockstep.findings import Rule
+
+Place = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Fault:
+    rule: Rule
+    pointer: Place
+    message: str
+    path: str = ""
+    """The argument or field, as a caller would name it."""
+
+
+def shown(value: Any) -> str:
+    """A value for a message. A long one is left out whole: cut short, a secret in it could not be masked."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 200 else "a long value"

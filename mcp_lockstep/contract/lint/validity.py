@@ -1,0 +1,167 @@
+"""Whether a schema is one at all: valid in its dialect, with references and patterns that work."""
+
+import graphlib
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, Final
+
+import jsonschema_rs
+
+from mcp_lockstep.contract.lint.faults import Fault, Place, shown
+from mcp_lockstep.contract.lint.subschemas import (
+    DIALECTS,
+    IN_PLACE,
+    Subschema,
+    Subschemas,
+    address,
+    declared_dialect,
+)
+from mcp_lockstep.documents import spell
+from mcp_lockstep.rules import lint as rules
+
+LONGEST_PATTERN: Final = 10_000
+
+_HINTS: Final = {
+    ("exclusiveMinimum", bool): "give the bound itself, as a number",
+    ("exclusiveMaximum", bool): "give the bound itself, as a number",
+    ("required", bool): "name the property in its parent's `required` list",
+    ("items", list): "a tuple is written with `prefixItems`",
+    ("type", str): "the types are array, boolean, integer, null, number, object and string",
+}
+# Python's words for the mistakes that no engine forgives.
+_BROKEN: Final = (
+    "unterminated",
+    "missing )",
+    "unbalanced",
+    "nothing to repeat",
+    "min repeat",
+    "bad escape (end",
+)
+
+
+def invalid_keywords(parts: Subschemas) -> Iterator[Fault]:
+    for part in parts:
+        for place, value, cause in dialect_errors(part, part.dialect):
+            cause = _HINTS.get((spell(place), type(value)), cause)
+            message = f"{part.name} is not valid JSON Schema {part.dialect}: {cause}"
+            if place:
+                message = (
+                    f"{part.name} has {spell(place)}: {shown(value)}, which {part.dialect} refuses; {cause}"
+                )
+            yield Fault(rules.SCHEMA_INVALID, part.pointer + place, message, part.path)
+
+
+def dialect_errors(part: Subschema, dialect: str) -> list[tuple[Place, Any, str]]:
+    # Part by part, an error names the keyword at fault and not some combinator far above it.
+    return errors(_metaschema(dialect), part.hollow())
+
+
+def errors(validator: jsonschema_rs.Validator, value: Any) -> list[tuple[Place, Any, str]]:
+    """The place, the value there and the cause of each error; one for each place."""
+    try:
+        found = [] if validator.is_valid(value) else list(validator.iter_errors(value))
+    except UnicodeError:  # JSON can spell half of a surrogate pair, and Rust cannot hold one.
+        return errors(validator, json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace")))
+    by_place = {(tuple(error.instance_path), _missing(error)): error for error in reversed(found)}
+    return [(place, error.instance, _cause(error)) for (place, _), error in reversed(by_place.items())]
+
+
+def unsupported_dialect(root: Subschema) -> Iterator[Fault]:
+    if "$schema" in root.schema and declared_dialect(root.schema) in (None, "draft-04"):
+        stamp = shown(root.schema["$schema"])
+        yield root.fault(rules.DIALECT_UNSUPPORTED, "$schema", f"declares {stamp}, which clients may refuse")
+
+
+def broken_references(parts: Subschemas) -> Iterator[Fault]:
+    referring = [part for part in parts if isinstance(part.schema.get("$ref"), str)]
+    for part in referring:
+        reference = part.schema["$ref"]
+        if parts.target(part) is not None:
+            continue
+        document = address(part.base, reference)[0]
+        if document != part.base and document.startswith(("http://", "https://")):
+            yield part.fault(
+                rules.REF_REMOTE, "$ref", f"refers to {shown(reference)}, which clients do not fetch"
+            )
+        else:
+            yield part.fault(
+                rules.REF_UNRESOLVED, "$ref", f"refers to {shown(reference)}, where there is no schema"
+            )
+    if referring and (loop := _loop(parts)):
+        part = next(part for part in referring if part.pointer in loop)
+        yield part.fault(rules.REF_UNRESOLVED, "$ref", "refers back to itself, so validation never ends")
+
+
+def bad_patterns(part: Subschema) -> Iterator[Fault]:
+    for keyword, pattern in patterns(part):
+        if len(pattern) > LONGEST_PATTERN or not errors(format_validator("regex"), pattern):
+            continue
+        if mistake := _mistake(pattern):
+            yield part.fault(
+                rules.SCHEMA_INVALID, keyword, f"has the broken pattern {shown(pattern)}: {mistake}"
+            )
+        else:
+            predicate = f"has the pattern {shown(pattern)}, which JavaScript validators cannot compile"
+            yield part.fault(rules.PATTERN_UNPORTABLE, keyword, predicate)
+
+
+def patterns(part: Subschema) -> Iterator[tuple[str, str]]:
+    if "pattern" in part.schema:
+        yield "pattern", part.schema["pattern"]
+    for pattern in part.schema.get("patternProperties", ()):
+        yield "patternProperties", pattern
+
+
+@cache
+def format_validator(name: str) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for({"format": name}, validate_formats=True)
+
+
+@cache
+def _metaschema(dialect: str) -> jsonschema_rs.Validator:
+    # The library holds the metaschemas, so this reference fetches nothing.
+    schema = {"$schema": DIALECTS[dialect], "$ref": DIALECTS[dialect]}
+    return jsonschema_rs.validator_for(schema, validate_formats=False, mask="the value")
+
+
+def _missing(error: jsonschema_rs.ValidationError) -> str:
+    return error.message if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required) else ""
+
+
+def _cause(error: jsonschema_rs.ValidationError) -> str:
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AnyOf):
+        return "the value has none of the forms that the keyword takes"
+    return error.message
+
+
+def _loop(parts: Subschemas) -> frozenset[Place]:
+    """The parts of a circle of references that never descends into the value, if there is one."""
+    graph: graphlib.TopologicalSorter[Place] = graphlib.TopologicalSorter()
+    for part in parts:
+        nested = [
+            child
+            for keyword in sorted(IN_PLACE.intersection(part.schema))
+            for child in parts.below(part, keyword)
+        ]
+        graph.add(
+            part.pointer,
+            *(each.pointer for each in (*nested, parts.target(part)) if isinstance(each, Subschema)),
+        )
+    try:
+        graph.prepare()
+    except graphlib.CycleError as error:
+        return frozenset(error.args[1])
+    return frozenset()
+
+
+def _mistake(pattern: str) -> str | None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
+            return str(error) if str(error).startswith(_BROKEN) else None
+    return None

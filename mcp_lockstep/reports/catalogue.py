@@ -1,0 +1,59 @@
+"""The rules themselves, for `explain` and for the manual."""
+
+import json
+import textwrap
+from dataclasses import asdict
+from typing import Final
+
+from mcp_lockstep.findings import Rule
+from mcp_lockstep.rules import all_rules, rules_by_area
+
+FORMATS: Final = ("text", "json", "markdown")
+
+
+def print_rule(rule: Rule, format: str) -> None:
+    if format == "json":
+        print(json.dumps(asdict(rule), indent=2))
+    elif format == "markdown":
+        print(_section(rule))
+    else:
+        paragraphs = [f"{rule.id} ({rule.level})", _sentence(rule.summary)]
+        paragraphs += [f"{label}: {text}" for label, text in _facts(rule)]
+        print(
+            *(textwrap.fill(p, 100, break_long_words=False, break_on_hyphens=False) for p in paragraphs),
+            sep="\n\n",
+        )
+
+
+def print_rules(format: str) -> None:
+    if format == "json":
+        print(json.dumps({"rules": [asdict(rule) for rule in all_rules().values()]}, indent=2))
+    elif format == "markdown":
+        print(markdown())
+    else:
+        width = max(map(len, all_rules()))
+        for area, rules in rules_by_area().items():
+            print(area, *(f"  {r.id:{width}}  {r.level:10}  {r.summary}" for r in rules), "", sep="\n")
+
+
+def markdown() -> str:
+    blocks = []
+    for area, rules in rules_by_area().items():
+        rows = (f"| [`{r.id}`](#{r.id}) | {r.level} | {r.summary.replace('|', '&#124;')} |" for r in rules)
+        blocks += [f"## {area.capitalize()}", "\n".join(["| Rule | Level | Finds |", "|---|---|---|", *rows])]
+        blocks += map(_section, rules)
+    return "\n\n".join(blocks)
+
+
+def _section(rule: Rule) -> str:
+    facts = (f"- **{label}:** {text}" for label, text in _facts(rule))
+    return "\n".join([f"### {rule.id}", "", f"{_sentence(rule.summary)} Level: {rule.level}.", "", *facts])
+
+
+def _facts(rule: Rule) -> list[tuple[str, str]]:
+    facts = {"Why": rule.why, "Refused by": ", ".join(rule.clients), "Fix": rule.fix, "Source": rule.source}
+    return [(label, text) for label, text in facts.items() if text]
+
+
+def _sentence(summary: str) -> str:
+    return f"{summary.removesuffix('.')}."

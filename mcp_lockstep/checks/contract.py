@@ -1,0 +1,176 @@
+"""What servers list, held against the approved contract and against each other."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Final
+
+from mcp_lockstep.approvals import approve_command
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.lint import in_era, lint
+from mcp_lockstep.contract.model import Contract, Entry, key_of
+from mcp_lockstep.eras import Era
+from mcp_lockstep.findings import LEVELS, Finding, Level, Rule
+from mcp_lockstep.policy import rule_ids
+from mcp_lockstep.rules import lint as lint_rules
+from mcp_lockstep.rules.review import ERAS_DISAGREE, SERVERS_DISAGREE, TOOL_OUT_OF_SCOPE
+
+Snapshots = Mapping[tuple[str, Era], Contract]
+
+FAILING: Final[frozenset[Level]] = frozenset(LEVELS) - {"warning"}
+"""A live server must equal its contract, so even a compatible change fails."""
+LINT_RULES: Final = rule_ids(lint_rules)
+AGREEMENT_RULES: Final = frozenset({ERAS_DISAGREE.id, SERVERS_DISAGREE.id, TOOL_OUT_OF_SCOPE.id})
+DRIFT_RULES: Final = AGREEMENT_RULES
+
+
+def lint_servers(snapshots: Snapshots) -> list[Finding]:
+    lint_once = _once(lint)
+    return [
+        replace(finding, server=server)
+        for (server, era), snapshot in snapshots.items()
+        for finding in in_era(lint_once(snapshot), era)
+    ]
+
+
+def check_contract(snapshots: Snapshots, approved: Contract, config: Config) -> list[Finding]:
+    """Drift from the contract, and any disagreement that the drift does not already explain."""
+    changes = _once(_diff)
+    drift = []
+    for (server, era), snapshot in snapshots.items():
+        expected = _offered(approved, config, server)
+        served = _offered(snapshot, config, server)
+        found = changes(expected, _unwrapped(served, era, expected))
+        drift += [replace(change, server=server, era=era) for change in found]
+    drifted = {_subject(finding) for finding in drift}
+    if not (drift or approved.short):  # Whatever equals one contract agrees.
+        return list(_out_of_scope(snapshots, config))
+    return drift + [each for each in disagreements(snapshots, config) if _subject(each) not in drifted]
+
+
+def disagreements(snapshots: Snapshots, config: Config) -> list[Finding]:
+    in_eras = list(_between_eras(snapshots))
+    explained = {_subject(finding) for finding in in_eras}
+    in_servers = (each for each in _between_servers(snapshots, config) if _subject(each) not in explained)
+    return [*_out_of_scope(snapshots, config), *in_eras, *in_servers]
+
+
+def merged(snapshots: Snapshots, config: Config) -> Contract:
+    """The one contract of servers that agree: the first's, and the tools that are scoped to the others."""
+    first, *others = sorted(snapshots.items(), key=lambda item: item[0][1] != "modern")
+    tools = list(first[1].tools)
+    for _, snapshot in others:
+        known = {key_of("tools", tool) for tool in tools}
+        tools += [
+            tool for name, tool in snapshot.by_key().items() if name in config.tools and name not in known
+        ]
+    return replace(first[1], tools=tuple(tools))
+
+
+def advice(findings: Iterable[Finding], options: Sequence[str] = ()) -> tuple[str, ...]:
+    """What to do about any drift. The options name a contract or a server that lockstep.yml does not."""
+    levels = {finding.level for finding in findings} & {"breaking", "review", "compatible"}
+    if not levels:
+        return ()
+    command = approve_command(options, with_reason="breaking" in levels)
+    return (f"What is served differs from the contract. If that is meant, run: {command}",)
+
+
+def _diff(old: Contract, new: Contract) -> list[Finding]:
+    if old.short == new.short and _spelling(old) == _spelling(new):
+        return []
+    from mcp_lockstep.contract.diff import diff
+
+    return diff(old, new)
+
+
+def _once(judge: Callable[..., list[Finding]]) -> Callable[..., list[Finding]]:
+    """Servers and eras mostly list the same thing, which needs judging only once."""
+    verdicts: dict[tuple[str, ...], list[Finding]] = {}
+
+    def remembering(*contracts: Contract) -> list[Finding]:
+        key = tuple(map(_spelling, contracts))
+        if key not in verdicts:
+            verdicts[key] = judge(*contracts)
+        return verdicts[key]
+
+    return remembering
+
+
+def _spelling(contract: Contract) -> str:
+    # As text, because Python takes `true` and `1` for equal.
+    return json.dumps(contract.lists(), sort_keys=True)
+
+
+def _between_eras(snapshots: Snapshots) -> Iterator[Finding]:
+    for (server, era), legacy in snapshots.items():
+        if era == "legacy" and (modern := snapshots.get((server, "modern"))):
+            for change in _diff(_unwrapped(legacy, era, modern), modern):
+                yield _disagreement(ERAS_DISAGREE, change, "legacy", "modern", server)
+
+
+def _between_servers(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
+    """Each entry is compared with that of the first server that is meant to offer it."""
+    eras: dict[str, Era] = {
+        name: "modern" if (name, "modern") in snapshots else era for name, era in snapshots
+    }
+    names = list(eras)
+    for first, second in itertools.combinations(names, 2):
+        old, new = (_offered(snapshots[name, eras[name]], config, first, second) for name in (first, second))
+        for change in _diff(_unwrapped(old, eras[first], new), _unwrapped(new, eras[second], old)):
+            if first == next(name for name in names if _offers(config, name, change.tool)):
+                yield _disagreement(SERVERS_DISAGREE, change, first, second, second)
+
+
+def _subject(finding: Finding) -> tuple[str | None, ...]:
+    return finding.tool, finding.prompt, finding.resource
+
+
+def _offers(config: Config, server: str, tool: str | None) -> bool:
+    # A server given on the command line is none of those that a scope could name.
+    return tool is None or server not in config.servers or config.offers(server, tool)
+
+
+def _offered(contract: Contract, config: Config, *servers: str) -> Contract:
+    """Without the tools that one of these servers is not meant to offer."""
+    tools = (
+        t for t in contract.tools if all(_offers(config, server, key_of("tools", t)) for server in servers)
+    )
+    return replace(contract, tools=tuple(tools))
+
+
+def _out_of_scope(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
+    for (server, era), snapshot in snapshots.items():
+        for name in snapshot.by_key():
+            if not _offers(config, server, name):
+                message = f"{config.file} gives this tool only to {', '.join(config.tools[name])}"
+                yield TOOL_OUT_OF_SCOPE.finding(message, server=server, era=era, tool=name, file=config.file)
+
+
+def _unwrapped(snapshot: Contract, era: Era, reference: Contract) -> Contract:
+    """A legacy result must be an object, so an SDK wraps any other as `{"result": ...}` in that era alone."""
+    if era == "modern":
+        return snapshot
+    bare = {name for name, tool in reference.by_key().items() if _has_bare_output(tool)}
+
+    def unwrap(tool: Entry) -> Entry:
+        match tool.get("outputSchema"):
+            case {"required": ["result"], "properties": {"result": dict(inner)}} if (
+                key_of("tools", tool) in bare
+            ):
+                schema = json.loads(json.dumps(inner).replace('"#/properties/result', '"#'))
+                return {**tool, "outputSchema": schema}
+        return tool
+
+    return replace(snapshot, tools=tuple(map(unwrap, snapshot.tools)))
+
+
+def _has_bare_output(tool: Entry) -> bool:
+    schema = tool.get("outputSchema")
+    return isinstance(schema, dict) and schema.get("type") != "object"
+
+
+def _disagreement(rule: Rule, change: Finding, old: str, new: str, server: str) -> Finding:
+    message = f"going from {old} to {new}: {change.message}"
+    return replace(change, rule=rule.id, level=rule.level, message=message, server=server)

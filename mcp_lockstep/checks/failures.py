@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import text_of
 
+_PARSE_ERROR: Final = -32700
 _INVALID_PARAMS: Final = -32602
 _INTERNAL_ERROR: Final = -32603
 
@@ -48,11 +49,11 @@ _WORLD: Final = (
     r"(?i)not (?:be )?found|n[o']t (?:find|exist)|no such|\bno \w+(?: \w+){0,3} (?:found|exists|configured)"
     r"|ENOENT|denied|forbidden|outside|unauthori[sz]ed|authenticat|credential|api[ _-]?key|log(?:ged)? ?in\b"
     r"|environment|not (?:configured|connected|available|initiali[sz]ed)|unavailable|rate limit|timed? ?out"
-    r"|connect|fetch failed|ENOTFOUND|EAI_AGAIN|resolve|not a git"
+    r"|connect|fetch failed|ENOTFOUND|EAI_AGAIN|resolve|not a git|already"
 )
 _REFUSAL: Final = (
     r"(?i)invalid|unknown|unsupported|\bnot?\b|n't|cannot|must|required|missing|expected|failed to|unable"
-    r"|already|\btoo\b|empty|only|validation"
+    r"|\btoo\b|empty|only|validation"
 )
 _MISSING: Final = r"(?i)required|missing|received undefined|must (?:be )?(?:provide|specif|give|suppl|pass)"
 _ARGUMENT: Final = r"(?i)\b(?:arg(?:ument)?|param(?:eter)?|field|propert(?:y|ie))s?\b"
@@ -60,8 +61,9 @@ _WRONG_TYPE: Final = (
     r"(?i)(?:expected|must be(?: of type)?|should be|is not(?: of type)?) (?:an? )?(?:valid )?'?"
     r"(?:string|number|integer|boolean|array|list|object|dictionary)\b"
     r"|unrecognized key|unexpected (?:keyword )?argument|unknown (?:argument|parameter|field)"
-    r"|\A(?:MCP error -\d+: )?invalid (?:params|parameters|arguments|input)\.?\Z"
 )
+_UNEXPLAINED: Final = r"(?i)(?:MCP error -\d+: )?invalid (?:params|parameters|arguments|input)\.?"
+_ENCODING: Final = r"(?i)codec|surrogates? not allowed|invalid (?:utf-?8|byte sequence)|ByteString|charmap"
 _BEYOND_BOUND: Final = (
     r"(?i)too (?:big|large|long|many|small|short|few)|at (?:most|least)|(?:less|greater|more|longer) than"
     r"|exceeds|between|[<>]=|\b(?:max|min)(?:imum)?\b|must be|one of|invalid|unsupported"
@@ -102,7 +104,15 @@ class Failure:
                 self.code == _INVALID_PARAMS or re.search(_ARGUMENT, self.text)
             ):
                 return True
+        return self.blames_a_type or bool(re.fullmatch(_UNEXPLAINED, self.text))
+
+    @property
+    def blames_a_type(self) -> bool:
         return bool(re.search(_WRONG_TYPE, self.text)) and not self.blames_the_world
+
+    @property
+    def blames_the_encoding(self) -> bool:
+        return self.code == _PARSE_ERROR or bool(re.search(_ENCODING, self.text))
 
     @property
     def blames_a_bound(self) -> bool:

@@ -1,0 +1,105 @@
+"""Playing the cases on a server, over the raw client."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Final
+
+from mcp_lockstep.cases.model import Case, Step
+from mcp_lockstep.cases.playback import Playback, Request, unknown_targets
+from mcp_lockstep.checks.caller import Answer, Caller, Connector, calling, distinct
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract.validation import Undecided, violations
+from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import calls as rules
+from mcp_lockstep.servers import Server
+
+# One case may seed a file that stops the server from starting. So many in a row mean that it is broken.
+_FAILED_STARTS: Final = 3
+
+
+def check_cases(
+    server: Server,
+    era: Era,
+    contract: Contract,
+    cases: Iterable[Case],
+    config: Config,
+    connector: Connector | None = None,
+) -> list[Finding]:
+    """Play each case that applies, from fresh state. The contract is what the server lists now."""
+    findings: list[Finding] = []
+    failed_starts = 0
+    with calling(server, era, contract, config, connector) as caller:
+        for case in cases:
+            if not case.applies(server.name, era, config.offers):
+                continue
+            if unmatched := unmatched_steps(caller, case):
+                findings += unmatched
+                continue
+            caller.freshen(case.files)
+            try:
+                findings += play(caller, case)
+                failed_starts = 0
+            except ServerError as error:
+                if (failed_starts := failed_starts + 1) == _FAILED_STARTS:
+                    raise
+                place = _place(caller, case, case.steps[0])
+                findings.append(
+                    rules.CASE_FAILED.finding("the server did not start", evidence=str(error), **place)
+                )
+    return distinct([*findings, *caller.findings])
+
+
+def unmatched_steps(caller: Caller, case: Case) -> list[Finding]:
+    prompts = caller.contract.by_key("prompts")
+    unknown = unknown_targets(case, caller.server.name, caller.era, tools=caller.tools, prompts=prompts)
+    first = {step.target: (step, sentence) for step, sentence in reversed(unknown)}
+    return [rules.CASE_UNMATCHED.finding(why, **_place(caller, case, step)) for step, why in first.values()]
+
+
+def play(caller: Caller, case: Case) -> list[Finding]:
+    """Play a case's steps on the state that is there."""
+    playback = Playback(case, caller.server.name, caller.era, caller.scratch)
+    findings: list[Finding] = []
+    while request := playback.next_request():
+        answer = caller.call(request.method, request.params)
+        place = {**_place(caller, case, request.step), **answer.subject}
+        differences = playback.take(answer.outcome)
+        findings += (replace(each, **place) for each in _judge(caller, request, answer, differences))
+    return findings
+
+
+def _judge(caller: Caller, request: Request, answer: Answer, differences: list[str]) -> Iterator[Finding]:
+    yield from answer.faults
+    misfit = _schema_misfit(caller, request)
+    if answer.silence:
+        yield replace(answer.silence, evidence=request.report((answer.silence.evidence or "").splitlines()))
+    elif differences:
+        more = f" (and {len(differences) - 1} more)" if differences[1:] else ""
+        evidence = request.report([*differences[1:], *filter(None, [misfit])])
+        yield rules.CASE_FAILED.finding(differences[0] + more, evidence=evidence)
+    elif misfit:
+        yield rules.CASE_ARGUMENTS_INVALID.finding(misfit, side="input", evidence=request.report([]))
+
+
+def _schema_misfit(caller: Caller, request: Request) -> str | None:
+    """Why the input schema refuses the arguments of a step that expects success."""
+    tool = caller.tools.get(request.target) if request.step.kind == "tool" else None
+    if tool is None or request.expect.get("isError") or "error" in request.expect:
+        return None
+    try:
+        found = violations(tool.get("inputSchema", {}), dict(request.arguments), most=1)
+    except Undecided:
+        return None  # The fault is the schema's, which lint reports.
+    if not found:
+        return None
+    return (
+        f"the arguments break the input schema{found[0].path and f' at {found[0].path}'}: {found[0].message}"
+    )
+
+
+def _place(caller: Caller, case: Case, step: Step) -> dict[str, Any]:
+    where = {"server": caller.server.name, "era": caller.era, step.kind: step.target}
+    return {**where, "case": case.name, "file": case.file, "line": step.line}

@@ -1,14 +1,14 @@
 """What a live server offers in each era that it speaks. No tool is called."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Final
 
 from mcp_lockstep.contract.load import contract_from_lists
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.errors import ServerError
-from mcp_lockstep.findings import Finding
+from mcp_lockstep.findings import Finding, Rule
 from mcp_lockstep.rules import eras as era_rules
 from mcp_lockstep.rules import messages as message_rules
 from mcp_lockstep.rules import wire as rules
@@ -22,25 +22,25 @@ from mcp_lockstep.wire.reply import METHOD_NOT_FOUND
 from mcp_lockstep.wire.workers import concurrently
 
 Listings = Mapping[Kind, Listing]
-Examiner = Callable[[Client, Listings], list[str]]
-"""Goes on using the connection once the lists are read. It adds findings to the observer and returns notes."""
+Examiner = Callable[[Client, Listings], None]
+"""Goes on using the connection once the lists are read, and adds its findings to the client's observer."""
 
 _UNDECLARED_SECONDS: Final = 5
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One server in one era."""
+    """One attempt on one server in one era."""
 
     era: Era
     revision: str
-    listings: Listings = field(default_factory=dict)
-    findings: tuple[Finding, ...] = ()
-    """All that was seen on the connection."""
-    gaps: tuple[Finding, ...] = ()
-    """Those findings for which the contract may lack something."""
-    notes: tuple[str, ...] = ()
-    stderr: str = ""
+    transport: str
+    listings: Listings
+    findings: tuple[Finding, ...]
+    """What the observer saw on the connection."""
+    gaps: tuple[Finding, ...]
+    """Why the lists may lack something."""
+    stderr: str
     refusal: Refusal | None = None
     error: ServerError | None = None
     """The refusal in words, should the server speak no era at all."""
@@ -48,6 +48,11 @@ class Snapshot:
     @property
     def contract(self) -> Contract:
         return contract_from_lists({kind.key: listing.items for kind, listing in self.listings.items()})
+
+    @property
+    def usable(self) -> bool:
+        """Further checks can build on it. A list that only came round again has shown all that it will."""
+        return len(self.gaps) == sum(bool(listing.looped) for listing in self.listings.values())
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,9 @@ class Survey:
     others: Mapping[Era, Snapshot]
     """The eras that it refused, or that were only tried."""
     unspoken: tuple[Finding, ...]
-    """One for each era that it had to speak and does not."""
+    """Why it was not tested in an era that it had to speak."""
+    exclusive: bool = False
+    """Two copies of it cannot run at once."""
 
     @property
     def contracts(self) -> dict[Era, Contract]:
@@ -70,6 +77,10 @@ class Survey:
     def gaps(self) -> tuple[Finding, ...]:
         """Why the contracts cannot be taken for the whole of what the server should offer."""
         return (*self.unspoken, *(gap for snapshot in self.snapshots.values() for gap in snapshot.gaps))
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.gaps, *(finding for each in self.snapshots.values() for finding in each.findings)]
 
 
 def survey(
@@ -86,34 +97,44 @@ def survey(
     pace = Pace()
 
     def attempt(era: Era, pace: Pace = pace) -> Snapshot:
+        listings: Listings = {}
+        gaps: tuple[Finding, ...] = ()
         try:
             with start(server, era, timeout=timeout, grace=0, watcher=watcher) as client:
-                if refusal := open_era(client, pace, required=era in eras):
-                    error = client.failure(OPENING[era], refusal.cause)
-                    return Snapshot(
-                        era, client.revision, stderr=client.stderr(), refusal=refusal, error=error
-                    )
-                snapshot = _read(client, examiner) if era in tested else Snapshot(era, client.revision)
-            return replace(snapshot, findings=tuple(client.findings), stderr=client.stderr())
+                refusal = open_era(client, pace, required=era in eras)
+                if not refusal and era in tested:
+                    listings, gaps = _read(client, examiner)
         except Overtaken:
             return attempt(era, Pace())
+        error = client.failure(OPENING[era], refusal.cause) if refusal else None
+        findings, transport = tuple(client.findings), client.transport.name
+        return Snapshot(
+            era, client.revision, transport, listings, findings, gaps, client.stderr(), refusal, error
+        )
 
     # Each era gets a process of its own: a server may keep to the era in which it was first addressed.
     tried = [era for era in ERAS if era in tested or era in also_try]
     attempts = dict(zip(tried, concurrently(attempt, tried), strict=True))
+    exclusive = False
     for era, first in attempts.items():
         # Two copies of a server may fight over a port or a lock, so a failure counts only if it recurs alone.
-        if len(tried) > 1 and first.refusal and not first.refusal.alive and not first.refusal.reply.explained:
-            contended = first.refusal.reply.closed or (pace.seconds is not None and era not in eras)
-            attempts[era] = attempt(era) if contended else first
-    return _conclude(server, eras, attempts)
+        refusal = first.refusal
+        if len(tried) == 1 or not refusal or refusal.alive or refusal.reply.explained:
+            continue
+        if refusal.reply.closed or any(not each.refusal or each.refusal.alive for each in attempts.values()):
+            again = attempts[era] = attempt(era)
+            exclusive |= not again.refusal or again.refusal.alive
+    return replace(_conclude(server, eras, attempts), exclusive=exclusive)
 
 
 def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Snapshot]) -> Survey:
     errors = [each.error for each in attempts.values() if each.error]
-    alive = any(each.refusal and each.refusal.alive for each in attempts.values())
-    if len(errors) == len(attempts) and not (required and alive):
-        raise errors[0]
+    if len(errors) == len(attempts):
+        for each in attempts.values():
+            if each.refusal and each.refusal.reply.explained:
+                return Survey(server, {}, attempts, each.findings)
+        if not required or not any(each.refusal and each.refusal.alive for each in attempts.values()):
+            raise errors[0]
     spoken = {era: each for era, each in attempts.items() if not each.refusal and era in (required or ERAS)}
     unspoken = (
         era_rules.ERA_NOT_SPOKEN.finding(
@@ -129,19 +150,20 @@ def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Sn
     return Survey(server, spoken, others, tuple(unspoken))
 
 
-def _read(client: Client, examiner: Examiner | None) -> Snapshot:
+def _read(client: Client, examiner: Examiner | None) -> tuple[Listings, tuple[Finding, ...]]:
     listings: dict[Kind, Listing] = {}
     gaps: list[Finding] = []
     for kind in KINDS:
         if kind.capability in client.capabilities:
             listing = listings[kind] = read_list(client, kind)
             gaps += (replace(gap, **client.observer.where) for gap in _gaps(client, listing))
-            if listing.last.silence:
-                return Snapshot(client.era, client.revision, listings, gaps=tuple(gaps))
+            if listing.last.silence or listing.overrun:
+                return listings, tuple(gaps)
     if TOOLS not in listings:  # Some hosts ask regardless, and some servers rely on that.
         listings[TOOLS] = read_list(client, TOOLS, min(client.timeout, _UNDECLARED_SECONDS))
-    notes = examiner(client, listings) if examiner else []
-    return Snapshot(client.era, client.revision, listings, gaps=tuple(gaps), notes=tuple(notes))
+    if examiner:
+        examiner(client, listings)
+    return listings, tuple(gaps)
 
 
 def _gaps(client: Client, listing: Listing) -> Iterator[Finding]:
@@ -157,24 +179,32 @@ def _gaps(client: Client, listing: Listing) -> Iterator[Finding]:
         message = f"asked for page {len(listing.pages) + 1} of {kind.method}, the server {last.describe()}"
         yield rules.BROKEN_PAGING.finding(message, path=kind.key, evidence=last.evidence)
     elif last.error is not None and (kind is TOOLS or last.code != METHOD_NOT_FOUND):
-        yield not_served(kind.capability, kind.method, listing)
+        message = f"{kind.capability} is declared, but on {kind.method} the server {last.describe()}"
+        yield rules.NOT_SERVED.finding(message, path=kind.capability, evidence=last.evidence)
     elif any(not isinstance(page.get(kind.key), list) for page in listing.pages):
         invalid = (each for each in client.findings if each.rule == message_rules.INVALID_MESSAGE.id)
         yield from (each for each in invalid if each.path == kind.key)
 
 
-def unanswered(client: Client, what: str, cause: str) -> Finding:
-    rule = rules.SERVER_EXITED if client.closed else rules.UNANSWERED
+def unanswered(client: Client, what: str, cause: str, rule: Rule | None = None) -> Finding:
+    rule = rule or (rules.SERVER_EXITED if client.closed else rules.UNANSWERED)
     return rule.finding(
         f"on {what} the server {cause}", evidence=stderr_tail(client.stderr()).strip() or None
     )
 
 
-def not_served(capability: str, method: str, listing: Listing) -> Finding:
-    message = f"{capability} is declared, but on {method} the server {listing.last.describe()}"
-    return rules.NOT_SERVED.finding(message, path=capability, evidence=listing.last.evidence)
-
-
 def contracts_of(surveys: Sequence[Survey]) -> dict[tuple[str, Era], Contract]:
     """Each contract by its server's name and its era."""
     return {(each.server.name, era): contract for each in surveys for era, contract in each.contracts.items()}
+
+
+def tested_note(survey: Survey) -> str:
+    """Which eras were tested, and what came of the others that were tried."""
+    tested = " and ".join(f"{era} ({each.revision})" for era, each in survey.snapshots.items())
+    others = (
+        f" It does not speak the {era} era."
+        if each.refusal
+        else f" It also speaks the {era} era, untested here."
+        for era, each in survey.others.items()
+    )
+    return f"{survey.server.name}: tested {tested}.{''.join(others)}"

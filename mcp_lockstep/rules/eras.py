@@ -55,7 +55,7 @@ FIRST_REQUEST_ONLY = Rule(
     "Modern metadata is checked only until one request has passed",
     why="Each request stands alone, so each must be checked. The specification requires it, but the official "
     "TypeScript SDK checks only the first on stdio, and a client that keeps to one revision is not hurt.",
-    fix="Check the revision and the capabilities of every request, or waive this rule while your SDK does not.",
+    fix="Check the revision and capabilities of every request, or waive this while your SDK does not.",
     source=f"{_SPEC}/basic#statelessness",
 )
 STATEFUL = Rule(
@@ -96,7 +96,7 @@ RESERVED_CODE = Rule(
     "reserved-error-code",
     "error",
     "A modern error has a code that is retired or reserved",
-    why="The specification keeps -32020 to -32099 for itself and has retired -32002, so a client misreads them.",
+    why="The specification reserves -32020 to -32099 and has retired -32002, so clients misread them.",
     fix="Use -32602 for a missing resource, and codes outside -32768 to -32000 for your own errors.",
     source=f"{_SPEC}/basic#error-codes",
 )

@@ -109,7 +109,7 @@ ENDLESS_LIST = Rule(
     "endless-list",
     "error",
     "A list has no last page",
-    why="A client follows nextCursor until it is absent, so it loops forever. An empty string is a cursor too.",
+    why="A client follows nextCursor until it is absent, so it loops forever. An empty string counts too.",
     fix="Leave nextCursor out of the last page.",
     source=_PAGINATION,
 )

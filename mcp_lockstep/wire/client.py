@@ -13,6 +13,7 @@ from mcp_lockstep import __version__
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules.eras import NEGOTIATION
 from mcp_lockstep.secrets import register_server
 from mcp_lockstep.servers import Server
 from mcp_lockstep.wire.excerpts import stderr_tail
@@ -107,7 +108,7 @@ class Client:
 
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         message = {"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})}
-        self.observer.ledger.notifications += 1
+        self.observer.ledger.notified()
         self.transport.send(message, encode(message))
 
     def cancel(self, request: Request, reason: str = "no longer needed") -> None:
@@ -147,6 +148,11 @@ class Client:
 
     def accept(self, reply: Reply) -> str | None:
         """Finish the opening with its reply, or say why the era is not spoken."""
+        older = [each for each in REVISIONS["legacy"][1:] if each in json.dumps(reply.error)]
+        if self.era == "legacy" and older and REVISIONS["modern"][0] not in json.dumps(reply.error):
+            message = f"initialize was refused, where the answer should have been revision {older[0]}"
+            self.observer.add(NEGOTIATION.finding(message, evidence=reply.evidence))
+            reply = self.wait(self.send(self.opening(revision=older[0])))
         if reply.result is None:
             return reply.describe()
         if self.era == "legacy":
@@ -221,6 +227,10 @@ def connect(
 ) -> Iterator[Client]:
     """A client past the era's opening. Raises ServerError if the server does not get that far."""
     with start(server, era, timeout=timeout, scratch=scratch, grace=grace) as client:
-        if cause := client.accept(client.wait(client.send(client.opening()))):
-            raise client.failure(OPENING[era], cause)
+        greet(client)
         yield client
+
+
+def greet(client: Client) -> None:
+    if cause := client.accept(client.wait(client.send(client.opening()))):
+        raise client.failure(OPENING[client.era], cause)

@@ -32,11 +32,16 @@ class Request:
 class Ledger:
     def __init__(self) -> None:
         self.open: dict[RequestId, Request] = {}
-        self.notifications = 0
+        self._notifications = 0
+        self._answers_since = 0
         self.provoked = False
         """The server was sent something malformed, which it may answer without an id."""
         self._answered: set[RequestId] = set()
         self._loses_ids = False
+
+    def notified(self) -> None:
+        self._notifications += 1
+        self._answers_since = 0
 
     def settle(self, response: dict[str, Any], complain: Complain) -> Request | None:
         """The request that a response answers, if any."""
@@ -48,6 +53,10 @@ class Ledger:
             complain(rules.ID_CHANGED, f"id {excerpt(request.id, 60)} came back as {back}")
         if request:
             self._answered.add(self.open.pop(request.id).id)
+            # A few answers on, a stray response is no longer put down to a notification.
+            self._answers_since += 1
+            if self._answers_since >= 3:
+                self._notifications = 0
         return request
 
     def _meant(self, response: dict[str, Any], complain: Complain) -> Request | None:
@@ -67,15 +76,15 @@ class Ledger:
         # An answer to a notification has nothing to say. So has one to a ping, but not with an id made up.
         hollow = not response.get("result")
         could_be_awaited = bool(awaited) and awaited[0].method == "ping" and "result" in response
-        if self.notifications and hollow and not could_be_awaited:
-            self.notifications -= 1
+        if self._notifications and hollow and not could_be_awaited:
+            self._notifications -= 1
             complain(rules.NOTIFICATION_ANSWERED, "the server replied to a notification")
         elif is_id(found) and found in self._answered:
             complain(rules.UNEXPECTED_RESPONSE, "the server answered one request twice")
         elif awaited:
             return awaited[0]
-        elif self.notifications:
-            self.notifications -= 1
+        elif self._notifications:
+            self._notifications -= 1
             complain(rules.NOTIFICATION_ANSWERED, "the server replied to a notification")
         else:
             complain(rules.UNEXPECTED_RESPONSE, "the server answered a request that nobody sent")

@@ -1,6 +1,6 @@
 """What each revision lets a server send, as far as a client relies on it.
 
-The official models take half a second to import, so these are our own; a test holds them to the official ones.
+The official models take half a second to import, so these are our own, held to those by a test.
 Members that are not listed are allowed, as the specification allows them.
 """
 

@@ -1,0 +1,89 @@
+"""`mcp-lockstep check`: lint, contract, wire checks, cases and generated calls."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from mcp_lockstep import documents
+from mcp_lockstep.checks.run import GROUPS, Plan, run_checks
+from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.config import Generate
+from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.policy import check_policy
+from mcp_lockstep.reports import add_format_option, emit
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--contract", type=Path, metavar="FILE", help="fail unless the server equals this")
+    parser.add_argument("--cases", type=Path, metavar="PATH", help="play this case file, or a folder of them")
+    parser.add_argument(
+        "--generate",
+        action="store_true",
+        help="call read-only tools with arguments derived from their schemas",
+    )
+    parser.add_argument(
+        "--allow", action="append", default=[], metavar="TOOL", help="let --generate call this tool as well"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="the same seed generates the same calls")
+    parser.add_argument(
+        "--only",
+        action="extend",
+        type=_groups,
+        metavar="GROUPS",
+        help=f"run these of {','.join(GROUPS)} (default: lint, wire, lockstep.yml's contract and cases)",
+    )
+    add_format_option(parser)
+    add_server_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    selection = select_servers(args)
+    plan = _plan(args, selection)
+    # Only now, so that a bad file is named before a slow install.
+    report = run_checks(replace(plan, servers=selection.installed().servers))
+    return emit(report, args.format, args.junit)
+
+
+def _plan(args: argparse.Namespace, selection: Selection) -> Plan:
+    config = selection.config
+    check_policy(config)
+    flagged = {name for name in ("contract", "cases", "generate") if getattr(args, name)}
+    groups = flagged.union(args.only or ("lint", "wire"))
+    if (args.allow or args.seed is not None) and "generate" not in groups:
+        raise InputError("--allow and --seed are for generated calls; add --generate")
+    notes = []
+    for name in ("contract", "cases"):
+        if name in flagged or (args.only and name not in groups) or not (selection.from_config or args.only):
+            continue
+        path = getattr(config, name)
+        if path.exists() or (selection.from_config and name in documents.read(Path(config.file)).data):
+            groups.add(name)
+        # A server without a safe tool has no cases, and the session that asks for them must still pass.
+        elif not args.only or (name == "cases" and selection.from_config and len(groups) > 1):
+            groups.discard(name)
+            notes.append(f"There is no {documents.display(path)}, so the {name} check did not run.")
+    seed = config.generate.seed if args.seed is None else args.seed
+    plan = Plan(
+        replace(config, generate=Generate((*config.generate.allow, *args.allow), seed)),
+        selection.servers,
+        eras={server.name: selection.eras(server) for server in selection.servers},
+        groups=[group for group in GROUPS if group in groups],
+        contract=load_contract(args.contract or config.contract) if "contract" in groups else None,
+        notes=notes,
+    )
+    if "cases" not in groups:
+        return plan
+    from mcp_lockstep.cases.load import load_cases
+
+    declared = config.servers if selection.from_config else None
+    return replace(plan, cases=load_cases(args.cases or config.cases, declared))
+
+
+def _groups(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    for name in names:
+        if name not in GROUPS:
+            raise argparse.ArgumentTypeError(f"there is no group {name!r}; {suggestion(name, GROUPS)}")
+    return names

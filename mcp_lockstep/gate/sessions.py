@@ -23,7 +23,7 @@ Body = Callable[[Cell], None]
 # Cells share the gate's installs, so Nox must build no environment for them. Its own "none" backend would do,
 # but drops the Python from a session's name, and with it `nox -s tests-3.10`.
 _SHARED: Final = "lockstep"
-nox.virtualenv.ALL_VENVS[_SHARED] = nox.virtualenv.ALL_VENVS["none"]
+nox.virtualenv.ALL_VENVS[_SHARED] = lambda *folder, **options: nox.virtualenv.PassthroughEnv()
 
 
 class Gate:

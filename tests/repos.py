@@ -1,0 +1,103 @@
+"""Generating repos from the working tree, and running things in them as a user would."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import copier
+
+ROOT = Path(__file__).parent.parent
+# What the run around these tests has set, and a user's shell has not.
+OUTER = (
+    "CI",
+    "GITHUB_",
+    "MCP_PROTOCOL",
+    "MCP_LOCKSTEP_NODE",
+    "MCP_LOCKSTEP_COMMAND",
+    "UV_PYTHON",
+    "NOX",
+    "PYTEST",
+)
+
+
+def run(*command, cwd, code=0, **env):
+    """The command's output. `code=None` accepts any failure."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=user_environment(**env),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode != 0 if code is None else done.returncode == code, done.stdout
+    return done.stdout
+
+
+def user_environment(**env):
+    return {name: value for name, value in os.environ.items() if not name.startswith(OUTER)} | env
+
+
+def gate(repo, *words, code=0, **env):
+    return run("bash", "test.sh", *words, cwd=repo, code=code, **env)
+
+
+def git(repo, *words):
+    return run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *words, cwd=repo)
+
+
+def commit(repo, message="Work"):
+    if not (repo / ".git").exists():
+        git(repo, "init", "--quiet", "--initial-branch=main")
+    git(repo, "add", "--all")
+    git(repo, "commit", "--quiet", "--no-gpg-sign", "--message", message)
+
+
+def source_files(repo):
+    names = git(repo, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")
+    return sorted({name for name in names if (repo / name).is_file()})
+
+
+def copy_template(folder):
+    """The working tree as a git repository of its own, which a test may commit to."""
+    for name in source_files(ROOT):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    commit(folder)
+    return folder
+
+
+def generate(template, folder, **answers):
+    copier.run_copy(str(template), folder, data=answers, defaults=True, quiet=True)
+    return folder
+
+
+def update(repo, *options):
+    return run(sys.executable, "-m", "copier", "update", "--defaults", *options, cwd=repo)
+
+
+def contents(folder):
+    """The files of a repo in which nothing has run yet."""
+    files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+def replace(path, old, new):
+    text = path.read_text()
+    assert old in text, f"{old!r} is not in {path}"
+    path.write_text(text.replace(old, new))
+
+
+@contextmanager
+def edited(path, old, new):
+    before = path.read_text()
+    replace(path, old, new)
+    try:
+        yield
+    finally:
+        path.write_text(before)

@@ -18,7 +18,7 @@ import pytest
 from mcp_lockstep.cases.state import environment
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.pytest_plugin.cells import Cell, parametrize, readable
+from mcp_lockstep.pytest_cells import Cell, parametrize, readable
 from mcp_lockstep.pytest_plugin.in_process import Lockstep
 
 __all__ = ["Lockstep"]

@@ -20,7 +20,7 @@ from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.contract_outline import pinned_lists
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.errors import LockstepError, ServerError
-from mcp_lockstep.pytest_plugin.cells import Cell, readable
+from mcp_lockstep.pytest_cells import Cell, readable
 
 CreateServer = Callable[[], MCPServer[Any] | Server[Any]]
 

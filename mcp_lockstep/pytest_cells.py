@@ -1,4 +1,7 @@
-"""One test for each server, era and case. The Inspector checks are laid out by the same rules."""
+"""One pytest test for each server, era and case: what the plugin and the Inspector checks share.
+
+It stands outside the plugin because the gate's own environment has no MCP SDK to import.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +18,7 @@ from mcp_lockstep.contract_outline import ADVICE, outline_differences
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
-from mcp_lockstep.secrets import mask
+from mcp_lockstep.secrets import mask, register_server
 from mcp_lockstep.servers import Server
 
 
@@ -64,13 +67,14 @@ def parametrize(
     tests = [
         pytest.param(cell, case, id=f"{prefix}-{case.name}")
         for cell, prefix in zip(cells, ids, strict=True)
-        for case in _applying(cases, cell, f"case tagged {tag}" if tag else "case")
+        for case in _applying(cases, cell, f"case with `tags: [{tag}]`" if tag else "case")
     ]
     metafunc.parametrize([cell_fixture, case_argument], tests, indirect=[cell_fixture])
 
 
 def _cells(config: Config, servers: Sequence[Server]) -> list[Cell]:
     for server in servers:
+        register_server(server)
         if not server.eras:
             raise InputError(
                 f"{config.file}: declare the eras of {server.name}, as in `eras: [legacy, modern]`"

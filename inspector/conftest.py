@@ -1,0 +1,40 @@
+"""Runs each check on every stdio server and era of the lockstep.yml at or above the working folder."""
+
+from pathlib import Path
+
+import pytest
+from driver import Inspector, stdio_target
+
+from mcp_lockstep.config import nearest_config
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate.installs import prepared
+from mcp_lockstep.pytest_cells import Cell, parametrize, readable
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "cell" not in metafunc.fixturenames:
+        return
+    with readable():
+        config = nearest_config(Path.cwd())
+        servers = [server for server in config.servers.values() if server.command]
+        if not servers:
+            raise InputError(f"{config.file}: no server has a command for the Inspector to start")
+        parametrize(metafunc, "cell", "smoke_case", config, servers, tag="smoke")
+
+
+@pytest.fixture
+def cell(request: pytest.FixtureRequest) -> Cell:
+    declared: Cell = request.param
+    with readable():
+        return Cell(declared.config, prepared(declared.server, declared.config), declared.era)
+
+
+@pytest.fixture
+def scratch(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("scratch")
+
+
+@pytest.fixture
+def inspector(cell: Cell, scratch: Path, tmp_path: Path) -> Inspector:
+    with readable():
+        return Inspector(stdio_target(cell.server, scratch), cell.era, tmp_path, cell.config.timeout)

@@ -1,0 +1,178 @@
+"""Calling the pinned Inspector CLI unattended, on a command or a URL, and telling its exits apart."""
+
+import json
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Final, Literal
+
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result
+from mcp_lockstep.cases.playback import Request
+from mcp_lockstep.cases.state import environment
+from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.servers import Server, expand
+from mcp_lockstep.wire.process import Process
+
+_PACKAGE: Final = Path(__file__).parent / "node_modules/@modelcontextprotocol/inspector"
+# What `mcp-inspector --cli` loads. Starting it directly spares npx and the launcher.
+ENTRY: Final = _PACKAGE / "clients/cli/build/index.js"
+
+_NETWORK_SETTINGS: Final = ("NODE_EXTRA_CA_CERTS", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_STDERR_SHOWN: Final = 2000
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    AUTH_REQUIRED = 3
+    UNREACHABLE = 4
+    TOOL_ERROR = 5
+    UNPORTABLE_SCHEMA = 6
+
+
+_MEANINGS: Final[dict[int, str]] = {
+    Exit.OK: "success",
+    Exit.FAILED: "a dead server, the wrong era or a protocol error",
+    Exit.AUTH_REQUIRED: "the server wants a token",
+    Exit.UNREACHABLE: "the server cannot be reached",
+    Exit.TOOL_ERROR: "a tool error, or no such tool",
+    Exit.UNPORTABLE_SCHEMA: "a schema that some clients refuse",
+}
+
+
+@dataclass(frozen=True)
+class Reply:
+    exit: int
+    result: Mapping[str, Any] | None
+    stderr: str
+    """The server's and the Inspector's, which ends with the error or the schema findings."""
+
+    def describe(self) -> str:
+        meaning = _MEANINGS.get(self.exit, "unknown")
+        return f"the Inspector exited with {self.exit} ({meaning})\n{self.stderr[-_STDERR_SHOWN:]}".rstrip()
+
+    def succeeded(self) -> Mapping[str, Any]:
+        if self.exit != Exit.OK or self.result is None:
+            raise ServerError(self.describe())
+        return self.result
+
+    def outcome(self) -> Outcome:
+        """A result counts only with its own exit code: exactly 5 for a refusal, and 0 for a success."""
+        owed = Exit.TOOL_ERROR if self.result and self.result.get("isError") else Exit.OK
+        if self.result is not None and self.exit == owed:
+            return Result(self.result)
+        return NoAnswer(self.describe())
+
+
+def stdio_target(server: Server, scratch: Path) -> dict[str, Any]:
+    program, *arguments = (expand(word, {"scratch": str(scratch)}) for word in server.command)
+    return {
+        "command": program,
+        "args": arguments,
+        "cwd": str(server.cwd),
+        "env": environment(server, scratch),
+    }
+
+
+def url_target(
+    url: str, headers: Mapping[str, str], transport: Literal["http", "sse"] = "http"
+) -> dict[str, Any]:
+    return {"type": transport, "url": url, "headers": dict(headers)}
+
+
+@dataclass(frozen=True)
+class Inspector:
+    """Each call is a new Inspector, with a new connection, and on stdio a new server process."""
+
+    target: Mapping[str, Any]
+    era: Era
+    home: Path
+    """An empty folder that stands in for the user's own settings and tokens."""
+    timeout: float
+
+    def handshake(self) -> Reply:
+        return self.call("initialize")
+
+    def list_tools(self) -> Reply:
+        """Every page, under the Inspector's own portability checks."""
+        return self.call("tools/list", "--strict")
+
+    def send(self, request: Request) -> Reply:
+        if request.step.kind == "tool":
+            options = [f"--tool-name={request.target}", f"--tool-args-json={json.dumps(request.arguments)}"]
+        elif request.step.kind == "prompt":
+            # The CLI reads each value as JSON if it can, which would turn the text 1.0 into 1.
+            pairs = (f"--prompt-args={name}={json.dumps(value)}" for name, value in request.arguments.items())
+            options = [f"--prompt-name={request.target}", *pairs]
+        else:
+            options = [f"--uri={request.target}"]
+        return self.call(request.method, *options)
+
+    def call(self, method: str, *options: str) -> Reply:
+        if not ENTRY.is_file():
+            raise InputError(
+                "the Inspector is not installed; run `npm ci` in inspector/, or `bash test.sh inspector`"
+            )
+        # In a file, since anyone on the machine can read a token or a secret on a command line.
+        settings = self.home / "target.json"
+        settings.touch(mode=0o600)
+        settings.write_text(json.dumps({"mcpServers": {"target": self.target}}), encoding="utf-8")
+        try:
+            return self._run(
+                str(ENTRY),
+                f"--config={settings}",
+                "--server=target",
+                f"--protocol-era={self.era}",
+                f"--connect-timeout={max(1, round(self.timeout * 1000))}",
+                "--stored-auth-only",
+                "--format=json",
+                f"--method={method}",
+                *options,
+            )
+        finally:
+            settings.unlink()
+
+    def _run(self, *words: str) -> Reply:
+        # Each word goes in as a placeholder's value, so that a ${NAME} in a case's arguments stays text.
+        values = {f"word{index}": word for index, word in enumerate(words)}
+        command = ["node", *(f"{{{name}}}" for name in values)]
+        node = Server("Inspector", cwd=self.home, env=self._environment())
+        limit = 2 * self.timeout + 5  # To connect, to answer, and for the Inspector itself to start.
+        with ThreadPoolExecutor(1) as reader, Process(node, command, values, stdio=True) as process:
+            assert process.stdin is not None
+            assert process.stdout is not None
+            process.stdin.close()
+            output = reader.submit(process.stdout.read)
+            ended = process.wait(limit)
+        process.stdout.close()
+        # Its note on our own choice of secret store would push the server's words out of sight.
+        stderr = "".join(
+            line for line in process.log().splitlines(True) if not line.startswith("[mcp-inspector]")
+        )
+        if not ended or process.exit_code is None:
+            raise ServerError(
+                f"the Inspector got no answer within {limit:g} s\n{stderr[-_STDERR_SHOWN:]}".rstrip()
+            )
+        return Reply(process.exit_code, _result(output.result()), stderr)
+
+    def _environment(self) -> dict[str, str]:
+        passed = ["NODE_COMPILE_CACHE"]
+        if "url" in self.target:
+            passed += [*_NETWORK_SETTINGS, *map(str.lower, _NETWORK_SETTINGS)]
+        return {name: os.environ[name] for name in passed if name in os.environ} | {
+            "MCP_STORAGE_DIR": str(self.home),
+            "MCP_INSPECTOR_OAUTH_STATE_PATH": str(self.home / "oauth.json"),
+            "MCP_CLIENT_CONFIG_PATH": str(self.home / "client.json"),
+            "MCP_INSPECTOR_SECRET_STORE": "memory",  # The default is the user's keyring.
+        }
+
+
+def _result(stdout: bytes) -> Mapping[str, Any] | None:
+    try:
+        return dict(json.loads(stdout)["result"])
+    except (ValueError, KeyError, TypeError):
+        return None

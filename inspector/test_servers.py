@@ -1,0 +1,43 @@
+"""What a client that shares no code with our suites makes of each server."""
+
+from pathlib import Path
+
+from driver import Inspector
+
+from mcp_lockstep.cases.model import Case
+from mcp_lockstep.cases.playback import Playback
+from mcp_lockstep.cases.state import freshen
+from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.errors import InputError, LockstepError
+from mcp_lockstep.pytest_cells import Cell, readable
+
+
+def test_the_handshake_negotiates_the_era(cell: Cell, scratch: Path, inspector: Inspector) -> None:
+    with readable():
+        freshen(cell.server, scratch, {}, cell.config.timeout)
+        cell.prove_era([inspector.handshake().succeeded()["protocolVersion"]])
+
+
+def test_the_strict_list_matches_the_contract(cell: Cell, scratch: Path, inspector: Inspector) -> None:
+    with readable():
+        contract = load_contract(cell.config.contract)
+        freshen(cell.server, scratch, {}, cell.config.timeout)
+        cell.hold_to(contract, {"tools": inspector.list_tools().succeeded()["tools"]})
+
+
+def test_smoke(cell: Cell, scratch: Path, inspector: Inspector, smoke_case: Case) -> None:
+    with readable():
+        freshen(cell.server, scratch, smoke_case.files, cell.config.timeout)
+        playback = Playback(smoke_case, cell.server.name, cell.era, scratch)
+        while request := playback.next_request():
+            if "error" in request.expect:
+                cause = (
+                    "the Inspector does not report a protocol error's code; take the smoke tag off this case"
+                )
+                raise InputError(request.report([cause]))
+            if differences := playback.take(inspector.send(request).outcome()):
+                if cell.server.restart and request.step is not smoke_case.steps[0]:
+                    differences.append(
+                        "(the Inspector starts the server anew for each step, so its memory is lost)"
+                    )
+                raise LockstepError(request.report(differences))

@@ -44,6 +44,10 @@ class Undecided(Exception):
     """A schema is invalid, refers to another document or costs too much. The message says which."""
 
 
+class TooSlow(Undecided):
+    """A pattern ran into its time limit."""
+
+
 @dataclass(frozen=True)
 class Token:
     kind: str
@@ -56,7 +60,7 @@ def matches(pattern: str, text: str) -> bool:
     try:
         return compiled(pattern).search(text, timeout=MATCH_SECONDS) is not None
     except TimeoutError:
-        raise Undecided(f"the pattern {pattern[:80]} takes too long to match") from None
+        raise TooSlow(f"the pattern {pattern[:80]} takes too long to match") from None
 
 
 @lru_cache(maxsize=4096)

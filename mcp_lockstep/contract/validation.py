@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.contract.dialects import dialect_of
@@ -18,6 +19,7 @@ __all__ = ["Undecided", "Violation", "is_valid", "violations"]
 # How many subschemas may be visited: room for a wide union at each value, and none for a reference bomb.
 BASE_STEPS: Final = 10_000
 STEPS_PER_VALUE: Final = 200
+MOST_VALUES: Final = 1_000_000
 MOST_VIOLATIONS: Final = 20
 
 _steps: Final[ContextVar[Iterator[int]]] = ContextVar("steps")
@@ -41,7 +43,9 @@ def violations(schema: Any, value: Any, most: int = MOST_VIOLATIONS) -> list[Vio
 
     found: list[Violation] = []
     try:
-        parts = list(_parts(value))
+        parts = list(islice(_parts(value), MOST_VALUES + 1))
+        if len(parts) > MOST_VALUES:
+            raise Undecided(f"the value has more than {MOST_VALUES:,} parts")
         names = {name for part in parts if isinstance(part, dict) for name in part}
         _steps.set(iter(range(1, BASE_STEPS + STEPS_PER_VALUE * len(parts))))
         # An empty registry: the default one would fetch a remote reference.
@@ -71,6 +75,8 @@ def _violation(error: Any) -> Violation:
 
     error = best_match([error])
     message = error.message
+    if error.validator == "additionalProperties":  # It would quote the patterns that `_prepared` wrote.
+        message = re.sub(r"(?s)( not match any of the) regexes: .*", r"\1 declared names", message)
     if len(message) > 300:
         message = f"{message[:150]} ... {message[-140:]}"
     return Violation(spell(list(error.absolute_path)), message, str(error.validator or "false"))
@@ -84,7 +90,7 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 def _prepared(schema: Any, names: set[str]) -> Any:
-    """A copy that means the same for a value with these field names, and keeps jsonschema within our limits."""
+    """A copy that means the same for a value with these field names, and keeps within our limits."""
     if not isinstance(schema, dict):
         return schema
     copy = map_subschemas(schema, lambda each: _prepared(each, names))

@@ -32,3 +32,16 @@ def _whole_numbers(value: Any) -> Any:
     if isinstance(value, list):
         return [_whole_numbers(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def prose(text: Any) -> Any:
+    """A description without indentation, which Python strips from docstrings since 3.13. None if empty."""
+    if not isinstance(text, str):
+        return text
+    return "\n".join(line.strip() for line in text.strip().splitlines()) or None
+
+
+def brief(value: Any, width: int = 60) -> str:
+    """A value as it is quoted in a sentence."""
+    text = canonical(value)
+    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -1,0 +1,1 @@
+"""The parts of `contract.diff`: what changed between two versions of one schema, and how to say it."""

@@ -1,0 +1,123 @@
+"""What two schemas declare, side by side: fields that came or went, and notes that were edited."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mcp_lockstep.contract.changes.places import Place, Visits, partners
+from mcp_lockstep.contract.logic.branches import Branch, branches
+from mcp_lockstep.contract.logic.terms import Term
+from mcp_lockstep.contract.paths import Path
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field that only one of the schemas declares."""
+
+    name: str
+    holder: Branch
+    counterpart: Branch
+    """The other schema's version of the holder."""
+    place: Place
+    """Of the holder."""
+    is_new: bool
+
+    @property
+    def path(self) -> Path:
+        return (*self.place.path, self.name)
+
+    @property
+    def required(self) -> bool:
+        return self.name in self.holder.required
+
+
+@dataclass(frozen=True)
+class Note:
+    keyword: str
+    before: str | None
+    after: str | None
+    place: Place
+
+
+@dataclass(frozen=True)
+class Records:
+    """Two versions of an object whose rules for undeclared fields may differ."""
+
+    before: Branch
+    after: Branch
+    place: Place
+
+
+Change = Field | Note | Records
+
+
+def outline_changes(old: Term, new: Term) -> Iterator[Change]:
+    return _compare(old, new, Place(), Visits())
+
+
+def _compare(old: Term, new: Term, place: Place, visits: Visits) -> Iterator[Change]:
+    if not visits.admit(old, new):
+        return
+    olds, news = branches(old), branches(new)
+    forward = {branch: partners(branch, olds, news) for branch in olds}
+    backward = {branch: partners(branch, news, olds) for branch in news}
+    for before, found in forward.items():
+        # The null of a nullable value holds its notes or not, as the generator likes.
+        if not found or (before.json_type == "null" and len(olds) + len(news) > 2):
+            continue
+        here = place.within(before.term)
+        # Where an object was split, its fields are spread over several alternatives.
+        split = [each for each in found if backward[each][:1] == [before]]
+        for after in dict.fromkeys((found[0], *split)):
+            if after is found[0]:
+                yield from _notes(before, after, here)
+            if before.json_type == "array":
+                last = max(before.prefix, after.prefix)
+                for index in range(last + 1):
+                    below = here.item(index, onward=index == last)
+                    yield from _compare(before.item(index), after.item(index), below, visits)
+            elif before.json_type == "object":
+                yield from _inside(before, after, here, visits)
+                for name in _only_in(after, [before, *backward[after]]):
+                    yield Field(name, after, before, here, is_new=True)
+        if before.json_type == "object":
+            for name in _only_in(before, found):
+                yield Field(name, before, found[0], here, is_new=False)
+
+
+def _only_in(branch: Branch, others: list[Branch]) -> list[str]:
+    names = (name for name, term in branch.fields.items() if branches(term) or term.recursive)
+    return sorted(name for name in names if not any(name in other.fields for other in others))
+
+
+def _inside(before: Branch, after: Branch, place: Place, visits: Visits) -> Iterator[Change]:
+    for name in sorted(before.fields.keys() & after.fields.keys()):
+        yield from _compare(before.fields[name], after.fields[name], place.field(name), visits)
+    for ours in before.maps:
+        for theirs in after.maps:
+            same_kind = ours.args[2] == theirs.args[2] == "additionalProperties"
+            if same_kind or ours.args[0] is theirs.args[0]:
+                yield from _compare(ours.args[1], theirs.args[1], place.any_field(ours.args[0]), visits)
+    if before.having("each") != after.having("each"):
+        yield Records(before, after, place)
+
+
+def _notes(before: Branch, after: Branch, place: Place) -> Iterator[Note]:
+    olds, news = _notes_of(before), _notes_of(after)
+    for keyword in sorted(olds.keys() | news.keys()):
+        old, new = olds.get(keyword, []), news.get(keyword, [])
+        # A note beside a reference overrides that of its target, which is dropped when the two are merged.
+        merged = old[:1] == new[:1] and 1 in (len(old), len(new))
+        if set(old) != set(new) and not merged:
+            gone, come = (text for text in old if text not in new), (text for text in new if text not in old)
+            yield Note(
+                keyword, next(gone, old[0] if old else None), next(come, new[0] if new else None), place
+            )
+
+
+def _notes_of(branch: Branch) -> dict[str, list[str]]:
+    """The texts for each keyword, outermost first."""
+    notes: dict[str, list[str]] = {}
+    for atom in (*branch.atoms, *branch.possible):
+        if atom.op == "note" and (atom.args[0] != "format" or branch.json_type in ("string", "number")):
+            notes.setdefault(atom.args[0], []).append(atom.args[1])
+    return notes

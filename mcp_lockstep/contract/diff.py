@@ -1,0 +1,31 @@
+"""Comparing two contracts by meaning. docs/changes.md has the policy."""
+
+import json
+
+from mcp_lockstep.contract.model import KEYS, Contract, Entry
+from mcp_lockstep.findings import LEVELS, Finding
+
+
+def diff(old: Contract, new: Contract) -> list[Finding]:
+    """Every change from `old` to `new`, the gravest first. Empty if the two mean the same."""
+    findings: list[Finding] = []
+    for kind in KEYS:
+        before, after = old.by_key(kind), new.by_key(kind)
+        if kind != "tools" and ((old.short and not before) or (new.short and not after)):
+            continue  # The short form says nothing about these lists.
+        changed = [
+            key
+            for key in sorted(before.keys() | after.keys())
+            if _text(before.get(key)) != _text(after.get(key))
+        ]
+        if changed:
+            # Most runs find no change, and should not pay for loading the means to explain one.
+            from mcp_lockstep.contract.changes.entries import list_changes
+
+            findings += list_changes(kind, changed, old, new)
+    return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+
+
+def _text(entry: Entry | None) -> str:
+    # Not `==`, for which 1 equals true.
+    return json.dumps(entry, sort_keys=True)

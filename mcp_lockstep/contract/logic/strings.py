@@ -1,0 +1,78 @@
+"""Building a string: one that suits its format if that fits, else a plain one, else by its patterns."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Final
+
+from mcp_lockstep.contract.logic.automata import shortest_match
+from mcp_lockstep.contract.logic.goal import NONE, Goal
+from mcp_lockstep.contract.patterns import Undecided
+from mcp_lockstep.contract.values import canonical
+
+LONGEST: Final = 1 << 21
+
+# Hosts and addresses are those reserved for documentation.
+FORMATS: Final = {
+    "base64": "eA==",
+    "byte": "eA==",
+    "date": "2024-01-02",
+    "date-time": "2024-01-02T03:04:05Z",
+    "duration": "P1D",
+    "email": "user@example.com",
+    "hostname": "example.com",
+    "idn-email": "user@example.com",
+    "idn-hostname": "example.com",
+    "ipv4": "192.0.2.1",
+    "ipv6": "2001:db8::1",
+    "iri": "https://example.com/",
+    "json-pointer": "/x",
+    "relative-json-pointer": "0/x",
+    "time": "03:04:05Z",
+    "uri": "https://example.com/",
+    "url": "https://example.com/",
+    "uuid": "123e4567-e89b-42d3-a456-426614174000",
+    "uuid4": "123e4567-e89b-42d3-a456-426614174000",
+}
+# Regex engines disagree about a final line break and about letters beyond ASCII: avoid both if possible.
+_PREFERRED: Final = ("^[ -~]+$", "^[ -~]*$", "[ -~]$")
+
+
+def build_string(goal: Goal) -> Any:
+    least, most = goal.sizes("Length")
+    if least > most:
+        return NONE
+    if least > LONGEST:
+        raise Undecided(f"an example would be longer than {LONGEST:,} characters")
+    wanted, barred = [args[0] for args in goal["pattern"]], [args[0] for args in goal["not pattern"]]
+    if not set(wanted).isdisjoint(barred):
+        return NONE
+    text = goal.pick(_guesses(goal, int(min(max(least, 1), most))))
+    if text is not NONE:
+        return text
+    excluded = {each for args in goal["not enum"] for each in args}
+    while (text := shortest_match(wanted, barred, least, most)) is not None:
+        for preferred in () if re.search(_PREFERRED[0] + r"(?!\n)", text) else _PREFERRED:
+            if (better := shortest_match([*wanted, preferred], barred, least, most)) is not None:
+                text = better
+                break
+        if canonical(text) not in excluded:
+            if goal.pick([text]) is NONE:
+                raise Undecided("a pattern looks behind, refers back to a group or sets a flag")
+            return text
+        barred.append(f"^{re.escape(text)}$")
+    return NONE
+
+
+def _guesses(goal: Goal, length: int) -> Iterator[str]:
+    for keyword, text in goal["note"]:
+        hint = json.loads(text)
+        hints = [FORMATS.get(str(hint))] if keyword == "format" else hint if isinstance(hint, list) else []
+        yield from (each for each in hints if isinstance(each, str))
+    yield "x" * length
+    taken = sum(map(len, goal["not enum"]))
+    if taken and not goal["pattern"]:
+        yield "y" * length
+        yield f"x{taken}".ljust(length, "x")
+    # Long runs are guessed, because the search takes a step for each character.
+    yield from (letter * length for letter in "a0A" if length > 100)

@@ -1,1 +1,1 @@
-"""The files that `init` gives to an existing server. Each module makes the text of one, and writes nothing."""
+"""The files that `init` gives to an existing server. These modules make their text, and write nothing."""

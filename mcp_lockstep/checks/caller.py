@@ -12,6 +12,7 @@ from mcp_lockstep.cases.state import freshen
 from mcp_lockstep.checks import leaks, results
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import calls as rules
@@ -78,7 +79,7 @@ class Caller:
             self.disconnect()
         freshen(self.server, self.scratch, files or {}, self.config.timeout)
         self._sent_before += self._sent
-        self._sent = [text for _, text in leaks.strings(files)]
+        self._sent = [text for _, text in strings(files)]
 
     def client(self) -> Client:
         """Raises ServerError if the server does not start."""
@@ -88,7 +89,7 @@ class Caller:
 
     def call(self, method: str, params: Mapping[str, Any], timeout: float | None = None) -> Answer:
         client = self.client()
-        self._sent += [text for _, text in leaks.strings(params)]
+        self._sent += [text for _, text in strings(params)]
         # With a token, a tool that reports progress does so, and the wire checks see it.
         meta = {"_meta": {"progressToken": next(self._tokens)}} if method == "tools/call" else {}
         return self.judge(method, params, client.request(method, {**params, **meta}, timeout=timeout))

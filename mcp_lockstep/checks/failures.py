@@ -31,11 +31,12 @@ _TRACES: Final = {
     "Ruby": r"\.rb:\d+:in [`']",
     "PHP": r"#\d+ [^\s(]{1,300}\.php\(\d+\): |Stack trace:" + _LINE + "#0 ",
 }
+# Handlers also raise these on purpose, and then say why.
+_EXCEPTION: Final = r"\b(?:Type|Key|Index|Attribute|Name|Range|Recursion|Assertion|Overflow|NoMethod)Error\b"
 # What languages say when code meets a value that it was not written for.
 _BUG: Final = (
-    r"\b(?:Type|Key|Index|Attribute|Name|Reference|ZeroDivision|UnboundLocal|Recursion|Assertion|NoMethod"
-    r"|Unicode(?:En|De)code)Error\b|\b(?:NullPointer|NullReference|ClassCast|\w*IndexOutOf\w+)Exception\b"
-    r"|Cannot (?:read propert|destructure|convert undefined)|is not (?:a function|iterable)\b"
+    r"\b(?:NullPointer|NullReference|ClassCast|\w{0,6}IndexOutOf\w+)Exception\b|Unicode(?:En|De)codeError"
+    r"|name '\w+' is not defined|ReferenceError|Cannot (?:read propert|destructure|convert undefined)|is not (?:a function|iterable)\b"
     r"|object (?:has no attribute|is not (?:subscriptable|callable))|unsupported operand type"
     r"|(?:list|string|tuple) index out of range|division by zero|codec can't (?:en|de)code"
     r"|nil pointer dereference|interface conversion:|index out of range \[|\bpanic(?:ked)?\b[: ]"
@@ -88,8 +89,12 @@ class Failure:
     def is_internal(self) -> bool:
         if re.search(_BUG, self.text):
             return True
-        unexplained = not re.search(_WORLD, self.text) and not re.search(_REFUSAL, self.text)
-        return unexplained and (self.code == _INTERNAL_ERROR or stack_trace(self.text) is not None)
+        raised = self.code == _INTERNAL_ERROR or re.search(_EXCEPTION, self.text) or stack_trace(self.text)
+        return bool(raised) and not self.gives_a_reason
+
+    @property
+    def gives_a_reason(self) -> bool:
+        return self.blames_the_world or bool(re.search(_REFUSAL, self.text))
 
     @property
     def blames_the_world(self) -> bool:

@@ -1,14 +1,15 @@
 """Credentials and stack traces in what a server says, and credentials in case files."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep import secrets
 from mcp_lockstep.cases.model import Case
 from mcp_lockstep.checks.failures import reports_failure, stack_trace
-from mcp_lockstep.documents import Pointer, spell
+from mcp_lockstep.documents import spell
+from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import calls as rules
 
@@ -62,20 +63,6 @@ def check_case_files(cases: Iterable[Case]) -> list[Finding]:
                 rules.SECRET_IN_CASE.finding(f"the case file holds {secret.kind}", file=file, line=line)
             )
     return findings
-
-
-def strings(value: Any) -> Iterator[tuple[Pointer, str]]:
-    """Every string in a JSON value, keys too, with its place."""
-    stack: list[tuple[tuple[str | int, ...], Any]] = [((), value)]
-    while stack:
-        pointer, value = stack.pop()
-        if isinstance(value, str):
-            yield pointer, value
-        elif isinstance(value, Mapping):
-            yield from ((pointer, key) for key in value)
-            stack += reversed([((*pointer, key), item) for key, item in value.items()])
-        elif isinstance(value, list):
-            stack += reversed([((*pointer, index), item) for index, item in enumerate(value)])
 
 
 def _unexpected(text: str, sent: str) -> list[secrets.Secret]:

@@ -226,6 +226,8 @@ def record(event):
 record({"started": True})
 if "logs-key" in FAULTS:
     print("starting with", os.environ["SHELF_KEY"], file=sys.stderr, flush=True)
+if "reads-at-start" in FAULTS:
+    shelf()
 legacy = False
 for line in sys.stdin.buffer:
     try:

@@ -1,0 +1,204 @@
+"""Calls derived from each safe tool's schema: its handler must enforce it, and take what it allows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from mcp_lockstep.checks.caller import Answer, Caller, Connector, calling, distinct
+from mcp_lockstep.checks.coverage import some_of
+from mcp_lockstep.checks.failures import failure_in
+from mcp_lockstep.checks.harmless import made_up
+from mcp_lockstep.checks.trials import Trial, trials_for
+from mcp_lockstep.checks.verdicts import Verdict, expectation_of, judge_invalid, judge_non_ascii, judge_valid
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.model import Contract, Entry
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.eras import Era
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import calls as rules
+from mcp_lockstep.servers import Server
+
+MOST_RESOURCES: Final = 10
+
+_NOT_READ_ONLY: Final = "not marked readOnlyHint, nor named under generate.allow in lockstep.yml"
+_TASK_ONLY: Final = "can only be called as a task"
+_NO_CALL: Final = "no harmless arguments were found that fit the input schema"
+
+
+@dataclass(frozen=True)
+class Plan:
+    trials: Mapping[str, list[Trial]]
+    left_out: Mapping[str, str]
+    """Each tool that is not called, with the reason."""
+    seed: int
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        count = sum(map(len, self.trials.values()))
+        made = f"Generated {count} calls to {some_of(list(self.trials))} (seed {self.seed})."
+        reasons: dict[str, list[str]] = {}
+        for tool, reason in self.left_out.items():
+            reasons.setdefault(reason, []).append(tool)
+        skipped = (f"No generated call to {some_of(tools)}: {reason}." for reason, tools in reasons.items())
+        return (*([made] if self.trials else []), *skipped)
+
+    def as_json(self) -> dict[str, Any]:
+        calls = {tool: len(trials) for tool, trials in self.trials.items()}
+        return {"seed": self.seed, "calls": calls, "left_out": dict(self.left_out)}
+
+
+def plan(contract: Contract, config: Config) -> Plan:
+    trials, left_out = {}, {}
+    tools = contract.by_key("tools")
+    for name, tool in tools.items():
+        seed = f"{config.generate.seed}:{name}"
+        if not is_read_only(tool) and name not in config.generate.allow:
+            left_out[name] = _NOT_READ_ONLY
+        elif _member(tool, "execution").get("taskSupport") == "required":
+            left_out[name] = _TASK_ONLY
+        elif found := trials_for(tool.get("inputSchema"), seed, read_only=is_read_only(tool)):
+            trials[name] = found
+        else:
+            left_out[name] = _NO_CALL
+    for name in config.generate.allow:
+        if name not in tools and name not in config.tools:
+            left_out[name] = f"generate.allow names it, but it is not listed; {suggestion(name, tools)}"
+    return Plan(trials, left_out, config.generate.seed)
+
+
+def is_read_only(tool: Entry) -> bool:
+    """A tool that also calls itself destructive is given the benefit of no doubt."""
+    hints = _member(tool, "annotations")
+    return hints.get("readOnlyHint") is True and hints.get("destructiveHint") is not True
+
+
+def check_generated(
+    server: Server, era: Era, contract: Contract, config: Config, connector: Connector | None = None
+) -> list[Finding]:
+    findings: list[Finding] = []
+    with calling(server, era, contract, config, connector) as caller:
+        caller.freshen()
+        for name, trials in plan(contract, config).trials.items():
+            findings += _ToolRun(caller, name).findings(trials)
+            if not is_read_only(caller.tools[name]):
+                caller.freshen()
+        for name, prompt in contract.by_key("prompts").items():
+            findings += _try_prompt(caller, name, prompt)
+        for uri in list(contract.by_key("resources"))[:MOST_RESOURCES]:
+            answer = caller.call("resources/read", {"uri": uri})
+            findings += _faults(answer, {"resource": uri})
+    return distinct([*_shared_causes_joined(findings), *caller.findings])
+
+
+class _ToolRun:
+    def __init__(self, caller: Caller, name: str) -> None:
+        self.caller, self.name = caller, name
+        self.declared = _member(_member(caller.tools[name], "inputSchema"), "properties")
+        self.refusal: dict[str, Any] = {"isError": True}
+
+    def findings(self, trials: list[Trial]) -> Iterator[Finding]:
+        minimal = self.call(trials[0].arguments)
+        verdicts: list[tuple[Trial, Answer, Verdict]] = []
+        for trial in trials:
+            answer = minimal if trial is trials[0] else self.call(trial.arguments)
+            verdict = self.judge(trial, answer, minimal)
+            if verdict and not answer.reply.silence and not is_read_only(self.caller.tools[self.name]):
+                # The calls before it may be the cause, and a pasted case starts without them.
+                self.caller.freshen()
+                answer = self.call(trial.arguments)
+                verdict = self.judge(trial, answer, minimal)
+            if verdict:
+                verdicts.append((trial, answer, verdict))
+            if not (verdict and answer.reply.silence):
+                yield from _faults(answer, self.step(trial), refused=trial.kind == "invalid")
+            if answer.reply.silence:
+                break  # Each further call could cost a timeout or a start.
+        yield from self.by_cause(verdicts)
+
+    def judge(self, trial: Trial, answer: Answer, minimal: Answer) -> Verdict | None:
+        if trial.twin is not None and judge_non_ascii(trial, answer, minimal):
+            twin = self.call(trial.twin)
+            failure = None if twin.reply.silence else failure_in(twin.message)
+            if not twin.reply.silence and not (failure and failure.is_internal):
+                return judge_non_ascii(trial, answer, twin)
+        if answer.reply.silence or (answer.reply.result or {}).get("resultType", "complete") != "complete":
+            return None
+        if trial.kind != "invalid":
+            return judge_valid(trial, answer, minimal, self.declared)
+        verdict = judge_invalid(trial, answer, self.refusal)
+        if verdict is None and answer.reply.error is not None:
+            self.refusal.clear()  # In place: the verdicts so far share it.
+            self.refusal.update(expectation_of(answer))
+        return verdict
+
+    def by_cause(self, verdicts: list[tuple[Trial, Answer, Verdict]]) -> Iterator[Finding]:
+        """A handler that does not validate lets some bad calls through and trips over others: one cause."""
+        causes: dict[str, list[tuple[Trial, Answer, Verdict]]] = {}
+        for each in verdicts:
+            causes.setdefault("invalid" if each[0].kind == "invalid" else each[2].rule.id, []).append(each)
+        for alike in causes.values():
+            trial, answer, verdict = min(alike, key=lambda each: each[2].rule is rules.HANDLER_RAISED)
+            others = len(alike) - 1
+            message = verdict.message + f" (and {others} more like it)" * bool(others)
+            finding = verdict.rule.finding(message, side="input", path=trial.path or None, **answer.subject)
+            yield _with_case(finding, self.step(trial), verdict.expect)
+
+    def call(self, arguments: Mapping[str, Any]) -> Answer:
+        return self.caller.call("tools/call", {"name": self.name, "arguments": arguments})
+
+    def step(self, trial: Trial) -> dict[str, Any]:
+        return {
+            "name": f"{self.name} handles a call {trial.about}",
+            "tool": self.name,
+            "arguments": trial.arguments,
+        }
+
+
+def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
+    listed = prompt.get("arguments")
+    arguments = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    required = [str(each.get("name")) for each in arguments if each.get("required") is True]
+    for missing in (None, *required):
+        given = {each: made_up(each, "lockstep") for each in required if each != missing}
+        step = {"prompt": name, "arguments": given}
+        answer = caller.call("prompts/get", {"name": name, "arguments": given})
+        yield from _faults(answer, step)
+        if answer.reply.silence:
+            return
+        if missing and answer.reply.result is not None:
+            message = f"a request without the required argument {missing} succeeds"
+            finding = rules.INVALID_CALL_ACCEPTED.finding(
+                message, side="input", path=missing, **answer.subject
+            )
+            yield _with_case(finding, step, {"error": {"code": -32602}})
+            return
+
+
+def _faults(answer: Answer, step: Mapping[str, Any], *, refused: bool = False) -> Iterator[Finding]:
+    if answer.silence:
+        yield _with_case(answer.silence, step, {"isError": refused})
+    yield from (_with_case(fault, step, expectation_of(answer)) for fault in answer.faults)
+
+
+def _with_case(finding: Finding, step: Mapping[str, Any], expect: Mapping[str, Any]) -> Finding:
+    """What was seen becomes a comment above the case, so that the whole evidence can be pasted."""
+    seen = ("".join(filter(str.isprintable, line)) for line in (finding.evidence or "").splitlines())
+    evidence = "".join(f"# {line}\n" for line in seen) + list_item({**step, "expect": expect})
+    witness = {"witness": step["arguments"]} if "arguments" in step else {}
+    return replace(finding, evidence=evidence, **witness)
+
+
+def _shared_causes_joined(findings: list[Finding]) -> list[Finding]:
+    """An encoding is the server's, not a tool's, so one finding names all the tools that show it."""
+    alike = [each for each in findings if each.rule == rules.NON_ASCII_BROKEN.id]
+    if len(alike) < 2:
+        return findings
+    others = some_of([str(each.tool) for each in alike[1:]])
+    joined = replace(alike[0], message=f"{alike[0].message} (likewise {others})")
+    return [joined, *(each for each in findings if each not in alike)]
+
+
+def _member(parent: Mapping[str, Any], name: str) -> dict[str, Any]:
+    value = parent.get(name)
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,26 @@
+"""Going through a JSON value, however deep it is."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mcp_lockstep.documents import Pointer
+
+
+def values(value: Any) -> Iterator[tuple[Pointer, Any]]:
+    """The value and all that it holds, in order, each with its place."""
+    pending: list[tuple[Pointer, Any]] = [((), value)]
+    while pending:
+        pointer, value = pending.pop()
+        yield pointer, value
+        if isinstance(value, Mapping | list):
+            parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+            pending += reversed([((*pointer, key), part) for key, part in parts])
+
+
+def strings(value: Any) -> Iterator[tuple[Pointer, str]]:
+    """Every string in the value. A key has the place of its object."""
+    for pointer, part in values(value):
+        if isinstance(part, str):
+            yield pointer, part
+        elif isinstance(part, Mapping):
+            yield from ((pointer, key) for key in part)

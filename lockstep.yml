@@ -28,3 +28,12 @@ servers:
     # The example keeps nothing in memory, so emptying {scratch} is enough between cases.
     restart: false
   # <<< typescript
+# >>> typescript
+
+waivers:
+  - rule: metadata-checked-once
+    server: typescript
+    era: modern
+    transport: stdio
+    reason: The TypeScript SDK checks the protocol revision only on a connection's first request.
+# <<< typescript

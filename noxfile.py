@@ -72,4 +72,19 @@ def lint(cell: Cell) -> None:
     # <<< typescript
 
 
+@gate.session("weekly", servers=lambda server: server.install)
+def fresh(cell: Cell) -> None:
+    """The suites on the newest dependencies allowed; then each server's package, from a clean install."""
+    from mcp_lockstep.gate.fresh import check_packages, unlocked
+
+    with unlocked(cell) as copy:
+        # >>> python
+        tests(copy)
+        # <<< python
+        # >>> typescript
+        typescript(copy)
+        # <<< typescript
+        check_packages(copy)
+
+
 gate.include("noxfile_local.py")

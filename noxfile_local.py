@@ -37,7 +37,7 @@ def selflint(cell: Cell) -> None:
         __file__,
         project=tools,
     )
-    cell.run("shellcheck", "test.sh", "new.sh", ".ci/run", "benchmarks/baseline.sh", project=tools)
+    cell.run("shellcheck", "test.sh", "new.sh", ".ci/run", "benchmarks/baseline/run.sh", project=tools)
     cell.run("actionlint", project=tools)
     cell.run("zizmor", "--offline", "--quiet", "--persona=pedantic", ".github", project=tools)
 

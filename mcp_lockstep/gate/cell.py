@@ -44,6 +44,7 @@ class Cell:
     python: str
     node: str
     era: Era | None
+    reports: Path
 
     def python_projects(self) -> list[Project]:
         folders = dict.fromkeys(server.cwd for server in self.servers if server.install == "uv")
@@ -117,8 +118,8 @@ class Cell:
         name = "-".join(
             dict.fromkeys(re.findall(r"[\w.]+", re.sub(r"\w+=", "", f"{self.session.name} {part}")))
         )
-        report = installs.state_folder(self.config.root) / "reports" / f"{name}.xml"
-        report.parent.mkdir(exist_ok=True)
+        report = self.reports / f"{name}.xml"
+        self.reports.mkdir(exist_ok=True)
         report.unlink(missing_ok=True)
         draft = report.with_suffix(f".{os.getpid()}.tmp")
         try:

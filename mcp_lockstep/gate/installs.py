@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.documents import display
@@ -53,7 +54,7 @@ def python_path(root: Path, project: Path, version: str) -> str:
             sync = ["sync", "--locked", "--all-groups", "--compile-bytecode", "--python", str(python)]
             uv(*sync, cwd=project, UV_PROJECT_ENVIRONMENT=str(environment))
         else:
-            install_unlocked(project, python, environment)
+            _install_unlocked(project, python, environment)
 
     stamp = environment / "lockstep-stamp"
     if not (environment / BIN / "python").exists() and os.name != "nt":
@@ -62,8 +63,16 @@ def python_path(root: Path, project: Path, version: str) -> str:
     return lead_path(environment / BIN)
 
 
-def install_unlocked(project: Path, python: Path, environment: Path) -> None:
+def _install_unlocked(project: Path, python: Path, environment: Path) -> None:
     """The newest versions that pyproject.toml allows. No uv.lock is written: that is its owner's step."""
+    settings = read_pyproject(project)
+    groups = [f"--group={group}" for group in settings.get("dependency-groups", {})]
+    source = "--editable=." if "build-system" in settings else "--requirement=pyproject.toml"
+    uv("venv", "--clear", "--no-project", f"--python={python}", str(environment))
+    uv("pip", "install", "--compile-bytecode", f"--python={environment}", source, *groups, cwd=project)
+
+
+def read_pyproject(project: Path) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -71,13 +80,9 @@ def install_unlocked(project: Path, python: Path, environment: Path) -> None:
 
     file = project / "pyproject.toml"
     try:
-        settings = tomllib.loads(file.read_text("utf-8-sig"))
+        return tomllib.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SetupError(f"{display(file)}: cannot be read: {error}") from error
-    groups = [f"--group={group}" for group in settings.get("dependency-groups", {})]
-    source = "--editable=." if "build-system" in settings else "--requirement=pyproject.toml"
-    uv("venv", "--clear", "--no-project", f"--python={python}", str(environment))
-    uv("pip", "install", "--compile-bytecode", f"--python={environment}", source, *groups, cwd=project)
 
 
 @cache

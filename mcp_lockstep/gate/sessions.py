@@ -13,6 +13,7 @@ from mcp_lockstep.config import FILE_NAME, load_config
 from mcp_lockstep.eras import ERAS, selected_eras
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.gate.cell import Cell
+from mcp_lockstep.gate.installs import state_folder
 from mcp_lockstep.gate.processes import interrupt_on_termination
 from mcp_lockstep.gate.runtimes import requested_python
 from mcp_lockstep.servers import Server
@@ -55,7 +56,8 @@ class Gate:
                 node, era = parameters.get("node", self.config.node[0]), parameters.get("era")
                 speaking = [server for server in chosen if era is None or era in (server.eras or ERAS)]
                 try:
-                    body(Cell(session, self.config, tuple(speaking), python, node, era))
+                    reports = state_folder(self.config.root) / "reports"
+                    body(Cell(session, self.config, tuple(speaking), python, node, era, reports))
                 except LockstepError as error:
                     print(f"error: {error}", flush=True)
                     session.error()

@@ -1,0 +1,84 @@
+"""What a newcomer would get today: the newest dependencies that a server allows, and its own package."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import load_config
+from mcp_lockstep.documents import display, read
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate import installs
+from mcp_lockstep.gate.cell import Cell
+from mcp_lockstep.gate.runtimes import NODE, PYTHON, find
+from mcp_lockstep.gate.toolbox import BIN
+from mcp_lockstep.servers import Server
+
+_LEFT_BEHIND: Final = shutil.ignore_patterns(
+    ".git", ".lockstep", ".nox", ".venv", ".*_cache", "node_modules", "dist", "uv.lock", "package-lock.json"
+)
+
+
+@contextmanager
+def unlocked(cell: Cell) -> Iterator[Cell]:
+    """The same cell in a scratch copy of the repo that has no locks and no installs."""
+    with tempfile.TemporaryDirectory(prefix="lockstep-fresh-") as folder:
+        root = Path(
+            shutil.copytree(cell.config.root, Path(folder, "repo"), ignore=_LEFT_BEHIND, symlinks=True)
+        )
+        config = load_config(root / "lockstep.yml")
+        yield replace(
+            cell, config=config, servers=tuple(config.servers[server.name] for server in cell.servers)
+        )
+
+
+def check_packages(cell: Cell) -> None:
+    """Build each server's package, install it alone, and hold its command to the contract.
+
+    Call it on an unlocked cell: it rewrites that copy's lockstep.yml.
+    """
+    path = cell.config.root / "lockstep.yml"
+    settings = read(path).data
+    for server in cell.servers:
+        folder = cell.config.root.parent / f"installed-{server.name}"
+        folder.mkdir()
+        install = _install_wheel if server.install == "uv" else _install_tarball
+        program, search_path = install(cell, server, folder)
+        entry = settings["servers"][server.name]
+        del entry["install"]
+        entry |= {"command": [str(program)], "cwd": str(folder), "env": {**server.env, "PATH": search_path}}
+    path.write_text(json.dumps(settings), "utf-8")
+    cell.lockstep("check", "--only=contract", *(f"--server={server.name}" for server in cell.servers))
+
+
+def _install_wheel(cell: Cell, server: Server, folder: Path) -> tuple[Path, str]:
+    python, environment = f"--python={find(PYTHON, cell.python)}", folder / "venv"
+    installs.uv("build", python, f"--out-dir={folder}", cwd=server.cwd)
+    installs.uv("venv", "--no-project", python, str(environment))
+    installs.uv("pip", "install", f"--python={environment}", *map(str, folder.glob("*.whl")), cwd=folder)
+    project = installs.read_pyproject(server.cwd)["project"]
+    name = _command(project["name"], list(project.get("scripts", {})), server.cwd / "pyproject.toml")
+    return environment / BIN / name, installs.lead_path(environment / BIN)
+
+
+def _install_tarball(cell: Cell, server: Server, folder: Path) -> tuple[Path, str]:
+    project = cell.node_project(server.cwd)
+    installs.npm("pack", f"--pack-destination={folder}", cwd=server.cwd, path=project.path)
+    path = installs.lead_path(find(NODE, cell.node).parent)
+    installs.npm("install", f"--prefix={folder}", *map(str, folder.glob("*.tgz")), cwd=folder, path=path)
+    package = read(server.cwd / "package.json").data
+    own, declared = package["name"].rpartition("/")[2], package.get("bin", {})
+    name = _command(own, [own] if isinstance(declared, str) else list(declared), server.cwd / "package.json")
+    return folder / "node_modules" / ".bin" / name, path
+
+
+def _command(package: str, commands: list[str], manifest: Path) -> str:
+    """The command that `uvx PACKAGE` or `npx PACKAGE` would start."""
+    if package in commands or len(commands) == 1:
+        return package if package in commands else commands[0]
+    place = display(Path(manifest.parent.name, manifest.name))
+    raise InputError(f"{place}: declare one command that starts the server, or name one {package!r}")

@@ -7,12 +7,15 @@ from dataclasses import replace
 from typing import Final
 
 from mcp_lockstep.approvals import approve_command
+from mcp_lockstep.checks.across_eras import comparable
 from mcp_lockstep.config import Config
+from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.lint import in_era, lint
-from mcp_lockstep.contract.model import Contract, Entry, key_of
+from mcp_lockstep.contract.model import Contract, key_of
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import LEVELS, Finding, Level, Rule
 from mcp_lockstep.policy import rule_ids
+from mcp_lockstep.rules import changes as change_rules
 from mcp_lockstep.rules import lint as lint_rules
 from mcp_lockstep.rules.review import ERAS_DISAGREE, SERVERS_DISAGREE, TOOL_OUT_OF_SCOPE
 
@@ -22,7 +25,7 @@ FAILING: Final[frozenset[Level]] = frozenset(LEVELS) - {"warning"}
 """A live server must equal its contract, so even a compatible change fails."""
 LINT_RULES: Final = rule_ids(lint_rules)
 AGREEMENT_RULES: Final = frozenset({ERAS_DISAGREE.id, SERVERS_DISAGREE.id, TOOL_OUT_OF_SCOPE.id})
-DRIFT_RULES: Final = AGREEMENT_RULES
+DRIFT_RULES: Final = rule_ids(change_rules) | AGREEMENT_RULES
 
 
 def lint_servers(snapshots: Snapshots) -> list[Finding]:
@@ -36,12 +39,12 @@ def lint_servers(snapshots: Snapshots) -> list[Finding]:
 
 def check_contract(snapshots: Snapshots, approved: Contract, config: Config) -> list[Finding]:
     """Drift from the contract, and any disagreement that the drift does not already explain."""
-    changes = _once(_diff)
+    changes = _once(diff)
     drift = []
     for (server, era), snapshot in snapshots.items():
         expected = _offered(approved, config, server)
         served = _offered(snapshot, config, server)
-        found = changes(expected, _unwrapped(served, era, expected))
+        found = changes(expected, comparable(served, era, expected))
         drift += [replace(change, server=server, era=era) for change in found]
     drifted = {_subject(finding) for finding in drift}
     if not (drift or approved.short):  # Whatever equals one contract agrees.
@@ -58,14 +61,14 @@ def disagreements(snapshots: Snapshots, config: Config) -> list[Finding]:
 
 def merged(snapshots: Snapshots, config: Config) -> Contract:
     """The one contract of servers that agree: the first's, and the tools that are scoped to the others."""
-    first, *others = sorted(snapshots.items(), key=lambda item: item[0][1] != "modern")
-    tools = list(first[1].tools)
-    for _, snapshot in others:
-        known = {key_of("tools", tool) for tool in tools}
-        tools += [
-            tool for name, tool in snapshot.by_key().items() if name in config.tools and name not in known
-        ]
-    return replace(first[1], tools=tuple(tools))
+    first, *others = (
+        _whole(snapshots, server) for server in dict.fromkeys(server for server, _ in snapshots)
+    )
+    tools = list(first.tools)
+    for other in others:
+        missing = config.tools.keys() - {key_of("tools", tool) for tool in tools}
+        tools += [tool for name, tool in other.by_key().items() if name in missing]
+    return replace(first, tools=tuple(tools))
 
 
 def advice(findings: Iterable[Finding], options: Sequence[str] = ()) -> tuple[str, ...]:
@@ -75,14 +78,6 @@ def advice(findings: Iterable[Finding], options: Sequence[str] = ()) -> tuple[st
         return ()
     command = approve_command(options, with_reason="breaking" in levels)
     return (f"What is served differs from the contract. If that is meant, run: {command}",)
-
-
-def _diff(old: Contract, new: Contract) -> list[Finding]:
-    if old.short == new.short and _spelling(old) == _spelling(new):
-        return []
-    from mcp_lockstep.contract.diff import diff
-
-    return diff(old, new)
 
 
 def _once(judge: Callable[..., list[Finding]]) -> Callable[..., list[Finding]]:
@@ -103,10 +98,16 @@ def _spelling(contract: Contract) -> str:
     return json.dumps(contract.lists(), sort_keys=True)
 
 
+def _whole(snapshots: Snapshots, server: str) -> Contract:
+    """A server's contract in the modern spelling, with what only the legacy era can say."""
+    legacy, modern = snapshots.get((server, "legacy")), snapshots.get((server, "modern"))
+    return comparable(modern, "modern", legacy or modern) if modern else snapshots[server, "legacy"]
+
+
 def _between_eras(snapshots: Snapshots) -> Iterator[Finding]:
     for (server, era), legacy in snapshots.items():
         if era == "legacy" and (modern := snapshots.get((server, "modern"))):
-            for change in _diff(_unwrapped(legacy, era, modern), modern):
+            for change in diff(comparable(legacy, "legacy", modern), comparable(modern, "modern", legacy)):
                 yield _disagreement(ERAS_DISAGREE, change, "legacy", "modern", server)
 
 
@@ -118,7 +119,7 @@ def _between_servers(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
     names = list(eras)
     for first, second in itertools.combinations(names, 2):
         old, new = (_offered(snapshots[name, eras[name]], config, first, second) for name in (first, second))
-        for change in _diff(_unwrapped(old, eras[first], new), _unwrapped(new, eras[second], old)):
+        for change in diff(comparable(old, eras[first], new), comparable(new, eras[second], old)):
             if first == next(name for name in names if _offers(config, name, change.tool)):
                 yield _disagreement(SERVERS_DISAGREE, change, first, second, second)
 
@@ -146,29 +147,6 @@ def _out_of_scope(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
             if not _offers(config, server, name):
                 message = f"{config.file} gives this tool only to {', '.join(config.tools[name])}"
                 yield TOOL_OUT_OF_SCOPE.finding(message, server=server, era=era, tool=name, file=config.file)
-
-
-def _unwrapped(snapshot: Contract, era: Era, reference: Contract) -> Contract:
-    """A legacy result must be an object, so an SDK wraps any other as `{"result": ...}` in that era alone."""
-    if era == "modern":
-        return snapshot
-    bare = {name for name, tool in reference.by_key().items() if _has_bare_output(tool)}
-
-    def unwrap(tool: Entry) -> Entry:
-        match tool.get("outputSchema"):
-            case {"required": ["result"], "properties": {"result": dict(inner)}} if (
-                key_of("tools", tool) in bare
-            ):
-                schema = json.loads(json.dumps(inner).replace('"#/properties/result', '"#'))
-                return {**tool, "outputSchema": schema}
-        return tool
-
-    return replace(snapshot, tools=tuple(map(unwrap, snapshot.tools)))
-
-
-def _has_bare_output(tool: Entry) -> bool:
-    schema = tool.get("outputSchema")
-    return isinstance(schema, dict) and schema.get("type") != "object"
 
 
 def _disagreement(rule: Rule, change: Finding, old: str, new: str, server: str) -> Finding:

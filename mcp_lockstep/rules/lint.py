@@ -107,7 +107,8 @@ SCHEMA_MODERN_ONLY: Final = Rule(
     why="Up to 2025-11-25 an output schema must describe an object, and each top-level property must be a "
     "schema object, not true or false. Legacy clients refuse the whole list otherwise, so this is an error "
     "when a server sends it in the legacy era.",
-    fix="Wrap the result in an object, and write `{}` for a property that takes anything.",
+    fix="Wrap the result in an object, unless your SDK does so for legacy clients. Write `{}` for a property "
+    "that takes anything.",
     source=f"{_LEGACY_SPEC}/schema#tool",
 )
 

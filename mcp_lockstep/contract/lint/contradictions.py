@@ -13,7 +13,7 @@ from mcp_lockstep.rules import lint as rules
 # References multiply the work. Past these limits a part is judged by fewer of the schemas that bind it.
 _MOST_JOINED: Final = 16
 _MOST_VALUES: Final = 1000
-_BUDGET: Final = 200_000
+_MOST_JOINED_CHARACTERS: Final = 1_000_000
 
 _SIZES: Final = {
     "string": ("minLength", "maxLength"),
@@ -27,15 +27,13 @@ _PLAIN: Final = frozenset({"type", "enum", "const", *_BOUNDS, *(k for pair in _S
 
 
 def contradictions(parts: Subschemas) -> Iterator[Fault]:
-    budget = _BUDGET
+    budget = _MOST_JOINED_CHARACTERS
     impossible: dict[Place, tuple[Subschema, str]] = {}
     for part in parts:
         if "not" in part.keywords or "if" in part.keywords:  # A test may well be one that nothing passes.
             continue
         joined = _joined(parts, part) if budget > 0 else [part]
-        budget -= sum(
-            len(each.schema.get(key, ())) for each in joined[1:] for key in ("enum", "required", "allOf")
-        )
+        budget -= sum(len(repr(each.hollow())) for each in joined[1:])
         schemas = [each.schema for each in joined if not _ignored(each)]
         if reason := _conflict(schemas):
             impossible[part.pointer] = part, reason

@@ -1,0 +1,163 @@
+"""`mcp-lockstep approve`: make what the servers offer the contract, and record why anything broke."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mcp_lockstep import documents, secrets
+from mcp_lockstep.approvals import approvals_path, load_approvals, new_approval, write_approvals
+from mcp_lockstep.checks import contract as contract_checks
+from mcp_lockstep.checks.base import compare_with_base
+from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.diff import diff
+from mcp_lockstep.contract.load import contract_from_document, load_contract
+from mcp_lockstep.contract.model import Contract, dumps
+from mcp_lockstep.documents import display
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.files import write_atomically
+from mcp_lockstep.findings import LEVELS, Finding, Report
+from mcp_lockstep.history import NoBase, find_base
+from mcp_lockstep.policy import Scope, apply_policy, check_policy, config_or_defaults
+from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.snapshot import contracts_of
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What one baseline is to become: the main contract, or an identity's."""
+
+    identity: str | None
+    contract: Contract
+    changes: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    path: Path | None = None
+    """The file to write, unless it is to stay as it is."""
+    obstacles: tuple[Finding, ...] = ()
+    """Why the servers have no one contract to approve."""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reason", type=_words, metavar="TEXT", help="why clients must adapt; a break needs one"
+    )
+    parser.add_argument(
+        "--base",
+        metavar="GITREF",
+        help="start no server: record the reason for the breaks that the contract already has since GITREF",
+    )
+    parser.add_argument(
+        "--contract", type=Path, metavar="FILE", help="this file, not the one in lockstep.yml"
+    )
+    add_server_options(parser)
+    add_format_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if os.environ.get("CI"):
+        raise InputError("approve does not run where CI is set: a person approves, and commits the result")
+    if args.base is None:
+        selection = select_servers(args)
+        path = args.contract or selection.config.contract
+        proposals = [_from_servers(selection, path)]
+    elif args.command or args.server or args.env or args.era:
+        raise InputError("approve --base starts no server, so it takes no options for one")
+    else:
+        config = config_or_defaults(args.config)
+        path = args.contract or config.contract
+        proposals = _from_base(config, args.base, args.contract)
+    return emit(_approve(proposals, approvals_path(path), args.reason), args.format, args.junit)
+
+
+def _from_servers(selection: Selection, path: Path, identity: str | None = None) -> Proposal:
+    config = selection.config
+    check_policy(config)
+    old = load_contract(path) if path.exists() else None
+    surveys = selection.surveys()
+    snapshots = contracts_of(surveys)
+    asked = "; ".join(f"{each.server.name} ({', '.join(each.snapshots)})" for each in surveys)
+    if gaps := tuple(gap for each in surveys for gap in each.gaps):
+        return Proposal(identity, Contract(), obstacles=gaps)
+    obstacles, waived = apply_policy(contract_checks.disagreements(snapshots, config), config, Scope())
+    if any(finding.level in contract_checks.FAILING for finding in obstacles):
+        return Proposal(identity, Contract(), obstacles=obstacles)
+    contract = _as_written(
+        _with_unasked_tools(contract_checks.merged(snapshots, config), old, selection), path
+    )
+    changes, notes = apply_policy(diff(replace(old, document=None), contract) if old else (), config, Scope())
+    notes = (f"Asked {asked}.", *waived, *notes)
+    if old and old.short and changes:
+        notes += ("The contract was in the short form; approve writes the full one.",)
+    unchanged = old is not None and (not changes if old.short else dumps(old) == dumps(contract))
+    return Proposal(identity, contract, (*obstacles, *changes), notes, None if unchanged else path)
+
+
+def _with_unasked_tools(served: Contract, old: Contract | None, selection: Selection) -> Contract:
+    """A tool that only other servers offer is not gone just because they were left out of this run."""
+    if old is None or not selection.from_config:
+        return served
+    asked = {server.name for server in selection.servers}
+    unasked = {name for name, servers in selection.config.tools.items() if asked.isdisjoint(servers)}
+    kept = [tool for name, tool in old.by_key().items() if name in unasked]
+    return replace(served, tools=(*served.tools, *kept))
+
+
+def _as_written(contract: Contract, path: Path) -> Contract:
+    """Read back from the text, which gives changes their lines and proves that the file will load."""
+    text = dumps(contract)
+    for secret in secrets.find(text):
+        if secret.passed:
+            raise InputError(f"what the servers list holds {secret.kind}, which must not be committed")
+    try:
+        return contract_from_document(documents.parse(text.encode(), display(path)))
+    except InputError as error:
+        raise InputError(
+            f"what the servers list makes no valid contract, so it was not written: {error}"
+        ) from error
+
+
+def _from_base(config: Config, ref: str, only: Path | None) -> list[Proposal]:
+    try:
+        base = find_base(config.root, ref)
+    except NoBase as cause:
+        raise InputError(f"there is no base to compare the contract with: {cause}") from cause
+    return [
+        Proposal(c.identity, c.contract, c.findings, c.notes) for c in compare_with_base(config, base, only)
+    ]
+
+
+def _approve(proposals: Sequence[Proposal], record: Path, reason: str | None) -> Report:
+    if obstacles := tuple(finding for each in proposals for finding in each.obstacles):
+        note = "Nothing was written: the servers must list all that they offer, and agree on it."
+        return Report("approve", obstacles, frozenset(LEVELS), (note,), {"written": []})
+    changes = tuple(change for each in proposals for change in each.changes)
+    notes = [note for each in proposals for note in each.notes]
+    approvals = [
+        new_approval(breaks, each.contract, reason or "", each.identity)
+        for each in proposals
+        if (breaks := [change for change in each.changes if change.level == "breaking"])
+    ]
+    if approvals and not reason:
+        notes.append('Nothing was written: a break needs a reason. Add --reason "why clients must adapt".')
+        return Report("approve", changes, notes=tuple(notes), data={"written": []})
+    written = []
+    # The reason goes first, so that a crash cannot leave a break without one.
+    if approvals:
+        write_approvals(record, [*load_approvals(record), *approvals])
+        written.append(display(record))
+    for each in proposals:
+        if each.path:
+            write_atomically(each.path, dumps(each.contract))
+            written.append(display(each.path))
+    if reason and not approvals:
+        notes.append("No break lacks a reason, so this one was not recorded.")
+    notes.append(f"Wrote {' and '.join(written)}; commit the result." if written else "Nothing to approve.")
+    return Report("approve", changes, frozenset(), tuple(notes), {"written": written})
+
+
+def _words(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("must say why, in words")
+    return text.strip()

@@ -1,0 +1,88 @@
+"""`mcp-lockstep diff OLD NEW` and `diff --base GITREF`: how a contract has changed, by meaning."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.diff import diff
+from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.documents import display
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import Level, Report
+from mcp_lockstep.policy import Scope, apply_policy, config_or_defaults
+from mcp_lockstep.reports import add_format_option, emit
+
+_FAILING: Final[dict[str, frozenset[Level]]] = {
+    "breaking": frozenset({"breaking", "error"}),
+    "review": frozenset({"breaking", "error", "review"}),
+    "compatible": frozenset({"breaking", "error", "review", "compatible"}),
+    "never": frozenset(),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", nargs="?", type=Path, metavar="OLD", help="the contract that clients rely on")
+    parser.add_argument("new", nargs="?", type=Path, metavar="NEW", help="the contract that replaces it")
+    parser.add_argument(
+        "--base",
+        metavar="GITREF",
+        help="compare the repo's contract with the one at the merge base of HEAD and GITREF; "
+        "`auto` is the pull request's target, or else the default branch",
+    )
+    parser.add_argument(
+        "--contract", type=Path, metavar="FILE", help="with --base: this file, not lockstep.yml's"
+    )
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="use this file, not the nearest lockstep.yml"
+    )
+    parser.add_argument(
+        "--fail-on",
+        choices=_FAILING,
+        default="breaking",
+        help="the mildest change that fails (default: breaking)",
+    )
+    add_format_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with_files = args.new and args.base is None and not args.contract
+    with_base = args.base is not None and not args.old
+    if args.command or not (with_files or with_base):
+        raise InputError("diff takes either two files, OLD and NEW, or --base GITREF")
+    config = config_or_defaults(args.config)
+    report = _of_files(args.old, args.new, config) if with_files else _since_base(args, config)
+    return emit(replace(report, failing=_FAILING[args.fail_on]), args.format, args.junit)
+
+
+def _of_files(old: Path, new: Path, config: Config) -> Report:
+    findings, notes = apply_policy(diff(load_contract(old), load_contract(new)), config, Scope())
+    return Report(f"diff {display(old)} {display(new)}", findings, notes=notes)
+
+
+def _since_base(args: argparse.Namespace, config: Config) -> Report:
+    from mcp_lockstep.approvals import approve_command
+    from mcp_lockstep.checks.base import compare_with_base
+    from mcp_lockstep.history import NoBase, find_base
+
+    title = f"diff --base {args.base}"
+    try:
+        base = find_base(config.root, args.base)
+    except NoBase as cause:
+        load_contract(args.contract or config.contract)
+        return Report(
+            title, notes=(f"There is no base to compare the contract with: {cause}.",), data={"base": None}
+        )
+    comparisons = list(compare_with_base(config, base, args.contract))
+    findings = tuple(finding for each in comparisons for finding in each.findings)
+    notes = [note for each in comparisons for note in each.notes]
+    if any(finding.level == "breaking" for finding in findings):
+        options = {"--base": base.ref, "--contract": args.contract, "--config": args.config}
+        command = approve_command(
+            [str(word) for pair in options.items() if pair[1] for word in pair], with_reason=True
+        )
+        notes.append(
+            f"A break needs a recorded reason. If it is meant, run this and commit the result: {command}"
+        )
+    return Report(title, findings, notes=tuple(notes), data={"base": base.commit})

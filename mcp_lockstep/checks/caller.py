@@ -71,15 +71,14 @@ class Caller:
         self._connection = ExitStack()
         self._client: Client | None = None
         self._tokens = itertools.count(1)
-        self._sent: list[str] = []
-        self._sent_before: list[str] = []
+        self._sent: set[str] = set()
+        """The text of every file and request so far, which the server may repeat without leaking."""
 
     def freshen(self, files: Mapping[str, Any] | None = None) -> None:
         if self.server.restart:
             self.disconnect()
         freshen(self.server, self.scratch, files or {}, self.config.timeout)
-        self._sent_before += self._sent
-        self._sent = [text for _, text in strings(files)]
+        self._sent.update(text for _, text in strings(files))
 
     def client(self) -> Client:
         """Raises ServerError if the server does not start."""
@@ -89,7 +88,7 @@ class Caller:
 
     def call(self, method: str, params: Mapping[str, Any], timeout: float | None = None) -> Answer:
         client = self.client()
-        self._sent += [text for _, text in strings(params)]
+        self._sent.update(text for _, text in strings(params))
         # With a token, a tool that reports progress does so, and the wire checks see it.
         meta = {"_meta": {"progressToken": next(self._tokens)}} if method == "tools/call" else {}
         return self.judge(method, params, client.request(method, {**params, **meta}, timeout=timeout))
@@ -105,11 +104,10 @@ class Caller:
             silence = rule.finding(f"the server {reply.silence}", evidence=evidence, **subject)
             self.disconnect()
             return Answer(reply, subject, None if reply.explained else silence)
-        sent = "\n".join(self._sent)
-        faults = leaks.scan_message(method, _message(reply), sent)
+        faults = leaks.scan_message(method, _message(reply), self._sent)
         while client.notifications:
             notification = client.notifications.popleft()
-            faults += leaks.scan_message(notification["method"], notification, sent)
+            faults += leaks.scan_message(notification["method"], notification, self._sent)
         if reply.result is not None:
             faults += [
                 replace(each, evidence=reply.evidence)
@@ -121,9 +119,8 @@ class Caller:
         client, self._client = self._client, None
         self._connection.__exit__(*(exception or (None, None, None)))
         if client is not None:
-            logged = leaks.scan_stderr(client.stderr(), "\n".join([*self._sent_before, *self._sent]))
+            logged = leaks.scan_stderr(client.stderr(), self._sent)
             self.findings += [*client.findings, *(replace(each, **client.observer.where) for each in logged)]
-        self._sent_before = []
 
     def _check(
         self, client: Client, tool: Mapping[str, Any] | None, result: Mapping[str, Any]

@@ -68,7 +68,13 @@ def play(caller: Caller, case: Case) -> list[Finding]:
         place = {**_place(caller, case, request.step), **answer.subject}
         differences = playback.take(answer.outcome)
         findings += (replace(each, **place) for each in _judge(caller, request, answer, differences))
-    return findings
+    return [_portable(each, str(caller.scratch)) for each in findings]
+
+
+def _portable(finding: Finding, scratch: str) -> Finding:
+    """The folder is gone by the time anyone reads this, and its name would set equal findings apart."""
+    evidence = finding.evidence and finding.evidence.replace(scratch, "{scratch}")
+    return replace(finding, message=finding.message.replace(scratch, "{scratch}"), evidence=evidence)
 
 
 def _judge(caller: Caller, request: Request, answer: Answer, differences: list[str]) -> Iterator[Finding]:

@@ -36,7 +36,8 @@ _EXCEPTION: Final = r"\b(?:Type|Key|Index|Attribute|Name|Range|Recursion|Asserti
 # What languages say when code meets a value that it was not written for.
 _BUG: Final = (
     r"\b(?:NullPointer|NullReference|ClassCast|\w{0,6}IndexOutOf\w+)Exception\b|Unicode(?:En|De)codeError"
-    r"|name '\w+' is not defined|ReferenceError|Cannot (?:read propert|destructure|convert undefined)|is not (?:a function|iterable)\b"
+    r"|name '\w+' is not defined|ReferenceError|Cannot (?:read propert|destructure|convert undefined)"
+    r"|is not (?:a function|iterable)\b"
     r"|object (?:has no attribute|is not (?:subscriptable|callable))|unsupported operand type"
     r"|(?:list|string|tuple) index out of range|division by zero|codec can't (?:en|de)code"
     r"|nil pointer dereference|interface conversion:|index out of range \[|\bpanic(?:ked)?\b[: ]"
@@ -93,6 +94,11 @@ class Failure:
         return bool(raised) and not self.gives_a_reason
 
     @property
+    def blames_the_result(self) -> bool:
+        """The official SDKs hold a handler's result to its output schema, and send this in its place."""
+        return "Output validation error" in self.text
+
+    @property
     def gives_a_reason(self) -> bool:
         return self.blames_the_world or bool(re.search(_REFUSAL, self.text))
 
@@ -132,7 +138,7 @@ def failure_in(response: Mapping[str, Any]) -> Failure | None:
     error = response.get("error")
     if not isinstance(error, dict):
         result = response.get("result")
-        return Failure(text_of(result).strip()[:4096] if isinstance(result, dict) else "")
+        return Failure(text_of(result)[:4096] if isinstance(result, dict) else "")
     detail = error.get("data") or ""
     detail = detail if isinstance(detail, str) else json.dumps(detail, ensure_ascii=False)
     return Failure(f"{error.get('message', '')} {detail}".strip()[:4096], error.get("code"))

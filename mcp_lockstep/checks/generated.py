@@ -87,34 +87,45 @@ def check_generated(
             findings += _try_prompt(caller, name, prompt)
         for uri in list(contract.by_key("resources"))[:MOST_RESOURCES]:
             answer = caller.call("resources/read", {"uri": uri})
-            findings += _faults(answer, {"resource": uri})
+            findings += _with_cases(answer, {"resource": uri})
     return distinct([*_shared_causes_joined(findings), *caller.findings])
+
+
+@dataclass(frozen=True)
+class _Fault:
+    trial: Trial
+    answer: Answer
+    verdict: Verdict
+
+    @property
+    def cause(self) -> str:
+        """A handler that does not validate lets some bad calls through and trips over others: one cause."""
+        return "invalid" if self.trial.kind == "invalid" else self.verdict.rule.id
 
 
 class _ToolRun:
     def __init__(self, caller: Caller, name: str) -> None:
         self.caller, self.name = caller, name
-        self.declared = _member(_member(caller.tools[name], "inputSchema"), "properties")
-        self.refusal: dict[str, Any] = {"isError": True}
+        self.tool = caller.tools[name]
 
     def findings(self, trials: list[Trial]) -> Iterator[Finding]:
         minimal = self.call(trials[0].arguments)
-        verdicts: list[tuple[Trial, Answer, Verdict]] = []
+        causes: dict[str, list[_Fault]] = {}
+        refusal: Mapping[str, Any] | None = None
         for trial in trials:
             answer = minimal if trial is trials[0] else self.call(trial.arguments)
             verdict = self.judge(trial, answer, minimal)
-            if verdict and not answer.reply.silence and not is_read_only(self.caller.tools[self.name]):
-                # The calls before it may be the cause, and a pasted case starts without them.
-                self.caller.freshen()
-                answer = self.call(trial.arguments)
-                verdict = self.judge(trial, answer, minimal)
             if verdict:
-                verdicts.append((trial, answer, verdict))
+                fault = _Fault(trial, answer, verdict)
+                causes.setdefault(fault.cause, []).append(fault)
+            elif trial.kind == "invalid" and answer.reply.error is not None:
+                refusal = expectation_of(answer)
             if not (verdict and answer.reply.silence):
-                yield from _faults(answer, self.step(trial), refused=trial.kind == "invalid")
+                yield from _with_cases(answer, self.step(trial), refused=trial.kind == "invalid")
             if answer.reply.silence:
                 break  # Each further call could cost a timeout or a start.
-        yield from self.by_cause(verdicts)
+        for faults in causes.values():
+            yield from self.report(faults, minimal, refusal)
 
     def judge(self, trial: Trial, answer: Answer, minimal: Answer) -> Verdict | None:
         if trial.twin is not None and judge_non_ascii(trial, answer, minimal):
@@ -124,25 +135,31 @@ class _ToolRun:
                 return judge_non_ascii(trial, answer, twin)
         if answer.reply.silence or (answer.reply.result or {}).get("resultType", "complete") != "complete":
             return None
-        if trial.kind != "invalid":
-            return judge_valid(trial, answer, minimal, self.declared)
-        verdict = judge_invalid(trial, answer, self.refusal)
-        if verdict is None and answer.reply.error is not None:
-            self.refusal.clear()  # In place: the verdicts so far share it.
-            self.refusal.update(expectation_of(answer))
-        return verdict
+        if trial.kind == "invalid":
+            return judge_invalid(trial, answer)
+        return judge_valid(trial, answer, minimal, _member(_member(self.tool, "inputSchema"), "properties"))
 
-    def by_cause(self, verdicts: list[tuple[Trial, Answer, Verdict]]) -> Iterator[Finding]:
-        """A handler that does not validate lets some bad calls through and trips over others: one cause."""
-        causes: dict[str, list[tuple[Trial, Answer, Verdict]]] = {}
-        for each in verdicts:
-            causes.setdefault("invalid" if each[0].kind == "invalid" else each[2].rule.id, []).append(each)
-        for alike in causes.values():
-            trial, answer, verdict = min(alike, key=lambda each: each[2].rule is rules.HANDLER_RAISED)
-            others = len(alike) - 1
-            message = verdict.message + f" (and {others} more like it)" * bool(others)
-            finding = verdict.rule.finding(message, side="input", path=trial.path or None, **answer.subject)
-            yield _with_case(finding, self.step(trial), verdict.expect)
+    def report(
+        self, faults: list[_Fault], minimal: Answer, refusal: Mapping[str, Any] | None
+    ) -> Iterator[Finding]:
+        """The plainest fault of a cause. `refusal` is set if the tool refuses by protocol errors."""
+        faults = sorted(faults, key=lambda each: each.verdict.rule is rules.HANDLER_RAISED)
+        fault = next((each for each in faults if self.stands_alone(each, minimal)), None)
+        if fault is None:
+            return
+        trial, rule = fault.trial, fault.verdict.rule
+        message = fault.verdict.message + (f" (and {len(faults) - 1} more calls)" if faults[1:] else "")
+        place = {"side": "input", "path": trial.path or None}
+        place = {"side": "output"} if rule is rules.OUTPUT_SCHEMA_VIOLATED else place
+        expect = refusal if refusal and trial.kind == "invalid" else fault.verdict.expect
+        yield _with_case(rule.finding(message, **place, **fault.answer.subject), self.step(trial), expect)
+
+    def stands_alone(self, fault: _Fault, minimal: Answer) -> bool:
+        """To a tool that writes, the calls before may be the cause, and a pasted case starts without them."""
+        if is_read_only(self.tool) or fault.answer.reply.silence or fault.answer is minimal:
+            return True
+        self.caller.freshen()
+        return self.judge(fault.trial, self.call(fault.trial.arguments), minimal) is not None
 
     def call(self, arguments: Mapping[str, Any]) -> Answer:
         return self.caller.call("tools/call", {"name": self.name, "arguments": arguments})
@@ -163,7 +180,7 @@ def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
         given = {each: made_up(each, "lockstep") for each in required if each != missing}
         step = {"prompt": name, "arguments": given}
         answer = caller.call("prompts/get", {"name": name, "arguments": given})
-        yield from _faults(answer, step)
+        yield from _with_cases(answer, step)
         if answer.reply.silence:
             return
         if missing and answer.reply.result is not None:
@@ -175,7 +192,7 @@ def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
             return
 
 
-def _faults(answer: Answer, step: Mapping[str, Any], *, refused: bool = False) -> Iterator[Finding]:
+def _with_cases(answer: Answer, step: Mapping[str, Any], *, refused: bool = False) -> Iterator[Finding]:
     if answer.silence:
         yield _with_case(answer.silence, step, {"isError": refused})
     yield from (_with_case(fault, step, expectation_of(answer)) for fault in answer.faults)

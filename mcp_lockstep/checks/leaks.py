@@ -1,7 +1,7 @@
 """Credentials and stack traces in what a server says, and credentials in case files."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,34 +20,33 @@ _OPAQUE_FIELDS: Final = re.compile(
 )
 
 
-def scan_message(method: str, message: Mapping[str, Any], sent: str = "") -> list[Finding]:
+def scan_message(method: str, message: Mapping[str, Any], sent: Collection[str] = ()) -> list[Finding]:
     """Leaks in the response to a method, or in a notification. What we `sent` may come back as it went."""
     failed = reports_failure(message)
     logged = message.get("method") == "notifications/message"
     what = f"the {'error from' if failed else 'result of'} {method}" if "id" in message else method
     found: dict[str, Finding] = {}
     for pointer, text in strings(message):
-        place = spell(pointer)
         for secret in _unexpected(text, sent):
-            if not secret.passed and _OPAQUE_FIELDS.fullmatch(place):
+            if secret.kind in found or (not secret.passed and _OPAQUE_FIELDS.fullmatch(spell(pointer))):
                 continue
             issued = secret.kind in secrets.ISSUED and "result" in message and not failed
             rule = rules.SECRET_LOGGED if logged else rules.TOKEN_RETURNED if issued else rules.SECRET_LEAKED
-            evidence = f"{place}: {_excerpt(text, secret.start, secret.end)}"
-            found.setdefault(secret.kind, rule.finding(f"{what} holds {secret.kind}", evidence=evidence))
-        if failed and (trace := stack_trace(text)) and trace.text not in sent:
-            evidence = f"{place}: {_excerpt(text, trace.start, trace.start + len(trace.text))}"
+            evidence = f"{spell(pointer)}: {_excerpt(text, secret.start)}"
+            found[secret.kind] = rule.finding(f"{what} holds {secret.kind}", evidence=evidence)
+        trace = stack_trace(text) if failed and "trace" not in found else None
+        if trace and not any(trace.text in each for each in sent):
+            evidence = f"{spell(pointer)}: {_excerpt(text, trace.start)}"
             sentence = f"{what} holds a {trace.language} stack trace"
-            found.setdefault("trace", rules.STACK_TRACE_LEAKED.finding(sentence, evidence=evidence))
+            found["trace"] = rules.STACK_TRACE_LEAKED.finding(sentence, evidence=evidence)
     return list(found.values())
 
 
-def scan_stderr(text: str, sent: str = "") -> list[Finding]:
+def scan_stderr(text: str, sent: Collection[str] = ()) -> list[Finding]:
     """Only credentials: stderr is where a stack trace belongs."""
-    first = {secret.kind: secret for secret in reversed(_unexpected(text, sent))}
     return [
-        rules.SECRET_LOGGED.finding(f"stderr holds {kind}", evidence=_excerpt(text, secret.start, secret.end))
-        for kind, secret in first.items()
+        rules.SECRET_LOGGED.finding(f"stderr holds {each.kind}", evidence=_excerpt(text, each.start))
+        for each in _unexpected(text, sent)
     ]
 
 
@@ -65,17 +64,18 @@ def check_case_files(cases: Iterable[Case]) -> list[Finding]:
     return findings
 
 
-def _unexpected(text: str, sent: str) -> list[secrets.Secret]:
-    if len(text) < secrets.MIN_LENGTH:
-        return []
-    # An escape in the echo must not hide that it is one, so the start of a long credential decides.
-    return [
-        each for each in secrets.find(text) if text[each.start : each.end].strip("\\n\r\n ")[:48] not in sent
-    ]
+def _unexpected(text: str, sent: Collection[str]) -> list[secrets.Secret]:
+    """The first credential of each kind that is not an echo."""
+    first: dict[str, secrets.Secret] = {}
+    for secret in secrets.find(text) if len(text) >= secrets.MIN_LENGTH else ():
+        # One line of a private key, since an echo may have escaped the breaks between them.
+        telling = max(re.split(r"\s|\\+[nr]", text[secret.start : secret.end]), key=len)
+        if secret.kind not in first and not any(telling in each for each in sent):
+            first[secret.kind] = secret
+    return list(first.values())
 
 
-def _excerpt(text: str, start: int, end: int) -> str:
+def _excerpt(text: str, start: int) -> str:
     # Mask before cutting: half a credential is no longer recognised.
-    marked = secrets.mask(text[:start]), secrets.mask(text[: end + 4096])
-    begin = max(0, len(marked[0]) - _CONTEXT)
-    return " ".join(marked[1][begin : len(marked[0]) + 2 * _CONTEXT].split())
+    at = len(secrets.mask(text[:start]))
+    return " ".join(secrets.mask(text)[max(0, at - _CONTEXT) : at + 2 * _CONTEXT].split())

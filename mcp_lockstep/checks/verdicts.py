@@ -10,7 +10,7 @@ from mcp_lockstep.checks.trials import Trial
 from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.findings import Rule
 from mcp_lockstep.rules import calls as rules
-from mcp_lockstep.secrets import mask
+from mcp_lockstep.secrets import MASK, mask
 
 _CODE_PAGES: Final = ("ascii", "latin-1", "cp1250", "cp1251", "cp1252", "cp437", "cp850", "cp932", "gbk")
 _QUOTED: Final = 160
@@ -26,11 +26,10 @@ class Verdict:
     """What a case must expect in order to fail until this is mended."""
 
 
-def judge_invalid(trial: Trial, answer: Answer, refusal: Mapping[str, Any]) -> Verdict | None:
-    """`refusal` is how this server is known to refuse a call."""
+def judge_invalid(trial: Trial, answer: Answer) -> Verdict | None:
     failure = failure_in(answer.message)
     if failure is None:
-        return Verdict(rules.INVALID_CALL_ACCEPTED, f"a call {trial.about} succeeds", refusal)
+        return Verdict(rules.INVALID_CALL_ACCEPTED, f"a call {trial.about} succeeds", {"isError": True})
     return _raised(trial, failure, {"isError": True}) if failure.is_internal else None
 
 
@@ -41,6 +40,9 @@ def judge_valid(trial: Trial, answer: Answer, minimal: Answer, declared: Collect
         return None
     ordinary = failure_in(minimal.message)
     honest = {"isError": ordinary is not None and minimal is not answer}
+    if failure.blames_the_result:
+        message = f"the server's SDK refuses the result of a call {trial.about}: {_quote(failure)}"
+        return Verdict(rules.OUTPUT_SCHEMA_VIOLATED, message, {"isError": False})
     if failure.is_internal:
         return _raised(trial, failure, honest)
     absent = [name for name in declared if name not in trial.arguments]
@@ -93,9 +95,9 @@ def _other_than(failure: Failure, expect: Mapping[str, Any]) -> dict[str, Any]:
         return dict(expect) if failure.code != expect["error"]["code"] else {"isError": True}
     if failure.code is not None or not failure.text:
         return dict(expect)
-    # An SDK may start its honest errors with the very words of its internal one.
-    whole = len(failure.text) <= _QUOTED
-    return {**expect, "text": {"not": failure.text if whole else {"contains": failure.text[-60:]}}}
+    piece = max(mask(failure.text).split(MASK), key=len)[:_QUOTED]
+    # Whole where it can be: an SDK may start its honest errors with the very words of its internal one.
+    return {**expect, "text": {"not": piece if piece == failure.text else {"contains": piece}}}
 
 
 def _baffling(failure: Failure, twin: Answer) -> bool:

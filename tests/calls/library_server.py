@@ -93,6 +93,8 @@ def find_books(arguments):
         sys.exit("cannot decode")
     if "raises-on-empty" in FAULTS and not query:
         return text("string index out of range", isError=True)
+    if "result-refused-by-sdk" in FAULTS:
+        return text("MCP error -32602: Output validation error: expected array at titles", isError=True)
     if "error-off-schema" in FAULTS:
         return text("The shelf is locked.", isError=True, structuredContent={"reason": "locked"})
     titles = [title for title in shelf() if query in title]
@@ -150,6 +152,8 @@ def get_cover(arguments):
 
 
 def add_book(arguments):
+    if "second-add-raises" in FAULTS and added:
+        raise ProtocolError(-32603, "Internal error")
     added.append(arguments.get("title"))
     return text(f"The shelf holds {len(shelf())}.")
 
@@ -161,6 +165,8 @@ def call_tool(params):
     arguments = params.get("arguments", {})
     record({"tool": listed["name"], "arguments": arguments})
     if fault := fault_in(listed["inputSchema"], arguments):
+        if "refuses-by-protocol-error" in FAULTS:
+            raise ProtocolError(-32602, fault)
         return text(fault, isError=True)
     return globals()[listed["name"]](arguments)
 

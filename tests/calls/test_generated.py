@@ -2,7 +2,7 @@ import json
 
 import jsonschema
 import pytest
-from calls.library import contract, generate, journal, library, rules
+from calls.library import contract, generate, journal, library, play, rules
 
 from mcp_lockstep.checks.failures import Failure
 from mcp_lockstep.checks.generated import plan
@@ -56,11 +56,20 @@ def test_the_plan_says_which_tools_are_left_out_and_why():
 def test_a_handler_that_checks_nothing_is_one_finding():
     [finding] = generate(library("nothing-checked"))
     assert (finding.rule, finding.tool, finding.witness) == ("invalid-call-accepted", "find_books", {})
-    assert "more like it" in finding.message
+    assert "more calls" in finding.message
 
 
 def test_an_honest_refusal_under_the_code_for_internal_errors_is_no_finding():
     assert generate(library("throws-not-found")) == []
+
+
+def test_a_pasted_case_expects_the_kind_of_refusal_that_the_tool_gives():
+    [finding] = generate(library("refuses-by-protocol-error", "bound-unchecked"))
+    assert play(library("refuses-by-protocol-error"), finding.evidence) == []
+
+
+def test_a_failure_that_the_calls_before_it_caused_is_not_blamed_on_the_arguments():
+    assert generate(library("second-add-raises"), generate=Generate(allow=("add_book",))) == []
 
 
 def test_a_tool_that_hangs_is_called_once_and_the_next_still_runs(tmp_path):

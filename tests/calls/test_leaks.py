@@ -24,7 +24,7 @@ def result(text, **more):
     return {"id": 1, "result": {"content": [{"type": "text", "text": text}], **more}}
 
 
-def rules(message, sent=""):
+def rules(message, sent=()):
     return [finding.rule for finding in scan_message("tools/call", message, sent)]
 
 
@@ -44,7 +44,7 @@ def test_a_stack_trace_is_found_in_the_data_of_a_protocol_error():
 @pytest.mark.parametrize("trace", TRACES.values(), ids=TRACES)
 def test_a_stack_trace_is_fine_as_content_as_an_echo_and_on_stderr(trace):
     assert rules(result(f"The log says:\n{trace}")) == []
-    assert rules(result(f"Cannot explain {trace}", isError=True), sent=trace) == []
+    assert rules(result(f"Cannot explain {trace}", isError=True), sent=[trace]) == []
     assert scan_stderr(trace) == []
 
 
@@ -64,8 +64,8 @@ def test_a_credential_is_found_in_a_list_with_its_place_and_never_shown():
 
 
 def test_an_echo_of_what_was_sent_is_no_leak():
-    assert rules(result(f"Unknown token {TOKEN}", isError=True), sent=TOKEN) == []
-    assert scan_stderr(f"called with {TOKEN}", sent=TOKEN) == []
+    assert rules(result(f"Unknown token {TOKEN}", isError=True), sent=[TOKEN]) == []
+    assert scan_stderr(f"called with {TOKEN}", sent=[TOKEN]) == []
 
 
 def test_a_token_is_a_warning_only_where_the_server_may_have_issued_it():

@@ -39,6 +39,7 @@ SHOWN_BY_GENERATED_CALLS = [
     ("non-ascii-broken", "latin-1"),
     ("input-request-unanswerable", "asks-the-user"),
     ("output-schema-violated", "wrong-structure"),
+    ("output-schema-violated", "result-refused-by-sdk"),
     ("stack-trace-leaked", "traceback-as-success"),
     ("call-crashed", "dies"),
 ]

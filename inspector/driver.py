@@ -14,6 +14,7 @@ from mcp_lockstep.cases.playback import Request
 from mcp_lockstep.cases.state import environment
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.secrets import mask
 from mcp_lockstep.servers import Server, expand
 from mcp_lockstep.wire.process import Process
 
@@ -151,7 +152,7 @@ class Inspector:
         process.stdout.close()
         # Its note on our own choice of secret store would push the server's words out of sight.
         stderr = "".join(
-            line for line in process.log().splitlines(True) if not line.startswith("[mcp-inspector]")
+            line for line in mask(process.log()).splitlines(True) if not line.startswith("[mcp-inspector]")
         )
         if not ended or process.exit_code is None:
             raise ServerError(

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from mcp_lockstep.cases import patterns
 from mcp_lockstep.documents import Pointer, spell
+from mcp_lockstep.secrets import mask
 
 _LONGEST_SHOWN: Final = 400
 
@@ -33,7 +34,10 @@ def differences(expected: Any, actual: Any) -> list[str]:
 
 def show(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+    if len(text) <= _LONGEST_SHOWN:
+        return text
+    # Cut in two, a secret would no longer be recognised by whoever prints this.
+    return f"{mask(text[: 10 * _LONGEST_SHOWN])[:_LONGEST_SHOWN]}..."
 
 
 def _subset(expected: Any, actual: Any, at: Pointer) -> _Differences:

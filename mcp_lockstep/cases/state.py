@@ -2,14 +2,20 @@
 
 import json
 import os
-import shutil
+import signal
 import subprocess
+import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.secrets import mask
 from mcp_lockstep.servers import Server, expand
+
+_LOG_BYTES: Final = 1 << 16
+_SHOWN: Final = 2000
 
 
 def freshen(server: Server, scratch: Path, files: Mapping[str, Any], timeout: float) -> None:
@@ -17,13 +23,7 @@ def freshen(server: Server, scratch: Path, files: Mapping[str, Any], timeout: fl
 
     Stopping a server that needs a restart comes before this, and starting it comes after.
     """
-    scratch.mkdir(parents=True, exist_ok=True)
-    # The folder itself stays: a server that is not restarted may hold it open.
-    for entry in scratch.iterdir():
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink()
+    _empty(scratch)
     for name, content in files.items():
         _seed(scratch, name, content)
     if server.reset:
@@ -32,6 +32,18 @@ def freshen(server: Server, scratch: Path, files: Mapping[str, Any], timeout: fl
 
 def environment(server: Server, scratch: Path) -> dict[str, str]:
     return {name: expand(value, {"scratch": str(scratch)}) for name, value in server.env.items()}
+
+
+def _empty(scratch: Path) -> None:
+    """The folder itself stays: a server that is not restarted may hold it open."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    entries = list(scratch.iterdir())
+    # TemporaryDirectory knows how to remove read-only files, which git leaves.
+    with tempfile.TemporaryDirectory(dir=scratch) as trash:
+        for entry in entries:
+            if entry.is_dir() and not entry.is_symlink():
+                entry.chmod(0o700)
+            entry.rename(Path(trash, entry.name))
 
 
 def _seed(scratch: Path, name: str, content: Any) -> None:
@@ -44,23 +56,38 @@ def _seed(scratch: Path, name: str, content: Any) -> None:
 
 
 def _reset(server: Server, scratch: Path, timeout: float) -> None:
-    env = {**os.environ, **environment(server, scratch)}
-    program, *words = (expand(word, {"scratch": str(scratch)}) for word in server.reset)
     failed = f"{server.name}: the reset command ({' '.join(server.reset)})"
-    try:
-        done = subprocess.run(
-            [program, *words],
-            cwd=server.cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=timeout,
-        )
-    except OSError as error:
-        raise ServerError(f"{failed} did not start: {error.strerror}") from error
-    except subprocess.TimeoutExpired as error:
-        raise ServerError(f"{failed} did not end within {timeout:g} s") from error
-    if done.returncode:
-        output = done.stdout[-2000:].decode(errors="replace")
-        raise ServerError(f"{failed} exited with {done.returncode}\n{output}".rstrip())
+    # A file, not a pipe, which a child of the command could hold open for ever.
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = subprocess.Popen(
+                [expand(word, {"scratch": str(scratch)}) for word in server.reset],
+                cwd=server.cwd,
+                env={**os.environ, **environment(server, scratch)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise ServerError(f"{failed} did not start: {error.strerror}") from error
+        try:
+            code = process.wait(timeout)
+        except subprocess.TimeoutExpired as error:
+            raise ServerError(f"{failed} did not end within {timeout:g} s") from error
+        finally:
+            _kill(process)
+        if code:
+            log.seek(max(0, log.tell() - _LOG_BYTES))
+            output = mask(log.read().decode(errors="replace"))[-_SHOWN:]
+            raise ServerError(f"{failed} exited with {code}\n{output}".rstrip())
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """End a command that still runs, with its children."""
+    if process.poll() is None:
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

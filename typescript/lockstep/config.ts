@@ -3,6 +3,7 @@ import { existsSync, realpathSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { Document } from "./documents.ts";
 import { Failure } from "./failure.ts";
+import { remember } from "./secrets.ts";
 
 export type Era = "legacy" | "modern";
 
@@ -79,12 +80,14 @@ export function expand(text: string, scratch: string): string {
     const value = name ? process.env[name] : scratch;
     if (value === undefined)
       throw new Failure(`a server's settings name ${whole}, which is not set in the environment`);
-    return value;
+    return name ? remember(name, value) : value;
   });
 }
 
 export function environment(cell: Cell, scratch: string): Record<string, string> {
-  return Object.fromEntries(Object.entries(cell.env).map(([name, value]) => [name, expand(value, scratch)]));
+  return Object.fromEntries(
+    Object.entries(cell.env).map(([name, value]) => [name, remember(name, expand(value, scratch))]),
+  );
 }
 
 function find(start: string): string {

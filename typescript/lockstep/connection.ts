@@ -9,6 +9,7 @@ import type { ListKind } from "./contract.ts";
 import { Failure, messageOf } from "./failure.ts";
 import { type Fields, isFields, listOf } from "./json.ts";
 import { judge, type Outcome } from "./outcomes.ts";
+import { mask } from "./secrets.ts";
 import { commandLine, freshen } from "./state.ts";
 
 const MODERN = "2026-07-28";
@@ -23,6 +24,9 @@ const LISTS = {
 } as const;
 
 type Method = (typeof LISTS)[ListKind] | "tools/call" | "prompts/get" | "resources/read";
+
+// With its own class, the SDK asks for the era on a second process, and throws that one's stderr away.
+class OneProcessTransport extends StdioClientTransport {}
 
 export class Connection {
   readonly #cell: Cell;
@@ -94,7 +98,7 @@ export class Connection {
   async #start(): Promise<Client> {
     const { server, era, cwd, command, timeout } = this.#cell;
     const env = environment(this.#cell, this.scratch);
-    const transport = new StdioClientTransport({
+    const transport = new OneProcessTransport({
       ...commandLine(command, this.scratch),
       cwd,
       env,
@@ -102,7 +106,7 @@ export class Connection {
     });
     this.#stderr = "";
     transport.stderr?.on("data", (chunk) => {
-      this.#stderr = (this.#stderr + chunk).slice(-STDERR_KEPT);
+      this.#stderr = mask(this.#stderr + chunk).slice(-STDERR_KEPT);
     });
     const mode = era === "legacy" ? "legacy" : { pin: MODERN };
     const client = new Client({ name: "lockstep", version: "1" }, { versionNegotiation: { mode } });

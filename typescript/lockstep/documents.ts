@@ -25,6 +25,7 @@ export class Document {
       prettyErrors: false,
       schema: "core",
       merge: true,
+      uniqueKeys: (a, b) => YAML.isScalar(a) && YAML.isScalar(b) && a.source === b.source,
       resolveKnownTags: false,
     });
     const problem = this.#tree.errors[0] ?? this.#tree.warnings[0];
@@ -93,6 +94,15 @@ export class Document {
         }
         // A key is the text that was written: `3.10:` is not `3.1:`.
         if (typeof key.value !== "symbol") key.value = key.source;
+      },
+      Alias: (_, node, ancestors) => {
+        const source = node.resolve(this.#tree);
+        if (!source || ancestors.includes(source)) {
+          throw this.#errorAt(
+            start(node),
+            `*${node.source} must come after the value marked &${node.source}`,
+          );
+        }
       },
       Scalar: (_, node) => {
         if (typeof node.value === "number" && !Number.isFinite(node.value)) {

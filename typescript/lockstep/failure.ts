@@ -1,8 +1,10 @@
+import { mask } from "./secrets.ts";
+
 /** Its message says everything: a stack through this runner tells its user nothing. */
 export class Failure extends Error {
   constructor(message: string) {
-    super(message);
-    this.stack = message;
+    super(mask(message));
+    this.stack = this.message;
   }
 }
 

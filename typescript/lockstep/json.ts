@@ -1,4 +1,6 @@
 // JSON values, and how messages show them.
+import { mask } from "./secrets.ts";
+
 export type Fields = Record<string, unknown>;
 export type Pointer = readonly (string | number)[];
 
@@ -19,7 +21,7 @@ export function member(value: unknown, key: string): unknown {
 }
 
 export function show(value: unknown): string {
-  const text = JSON.stringify(value);
+  const text = mask(JSON.stringify(value));
   return text.length <= LONGEST_SHOWN ? text : `${text.slice(0, LONGEST_SHOWN)}...`;
 }
 

@@ -13,16 +13,8 @@ export function search(pattern: string, text: string): RegExpExecArray | null {
   const unshared = source.match(TOKEN)?.find((token) => UNSHARED.test(token));
   if (unshared)
     throw new Failure(`the regex ${pattern} uses ${unshared}, which Python and JavaScript do not share`);
-  // Unicode mode counts characters as Python does, but refuses needless escapes such as \: and lone braces.
-  const strict = source.replace(
-    /\\([^A-Za-z0-9])|\\.|\{\d+(?:,\d*)?\}|([{}])/gsu,
-    (token, escaped, brace) => {
-      const literal: string | undefined = escaped ?? brace;
-      return literal ? `\\u{${literal.codePointAt(0)?.toString(16)}}` : token;
-    },
-  );
   try {
-    return new RegExp(strict, `${flags}u`).exec(text);
+    return new RegExp(forUnicodeMode(source), `${flags}u`).exec(text);
   } catch (error) {
     throw new Failure(`the regex ${pattern} is broken: ${messageOf(error)}`);
   }
@@ -30,4 +22,15 @@ export function search(pattern: string, text: string): RegExpExecArray | null {
 
 export function literal(text: string): string {
   return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+}
+
+/** Unicode mode counts characters as Python does, but refuses lone brackets and needless escapes such as \:. */
+function forUnicodeMode(source: string): string {
+  return source
+    .replace(/\\.|\[(?:\\.|[^\]\\])*\]|\{\d+(?:,\d*)?\}|([{}\]])/gs, (token, lone) =>
+      lone ? `\\${lone}` : token,
+    )
+    .replace(/\\(.)/gsu, (token, char) =>
+      /[A-Za-z0-9]/.test(char) ? token : `\\u{${char.codePointAt(0).toString(16)}}`,
+    );
 }

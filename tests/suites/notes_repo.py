@@ -1,0 +1,124 @@
+"""A small repo around the notes servers, on which the real suites run as child processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = Path(__file__).with_name("fixtures")
+TOOLS = [
+    {"name": name, "inputSchema": {"type": "object"}}
+    for name in ("add", "echo", "read", "refuse", "reject", "hang")
+]
+
+PYTHON_TESTS = """
+from notes import create_server
+
+def test_contract(lockstep):
+    lockstep.check_contract(create_server)
+
+def test_case(lockstep, lockstep_case):
+    lockstep.play(lockstep_case, create_server)
+"""
+TYPESCRIPT_TESTS = f"""
+import {{ testCases, testContract }} from "{(ROOT / "typescript/lockstep/index.ts").as_uri()}";
+testContract({{ project: import.meta.dirname }});
+testCases({{ project: import.meta.dirname }});
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    failed: bool
+    output: str
+    tests: list[tuple[str, str | None]]
+    """Each test's name, and its failure."""
+
+    def failure(self, name):
+        (failure,) = [failure for test, failure in self.tests if name in test]
+        return failure
+
+
+class NotesRepo:
+    def __init__(self, folder, path):
+        self.folder, self.path = folder / "notes repo", path
+        self.cases = "tool: echo\ntags: [smoke]"
+        self.contract = {
+            "tools": TOOLS,
+            "prompts": [{"name": "greet", "arguments": [{"name": "who", "required": True}]}],
+        }
+        self.config = {"eras": ["modern"]}
+        self.server = {"command": ["node", "notes.mjs"], "env": {"NOTES": "{scratch}"}, "restart": False}
+
+    def run(self, suite, *arguments, era=""):
+        project = self._write(suite)
+        report = self.folder / "junit.xml"
+        pytest = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+            f"--junitxml={report}",
+            f"--basetemp={self.folder / 'tmp'}",
+        ]
+        command = {
+            "python": [*pytest, "-p", "mcp_lockstep.pytest_plugin"],
+            "typescript": [
+                "node",
+                "--test",
+                "--test-reporter=junit",
+                f"--test-reporter-destination={report}",
+            ],
+            "inspector": [*pytest, ROOT / "inspector"],
+        }[suite]
+        env = {
+            **os.environ,
+            "PATH": self.path,
+            "PYTHONPATH": str(ROOT),
+            "MCP_PROTOCOL_ERA": era,
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        }
+        done = subprocess.run(
+            [*command, *arguments], cwd=project, env=env, capture_output=True, text=True, timeout=300
+        )
+        tests = [
+            (test.get("name"), "".join(test.itertext()) if len(test) else None)
+            for test in ElementTree.parse(report).iter("testcase")
+        ]
+        return Run(done.returncode != 0, "\n".join(failure for _, failure in tests if failure), tests)
+
+    def starts(self):
+        return len((self.folder / "server/starts").read_text())
+
+    def _write(self, suite):
+        name = "python" if suite == "python" else "typescript"
+        servers = {
+            "python": {"url": "http://127.0.0.1/never-called"},
+            "other": {"url": "http://127.0.0.1/never-called"},
+        }
+        config = {
+            "servers": {**servers, name: {"cwd": "server", **self.server}},
+            "tools": {"elsewhere": {"servers": ["other"]}},
+            "contract": "tools.json",
+            "cases": "cases.yml",
+            **self.config,
+        }
+        project = self.folder / "server"
+        project.mkdir(parents=True)
+        (self.folder / "lockstep.yml").write_text(json.dumps(config))
+        (self.folder / "tools.json").write_text(json.dumps(self.contract))
+        (self.folder / "cases.yml").write_text(self.cases)
+        (project / "pytest.ini").touch()
+        (project / "test_notes.py").write_text(PYTHON_TESTS)
+        (project / "notes.test.mjs").write_text(TYPESCRIPT_TESTS)
+        for file in ("notes.py", "notes.mjs"):
+            shutil.copy(FIXTURES / file, project)
+        if suite != "python":
+            (project / "node_modules").symlink_to(ROOT / "typescript/node_modules")
+        return project

@@ -1,0 +1,135 @@
+"""The pytest plugin and the node:test runner, on servers of the real SDKs."""
+
+import json
+import sys
+
+import pytest
+from suites.notes_repo import FIXTURES, TOOLS
+
+both = pytest.mark.parametrize("suite", ["python", "typescript"])
+
+LIST_SCRATCH = """
+import os, sys
+os.chdir(sys.argv[1])
+names = sorted(os.listdir())
+open("reset", "w").write(" ".join(names))
+"""
+PASSES = [
+    "contract",
+    "captures keep their type",
+    "files are seeded",
+    "the scratch folder is emptied before the reset command",
+    "the first override that fits counts",
+    "a protocol error is expected",
+]
+FAILURES = {
+    "success for a refusal": "expected a tool error, got success",
+    "a refusal for success": 'expected success, got a tool error: "refused"',
+    "a protocol error for a refusal": 'expected a tool error, got a protocol error: {"code":-32602',
+    "a refusal for a protocol error": "expected a protocol error, got a tool error",
+    "another code": "error.code: expected -32603, got -32602",
+    "a misspelt tool": "lists no tool 'refuze'",
+    "a misspelt prompt": "lists no prompt 'greeet'",
+    "a failed setup": "cases.yml:39: setup: tool refuse",
+    "a missing capture": 'cannot capture id: structuredContent.id is missing: there is no "id" in {}',
+}
+
+
+@both
+def test_each_case_is_a_test_with_its_own_verdict(repo, suite):
+    repo.cases = (FIXTURES / "cases.yml").read_text()
+    repo.server |= {"reset": [sys.executable, "-c", LIST_SCRATCH, "{scratch}"]}
+    run = repo.run(suite)
+    assert {name: run.failure(name) for name in PASSES} == dict.fromkeys(PASSES)
+    for name, message in FAILURES.items():
+        assert message in run.failure(name)
+    assert len(run.tests) == len(PASSES) + len(FAILURES), "a case that does not apply is no test"
+    assert run.failed
+
+
+@both
+def test_every_page_is_held_to_the_contract_in_every_era(repo, suite):
+    repo.config["eras"] = ["legacy", "modern"]
+    repo.contract["tools"] = [*TOOLS[:-1], {**TOOLS[-1], "description": "Waits."}]
+    run = repo.run(suite)
+    for era in repo.config["eras"]:
+        assert f"{suite} ({era}) differs from" in run.output
+    assert 'tool hang: description is "Waits." in the contract, "" on the server' in run.output
+
+
+@both
+def test_the_variable_narrows_the_eras(repo, suite):
+    repo.config["eras"] = ["legacy", "modern"]
+    repo.cases = "[{tool: echo}, {tool: refuse, eras: [modern]}]"
+    run = repo.run(suite, era="legacy")
+    assert (run.failed, len(run.tests)) == (False, 2)
+
+
+@both
+@pytest.mark.parametrize(
+    ("era", "message"), [("new", "must be 'legacy' or 'modern'"), ("legacy", "declares only modern")]
+)
+def test_an_era_that_cannot_be_run_is_an_error(repo, suite, era, message):
+    run = repo.run(suite, era=era)
+    assert run.failed
+    assert message in run.output
+
+
+@both
+def test_a_server_to_which_no_case_applies_fails(repo, suite):
+    repo.cases = "{tool: echo, servers: [other]}"
+    run = repo.run(suite)
+    assert run.failed
+    assert f"no case applies to {suite} in the modern era" in run.output
+
+
+@both
+def test_no_answer_passes_for_nothing(repo, suite):
+    repo.config |= {"timeout": 0.5 if suite == "python" else 5, "eras": ["legacy"]}
+    repo.cases = "[{name: hangs, tool: hang, expect: {error: {}}}]"
+    assert "expected a protocol error, got no answer" in repo.run(suite).failure("hangs")
+
+
+@both
+def test_a_failing_reset_command_fails_the_case(repo, suite):
+    repo.server["reset"] = [sys.executable, "-c", "raise SystemExit('database' + ' locked')"]
+    assert "exited with 1\ndatabase locked" in repo.run(suite).failure("echo")
+
+
+def test_a_server_that_keeps_nothing_in_memory_is_started_once(repo):
+    repo.cases = json.dumps([{"tool": "echo"}] * 200)
+    run = repo.run("typescript")
+    assert (run.failed, len(run.tests), repo.starts()) == (False, 201, 1)
+
+
+def test_a_server_of_the_other_era_fails(repo):
+    repo.server["command"].append("--legacy-only")
+    assert "did not start in the modern era" in repo.run("typescript").failure("contract")
+
+
+def test_a_server_that_crashes_shows_its_stderr(repo):
+    repo.server["command"].append("--crash")
+    assert "no database" in repo.run("typescript").failure("contract")
+
+
+@both
+def test_memory_is_fresh_for_each_case_by_default(repo, suite):
+    del repo.server["restart"]
+    repo.config["eras"] = ["legacy"]
+    repo.cases = json.dumps(
+        [{"tool": "add", "arguments": {"text": "x"}, "expect": {"text": "Added note 1"}}] * 2
+    )
+    run = repo.run(suite)
+    assert (run.failed, len(run.tests)) == (False, 3)
+
+
+@both
+def test_a_secret_passed_to_the_server_is_masked(repo, suite, monkeypatch):
+    secret = "-".join(["made", "up", "9f3k2m7q"])
+    monkeypatch.setenv("NOTES_TOKEN", secret)
+    repo.server["env"]["TOKEN"] = "${NOTES_TOKEN}"
+    leak = "x" * 390 + secret  # Across the place where a long value is cut.
+    repo.cases = json.dumps(
+        {"files": {"leak": leak}, "tool": "read", "arguments": {"file": "leak"}, "expect": {"text": ""}}
+    )
+    assert "x***" in repo.run(suite).failure("read")

@@ -1,0 +1,127 @@
+"""The Python and TypeScript runners give the same results on vectors.yml."""
+
+import codecs
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from mcp_lockstep import documents
+from mcp_lockstep.cases.load import load_cases
+from mcp_lockstep.cases.matchers import differences
+from mcp_lockstep.cases.patterns import PatternError, search
+from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.contract_outline import outline_differences
+from mcp_lockstep.errors import InputError
+
+FILE = Path(__file__).with_name("vectors.yml")
+VECTORS = documents.read(FILE).data
+
+YAML = "name: Été\ntool: a\narguments:\n  text: |\n    one\n    two\n"
+JSON = '{"name": "Été",\n\t"tool": "a",\n\t"arguments": {"text": "one\\ntwo\\n"}}'
+SAVED_AS = {
+    f"{form}.{suffix}": encode(text)
+    for suffix, text in {"yml": YAML, "JSON": JSON}.items()
+    for form, encode in {
+        "plain": str.encode,
+        "bom": lambda text: text.encode("utf-8-sig"),
+        "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+        "cr": lambda text: text.replace("\n", "\r").encode(),
+        "utf-16": lambda text: text.encode("utf-16"),
+        "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+        "utf-16-unmarked": lambda text: text.encode("utf-16-le"),
+    }.items()
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vectors")
+    files = {
+        **SAVED_AS,
+        **{name: text.encode() for name, text, _ in VECTORS["refused"]},
+        "latin-1.yml": YAML.encode("latin-1"),
+        "tree/b.yaml": b"tool: b",
+        "tree/a/deep.json": b'[{"tool": "a"}]',
+        "tree/.hidden.yml": b"[",
+        "tree/README.md": b"[",
+        "empty/README.md": b"",
+    }
+    for name, content in files.items():
+        (folder / "cases" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "cases" / name).write_bytes(content)
+    for index, vector in enumerate(VECTORS["outlines"]):
+        (folder / f"{index}.json").write_text(json.dumps(vector["contract"]))
+    return folder
+
+
+def found(pattern, text):
+    try:
+        match = search(pattern, text)
+    except PatternError:
+        return False
+    return match and match[min(1, match.re.groups)]
+
+
+def loaded(path):
+    try:
+        cases = load_cases(path, ["python"])
+    except InputError as error:
+        return str(error)
+    return [[case.name, case.steps[0].arguments or None, case.steps[0].line] for case in cases]
+
+
+@pytest.fixture(scope="module", params=["python", "typescript"])
+def answers(request, folder):
+    if request.param == "typescript":
+        command = ["node", FILE.parent / "fixtures/answer_vectors.mjs", FILE, folder]
+        env = {**os.environ, "PATH": request.getfixturevalue("node_on_path")}
+        return json.loads(subprocess.check_output(command, env=env, timeout=120))
+    return {
+        "matches": [differences(each["expect"], json.loads(each["actual"])) for each in VECTORS["matches"]],
+        "regexes": [found(pattern, text) for pattern, text, _ in VECTORS["regexes"]],
+        "cases": {path.name: loaded(path) for path in (folder / "cases").iterdir()},
+        "outlines": [
+            outline_differences(load_contract(folder / f"{index}.json"), each["listed"], "elsewhere".__ne__)
+            for index, each in enumerate(VECTORS["outlines"])
+        ],
+    }
+
+
+@pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["matches"])))
+def test_matchers_give_the_same_differences(answers, index, vector):
+    assert answers["matches"][index] == vector.get("differences", [])
+
+
+@pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["regexes"])))
+def test_a_regex_finds_the_same_text_or_is_refused(answers, index, vector):
+    assert answers["regexes"][index] == vector[2]
+
+
+@pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["outlines"])))
+def test_a_contract_gives_the_same_differences(answers, index, vector):
+    assert answers["outlines"][index] == vector.get("differences", [])
+
+
+@pytest.mark.parametrize(("name", "message"), [(name, message) for name, _, message in VECTORS["refused"]])
+def test_a_bad_case_file_is_named_with_its_line(answers, name, message):
+    assert message in answers["cases"][name]
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_file_means_the_same_however_it_was_saved(answers, name):
+    assert answers["cases"][name] == [["Été", {"text": "one\ntwo\n"}, 2]]
+
+
+def test_another_encoding_is_refused(answers):
+    assert "save the file as UTF-8" in answers["cases"]["latin-1.yml"]
+
+
+def test_a_folder_is_read_in_depth_without_hidden_files(answers):
+    assert [name for name, *_ in answers["cases"]["tree"]] == ["a (deep.json:1)", "b (b.yaml:1)"]
+
+
+def test_a_folder_without_cases_is_an_error(answers):
+    assert "holds no case file" in answers["cases"]["empty"]

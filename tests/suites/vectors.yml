@@ -1,0 +1,172 @@
+# Both runners read this file with their own YAML reader, and must come to exactly these results.
+
+# `actual` is JSON text, so that it does not pass through the reader under test.
+matches:
+  # Subset, the default
+  - {expect: {a: 1}, actual: '{"a": 1, "b": 2}'}
+  - {expect: {a: {b: 1}}, actual: '{"a": {"b": 2}}', differences: ["a.b: expected 1, got 2"]}
+  - {expect: {a: null}, actual: '{"b": 1}', differences: ['a: is missing; the fields are ["b"]']}
+  - {expect: {toString: 1}, actual: '{}', differences: ["toString: is missing; the fields are []"]}
+  - {expect: {}, actual: '{"a": 1}'}
+  - {expect: {}, actual: '[]', differences: ["expected {}, got []"]}
+  - {expect: {a: 1}, actual: '"x"', differences: ['"a" is not a matcher, and "x" has no fields']}
+  - {expect: {subset: {a: 1}}, actual: '{"a": 1, "b": 2}'}
+  - {expect: true, actual: '1', differences: ["expected true, got 1"]}
+  - {expect: [0], actual: '[false]', differences: ["[0]: expected 0, got false"]}
+  - {expect: 1, actual: '1.0'}
+  - {expect: "1", actual: '1', differences: ['expected "1", got 1']}
+  # Lists
+  - {expect: [{a: 1}, {contains: b}], actual: '[{"a": 1, "z": 0}, "abc"]'}
+  - {expect: [1, 2], actual: '[2, 2]', differences: ["[0]: expected 1, got 2"]}
+  - {expect: [1], actual: '[1, 2]', differences: ["expected a list of 1, got 2: [1,2]"]}
+  # exact
+  - {expect: {exact: {a: [1]}}, actual: '{"a": [1]}'}
+  - {expect: {exact: [{a: 1}]}, actual: '[{"a": 1, "b": 2}]', differences: ["[0].b: is not expected, and holds 2"]}
+  - {expect: {exact: {a: true}}, actual: '{"a": 1}', differences: ["a: expected true, got 1"]}
+  - {expect: {exact: {a: 1}}, actual: '{}', differences: ["a: is missing; the fields are []"]}
+  - {expect: {exact: {contains: a}}, actual: '"abc"', differences: ['expected {"contains":"a"}, got "abc"']}
+  # contains
+  - {expect: {contains: [b, c]}, actual: '"abc"'}
+  - {expect: {contains: [b, B]}, actual: '"abc"', differences: ['expected to contain "B", got "abc"']}
+  - {expect: {contains: 42}, actual: '"note 42"'}
+  - {expect: {contains: 3.10}, actual: '"3.10"', differences: ['cannot look for 3.1 in "3.10"']}
+  - {expect: {contains: true}, actual: '"1 true"', differences: ['cannot look for true in "1 true"']}
+  - {expect: {contains: {id: 2}}, actual: '["x", {"id": 2, "n": 0}]'}
+  - {expect: {contains: b}, actual: '["abc"]', differences: ['expected to contain "b", got ["abc"]']}
+  - {expect: {contains: id}, actual: '{"id": null}'}
+  # length
+  - {expect: {length: 2, contains: 1}, actual: '[1, 2]'}
+  - {expect: {length: 1}, actual: '"🗼"'}
+  - {expect: {length: {not: 0}}, actual: '[]', differences: ['expected length {"not":0}, got 0: []']}
+  - {expect: {length: 1}, actual: '{"a": 1}', differences: ['{"a":1} has no length']}
+  # not
+  - {expect: {not: {contains: password}}, actual: '{"user": "ada"}'}
+  - {expect: {not: null}, actual: 'null', differences: ["expected anything but null, got null"]}
+  - {expect: {not: {contans: x}}, actual: '"x"', differences: ['"contans" is not a matcher, and "x" has no fields']}
+  - {expect: {not: {regex: x}}, actual: '5', differences: ['cannot match the regex "x" on 5']}
+  # A field wins over the matcher of its name
+  - {expect: {length: 180, regex: "(", not: false}, actual: '{"length": 180, "regex": "(", "not": false}'}
+  - {expect: {contains: nuts}, actual: '{"contains": "milk", "nuts": 1}', differences: ['contains: expected "nuts", got "milk"']}
+  # YAML 1.2
+  - {expect: [3.10, "3.10", no, on, 2026-07-28, 012, 0o17, 0x1F, 1e3, 1_000, 1:30, ~, True], actual: '[3.1, "3.10", "no", "on", "2026-07-28", 12, 15, 31, 1000, "1_000", "1:30", null, true]'}
+  - {expect: {exact: {3.10: a, no: b, 012: c, null: d}}, actual: '{"3.10": "a", "no": "b", "012": "c", "null": "d"}'}
+  - {expect: &base {a: 1, b: 2}, actual: '{"a": 1, "b": 2}'}
+  - {expect: {exact: {b: 3, <<: *base}}, actual: '{"a": 1, "b": 3}'}
+  - {expect: {exact: {<<: [{a: 0}, *base]}}, actual: '{"a": 0, "b": 2}'}
+  - {expect: {exact: {"<<": {a: 1}}}, actual: '{"<<": {"a": 1}}'}
+  - {expect: "\ud83d\uddfc", actual: '"🗼"'}
+
+# [pattern, text, the first group or whole match; null for none; false for a pattern that is refused]
+regexes:
+  - ['b+', abbc, bb]
+  - ['id (\d+)', id 42, "42"]
+  - ['(?<id>\d+)', id 42, "42"]
+  - ['(?<=id )\d+(?!x)', id 42, "42"]
+  - ['a$', "a\n", null]
+  - ['(?m)^b$', "a\nb\nc", b]
+  - ['a.b', "a\nb", null]
+  - ['(?s)a.b', "a\nb", "a\nb"]
+  - ['(?i)été', ÉTÉ, ÉTÉ]
+  - ['\d', "٣", null]
+  - ['[\w-]+', é-a, -a]
+  - ['^.$', 🗼, 🗼]
+  - ['[$]\$', $$, $$]
+  - ['a\:\-\/\ b', "a:-/ b", "a:-/ b"]
+  - ['{"a": \d{1,2}}', '{"a": 12}', '{"a": 12}']
+  - ['\[a]', "[a]", "[a]"]
+  - ['\++', a++, ++]
+  - ['(', x, false]
+  - ['\Ax\Z', x, false]
+  - ['(?P<id>x)', x, false]
+  - ['\p{L}', x, false]
+  - ['x++', x, false]
+  - ['x{,2}', x, false]
+  - ['x(?i)', x, false]
+
+# Case files that both runners refuse: [name, content, what the message holds]
+refused:
+  - [typo.yml, "- tool: a\n  argumnts: {}\n", "typo.yml:2: [0].argumnts: unknown key"]
+  - [typo.json, "{\n\"tool\": \"a\",\n\"expects\": {}\n}", "typo.json:3: expects: unknown key"]
+  - [step.yml, "steps:\n  - tool: a\n  - {tool: a, prompt: b}\n", "step.yml:3: steps[1]: needs exactly one of"]
+  - [nothing.yml, "name: nothing\n", "nothing.yml:1: needs exactly one of"]
+  - [both.yml, "tool: a\nsteps: [{tool: b}]\n", "both.yml:1: holds both 'steps' and"]
+  - [setup.yml, "tool: a\nsetup:\n  - {tool: b, expect: {isError: true}}\n", "setup.yml:3: setup[0].expect: unknown key"]
+  - [era.yml, "tool: a\neras: [new]\n", "era.yml:2: eras[0]: "]
+  - [server.yml, "tool: a\nservers: [pyton]\n", "server.yml:2: servers[0]: 'pyton' is not among the servers"]
+  - [override.yml, "tool: a\noverrides:\n  - {servers: [go], expect: {}}\n", "override.yml:3: overrides[0].servers[0]: 'go' is not"]
+  - [everywhere.yml, "tool: a\noverrides: [{expect: {}}]\n", "everywhere.yml:2: overrides[0]: needs 'servers' or 'eras'"]
+  - [no.yml, "tool: a\nexpect: {isError: no}\n", "no.yml:2: expect.isError: must be"]
+  - [outcomes.yml, "tool: a\nexpect: {isError: true, error: {code: 1}}\n", "outcomes.yml:2: expect: a protocol error has no result"]
+  - [parent.yml, "tool: a\nfiles: {a/../../x: text}\n", "parent.yml:2: files: a file's name must be a path below"]
+  - [absolute.yml, "tool: a\nfiles: {/x: text}\n", "absolute.yml:2: files: a file's name must be a path below"]
+  - [backslash.yml, "tool: a\nfiles: {..\\x: text}\n", "backslash.yml:2: files: a file's name must be a path below"]
+  - [scratch.yml, "tool: a\ncapture: {scratch: text}\n", "scratch.yml:2: capture: a captured name"]
+  - [unquoted.yml, "tool: a\narguments:\n  id: {id}\n  b: {{id}}\n", "unquoted.yml:4: a key must be text"]
+  - [twice.yml, "tool: a\ntool: b\n", "twice.yml:2: "]
+  - [twice.json, "{\"tool\": \"a\",\n\"tool\": \"b\"}", "twice.json:2: "]
+  - [spelt.yml, "tool: a\narguments: {1: a, '1': b}\n", "spelt.yml:2: "]
+  - [comma.json, "{\"tool\": \"a\",\n\"name\": \"b\" \"tags\": []}", "comma.json:2: broken JSON"]
+  - [infinite.yml, "tool: a\narguments: {n: .inf}\n", "infinite.yml:2: .inf is not a number"]
+  - [tag.yml, "tool: a\narguments: {n: !!binary aGk=}\n", "tag.yml:2: "]
+  - [circle.yml, "tool: a\narguments: &a {n: *a}\n", "circle.yml:"]
+  - [two.yml, "tool: a\n---\ntool: b\n", "two.yml:2: broken YAML"]
+  - [comment.yml, "# later\n", "comment.yml:1: the file is empty"]
+  - [none.yml, "[]\n", "none.yml:1: the file holds no case"]
+
+# A contract file's content, the lists of a server, and how they differ
+outlines:
+  - contract: {tools: [&find {name: find, description: Finds., inputSchema: {required: [q], properties: {q: {type: string, description: Text.}}}}]}
+    listed: {tools: [{<<: *find, description: "\n  Finds.\n  "}]}
+  - {contract: [*find], listed: {tools: [*find]}}
+  - {contract: {result: {tools: [*find]}}, listed: {tools: [*find]}}
+  - contract: [*find]
+    listed: {tools: [{<<: *find, inputSchema: {required: [text], properties: {text: {type: string}}}}]}
+    differences:
+      - "tool find: argument q: in the contract, not on the server"
+      - "tool find: argument text: on the server, not in the contract"
+  - contract: [*find]
+    listed: {tools: [{name: find, inputSchema: {properties: {q: {type: [string, "null"]}}}, outputSchema: {properties: {n: {}}}}]}
+    differences:
+      - 'tool find: description is "Finds." in the contract, "" on the server'
+      - "tool find: argument q: required is true in the contract, false on the server"
+      - 'tool find: argument q: type is "string" in the contract, "null or string" on the server'
+      - 'tool find: argument q: description is "Text." in the contract, "" on the server'
+      - "tool find: output field n: on the server, not in the contract"
+  - {contract: [*find], listed: {tools: [*find, *find]}, differences: ["tool find: listed twice by the server"]}
+  - {contract: [*find], listed: {tools: []}, differences: ["tool find: in the contract, not on the server"]}
+  # The tool `elsewhere` is scoped to another server.
+  - {contract: [*find, &other {<<: *find, name: elsewhere}], listed: {tools: [*find]}}
+  - {contract: [*other], listed: {tools: [*other]}, differences: ["tool elsewhere: on the server, not in the contract"]}
+  - {contract: {tools: [{name: find, required: [q], properties: {q: {types: [string]}}}]}, listed: {tools: [*find]}}
+  - contract: {tools: [{name: find, required: [q], properties: {q: {types: [integer]}}}]}
+    listed: {tools: [*find]}
+    differences: ['tool find: argument q: type is "integer" in the contract, "string" on the server']
+  - contract:
+      - name: respelt
+        inputSchema:
+          required: [a, b]
+          properties:
+            a: {type: [string, "null"], description: A.}
+            b: {type: string, enum: [x]}
+            c: {type: integer}
+            d: {type: [object, "null"]}
+    listed:
+      tools:
+        - name: respelt
+          inputSchema:
+            $ref: "#/$defs/the%20root"
+            $defs:
+              the root:
+                required: [b, a]
+                properties:
+                  a: {anyOf: [{$ref: "#/$defs/a~1b"}, {type: "null"}]}
+                  b: {const: x}
+                  c: {allOf: [{type: number}, {type: integer}]}
+                  d: {$ref: "#/$defs/loop"}
+              a/b: {type: string, description: A.}
+              loop: {type: [object, "null"], allOf: [{$ref: "#/$defs/loop"}]}
+  - contract: {tools: [], prompts: [{name: p, arguments: [{name: a, required: true}]}], resources: [{uri: "x:1"}]}
+    listed: {prompts: [{name: p, arguments: [{name: a}]}], resources: []}
+    differences:
+      - "prompt p: argument a: required is true in the contract, false on the server"
+      - "resource x:1: in the contract, not on the server"

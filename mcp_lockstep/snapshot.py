@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Any, Final
 
 from mcp_lockstep.contract.load import contract_from_lists
 from mcp_lockstep.contract.model import Contract
@@ -35,6 +35,7 @@ class Snapshot:
     era: Era
     revision: str
     transport: str
+    greeting: Mapping[str, Any]
     listings: Listings
     findings: tuple[Finding, ...]
     """What the observer saw on the connection."""
@@ -106,10 +107,17 @@ def survey(
                     listings, gaps = _read(client, examiner)
         except Overtaken:
             return attempt(era, Pace())
-        error = client.failure(OPENING[era], refusal.cause) if refusal else None
-        findings, transport = tuple(client.findings), client.transport.name
         return Snapshot(
-            era, client.revision, transport, listings, findings, gaps, client.stderr(), refusal, error
+            era=era,
+            revision=client.revision,
+            transport=client.transport.name,
+            greeting=client.greeting,
+            listings=listings,
+            findings=tuple(client.findings),
+            gaps=gaps,
+            stderr=client.stderr(),
+            refusal=refusal,
+            error=client.failure(OPENING[era], refusal.cause) if refusal else None,
         )
 
     # Each era gets a process of its own: a server may keep to the era in which it was first addressed.

@@ -18,7 +18,7 @@ from mcp_lockstep.wire.shapes import META, REFUSED_REVISION, misfits
 _FUTURE: Final = "2099-01-01"
 
 
-def legacy_opening(subject: Subject) -> None:
+def legacy_opening(subject: Subject, *, newest: str) -> None:
     """On a process that has been sent nothing. It leaves the connection ready, or raises Broken."""
     client, what = subject.client, f"initialize with the unknown revision {_FUTURE}"
     reply = client.wait(client.send(client.opening(revision=_FUTURE)))
@@ -27,6 +27,8 @@ def legacy_opening(subject: Subject) -> None:
     chosen = (reply.result or {}).get("protocolVersion")
     if reply.result is not None and chosen not in REVISIONS["legacy"]:
         subject.report(rules.NEGOTIATION, f"on {what} the server chose {excerpt(chosen, 40)}", reply)
+    elif reply.result is not None and str(chosen) < newest:
+        subject.report(rules.OLD_COUNTER_OFFER, f"on {what} the server chose {chosen}, not {newest}", reply)
     # The specification's own example refuses with a list of revisions, so that passes too.
     elif reply.result is None and not _names_a_revision(reply):
         subject.report(rules.NEGOTIATION, f"on {what} the server {reply.describe()}, and named none", reply)
@@ -96,6 +98,16 @@ def check_refusals(survey: Survey) -> Iterator[Finding]:
         if era == "modern" and not refusal.alive:
             finding = rules.DISCOVER_FATAL.finding(f"on server/discover the server {refusal.cause}", **where)
             yield replace(finding, evidence=stderr_tail(attempt.stderr).strip() or None)
+        elif era == "legacy" and (claimed := _legacy_claims(survey)):
+            message = (
+                f"server/discover names revision {claimed[0]}, but on initialize the server {refusal.cause}"
+            )
+            yield rules.ERA_NOT_SPOKEN.finding(message, evidence=refusal.reply.evidence, **where)
         elif era == "legacy" and REVISIONS["modern"][0] not in json.dumps(refusal.reply.error):
             message = f"on initialize the server {refusal.cause}, and named no revision"
             yield rules.UNHELPFUL_REFUSAL.finding(message, evidence=refusal.reply.evidence, **where)
+
+
+def _legacy_claims(survey: Survey) -> list[str]:
+    versions = survey.snapshots["modern"].greeting.get("supportedVersions")
+    return [each for each in REVISIONS["legacy"] if isinstance(versions, list) and each in versions]

@@ -87,4 +87,4 @@ def _quotes_text(reply: Reply) -> bool:
     return NON_ASCII in json.dumps(reply.error or reply.result, ensure_ascii=False)
 
 
-PROBES: Final[tuple[Probe, ...]] = (ping, ids, unknown_tool, raw_text, notifications, unknown_method)
+PROBES: Final[tuple[Probe, ...]] = (ping, ids, unknown_tool, raw_text, unknown_method, notifications)

@@ -39,6 +39,8 @@ class Plan:
     contract: Contract | None = None
     cases: Sequence["Case"] = ()
     notes: Sequence[str] = ()
+    approve_options: Sequence[str] = ()
+    """What `approve` must be told to reach the same contract and server."""
 
 
 @dataclass
@@ -146,7 +148,7 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: _Results) -> Report:
             *results.notes,
             *([left_out] if stopped else []),
             *policy_notes,
-            *contract_checks.advice(findings),
+            *contract_checks.advice(findings, plan.approve_options),
         ),
         data={
             "groups": list(plan.groups),
@@ -176,6 +178,8 @@ def _rules_exercised(plan: Plan) -> frozenset[str]:
         rules |= rule_ids(message_rules)
         if "generate" in plan.groups:
             rules |= rule_ids(call_rules)
+    if plan.cases:
+        rules |= {each for each in rule_ids(call_rules) if each.startswith("case-")}
     return frozenset(rules)
 
 

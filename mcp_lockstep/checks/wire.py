@@ -54,6 +54,10 @@ def check_wire(
     return found, findings, sorted(checks.notes)
 
 
+def _greet(subject: Subject) -> None:
+    greet(subject.client)
+
+
 def _logged_secrets(stderr: str, **where: Any) -> list[Finding]:
     return [replace(each, **where) for each in leaks.scan_stderr(stderr)]
 
@@ -73,12 +77,13 @@ class _Checks:
         if era not in self._left or era in self._hung:
             self._note_left_out(era, (*self._left.get(era, _FIRST), *_SECOND))
             return []
-        listings = found.snapshots[era].listings
-        other = found.others.get(OTHER_ERA[era])
-        modern = partial(eras.modern_opening, only_modern=bool(other and other.refusal))
-        findings, left = self._on_new_process(
-            era, listings, _SECOND, modern if era == "modern" else eras.legacy_opening
+        listings, other = found.snapshots[era].listings, found.others.get(OTHER_ERA[era])
+        opening = (
+            partial(eras.legacy_opening, newest=found.snapshots[era].revision)
+            if era == "legacy"
+            else partial(eras.modern_opening, only_modern=bool(other and other.refusal))
         )
+        findings, left = self._on_new_process(era, listings, _SECOND, opening)
         for probes in (left, self._left[era]):
             for _ in range(_MOST_RESTARTS):
                 if probes and era not in self._hung:
@@ -88,13 +93,13 @@ class _Checks:
         return findings
 
     def _on_new_process(
-        self, era: Era, listings: Listings, probes: Sequence[Probe], opening: Probe | None = None
+        self, era: Era, listings: Listings, probes: Sequence[Probe], opening: Probe = _greet
     ) -> tuple[list[Finding], Sequence[Probe]]:
         timeout = self.config.timeout
         with start(self.server, era, timeout=timeout, grace=0, watcher=leaks.scan_message) as client:
             subject = Subject(client, listings, self.config.limits)
             with suppress(Broken):
-                opening(subject) if opening else greet(client)
+                opening(subject)
                 probes = self._run(subject, probes)
         return client.findings + _logged_secrets(client.stderr(), **client.observer.where), probes
 

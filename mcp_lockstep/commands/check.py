@@ -43,6 +43,9 @@ def run(args: argparse.Namespace) -> int:
     plan = _plan(args, selection)
     # Only now, so that a bad file is named before a slow install.
     report = run_checks(replace(plan, servers=selection.installed().servers))
+    whole = not (selection.era or args.server)
+    if whole and plan.cases and not report.failed and not any(report.data["cases"].values()):
+        raise InputError(f"{plan.cases[0].file}: no case applies to the servers and eras that were tested")
     return emit(report, args.format, args.junit)
 
 
@@ -72,6 +75,7 @@ def _plan(args: argparse.Namespace, selection: Selection) -> Plan:
         groups=[group for group in GROUPS if group in groups],
         contract=load_contract(args.contract or config.contract) if "contract" in groups else None,
         notes=notes,
+        approve_options=_approve_options(args),
     )
     if "cases" not in groups:
         return plan
@@ -79,6 +83,12 @@ def _plan(args: argparse.Namespace, selection: Selection) -> Plan:
 
     declared = config.servers if selection.from_config else None
     return replace(plan, cases=load_cases(args.cases or config.cases, declared))
+
+
+def _approve_options(args: argparse.Namespace) -> list[str]:
+    words = [f"--{name}={getattr(args, name)}" for name in ("contract", "config") if getattr(args, name)]
+    words += [f"--env={name}={value}" for name, value in args.env]
+    return [*words, "--", *args.command] if args.command else words
 
 
 def _groups(text: str) -> list[str]:

@@ -41,6 +41,14 @@ NEGOTIATION = Rule(
     "Modern: refuse with error -32022, and `supported` and `requested` in its data.",
     source=f"{_LEGACY}/basic/lifecycle#version-negotiation",
 )
+OLD_COUNTER_OFFER = Rule(
+    "revision-not-newest",
+    "warning",
+    "A client with an unknown revision is offered an old one",
+    why="A newer client then goes without features that both sides have, such as structured results.",
+    fix="Answer an unknown revision with the newest that the server supports.",
+    source=f"{_LEGACY}/basic/lifecycle#version-negotiation",
+)
 METADATA_UNCHECKED = Rule(
     "metadata-not-required",
     "error",
@@ -98,6 +106,14 @@ RESERVED_CODE = Rule(
     "A modern error has a code that is retired or reserved",
     why="The specification reserves -32020 to -32099 and has retired -32002, so clients misread them.",
     fix="Use -32602 for a missing resource, and codes outside -32768 to -32000 for your own errors.",
+    source=f"{_SPEC}/basic#error-codes",
+)
+LEGACY_CODE = Rule(
+    "legacy-error-code",
+    "warning",
+    "A modern error has a code from -32000 to -32019",
+    why="SDKs gave these codes meanings of their own, such as a closed connection or a timeout.",
+    fix="Use a standard JSON-RPC code, or one outside -32768 to -32000.",
     source=f"{_SPEC}/basic#error-codes",
 )
 SUBSCRIPTION = Rule(

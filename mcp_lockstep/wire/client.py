@@ -27,6 +27,8 @@ from mcp_lockstep.wire.transport import Closed, Message, RequestId, Transport, o
 
 OPENING: Final[dict[Era, str]] = {"legacy": "initialize", "modern": "server/discover"}
 _IDENTITY: Final = {"name": "mcp-lockstep", "version": __version__}
+# How soon a worker thread notices that the run was interrupted.
+_GLANCE_SECONDS: Final = 0.2
 _KEPT_NOTIFICATIONS: Final = 1000
 _KEPT_BYTES: Final = 1 << 16
 
@@ -128,7 +130,7 @@ class Client:
         deadline = time.monotonic() + seconds
         while not done() and not self.closed and (left := deadline - time.monotonic()) > 0:
             try:
-                if (line := self.transport.receive(left)) is not None:
+                if (line := self.transport.receive(min(left, _GLANCE_SECONDS))) is not None:
                     self._take(line)
             except Closed as end:
                 self.closed = Reply(silence=str(end), closed=True, explained=self.observer.ended(end))
@@ -161,7 +163,11 @@ class Client:
             self.notify("notifications/initialized")
         else:
             versions = reply.result.get("supportedVersions")
-            if not isinstance(versions, list) or self.revision not in versions:
+            # Without the list it is a misshapen modern result, unless it has nothing of one at all.
+            modern = (
+                self.revision in versions if isinstance(versions, list) else "capabilities" in reply.result
+            )
+            if not modern:
                 return f"does not name {self.revision} among its supportedVersions"
         self.greeting = reply.result
         return None

@@ -64,7 +64,7 @@ class Process:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ServerError(f"{server.name}: cannot start {command[0]!r}: {cause}") from error
-        self._born = psutil.Process(self._child.pid).create_time()
+        self._born = psutil.Process(self._child.pid).create_time() - 1  # The clock may be adjusted.
         self._exited = threading.Event()
         self._log = bytearray()
         self.log_bytes = 0
@@ -109,9 +109,9 @@ class Process:
     def family(self) -> list[psutil.Process]:
         """It and its descendants, as far as they still run."""
         members = []
-        for each in psutil.process_iter():
+        for pid in psutil.pids():
             with contextlib.suppress(psutil.Error, OSError):
-                if each.create_time() >= self._born and self._owns(each):
+                if (each := psutil.Process(pid)).create_time() >= self._born and self._owns(each):
                     members.append(each)
         return members
 

@@ -19,6 +19,7 @@ from mcp_lockstep.wire.shapes import META, misfits
 _MULTI_ROUND: Final = ("tools/call", "prompts/get", "resources/read")
 _URL_ELICITATION_REQUIRED: Final = -32042
 _UNASSIGNED_CODES: Final = range(-32099, -32022)
+_LEGACY_CODES: Final = range(-32019, -31999)
 _LABEL: Final = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _META_KEY: Final = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*/)?(?:[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)?", re.A)
 _MOST_MISFITS: Final = 5
@@ -77,6 +78,8 @@ def error_faults(request: Request, error: dict[str, Any], revision: str) -> Iter
     if code in (RESOURCE_NOT_FOUND, _URL_ELICITATION_REQUIRED) or code in _UNASSIGNED_CODES:
         message = f"{request.method} was refused with {code}, a code that revision {revision} forbids"
         yield Fault(era_rules.RESERVED_CODE, message)
+    elif code in _LEGACY_CODES:
+        yield Fault(era_rules.LEGACY_CODE, f"{request.method} was refused with {code}")
 
 
 def request_faults(message: dict[str, Any], revision: str) -> Iterator[Fault]:

@@ -65,11 +65,14 @@ _SECRET_NAME: Final = (
 )
 # TOKEN_URL and SECRET_NAME say where a secret is, not what it is.
 _PLAIN_NAME: Final = (
-    r"(?i)^(?:old)?pwd$|public|publishable"
+    r"(?i)^(?:old)?pwd$|public|publishable|(?:sort|primary|partition|project|cache|order|group)[_-]key"
     r"|[_-](?:id|url|uri|file|path|dir|name|type|mode|method|header|prefix|host|port|user|issuer|audience"
     r"|scopes?|sha|version|region|env)$"
 )
-_PLAIN_VALUE: Final = r"(?:[~.]{0,2}/[\w .@/-]*|[A-Za-z]:[\\/].*|\w+://.*|[0-9]{1,10}|[A-Za-z]{1,11})\Z"
+_PLAIN_VALUE: Final = (
+    r"(?:[~.]{0,2}/[\w .@/-]*|[A-Za-z]:[\\/].*|[\w ./-]+\.(?:json|ya?ml|pem|key|p12|txt)|\w+://.*"
+    r"|[0-9]{1,10}|[A-Za-z]{1,11})\Z"
+)
 # Letters and digits mixed in one long run: not a region, a host, a model's name or a sentence.
 _OPAQUE_VALUE: Final = r"(?=\S+\Z).*?(?=[A-Za-z]{0,40}[0-9])(?=[0-9]{0,40}[A-Za-z])[A-Za-z0-9]{12}"
 
@@ -146,14 +149,19 @@ def secret_parts(name: str, value: str, *, hidden: bool = False) -> list[str]:
     value = re.sub(r"(?i)^(?:bearer|basic|token) +", "", value.strip())
     if shaped := [value[secret.start : secret.end] for secret in _by_shape(value)]:
         return [part for each in shaped for part in {each, unquote(each)} if not re.match(_PLAIN_VALUE, part)]
-    if len(value) < MIN_LENGTH or re.match(_PLAIN_VALUE, value) or re.search(_PLAIN_NAME, name):
+    if len(value) < MIN_LENGTH or re.match(_PLAIN_VALUE, value) or re.search(_PLAIN_NAME, _words(name)):
         return []
-    return [value] if says_secret(name) or (hidden and re.match(_OPAQUE_VALUE, value)) else []
+    # API_TOKEN is a secret whatever it holds; TOKEN_STORE and ${ANYTHING} only if they look like one.
+    named = re.search(f"{_SECRET_NAME}$", _words(name))
+    return [value] if named or ((hidden or says_secret(name)) and re.match(_OPAQUE_VALUE, value)) else []
 
 
 def says_secret(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
-    return bool(re.search(_SECRET_NAME, words)) and not re.search(_PLAIN_NAME, words)
+    return bool(re.search(_SECRET_NAME, _words(name))) and not re.search(_PLAIN_NAME, _words(name))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
 
 
 def _spellings(value: str) -> set[str]:

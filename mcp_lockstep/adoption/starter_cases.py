@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from mcp_lockstep.checks.caller import Caller, calling
 from mcp_lockstep.checks.failures import failure_in
-from mcp_lockstep.checks.generated import plan
+from mcp_lockstep.checks.generated import is_read_only, plan
 from mcp_lockstep.checks.verdicts import expectation_of
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import Contract
@@ -30,6 +30,8 @@ _DRAFTS: Final = """
 # state lies in {scratch}.
 """
 
+_Entry = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class StarterCases:
@@ -39,41 +41,45 @@ class StarterCases:
 
 def starter_cases(server: Server, contracts: Mapping[Era, Contract], config: Config) -> StarterCases:
     contract = next(iter(contracts.values()))
-    cases = list(islice(_candidates(contract, config), _MOST_TRIED))
+    successes, refusals = _candidates(contract, config)
     for era, offered in contracts.items():
         with calling(server, era, offered, config) as caller:
             caller.freshen()
-            cases = list(islice(filter(None, (_confirmed(caller, each) for each in cases)), MOST_CASES))
-    covered = {case["tool"] for case in cases}
+            successes = list(islice(_confirmed(caller, successes, refused=False), MOST_CASES - 1))
+            refusals = list(islice(_confirmed(caller, refusals, refused=True), MOST_CASES - len(successes)))
+    covered = {case["tool"] for case in successes}
     drafts = [_draft(name, tool) for name, tool in contract.by_key().items() if name not in covered]
-    text = _HEADING + "".join(f"\n{list_item(case)}\n" for case in cases)
-    return StarterCases(text + (_DRAFTS + "#\n".join(drafts) if drafts else ""), len(cases))
+    text = _HEADING + "".join(f"\n{list_item(case)}\n" for case in (*successes, *refusals))
+    return StarterCases(text + (_DRAFTS + "#\n".join(drafts) if drafts else ""), len(successes + refusals))
 
 
-def _candidates(contract: Contract, config: Config) -> Iterator[dict[str, Any]]:
-    for name, trials in plan(contract, config).trials.items():
-        # An answer from the world outside may be another tomorrow.
-        if contract.by_key()[name]["annotations"].get("openWorldHint") is not True:
-            yield {"name": f"{name} answers", "tool": name, "arguments": trials[0].arguments}
-            for trial in islice((each for each in trials if each.keyword == "required"), 1):
-                title = f"{name} refuses a call {trial.about}"
-                yield {"name": title, "tool": name, "arguments": trial.arguments, "refused": True}
+def _candidates(contract: Contract, config: Config) -> tuple[list[_Entry], list[_Entry]]:
+    """Calls that should succeed, and calls that should be refused."""
+    # An answer from the world outside may be another tomorrow.
+    closed = [
+        tool for tool in contract.tools if is_read_only(tool) and not tool["annotations"].get("openWorldHint")
+    ]
+    successes, refusals = [], []
+    for name, trials in plan(Contract(tuple(closed[:_MOST_TRIED])), config).trials.items():
+        successes.append({"name": f"{name} answers", "tool": name, "arguments": trials[0].arguments})
+        for trial in islice((each for each in trials if each.keyword == "required"), 1):
+            title = f"{name} refuses a call {trial.about}"
+            refusals.append({"name": title, "tool": name, "arguments": trial.arguments})
+    return successes, refusals
 
 
-def _confirmed(caller: Caller, case: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The case with its expectation, if the server meets it soundly and as it did in the era before."""
-    if case["tool"] not in caller.tools:
-        return None
-    params = {"name": case["tool"], "arguments": case["arguments"]}
-    answer = caller.call("tools/call", params, timeout=min(caller.config.timeout, _PATIENCE_SECONDS))
-    if answer.reply.silence or answer.faults or caller.client().findings:
-        return None
-    expect, failure = expectation_of(answer), failure_in(answer.message)
-    refused = expect != {"isError": False} and failure is not None and not failure.is_internal
-    meant = refused if case.get("refused") else failure is None
-    if not (expect == case["expect"] if "expect" in case else meant):
-        return None
-    return {**{key: case[key] for key in ("name", "tool", "arguments")}, "expect": expect}
+def _confirmed(caller: Caller, cases: list[_Entry], *, refused: bool) -> Iterator[_Entry]:
+    """The cases that the server meets soundly, and as it did in the era before, each with its expectation."""
+    for case in (each for each in cases if each["tool"] in caller.tools):
+        known = caller.client().findings
+        params = {"name": case["tool"], "arguments": case["arguments"]}
+        answer = caller.call("tools/call", params, timeout=min(caller.config.timeout, _PATIENCE_SECONDS))
+        if answer.reply.silence or answer.faults or caller.client().findings != known:
+            continue
+        expect, failure = expectation_of(answer), failure_in(answer.message)
+        honest_refusal = expect != {"isError": False} and failure is not None and not failure.is_internal
+        if (honest_refusal if refused else failure is None) and expect == case.get("expect", expect):
+            yield {**case, "expect": expect}
 
 
 def _draft(name: str, tool: Mapping[str, Any]) -> str:

@@ -104,10 +104,7 @@ class Caller:
             silence = rule.finding(f"the server {reply.silence}", evidence=evidence, **subject)
             self.disconnect()
             return Answer(reply, subject, None if reply.explained else silence)
-        faults = leaks.scan_message(method, _message(reply), self._sent)
-        while client.notifications:
-            notification = client.notifications.popleft()
-            faults += leaks.scan_message(notification["method"], notification, self._sent)
+        faults = [*leaks.scan_message(method, _message(reply), self._sent), *self._scan_notifications(client)]
         if reply.result is not None:
             faults += [
                 replace(each, evidence=reply.evidence)
@@ -119,8 +116,13 @@ class Caller:
         client, self._client = self._client, None
         self._connection.__exit__(*(exception or (None, None, None)))
         if client is not None:
-            logged = leaks.scan_stderr(client.stderr(), self._sent)
+            logged = [*self._scan_notifications(client), *leaks.scan_stderr(client.stderr(), self._sent)]
             self.findings += [*client.findings, *(replace(each, **client.observer.where) for each in logged)]
+
+    def _scan_notifications(self, client: Client) -> Iterator[Finding]:
+        while client.notifications:
+            notification = client.notifications.popleft()
+            yield from leaks.scan_message(notification["method"], notification, self._sent)
 
     def _check(
         self, client: Client, tool: Mapping[str, Any] | None, result: Mapping[str, Any]

@@ -39,7 +39,7 @@ _BUG: Final = (
     r"|name '\w+' is not defined|ReferenceError|Cannot (?:read propert|destructure|convert undefined)"
     r"|is not (?:a function|iterable)\b"
     r"|object (?:has no attribute|is not (?:subscriptable|callable))|unsupported operand type"
-    r"|(?:list|string|tuple) index out of range|division by zero|codec can't (?:en|de)code"
+    r"|(?:list|string|tuple) index out of range|codec can't (?:en|de)code"
     r"|nil pointer dereference|interface conversion:|index out of range \[|\bpanic(?:ked)?\b[: ]"
     r"|called `\w+::unwrap\(\)`|undefined method [`']|Maximum call stack"
     r"|\A(?:MCP error -\d+: )?(?i:internal (?:\w+ )?error)\.?\Z"

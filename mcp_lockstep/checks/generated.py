@@ -148,7 +148,7 @@ class _ToolRun:
         if fault is None:
             return
         trial, rule = fault.trial, fault.verdict.rule
-        message = fault.verdict.message + (f" (and {len(faults) - 1} more calls)" if faults[1:] else "")
+        message = fault.verdict.message + (f" ({len(faults)} calls show this)" if faults[1:] else "")
         place = {"side": "input", "path": trial.path or None}
         place = {"side": "output"} if rule is rules.OUTPUT_SCHEMA_VIOLATED else place
         expect = refusal if refusal and trial.kind == "invalid" else fault.verdict.expect

@@ -4,7 +4,7 @@ import copy
 import json
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Final, Literal
@@ -50,7 +50,9 @@ def trials_for(schema: Any, seed: str, *, read_only: bool) -> list[Trial]:
     valid = [maker.trial(each, valid=True) for each in samples]
     if not maker.holds(valid[0]):
         return []
-    invalid = [maker.trial(each, valid=False) for each in invalid_samples(schema)]
+    # A handler that takes a list as a set drops the repeats, which is as good as refusing them.
+    breaches = (each for each in invalid_samples(schema) if each.keyword != "uniqueItems")
+    invalid = [maker.trial(each, valid=False) for each in breaches]
     invalid.sort(key=lambda each: (each.keyword != "required", each.keyword == "additionalProperties"))
     # To a tool that writes, an empty name or filter can mean "all of them".
     edges = [each for each in maker.edges(valid) if read_only or each.kind != "empty"]
@@ -104,20 +106,33 @@ class _Maker:
         """The sample with our own words and addresses, wherever the validator's verdict stays the same."""
         arguments, faults = sample.value, self.faults(sample.value)
 
-        def put(pointer: Pointer, value: Any) -> Any:
-            changed = _with(arguments, pointer, value)
-            return changed if self.faults(changed) == faults else arguments
+        def put(pointer: Pointer, choices: Iterable[Any]) -> Any:
+            changed = (_with(arguments, pointer, choice) for choice in choices)
+            return next((each for each in changed if self.faults(each) == faults), arguments)
 
         for name, items in self.lists.items():
             if name != sample.path and isinstance(arguments, dict) and arguments.get(name) == []:
-                arguments = put([name], items)
+                arguments = put([name], [items])
         for pointer, value in values(arguments):
-            if isinstance(value, str) and "example.com" in value:
-                arguments = put(pointer, value.replace("example.com", HOST))
-            elif isinstance(value, str) and _FILLER.fullmatch(value):
-                measured = sample.keyword.endswith("Length") and spell(pointer) == sample.path
-                arguments = arguments if measured else put(pointer, made_up(name_at(pointer), self.word))
+            tested = sample.keyword if spell(pointer) == sample.path else ""
+            arguments = put(pointer, self.in_place_of(value, name_at(pointer), tested))
         return arguments
+
+    def in_place_of(self, value: Any, name: str, tested: str) -> list[Any]:
+        """Better values, the best first. `tested` is the keyword that this very value is there to try."""
+        if tested == "type" and type(value) is int:
+            return [{self.word: value}]  # SDKs make a date or a text of a number, and no harm is done.
+        if not isinstance(value, str) or tested.endswith("Length"):
+            return []
+        if _FILLER.fullmatch(value):
+            return [made_up(name, self.word)]
+        if "example.com" in value:  # Reserved too, but it does answer.
+            return [value.replace("example.com", HOST)]
+        if is_harmless({name: value}):
+            return []
+        scheme = value.partition("://")[0] if "://" in value else None
+        forms = [f"{each}://{HOST}/{self.word}" for each in ("https", scheme) if scheme]
+        return [*forms, made_up(name, self.word)]
 
     def edges(self, bases: Sequence[Trial]) -> Iterator[Trial]:
         """What schemas allow by saying nothing: other alphabets, and nothing at all."""

@@ -88,7 +88,7 @@ def find_books(arguments):
     if "optional-demanded" in FAULTS and "limit" not in arguments:
         raise ProtocolError(-32602, "Invalid arguments: limit: Required")
     if "ascii-only" in FAULTS and not query.isascii():
-        raise ProtocolError(-32000, "Internal tool error")
+        raise ProtocolError(-32603, "Internal tool error")
     if "dies-on-non-ascii" in FAULTS and not query.isascii():
         sys.exit("cannot decode")
     if "raises-on-empty" in FAULTS and not query:

@@ -56,7 +56,7 @@ def test_the_plan_says_which_tools_are_left_out_and_why():
 def test_a_handler_that_checks_nothing_is_one_finding():
     [finding] = generate(library("nothing-checked"))
     assert (finding.rule, finding.tool, finding.witness) == ("invalid-call-accepted", "find_books", {})
-    assert "more calls" in finding.message
+    assert "calls show this" in finding.message
 
 
 def test_an_honest_refusal_under_the_code_for_internal_errors_is_no_finding():
@@ -173,6 +173,21 @@ def test_addresses_are_reserved_whatever_the_schema_suggests():
 )
 def test_a_value_that_could_do_harm_is_never_sent(arguments):
     assert not is_harmless(arguments)
+
+
+@pytest.mark.parametrize("name", ["url", "target"])
+def test_a_pattern_that_asks_for_a_url_gets_a_reserved_one(name):
+    [first, *_] = trials_for(schema(**{name: {**TEXT, "pattern": "^https?://\\S+$"}}), "0", read_only=True)
+    assert first.arguments[name].startswith("https://example.invalid/")
+
+
+def test_no_violation_is_one_that_sdks_turn_into_a_valid_value():
+    lenient = schema(
+        day={**TEXT, "format": "date"}, tags={"type": "array", "items": TEXT, "uniqueItems": True}
+    )
+    invalid = [each for each in trials_for(lenient, "0", read_only=True) if each.kind == "invalid"]
+    assert {type(each.arguments["day"]) for each in invalid if "day" in each.arguments} == {str, dict}
+    assert "uniqueItems" not in {each.keyword for each in invalid}
 
 
 def test_a_tool_that_writes_gets_no_empty_name():

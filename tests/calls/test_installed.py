@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from calls.library import SCRIPT
 
+from mcp_lockstep import documents
 from mcp_lockstep.adoption.workflow import workflow_for
 
 pytestmark = pytest.mark.slow
@@ -62,6 +63,16 @@ def test_init_then_check_gates_a_repo(tmp_path, source, origin, advice):
     run(command, "check", cwd=repo)
     (repo / "server.py").write_text(SCRIPT.read_text().replace('else "query"', 'else "words"'))
     assert "query" in run(command, "check", cwd=repo, code=1)
+
+
+def test_the_workflow_installs_a_committed_wheel(tmp_path, source):
+    wheel = from_a_wheel(source, tmp_path)
+    workflow = workflow_for(tmp_path, tmp_path, "serve", [], f"./vendor/{wheel.name}")
+    steps = documents.parse(workflow.text.encode(), "workflow.yml").data["jobs"]["check"]["steps"]
+    [step] = [each for each in steps if each.get("name") == "Install mcp-lockstep"]
+    folders = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+    run("bash", "-ec", step["run"], cwd=tmp_path, **step["env"], **folders)
+    assert run(tmp_path / "bin/mcp-lockstep", "--version", cwd=tmp_path).startswith("mcp-lockstep")
 
 
 @pytest.mark.parametrize("source", [None, "git+https://git.test/a/b@" + "1a" * 20])

@@ -41,6 +41,14 @@ languages:
   default: [python, typescript]
   validator: "{% if not languages %}Choose at least one of python and typescript.{% endif %}"
 
+deployment:
+  type: str
+  help: Where the server will run
+  choices:
+    "local: a host starts it on stdio": local
+    "remote: also Streamable HTTP, auth and an upstream service": remote
+  default: local
+
 # These three only seed lockstep.yml. They are asked while that file is absent, and are not recorded.
 eras:
   type: str

@@ -189,9 +189,10 @@ def _gaps(client: Client, listing: Listing) -> Iterator[Finding]:
     elif last.error is not None and (kind is TOOLS or last.code != METHOD_NOT_FOUND):
         message = f"{kind.capability} is declared, but on {kind.method} the server {last.describe()}"
         yield rules.NOT_SERVED.finding(message, path=kind.capability, evidence=last.evidence)
-    elif any(not isinstance(page.get(kind.key), list) for page in listing.pages):
-        invalid = (each for each in client.findings if each.rule == message_rules.INVALID_MESSAGE.id)
-        yield from (each for each in invalid if each.path == kind.key)
+    # Go spells an empty list as null. The observer reports that, but it hides nothing.
+    elif any(not isinstance(page.get(kind.key, ""), list | None) for page in listing.pages):
+        message = f"the result of {kind.method} has no list of {kind.key}"
+        yield message_rules.INVALID_MESSAGE.finding(message, path=kind.key, evidence=last.evidence)
 
 
 def unanswered(client: Client, what: str, cause: str, rule: Rule | None = None) -> Finding:

@@ -24,6 +24,8 @@ def declarations(subject: Subject) -> None:
         reply = (
             listing.last if listing else subject.expect(kind.method, client.send(client.message(kind.method)))
         )
+        if reply.closed:
+            raise subject.broken(kind.method, reply)
         if reply.result and reply.result.get(kind.key):
             message = f"{kind.method} lists {kind.key}, but the capability is not declared"
             subject.report(rules.NOT_DECLARED, message, path=kind.capability)

@@ -43,7 +43,7 @@ def planted():
     return lambda name, *words: [
         sys.executable,
         "-S",
-        str(Path(__file__).with_name("planted.py")),
+        str(Path(__file__).with_name("serve.py")),
         name,
         *words,
     ]

@@ -28,7 +28,7 @@ def test_a_snapshot_has_every_page_and_the_same_bytes_in_either_era(lockstep, pl
 
 
 @pytest.mark.parametrize(
-    "name", ["InvalidSchema", "NoResultType", "Banner", "ToolsNotDeclared", "ResourcesNotServed"]
+    "name", ["InvalidSchema", "NoResultType", "Banner", "ToolsNotDeclared", "NullForNoPrompts"]
 )
 def test_a_snapshot_works_where_an_sdk_client_would_refuse(name, lockstep, planted):
     run = lockstep("snapshot", "--", *planted(name))
@@ -38,7 +38,11 @@ def test_a_snapshot_works_where_an_sdk_client_would_refuse(name, lockstep, plant
 
 @pytest.mark.parametrize(
     ("name", "code", "said"),
-    [("LastPageRepeatsCursor", 1, "endless-list"), ("DiesWhileAChildHoldsThePipe", 3, "exited with code 7")],
+    [
+        ("LastPageRepeatsCursor", 1, "endless-list"),
+        ("ToolsUnderAnotherName", 1, "no list of tools"),
+        ("DiesWhileAChildHoldsThePipe", 3, "exited with code 7"),
+    ],
 )
 def test_no_snapshot_is_printed_that_may_lack_something(name, code, said, lockstep, planted):
     run = lockstep("snapshot", "--", *planted(name))
@@ -238,4 +242,6 @@ server.run()
 """
     run = lockstep("check", "--only=wire", "--timeout=120", *JSON, "--", sys.executable, "-c", script)
 
-    assert (run.code, set(run.rules), run.report["eras"]) == (0, {"unknown-tool"}, ["legacy", "modern"])
+    assert (run.code, run.report["eras"]) == (0, ["legacy", "modern"])
+    # Release 2.3, the last for Python 3.10, also has its own code for an unknown prompt.
+    assert set(run.rules) - {"unexpected-error-code"} == {"unknown-tool"}

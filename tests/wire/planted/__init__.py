@@ -1,0 +1,16 @@
+"""Variations on one correct server: faults, and other ways to be right."""
+
+from . import eras, framing, jsonrpc, lists, process, right, scenery, stdout
+from .correct import Correct
+from .registry import FAULTS
+
+__all__ = ["FAULTS", "RIGHT", "SERVERS"]
+
+
+def _servers(*modules):
+    values = (value for module in modules for value in vars(module).values())
+    return {each.__name__: each for each in values if isinstance(each, type) and issubclass(each, Correct)}
+
+
+RIGHT = _servers(right)
+SERVERS = _servers(eras, framing, jsonrpc, lists, process, right, scenery, stdout)

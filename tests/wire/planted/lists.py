@@ -1,0 +1,79 @@
+"""Faults: lists and capabilities."""
+
+from pathlib import Path
+
+from .correct import Correct, tool
+from .registry import fault
+
+
+@fault("endless-list", "legacy")
+class LastPageRepeatsCursor(Correct):
+    def on_tools_list(self, params):
+        return {**super().on_tools_list(params), "nextCursor": ""}
+
+
+@fault("endless-list", "modern")
+class FreshCursorsForever(Correct):
+    def on_tools_list(self, params):
+        return {"tools": [], "nextCursor": str(self.request["id"])}
+
+
+@fault("broken-paging", "legacy")
+class RefusesOwnCursor(Correct):
+    def on_tools_list(self, params):
+        return {**super().on_tools_list(params), "nextCursor": "2"}
+
+
+@fault("unexpected-error-code", "legacy")
+class AcceptsAnyCursor(Correct):
+    def on_tools_list(self, params):
+        return super().on_tools_list({"cursor": ""} if "cursor" in params else {})
+
+
+@fault("unstable-order", "modern")
+class OrderByProcess(Correct):
+    def serve(self):
+        self.reversed = Path("started").exists()
+        super().serve()
+
+    def notified(self, method):
+        Path("started").touch()
+
+    def tools(self):
+        return super().tools()[:: -1 if self.reversed else 1]
+
+
+@fault("unstable-list", "legacy")
+class ToolAppearsLater(Correct):
+    listings = 0
+
+    def on_tools_list(self, params):
+        self.listings += 1
+        return {"tools": [*self.tools(), *[tool("late")] * (self.listings > 1)]}
+
+
+@fault("capability-not-served", "legacy")
+class ResourcesNotServed(Correct):
+    on_resources_list = None
+
+
+@fault("capability-not-served", "legacy")
+class LoggingNotServed(Correct):
+    on_logging_setLevel = None
+
+
+@fault("capability-not-served", "modern")
+class CompletionsNotServed(Correct):
+    on_completion_complete = None
+
+
+@fault("capability-not-declared", "legacy")
+class ToolsNotDeclared(Correct):
+    def capabilities(self):
+        return {name: each for name, each in super().capabilities().items() if name != "tools"}
+
+
+@fault("unknown-resource", "modern")
+class MissingResourceIsEmpty(Correct):
+    def on_resources_read(self, params):
+        return {"contents": []}

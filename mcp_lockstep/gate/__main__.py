@@ -1,11 +1,15 @@
 """What test.sh runs, on whichever Python it found."""
 
+import os
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 # Run by its path, so that it works from any folder.
 sys.path[0] = str(ROOT)
+# Container images set this to stay small. Here it would have some thirty processes each compile the engine.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 def main() -> int:

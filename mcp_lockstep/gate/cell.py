@@ -18,7 +18,7 @@ from mcp_lockstep.eras import ERA_VARIABLE, Era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate import installs
 from mcp_lockstep.gate.processes import DEADLINE_SECONDS, started
-from mcp_lockstep.gate.toolbox import cache_folder, tool_python
+from mcp_lockstep.gate.toolbox import tool_python
 from mcp_lockstep.servers import Server
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Cell:
     def _environment(self) -> dict[str, str]:
         return {
             "MCP_LOCKSTEP_COMMAND": COMMAND,
-            "NODE_COMPILE_CACHE": str(cache_folder() / "node-compile-cache"),
+            **installs.compile_cache(),
             "UV_PYTHON": self.python,
             **os.environ,
             installs.NODE_VARIABLE: self.node,

@@ -15,7 +15,15 @@ from mcp_lockstep.documents import display
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.locking import exclusive
 from mcp_lockstep.gate.runtimes import NODE, PYTHON, find, requested_python
-from mcp_lockstep.gate.toolbox import BIN, SetupError, announce, digest, install_step, tool_python
+from mcp_lockstep.gate.toolbox import (
+    BIN,
+    SetupError,
+    announce,
+    cache_folder,
+    digest,
+    install_step,
+    tool_python,
+)
 from mcp_lockstep.servers import Server
 
 # Carries a cell's Node version to the engine commands that the cell starts.
@@ -27,10 +35,18 @@ def prepared(server: Server, config: Config) -> Server:
     if server.install is None:
         return server
     if server.install == "uv":
-        path = python_path(config.root, server.cwd, requested_python() or config.python[0])
+        env = {"PATH": python_path(config.root, server.cwd, requested_python() or config.python[0])}
     else:
-        path = node_path(server.cwd, os.environ.get(NODE_VARIABLE) or config.node[0])
-    return replace(server, env={"PATH": path, **server.env})
+        env = {
+            "PATH": node_path(server.cwd, os.environ.get(NODE_VARIABLE) or config.node[0]),
+            **compile_cache(),
+        }
+    return replace(server, env={**env, **server.env})
+
+
+def compile_cache() -> dict[str, str]:
+    """Lets Node keep compiled code between its many starts. It keys entries by their source."""
+    return {"NODE_COMPILE_CACHE": str(cache_folder() / "node-compile-cache")}
 
 
 def state_folder(root: Path) -> Path:

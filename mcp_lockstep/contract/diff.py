@@ -1,6 +1,9 @@
 """Comparing two contracts by meaning. docs/changes.md has the policy."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mcp_lockstep.contract.model import KEYS, Contract, Entry
 from mcp_lockstep.findings import LEVELS, Finding
@@ -22,8 +25,20 @@ def diff(old: Contract, new: Contract) -> list[Finding]:
             # Most runs find no change, and should not pay for loading the means to explain one.
             from mcp_lockstep.contract.changes.entries import list_changes
 
-            findings += list_changes(kind, changed, old, new)
+            with _few_collections():
+                findings += list_changes(kind, changed, old, new)
     return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """Terms are many, small and kept: at its usual pace the garbage collector takes a third of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _text(entry: Entry | None) -> str:

@@ -12,6 +12,7 @@ from mcp_lockstep.contract.model import KEYS, Contract, Entry
 from mcp_lockstep.documents import Document, Pointer, read
 
 _TYPES: Final = ("array", "boolean", "integer", "null", "number", "object", "string")
+_ANY_TYPE: Final[dict[str, Any]] = {"types": []}
 
 
 def load_contract(path: Path) -> Contract:
@@ -88,6 +89,7 @@ def _expand(document: Document, pointer: Pointer, tool: Entry) -> Entry:
         raise document.error([*pointer, "required"], "must be a list of argument names")
     if not isinstance(properties, dict):
         raise document.error([*pointer, "properties"], "must be an object, with a key for each argument")
+    properties = dict.fromkeys(required, _ANY_TYPE) | properties
     schema = {
         "type": "object",
         "properties": {

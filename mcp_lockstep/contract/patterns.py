@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 if TYPE_CHECKING:
     import regex
 
-MATCH_SECONDS: Final = 1.0
+MATCH_SECONDS: Final = 0.5
 MAX_UNROLLED: Final = 200_000
 
 _TOKEN: Final = re.compile(
@@ -44,8 +44,8 @@ class Undecided(Exception):
     """A schema is invalid, refers to another document or costs too much. The message says which."""
 
 
-class TooSlow(Undecided):
-    """A pattern ran into its time limit."""
+class TooCostly(Undecided):
+    """A limit on time or work was reached."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def matches(pattern: str, text: str) -> bool:
     try:
         return compiled(pattern).search(text, timeout=MATCH_SECONDS) is not None
     except TimeoutError:
-        raise TooSlow(f"the pattern {pattern[:80]} takes too long to match") from None
+        raise TooCostly(f"the pattern {pattern[:80]} takes too long to match") from None
 
 
 @lru_cache(maxsize=4096)

@@ -13,9 +13,9 @@ from typing import Any, Final
 from mcp_lockstep.contract.changes.places import Place, unnamed
 from mcp_lockstep.contract.changes.wording import demand
 from mcp_lockstep.contract.logic.branches import Branch, branches, declared
-from mcp_lockstep.contract.logic.goal import NONE
+from mcp_lockstep.contract.logic.goal import NONE, first
 from mcp_lockstep.contract.logic.solver import Solver
-from mcp_lockstep.contract.logic.terms import FALSE, TRUE, Term, all_of, any_of, make, not_, of_type
+from mcp_lockstep.contract.logic.terms import FALSE, TRUE, Term, all_of, any_of, bare, make, not_, of_type
 from mcp_lockstep.contract.logic.translate import translate
 from mcp_lockstep.contract.logic.truth import budget
 from mcp_lockstep.contract.paths import Path, spell_path
@@ -92,9 +92,13 @@ def _fulfil(schema: Any, wishes: Callable[[Term], Iterator[_Wish]], *, valid: bo
     samples: dict[str, Sample] = {}
     solver = Solver()
     with suppress(Undecided), budget():
-        for wish in wishes(translate(schema)):
+        root = bare(translate(schema))
+        # Handlers often turn down an empty list that their schema allows.
+        names = {name for branch in branches(root) for name in branch.required}
+        filled = all_of(*(make("property", name, make("minItems", 1)) for name in sorted(names)))
+        for wish in wishes(root):
             with suppress(Undecided):
-                value = solver.find(wish.term)
+                value = first(solver.find, (all_of(wish.term, filled), wish.term))
                 if value is not NONE and is_valid(schema, value) == valid:
                     path, text = spell_path(wish.path), json.dumps(value)
                     # Read back, because the solver's values share their parts.

@@ -2,12 +2,14 @@
 
 import json
 from fractions import Fraction
-from typing import Any
+from typing import Any, Final
+
+_ENCODER: Final = json.JSONEncoder(sort_keys=True, ensure_ascii=False)
 
 
 def canonical(value: Any) -> str:
     """JSON text that two values share exactly if they are equal."""
-    return json.dumps(_whole_numbers(value), sort_keys=True, ensure_ascii=False)
+    return _ENCODER.encode(_whole_numbers(value))
 
 
 def exact(number: float) -> Fraction:

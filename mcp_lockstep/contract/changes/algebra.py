@@ -1,4 +1,4 @@
-"""The short cut: jsonschema-rs proves most harmless changes harmless, far faster than a search can."""
+"""The short cut: jsonschema-rs proves most harmless changes harmless, so that no search is needed."""
 
 from functools import cached_property
 from typing import Any, Final

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from mcp_lockstep.contract.changes.renames import Looks, likely_renames
-from mcp_lockstep.contract.changes.schemas import Change, Side, schema_changes
+from mcp_lockstep.contract.changes.schemas import Change, Patience, Side, schema_changes
 from mcp_lockstep.contract.changes.short_form import as_pinned_by
 from mcp_lockstep.contract.changes.wording import edit
 from mcp_lockstep.contract.model import Contract, Entry, without_state
@@ -14,7 +15,7 @@ from mcp_lockstep.contract.paths import pointer_to, spell_path
 from mcp_lockstep.contract.patterns import Undecided
 from mcp_lockstep.contract.values import canonical, prose
 from mcp_lockstep.documents import Pointer
-from mcp_lockstep.findings import Finding, Rule
+from mcp_lockstep.findings import NO_WITNESS, Finding, Rule
 from mcp_lockstep.rules import changes as rules
 
 # For each list: its noun, the field of a finding that names an entry, and its two rules.
@@ -56,8 +57,9 @@ def list_changes(kind: str, keys: list[str], old: Contract, new: Contract) -> It
         yield _finding(removed, f"the {noun} {key} is gone{hint}", kind, key, **old.place(kind, key))
     for key in come:
         yield _finding(added, f"the {noun} {key} is new", kind, key, **new.place(kind, key))
+    patience = Patience()
     for key, new_key in kept.items():
-        yield from _Pair(kind, old, key, new, new_key).findings(before[key], after[new_key])
+        yield from _Pair(kind, old, key, new, new_key, patience).findings(before[key], after[new_key])
 
 
 def _finding(rule: Rule, message: str, kind: str, key: str, **where: Any) -> Finding:
@@ -72,12 +74,18 @@ def _looks(entry: Entry) -> Looks:
     return Looks(description if isinstance(description, str) else None, shape)
 
 
+@dataclass(frozen=True)
 class _Pair:
-    def __init__(self, kind: str, old: Contract, old_key: str, new: Contract, new_key: str) -> None:
-        self.kind, self.old, self.old_key, self.new, self.new_key = kind, old, old_key, new, new_key
+    kind: str
+    old: Contract
+    old_key: str
+    new: Contract
+    new_key: str
+    patience: Patience
 
     def findings(self, before: Entry, after: Entry) -> Iterator[Finding]:
         if self.kind == "tools":
+            full = before.get("inputSchema", {})
             try:
                 before, after = self._as_pinned(before, after)
             except Undecided as error:
@@ -85,10 +93,19 @@ class _Pair:
                     rules.COMPARISON_UNDECIDED, f"the input cannot be read: {error}", (), side="input"
                 )
                 return
-            yield from self._schema("input", before.get("inputSchema", {}), after.get("inputSchema", {}))
+            findings = self._schema("input", before.get("inputSchema", {}), after.get("inputSchema", {}))
+            if self.new_key in self.new.short and self.old_key not in self.old.short:
+                # A witness must fit the old schema as it was written, not only its outline.
+                calls = {
+                    (f.rule, f.path): f.witness for f in self._schema("input", full, after["inputSchema"])
+                }
+                findings = (replace(f, witness=calls.get((f.rule, f.path), NO_WITNESS)) for f in findings)
+            yield from findings
             yield from self._output(before.get("outputSchema"), after.get("outputSchema"))
         elif self.kind == "prompts":
-            for change in schema_changes(_prompt_schema(before), _prompt_schema(after), "input"):
+            for change in schema_changes(
+                _prompt_schema(before), _prompt_schema(after), "input", self.patience
+            ):
                 yield self._of(change, "input", ["arguments"], ["arguments"])
         yield from self._details(before, after)
 
@@ -111,7 +128,7 @@ class _Pair:
 
     def _schema(self, side: Side, before: Any, after: Any) -> Iterator[Finding]:
         if json.dumps(before, sort_keys=True) != json.dumps(after, sort_keys=True):
-            for change in schema_changes(before, after, side):
+            for change in schema_changes(before, after, side, self.patience):
                 pointers = ([f"{side}Schema", *pointer_to(schema, change.path)] for schema in (before, after))
                 yield self._of(change, side, *pointers)
 

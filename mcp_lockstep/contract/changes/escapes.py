@@ -1,14 +1,28 @@
 """The values that one schema allows and another refuses, sorted by cause. Both directions use this."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mcp_lockstep.contract.changes.places import Place, Visits, partners, unnamed
+from mcp_lockstep.contract.changes.places import Agenda, Place, partners, unnamed
 from mcp_lockstep.contract.logic.branches import Branch, branches, declared
 from mcp_lockstep.contract.logic.goal import NONE
 from mcp_lockstep.contract.logic.solver import Solver
-from mcp_lockstep.contract.logic.terms import FALSE, REMARKS, TRUE, Term, all_of, any_of, make, not_
+from mcp_lockstep.contract.logic.terms import (
+    FALSE,
+    REMARKS,
+    TRUE,
+    Term,
+    all_of,
+    any_of,
+    make,
+    not_,
+    of_type,
+    one_of_values,
+    with_field,
+)
 from mcp_lockstep.contract.logic.truth import holds
 from mcp_lockstep.contract.paths import Path
 from mcp_lockstep.contract.patterns import Undecided
@@ -32,23 +46,21 @@ class Escape:
 
 def escapes(source: Term, target: Term, solver: Solver) -> Iterator[Escape]:
     """Nothing exactly if the target allows every value of the source that holds only declared fields."""
-    explained = False
-    for escape in _Walk(solver).compare(source, target, Place()):
-        explained = True
-        yield escape
+    agenda, explained = Agenda(source, target), False
+    for pair in agenda:
+        for escape in _Walk(solver, agenda).compare(*pair):
+            explained = True
+            yield escape
     if not explained and (example := solver.find(declared(source), not_(target))) is not NONE:
         yield Escape((), example=example)
 
 
 class _Walk:
-    def __init__(self, solver: Solver) -> None:
-        self.solver = solver
-        self.visits = Visits()
+    def __init__(self, solver: Solver, agenda: Agenda) -> None:
+        self.solver, self.agenda = solver, agenda
 
     def compare(self, source: Term, target: Term, place: Place) -> Iterator[Escape]:
-        if source is target or self._empty(declared(source), not_(target)):
-            return
-        if not self.visits.admit(source, target):
+        if self._empty(declared(source), not_(target)):
             return
         place = place.within(declared(source), not_(target))
         ours, theirs = branches(source), branches(target)
@@ -56,33 +68,55 @@ class _Walk:
         for branch in ours:
             if len(ours) > 1 and self._empty(branch.term, declared(source), not_(target)):
                 continue
-            found = partners(branch, ours, theirs)
-            if (
-                branch.values is None
-                and found
-                and (len(found) == 1 or branch.json_type in ("object", "array"))
-            ):
-                yield from self._against(branch, found[0], place.within(branch.term))
+            found, here = partners(branch, ours, theirs), place.within(branch.term)
+            if branch.values is not None or not found:
+                lost += self._lost(branch, target, here)
+            elif len(found) == 1 or sum(not each.excludes(branch) for each in ours) > 1:
+                yield from self._against(branch, found[0], here)
             else:
-                lost += self._lost(branch, target, place)
+                yield from self._against_several(branch, found, target, here)
         yield from (escape for escape in lost if escape.doubt)
         if sure := [escape for escape in lost if not escape.doubt]:
             yield replace(sure[0], lost=tuple(each for escape in sure for each in escape.lost))
 
-    def _lost(self, branch: Branch, target: Term, place: Place) -> Iterator[Escape]:
-        for escape in self._show(place, branch.term, Escape(place.path)):
+    def _against_several(
+        self, ours: Branch, theirs: list[Branch], target: Term, place: Place
+    ) -> Iterator[Escape]:
+        """One alternative became a union: first what all its parts demand, then what each does."""
+        common = Branch(
+            ours.json_type, tuple(a for a in theirs[0].atoms if all(a in each.atoms for each in theirs))
+        )
+        yield from self._against(ours, common, place)
+        rest = [common.term]
+        for each in theirs:
+            if each.tags and all(each.excludes(other) for other in theirs if other is not each):
+                tags = (
+                    with_field(name, make("enum", *sorted(each.tags[name])))
+                    for name in _telling(each, theirs)
+                )
+                condition = all_of(*tags)
+                yield from self._against(ours, each, place.within(common.term).when(condition))
+                rest.append(not_(condition))
+        yield from self._lost(ours, target, place.within(*rest), *rest)
+
+    def _lost(self, branch: Branch, target: Term, place: Place, *context: Term) -> Iterator[Escape]:
+        for escape in self._show(place, TRUE, Escape(place.path)):
             if escape.doubt:
                 yield escape
             elif branch.values is None:
-                whole = not any(not branch.excludes(other) for other in branches(target))
-                value = NONE if whole else self.solver.find(declared(branch.term), not_(target))
+                whole = all(branch.excludes(other) for other in branches(target))
+                value = NONE if whole else self.solver.find(declared(branch.term), not_(target), *context)
                 yield replace(escape, lost=((branch, value),))
             else:
-                values = (
-                    self.solver.find(make("enum", text), branch.term, not_(target))
-                    for text in sorted(branch.values)
-                )
-                yield replace(escape, lost=tuple((branch, value) for value in values if value is not NONE))
+                listed = (json.loads(text) for text in sorted(branch.values))
+                values = (value for value in listed if self._is_lost(value, target, place))
+                yield replace(escape, lost=tuple((branch, value) for value in values))
+
+    def _is_lost(self, value: Any, target: Term, place: Place) -> bool:
+        with suppress(Undecided):
+            if holds(target, value):
+                return False
+        return not self._empty(place.whole(one_of_values([value])))
 
     def _against(self, ours: Branch, theirs: Branch, place: Place) -> Iterator[Escape]:
         shared = set(ours.atoms)
@@ -99,7 +133,7 @@ class _Walk:
                 escape = Escape(place.path, atom, own[0] if len(own) == 1 else None)
                 yield from self._show(place, not_(atom), escape)
         if ours.json_type == "object":
-            yield from self._fields(ours, theirs, changed, place)
+            self._fields(ours, theirs, changed, place)
         elif ours.json_type == "array":
             last = max(ours.prefix, theirs.prefix)
             for index in range(last + 1):
@@ -108,15 +142,15 @@ class _Walk:
                     too_long = make("maxItems", index)
                     yield from self._show(place, not_(too_long), Escape(place.path, too_long))
                     break
-                yield from self.compare(ours.item(index), theirs.item(index), below)
+                self.agenda.add(ours.item(index), theirs.item(index), below)
 
-    def _fields(self, ours: Branch, theirs: Branch, changed: list[Term], place: Place) -> Iterator[Escape]:
+    def _fields(self, ours: Branch, theirs: Branch, changed: list[Term], place: Place) -> None:
         names = {atom.args[0] for atom in changed if atom.op == "property"}
         general = [atom.args[0] for atom in changed if atom.op == "each"]
         names |= {name for name in ours.fields if any(holds(each, name) for each in general)}
         for name in sorted(names):
             if name in ours.mentioned or not ours.is_record or ours.maps:
-                yield from self.compare(ours.field(name), theirs.field(name), place.field(name))
+                self.agenda.add(ours.field(name), theirs.field(name), place.field(name))
 
     def _unnamed_fields(self, ours: Branch, atom: Term, place: Place) -> Iterator[Escape]:
         names, allowed = unnamed(ours, atom.args[0]), atom.args[1]
@@ -126,8 +160,8 @@ class _Walk:
         rules = [each for each in ours.having("each") if each.args[2] != "propertyNames"]
         uncovered = not_(any_of(*(each.args[0] for each in rules)))
         for covered, value in [*(each.args[:2] for each in rules), (uncovered, TRUE)]:
-            if not self._empty(make("type", frozenset({"string"})), names, covered):
-                yield from self.compare(value, allowed, place.any_field(all_of(names, covered)))
+            if not self._empty(of_type("string"), names, covered):
+                self.agenda.add(value, allowed, place.any_field(all_of(names, covered)))
 
     def _conditional(self, ours: Branch, atom: Term, place: Place) -> Iterator[Escape]:
         test, then, otherwise = atom.args
@@ -135,13 +169,12 @@ class _Walk:
             # Not a fresh comparison: which fields are declared is for the whole object to say.
             if self._empty(ours.term, condition, not_(outcome)):
                 continue
-            inside = place.within(condition, not_(outcome))
+            inside = place.when(condition).within(not_(outcome))
             found = [each for each in branches(outcome) if each.json_type == ours.json_type]
             if len(found) == 1:
-                below = self._against(ours, found[0], inside)
+                yield from self._against(ours, found[0], inside)
             else:
-                below = self._show(inside, TRUE, Escape(place.path, outcome))
-            yield from (replace(escape, conditions=(condition, *escape.conditions)) for escape in below)
+                yield from self._show(inside, TRUE, Escape(place.path, outcome))
 
     def _show(self, place: Place, term: Term, escape: Escape) -> Iterator[Escape]:
         """The escape with its example, unless no whole value has it."""
@@ -151,10 +184,19 @@ class _Walk:
             yield replace(escape, doubt=str(error))
         else:
             if example is not NONE:
-                yield replace(escape, example=example)
+                yield replace(escape, example=example, conditions=place.conditions)
 
     def _empty(self, *terms: Term) -> bool:
         try:
             return self.solver.find(*terms) is NONE
         except Undecided:
             return False
+
+
+def _telling(branch: Branch, union: list[Branch]) -> list[str]:
+    """The fields whose values tell an alternative from its neighbours."""
+    return [
+        name
+        for name, values in branch.tags.items()
+        if any(each.tags.get(name, values) != values for each in union)
+    ]

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mcp_lockstep.contract.changes.places import Place, Visits, partners
+from mcp_lockstep.contract.changes.places import Agenda, Place, partners
 from mcp_lockstep.contract.logic.branches import Branch, branches
 from mcp_lockstep.contract.logic.terms import Term
+from mcp_lockstep.contract.logic.translate import OVERRIDES
 from mcp_lockstep.contract.paths import Path
 
 
@@ -51,12 +52,12 @@ Change = Field | Note | Records
 
 
 def outline_changes(old: Term, new: Term) -> Iterator[Change]:
-    return _compare(old, new, Place(), Visits())
+    agenda = Agenda(old, new)
+    for pair in agenda:
+        yield from _compare(*pair, agenda)
 
 
-def _compare(old: Term, new: Term, place: Place, visits: Visits) -> Iterator[Change]:
-    if not visits.admit(old, new):
-        return
+def _compare(old: Term, new: Term, place: Place, agenda: Agenda) -> Iterator[Change]:
     olds, news = branches(old), branches(new)
     forward = {branch: partners(branch, olds, news) for branch in olds}
     backward = {branch: partners(branch, news, olds) for branch in news}
@@ -66,7 +67,7 @@ def _compare(old: Term, new: Term, place: Place, visits: Visits) -> Iterator[Cha
             continue
         here = place.within(before.term)
         # Where an object was split, its fields are spread over several alternatives.
-        split = [each for each in found if backward[each][:1] == [before]]
+        split = [each for each in found if backward[each][:1] == [before] and each.excludes(found[0])]
         for after in dict.fromkeys((found[0], *split)):
             if after is found[0]:
                 yield from _notes(before, after, here)
@@ -74,9 +75,9 @@ def _compare(old: Term, new: Term, place: Place, visits: Visits) -> Iterator[Cha
                 last = max(before.prefix, after.prefix)
                 for index in range(last + 1):
                     below = here.item(index, onward=index == last)
-                    yield from _compare(before.item(index), after.item(index), below, visits)
+                    agenda.add(before.item(index), after.item(index), below)
             elif before.json_type == "object":
-                yield from _inside(before, after, here, visits)
+                yield from _inside(before, after, here, agenda)
                 for name in _only_in(after, [before, *backward[after]]):
                     yield Field(name, after, before, here, is_new=True)
         if before.json_type == "object":
@@ -89,14 +90,14 @@ def _only_in(branch: Branch, others: list[Branch]) -> list[str]:
     return sorted(name for name in names if not any(name in other.fields for other in others))
 
 
-def _inside(before: Branch, after: Branch, place: Place, visits: Visits) -> Iterator[Change]:
+def _inside(before: Branch, after: Branch, place: Place, agenda: Agenda) -> Iterator[Change]:
     for name in sorted(before.fields.keys() & after.fields.keys()):
-        yield from _compare(before.fields[name], after.fields[name], place.field(name), visits)
+        agenda.add(before.fields[name], after.fields[name], place.field(name))
     for ours in before.maps:
         for theirs in after.maps:
             same_kind = ours.args[2] == theirs.args[2] == "additionalProperties"
             if same_kind or ours.args[0] is theirs.args[0]:
-                yield from _compare(ours.args[1], theirs.args[1], place.any_field(ours.args[0]), visits)
+                agenda.add(ours.args[1], theirs.args[1], place.any_field(ours.args[0]))
     if before.having("each") != after.having("each"):
         yield Records(before, after, place)
 
@@ -105,9 +106,10 @@ def _notes(before: Branch, after: Branch, place: Place) -> Iterator[Note]:
     olds, news = _notes_of(before), _notes_of(after)
     for keyword in sorted(olds.keys() | news.keys()):
         old, new = olds.get(keyword, []), news.get(keyword, [])
-        # A note beside a reference overrides that of its target, which is dropped when the two are merged.
-        merged = old[:1] == new[:1] and 1 in (len(old), len(new))
-        if set(old) != set(new) and not merged:
+        # Inlining a reference drops a note of its target that another stood in front of.
+        longer, shorter = (before, after) if len(old) > len(new) else (after, before)
+        inlined = OVERRIDES in longer.atoms and OVERRIDES not in shorter.atoms
+        if set(old) != set(new) and not (inlined and old[:1] == new[:1] and 1 in (len(old), len(new))):
             gone, come = (text for text in old if text not in new), (text for text in new if text not in old)
             yield Note(
                 keyword, next(gone, old[0] if old else None), next(come, new[0] if new else None), place

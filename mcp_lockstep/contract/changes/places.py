@@ -1,17 +1,19 @@
 """Walking two schemas side by side: which alternatives correspond, and the way back to a whole value."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from mcp_lockstep.contract.logic.branches import Branch, branches
 from mcp_lockstep.contract.logic.terms import (
+    REMARKS,
     TRUE,
     Term,
     all_of,
     not_,
     one_of_values,
+    remembered,
     with_field,
     with_item,
     with_some_field,
@@ -29,9 +31,14 @@ class Place:
     path: Path = ()
     whole: Callable[[Term], Term] = lambda term: term
     """Given a term for the value here, the term for a whole value that holds it here."""
+    conditions: tuple[Term, ...] = ()
+    """What a sentence about this place must add: `when mode is "a"`."""
 
     def within(self, *context: Term) -> "Place":
-        return Place(self.path, lambda term: self.whole(all_of(term, *context)))
+        return replace(self, whole=lambda term: self.whole(all_of(term, *context)))
+
+    def when(self, condition: Term) -> "Place":
+        return replace(self.within(condition), conditions=(*self.conditions, condition))
 
     def field(self, name: str) -> "Place":
         return self._below(name, lambda term: with_field(name, term))
@@ -45,31 +52,46 @@ class Place:
         return self._below(index, lambda term: with_item(index, term))
 
     def _below(self, step: Step, hold: Callable[[Term], Term]) -> "Place":
-        return Place((*self.path, step), lambda term: self.whole(hold(term)))
+        return Place((*self.path, step), lambda term: self.whole(hold(term)), self.conditions)
 
 
-class Visits:
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[frozenset[Term], ...]] = Counter()
+class Agenda:
+    """Pairs of terms still to be compared. The shallowest come first, so a cause gets its shortest path."""
 
-    def admit(self, first: Term, second: Term) -> bool:
+    def __init__(self, first: Term, second: Term) -> None:
+        self._pending = deque([(first, second, Place())])
+        self._visits: Counter[tuple[frozenset[Term], ...]] = Counter()
+
+    def add(self, first: Term, second: Term, place: Place) -> None:
         spend(5)
-        if first is second:
-            return False
-        if not first.has_fields and not second.has_fields:
-            return True
-        # A recursive definition is one term where it is first used and another inside itself.
-        key = (_parts(first), _parts(second))
-        self._counts[key] += 1
-        return self._counts[key] <= (1 if first.recursive and second.recursive else MOST_VISITS)
+        if first is not second:
+            self._pending.append((first, second, place))
+
+    def __iter__(self) -> Iterator[tuple[Term, Term, Place]]:
+        while self._pending:
+            first, second, place = self._pending.popleft()
+            if first.has_fields or second.has_fields:
+                key = _essence(first, second)
+                self._visits[key] += 1
+                if self._visits[key] > (1 if first.recursive and second.recursive else MOST_VISITS):
+                    continue
+            yield first, second, place
 
 
+def _essence(first: Term, second: Term) -> tuple[frozenset[Term], ...]:
+    """The same for each use of one definition, though a use may add a note or allow null."""
+    ours, theirs = _parts(first), _parts(second)
+    trimmings = {part for part in ours & theirs if part.op in REMARKS or part.args == ({"null"},)}
+    return ours - trimmings, theirs - trimmings
+
+
+@remembered
 def _parts(term: Term) -> frozenset[Term]:
     if term.op == "ref":
         return _parts(term.args[0].term)
     if term.op in ("all", "any"):
         return frozenset().union(*map(_parts, term.args))
-    return frozenset(() if term.op == "note" else (term,))
+    return frozenset({term})
 
 
 def partners(branch: Branch, siblings: Sequence[Branch], others: Sequence[Branch]) -> list[Branch]:
@@ -79,8 +101,12 @@ def partners(branch: Branch, siblings: Sequence[Branch], others: Sequence[Branch
     if len(siblings) == len(others) == 1:
         return others
     spend(len(others))
-    others = [other for other in others if not branch.excludes(other)]
+    others = [other for other in others if not branch.excludes(other) and not branch.has_other_tag(other)]
     others.sort(key=lambda other: -_likeness(branch, other))
+    if branch.json_type == "array":
+        return [
+            each for each in others if len(branches(each.item(0))) > 1 or _is_likest(branch, each, siblings)
+        ]
     if branch.json_type != "object":
         return others
     return [other for other in others if _corresponds(branch, other, siblings, best=other is others[0])]
@@ -91,12 +117,12 @@ def _corresponds(branch: Branch, other: Branch, siblings: Sequence[Branch], *, b
         return True
     if branch.required <= other.mentioned and other.required <= branch.mentioned:
         return True  # As when one object is split into a union, or a union is merged.
-    rivals = (each for each in siblings if not each.excludes(other))
-    return (
-        best
-        and not branch.mentioned.isdisjoint(other.mentioned)
-        and all(_likeness(each, other) <= _likeness(branch, other) for each in rivals)
-    )
+    return best and not branch.mentioned.isdisjoint(other.mentioned) and _is_likest(branch, other, siblings)
+
+
+def _is_likest(branch: Branch, other: Branch, siblings: Sequence[Branch]) -> bool:
+    likeness = _likeness(branch, other)
+    return all(_likeness(each, other) <= likeness for each in siblings if not each.excludes(other))
 
 
 def _likeness(first: Branch, second: Branch) -> float:

@@ -1,10 +1,15 @@
 """Guessing that something which went and something which came are one thing under two names."""
 
+import json
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Final
+
+from mcp_lockstep.contract.changes.outline import Field
+from mcp_lockstep.contract.logic.branches import branches
+from mcp_lockstep.contract.paths import Path
 
 # Past this many pairs, only look-alikes that an index finds are named, which keeps the cost linear.
 MOST_PAIRS: Final = 2_500
@@ -52,3 +57,19 @@ def _score(old_name: str, old: Looks, new_name: str, new: Looks, *, alone: bool)
         words = len(ours & theirs) / max(min(len(ours), len(theirs)), 4)
     same_shape = old.shape == new.shape
     return (first == second) + 0.7 * names + 0.7 * words + 0.3 * same_shape + 0.5 * (alone and same_shape)
+
+
+def renamed_fields(gone: Mapping[Path, Field], come: Mapping[Path, Field]) -> dict[Path, Field]:
+    """For each field that went, the new one beside it that it seems to have become."""
+    siblings: dict[Path, tuple[dict[str, Looks], dict[str, Looks]]] = {}
+    for field in (*gone.values(), *come.values()):
+        found = branches(field.holder.fields[field.name])
+        notes = (atom.args for branch in found for atom in branch.having("note"))
+        description = next((json.loads(text) for keyword, text in notes if keyword == "description"), "")
+        looks = Looks(str(description), (frozenset(branch.json_type for branch in found), field.required))
+        siblings.setdefault(field.place.path, ({}, {}))[field.is_new][field.name] = looks
+    return {
+        (*path, before): come[(*path, after)]
+        for path, (old, new) in siblings.items()
+        for before, after in likely_renames(old, new).items()
+    }

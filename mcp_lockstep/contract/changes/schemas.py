@@ -3,20 +3,22 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final, Literal
 
 from mcp_lockstep.contract.changes import wording
 from mcp_lockstep.contract.changes.algebra import Algebra
 from mcp_lockstep.contract.changes.escapes import Escape, escapes
 from mcp_lockstep.contract.changes.outline import Field, Note, Records, outline_changes
-from mcp_lockstep.contract.changes.renames import Looks, likely_renames
-from mcp_lockstep.contract.logic.branches import Branch, branches, declared, other_names
+from mcp_lockstep.contract.changes.renames import renamed_fields
+from mcp_lockstep.contract.logic.branches import Branch, declared, other_names
 from mcp_lockstep.contract.logic.goal import NONE
 from mcp_lockstep.contract.logic.solver import Solver
-from mcp_lockstep.contract.logic.terms import FALSE, TRUE, Term, all_of, make, not_, one_of_values
-from mcp_lockstep.contract.logic.translate import translate, translate_arguments
+from mcp_lockstep.contract.logic.terms import FALSE, TRUE, Term, all_of, bare, make, not_, one_of_values
+from mcp_lockstep.contract.logic.translate import as_arguments, translate
 from mcp_lockstep.contract.logic.truth import budget
 from mcp_lockstep.contract.paths import Path, spell_path
+from mcp_lockstep.contract.patterns import TooCostly
 from mcp_lockstep.contract.validation import Undecided, is_valid
 from mcp_lockstep.findings import NO_WITNESS, Rule
 from mcp_lockstep.rules import changes as rules
@@ -38,78 +40,128 @@ class Change:
     witness: Any = NO_WITNESS
 
 
-def schema_changes(old: Any, new: Any, side: Side) -> list[Change]:
-    found: dict[tuple[str, Path, str], Change] = {}
+@dataclass
+class Patience:
+    """The share of a budget that the next schema gets, so that costly ones cannot add up to a hang."""
+
+    share: float = 1
+
+    def wear(self) -> None:
+        self.share = max(self.share / 2, 0.02)
+
+
+def schema_changes(old: Any, new: Any, side: Side, patience: Patience) -> list[Change]:
     comparison = _Comparison(old, new, side)
-    try:
-        with budget():
-            for change in comparison.changes():
-                found.setdefault((change.rule.id, change.path, change.message), change)
-    except Undecided as error:
-        return [*found.values(), comparison.undecided((), str(error))]
-    return list(found.values())
+    found: dict[tuple[str, Path, str], Change] = {}
+    doubt = None
+    # Each stage has its own budget, so that one which is too costly does not hide what another can find.
+    for stage in (comparison.outline, comparison.breaks, comparison.fields, comparison.reliefs):
+        if doubt and stage == comparison.reliefs:
+            break
+        try:
+            with budget(patience.share):
+                for change in stage(Solver()):
+                    found.setdefault((change.rule.id, change.path, change.message), change)
+        except Undecided as error:
+            doubt = doubt or comparison.undecided((), str(error))
+            if isinstance(error, TooCostly):
+                patience.wear()
+    return [*found.values(), *([doubt] if doubt else [])]
+
+
+class _Version:
+    def __init__(self, schema: Any, side: Side) -> None:
+        self.schema, self.side = schema, side
+        self.algebra = Algebra(schema)
+        self.own_fields: dict[Path, Field] = {}
+        """Those that the other version does not declare."""
+
+    @cached_property
+    def noted(self) -> Term:
+        term = translate(self.schema)
+        return as_arguments(self.schema, term) if self.side == "input" else term
+
+    def term(self, tolerated: frozenset[str] = frozenset()) -> Term:
+        return bare(self.noted, tolerated)
+
+    def escapes_from(self, other: "_Version", solver: Solver) -> Iterator[Escape]:
+        """What this version allows and the other refuses. Its own fields have findings of their own."""
+        if self.term() is not other.term() and not other.algebra.surely_covers(self.algebra):
+            tolerated = frozenset(field.name for field in self.own_fields.values())
+            yield from escapes(self.term(), other.term(tolerated), solver)
 
 
 class _Comparison:
-    """A caller relies on the old input schema being kept, and on the new output schema keeping to the old."""
+    """The stages of one comparison, in the order in which they run."""
 
     def __init__(self, old: Any, new: Any, side: Side) -> None:
-        self.old, self.new, self.is_input = old, new, side == "input"
-        self.source, self.target = (old, new) if self.is_input else (new, old)
-        self.translate = translate_arguments if self.is_input else translate
-        self.solver = Solver()
+        self.old, self.new, self.is_input = _Version(old, side), _Version(new, side), side == "input"
+        # Callers are safe if the target allows all that the source does.
+        self.source, self.target = (self.old, self.new) if self.is_input else (self.new, self.old)
+        self.is_same = False
+        self.records: list[Records] = []
+        self.successors: dict[Path, Field] = {}
+        self.broken: dict[Path, Any] = {}
+        """Each path with a break, and an example of it."""
 
-    def changes(self) -> Iterator[Change]:
-        self.before, self.after = self.translate(self.old), self.translate(self.new)
-        if self.before is self.after:
-            return
-        outline = list(outline_changes(self.before, self.after))
-        yield from (self._note(note) for note in outline if isinstance(note, Note))
-        fields = {(f.is_new, f.path): f for f in outline if isinstance(f, Field) and not self._is_freed(f)}
-        gone = {path: field for (is_new, path), field in fields.items() if not is_new}
-        come = {path: field for (is_new, path), field in fields.items() if is_new}
-        renamed = _renames(gone, come)
-        names = {
-            is_new: frozenset(f.name for f in fields.values() if f.is_new == is_new)
-            for is_new in (True, False)
-        }
-        algebras = Algebra(self.source), Algebra(self.target)
+    def outline(self, _: Solver) -> Iterator[Change]:
+        before, after = self.old.noted, self.new.noted
+        self.is_same = before is after
+        for change in outline_changes(before, after):
+            if isinstance(change, Note):
+                yield self._note(change)
+            elif isinstance(change, Records):
+                self.records += [change] * self.is_input
+            elif not self._is_freed(change):
+                (self.new if change.is_new else self.old).own_fields.setdefault(change.path, change)
+        self.successors = renamed_fields(self.old.own_fields, self.new.own_fields)
 
-        # Each field that only the source declares has a finding of its own, so the target lets it pass.
-        explained = {*gone, *(field.path for field in renamed.values())}
-        proofs: dict[Path, Any] = {}
-        if not algebras[1].surely_covers(algebras[0]):
-            source = self.before if self.is_input else self.after
-            for escape in escapes(source, self.translate(self.target, names[not self.is_input]), self.solver):
-                if escape.path in gone or any(escape.path == field.path for field in renamed.values()):
-                    proofs[escape.path] = escape.example
-                else:
-                    explained.add(escape.path)
-                    yield self._break(escape)
-        yield from (self._removal(field, renamed.get(path), proofs) for path, field in gone.items())
-        yield from (self._addition(field) for path, field in come.items() if path not in explained)
-        for records in outline if self.is_input else ():
-            if isinstance(records, Records):
-                yield from self._undeclared(records)
-        if not algebras[0].surely_covers(algebras[1]):
-            target = self.after if self.is_input else self.before
-            for escape in escapes(target, self.translate(self.source, names[self.is_input]), self.solver):
-                if escape.path not in explained and escape.path not in come:
-                    yield self._relief(escape)
+    def breaks(self, solver: Solver) -> Iterator[Change]:
+        told_as_removal = {*self.old.own_fields, *(field.path for field in self.successors.values())}
+        for escape in () if self.is_same else self.source.escapes_from(self.target, solver):
+            self.broken[escape.path] = escape.example
+            if escape.path not in told_as_removal:
+                yield self._break(escape)
+
+    def fields(self, solver: Solver) -> Iterator[Change]:
+        yield from (self._removal(field) for field in self.old.own_fields.values())
+        told = {*self.broken, *(field.path for field in self.successors.values())}
+        yield from (self._addition(field) for path, field in self.new.own_fields.items() if path not in told)
+        for records in self.records:
+            yield from self._undeclared(records, solver)
+
+    def reliefs(self, solver: Solver) -> Iterator[Change]:
+        rule = rules.INPUT_WIDENED if self.is_input else rules.OUTPUT_NARROWED
+        voice = wording.NOW_ACCEPTED if self.is_input else wording.NOW_IMPOSSIBLE
+        told = {*self.broken, *self.old.own_fields, *self.new.own_fields}
+        for escape in () if self.is_same else self.target.escapes_from(self.source, solver):
+            subject = self._subject(escape.path)
+            if escape.path in told:
+                continue
+            if escape.doubt:
+                yield Change(rule, f"{subject} changed, but in no way that breaks a caller", escape.path)
+            else:
+                yield Change(rule, wording.sentence(subject, escape, voice), escape.path)
 
     def undecided(self, path: Path, why: str) -> Change:
-        message = f"{self._subject(path)} changed, and whether that breaks callers cannot be decided: {why}"
+        message = f"{self._subject(path)} changed in a way that cannot be judged: {why}"
         return Change(rules.COMPARISON_UNDECIDED, message, path)
 
     def _subject(self, path: Path) -> str:
         return spell_path(path) or ("the input" if self.is_input else "the result")
 
     def _is_freed(self, field: Field) -> bool:
-        """Whether an argument's own fields gave way to `anything`, which takes nothing from a caller."""
+        """Whether an argument's fields gave way to a map or to any value, which is only wider."""
         holder = field.counterpart
-        says_so = holder.having("each") or not holder.having("type")
-        is_free = not holder.is_record and says_so and holder.undeclared(field.name) is not FALSE
-        return bool(self.is_input and not field.is_new and field.place.path and is_free)
+        if not self.is_input or field.is_new or not field.place.path or holder.is_record:
+            return False
+        is_open_on_purpose = holder.having("each") or not holder.having("type")
+        return bool(is_open_on_purpose) and holder.undeclared(field.name) is not FALSE
+
+    def _note(self, note: Note) -> Change:
+        before, after = (text and json.loads(text) for text in (note.before, note.after))
+        message = wording.edit(f"the {note.keyword} of {self._subject(note.place.path)}", before, after)
+        return Change(_NOTE_RULES.get(note.keyword, rules.ANNOTATION_CHANGED), message, note.place.path)
 
     def _break(self, escape: Escape) -> Change:
         if doubt := escape.doubt or self._doubt(escape.example):
@@ -120,28 +172,18 @@ class _Comparison:
             rule, wording.sentence(self._subject(escape.path), escape, voice), escape.path, escape.example
         )
 
-    def _relief(self, escape: Escape) -> Change:
-        rule = rules.INPUT_WIDENED if self.is_input else rules.OUTPUT_NARROWED
-        voice = wording.NOW_ACCEPTED if self.is_input else wording.NOW_IMPOSSIBLE
-        subject = self._subject(escape.path)
-        if escape.doubt:
-            return Change(rule, f"{subject} changed in a way that keeps every caller working", escape.path)
-        return Change(rule, wording.sentence(subject, escape, voice), escape.path)
-
-    def _removal(self, field: Field, successor: Field | None, proofs: dict[Path, Any]) -> Change:
-        example = proofs.get(field.path, NONE)
-        if self.is_input:
-            refused = field.counterpart.undeclared(field.name) is not TRUE or (
-                successor and successor.required
-            )
-            present = field.place.field(field.name).whole(TRUE)
-            example = self._find(declared(self.before), present, not_(self.after)) if refused else NONE
-        message = f"{spell_path(field.path)} is gone"
+    def _removal(self, field: Field) -> Change:
+        successor = self.successors.get(field.path)
+        message, example = f"{spell_path(field.path)} is gone", self.broken.get(field.path, NONE)
         if successor:
             message += f"; it was likely renamed to {successor.name}"
-            message += ", which is required" if self.is_input and successor.required > field.required else ""
-        rule = rules.ARGUMENT_REMOVED if self.is_input else rules.OUTPUT_FIELD_REMOVED
-        return Change(rule, message, field.path, self._confirmed(example))
+        if not self.is_input:
+            return Change(rules.OUTPUT_FIELD_REMOVED, message, field.path, self._confirmed(example))
+        if successor and successor.required and not field.required:
+            message += ", which is required"
+        if field.counterpart.undeclared(field.name) is not TRUE or (successor and successor.required):
+            example = self._refused_call(field.place.field(field.name).whole(TRUE), declared(self.old.term()))
+        return Change(rules.ARGUMENT_REMOVED, message, field.path, self._confirmed(example))
 
     def _addition(self, field: Field) -> Change:
         if self.is_input:
@@ -149,27 +191,22 @@ class _Comparison:
             return Change(rules.ARGUMENT_ADDED, f"{spell_path(field.path)} is a new {what}", field.path)
         return Change(rules.OUTPUT_FIELD_ADDED, f"{spell_path(field.path)} is a new field", field.path)
 
-    def _note(self, note: Note) -> Change:
-        before, after = (text and json.loads(text) for text in (note.before, note.after))
-        message = wording.edit(f"the {note.keyword} of {self._subject(note.place.path)}", before, after)
-        return Change(_NOTE_RULES.get(note.keyword, rules.ANNOTATION_CHANGED), message, note.place.path)
+    def _undeclared(self, records: Records, solver: Solver) -> Iterator[Change]:
+        before, after, path = records.before, records.after, records.place.path
+        subject, noun = self._subject(path), "fields" if path else "arguments"
+        if before.is_record and solver.find(before.term, stranger := _stranger(before, after)) is not NONE:
+            example = self._refused_call(records.place.whole(stranger), self.old.term())
+            is_closed = any(atom.args[1:] == (FALSE, "additionalProperties") for atom in after.having("each"))
+            message = f"{subject} now refuses {'' if is_closed else 'some '}undeclared {noun}"
+            yield Change(rules.UNDECLARED_ARGUMENTS_REFUSED, message, path, self._confirmed(example))
+        elif after.is_record and solver.find(after.term, _stranger(after, before)) is not NONE:
+            yield Change(rules.INPUT_WIDENED, f"{subject} now accepts undeclared {noun}", path)
 
-    def _undeclared(self, records: Records) -> Iterator[Change]:
-        path, subject = records.place.path, self._subject(records.place.path)
-        stranger = _stranger(records.before, records.after)
-        if records.before.is_record and self._find(records.before.term, stranger) is not NONE:
-            example = self._find(self.before, records.place.whole(stranger), not_(self.after))
-            if example is not NONE:
-                message = f"{subject} now refuses undeclared {'fields' if path else 'arguments'}"
-                yield Change(rules.UNDECLARED_ARGUMENTS_REFUSED, message, path, self._confirmed(example))
-        elif records.after.is_record:
-            if self._find(records.after.term, _stranger(records.after, records.before)) is not NONE:
-                message = f"{subject} now accepts undeclared {'fields' if path else 'arguments'}"
-                yield Change(rules.INPUT_WIDENED, message, path)
-
-    def _find(self, *terms: Term) -> Any:
+    def _refused_call(self, *terms: Term) -> Any:
+        """For a finding that stands without a witness, so the search may fail in any way."""
         try:
-            return self.solver.find(*terms)
+            with budget(share=0.1):
+                return Solver().find(*terms, not_(self.new.term()))
         except Undecided:
             return NONE
 
@@ -179,7 +216,7 @@ class _Comparison:
     def _doubt(self, example: Any) -> str | None:
         """Why `jsonschema` does not confirm an example on the two schemas as they were written."""
         try:
-            if is_valid(self.source, example) and not is_valid(self.target, example):
+            if is_valid(self.source.schema, example) and not is_valid(self.target.schema, example):
                 return None
         except Undecided as error:
             return str(error)
@@ -189,20 +226,5 @@ class _Comparison:
 def _stranger(ours: Branch, theirs: Branch) -> Term:
     """An object with a field that neither declares and that theirs refuses."""
     names = all_of(other_names(ours), not_(one_of_values(theirs.mentioned)))
-    rules = (make("each", all_of(names, atom.args[0]), *atom.args[1:]) for atom in theirs.having("each"))
-    return not_(all_of(*rules))
-
-
-def _renames(gone: dict[Path, Field], come: dict[Path, Field]) -> dict[Path, Field]:
-    siblings: dict[Path, tuple[dict[str, Looks], dict[str, Looks]]] = {}
-    for field in (*gone.values(), *come.values()):
-        found = branches(field.holder.fields[field.name])
-        notes = (atom.args for branch in found for atom in branch.having("note"))
-        description = next((text for keyword, text in notes if keyword == "description"), None)
-        looks = Looks(description, (frozenset(branch.json_type for branch in found), field.required))
-        siblings.setdefault(field.place.path, ({}, {}))[field.is_new][field.name] = looks
-    return {
-        (*path, before): come[(*path, after)]
-        for path, (old, new) in siblings.items()
-        for before, after in likely_renames(old, new).items()
-    }
+    limits = (make("each", all_of(names, atom.args[0]), *atom.args[1:]) for atom in theirs.having("each"))
+    return not_(all_of(*limits))

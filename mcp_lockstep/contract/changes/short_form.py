@@ -3,7 +3,7 @@
 from typing import Any
 
 from mcp_lockstep.contract.logic.branches import JSON_TYPES, Branch, branches
-from mcp_lockstep.contract.logic.translate import translate_arguments
+from mcp_lockstep.contract.logic.translate import as_arguments, translate
 from mcp_lockstep.contract.logic.truth import budget
 from mcp_lockstep.contract.model import Entry
 
@@ -12,7 +12,8 @@ def as_pinned_by(short: Entry, tool: Entry) -> Entry:
     """Raises Undecided if the tool's schema is beyond reading."""
     untyped = {name for name, each in short["inputSchema"]["properties"].items() if not each}
     with budget():
-        objects = branches(translate_arguments(tool.get("inputSchema", {})))
+        full = tool.get("inputSchema", {})
+        objects = branches(as_arguments(full, translate(full)))
         values: dict[str, list[Branch]] = {}
         for branch in objects:
             for name, term in branch.fields.items():

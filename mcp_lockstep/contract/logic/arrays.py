@@ -7,8 +7,9 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.logic.goal import NONE, Find, Goal, first
 from mcp_lockstep.contract.logic.terms import Term, all_of, any_of, not_, one_of_values
-from mcp_lockstep.contract.logic.truth import spend
+from mcp_lockstep.contract.logic.truth import holds, spend
 from mcp_lockstep.contract.patterns import Undecided
+from mcp_lockstep.contract.values import canonical
 
 MOST_ITEMS: Final = 100_001
 
@@ -93,7 +94,7 @@ class _Builder:
         # The terms with the fewest values choose first.
         choices = {term: self._values(term, len(plan)) for term in dict.fromkeys(plan)}
         chosen: dict[int, Any] = {}
-        used: set[Term] = set()
+        used: set[str] = set()
         for index in sorted(range(len(plan)), key=lambda index: len(choices[plan[index]])):
             for spelled, value in choices[plan[index]].items():
                 if spelled not in used:
@@ -109,13 +110,22 @@ class _Builder:
             return NONE
         raise Undecided("no list of distinct items was found")
 
-    def _values(self, term: Term, most: int) -> dict[Term, Any]:
-        found: dict[Term, Any] = {}
+    def _values(self, term: Term, most: int) -> dict[str, Any]:
+        found: dict[str, Any] = {}
         while len(found) < most:
             spend(len(found) // 10)
             if (value := self.find(term, not_(one_of_values(found.values())))) is NONE:
                 break
-            found[one_of_values([value])] = value
+            found[canonical(value)] = value
+            # Counting up from one value is far cheaper than a search that must avoid all the others.
+            for number in range(1, most):
+                if (
+                    len(found) == most
+                    or (variant := _variant(value, number)) == value
+                    or not holds(term, variant)
+                ):
+                    break
+                found[canonical(variant)] = variant
         return found
 
     def with_repeat(self) -> Any:
@@ -135,3 +145,14 @@ class _Builder:
             return first(given, product((True, False), repeat=len(self.counters)))
 
         return first(twins, combinations(range(self.prefix + 2), 2))
+
+
+def _variant(value: Any, number: int) -> Any:
+    """The value with its last part changed."""
+    if isinstance(value, dict):
+        return value | {name: _variant(value[name], number) for name in list(value)[-1:]}
+    if isinstance(value, list):
+        return value[:-1] + [_variant(each, number) for each in value[-1:]]
+    if isinstance(value, str):
+        return f"{value}{number}"
+    return value if value is None or isinstance(value, bool) else value + number

@@ -66,7 +66,8 @@ class Branch:
     @cached_property
     def mentioned(self) -> frozenset[str]:
         """The fields, and every other name that a rule turns on."""
-        inner = _inner_atoms(self.atoms, tests=True)
+        own = tuple(atom for atom in self.atoms if atom.args[1:] != ("oneOf",) or atom.op != "not")
+        inner = _inner_atoms(own, tests=True)  # A rival alternative's fields are its own.
         return frozenset(
             atom.args[0] for atom in (*self.atoms, *inner) if atom.op in ("property", "required")
         )
@@ -97,12 +98,8 @@ class Branch:
     @cached_property
     def tags(self) -> dict[str, frozenset[str]]:
         """The fields that list their values, as the one that tells a union's alternatives apart does."""
-        tags = {}
-        for name, term in self.fields.items():
-            listed = [each.values for each in branches(term)]
-            if all(values is not None for values in listed):
-                tags[name] = frozenset(value for values in listed for value in values or ())
-        return tags
+        listed = ((name, _listed_values(term)) for name, term in self.fields.items())
+        return {name: values for name, values in listed if values is not None}
 
     @cached_property
     def prefix(self) -> int:
@@ -141,6 +138,12 @@ class Branch:
             return self.values.isdisjoint(other.values)
         names = (name for name in self.required | other.required if name in self.tags and name in other.tags)
         return any(self.tags[name].isdisjoint(other.tags[name]) for name in names)
+
+    def has_other_tag(self, other: "Branch") -> bool:
+        """Whether the two are marked as different things, if only by a field that may be left out."""
+        return any(
+            values.isdisjoint(other.tags[name]) for name, values in self.tags.items() if name in other.tags
+        )
 
     @cached_property
     def _eaches(self) -> list[Term]:
@@ -266,3 +269,19 @@ def _inner_atoms(atoms: tuple[Term, ...], *, tests: bool) -> Iterator[Term]:
 
 def _says_nothing(term: Term) -> bool:
     return term is TRUE or term.op == "note" or (term.op == "all" and all(map(_says_nothing, term.args)))
+
+
+@remembered
+def _listed_values(term: Term) -> frozenset[str] | None:
+    """It looks no deeper than the term itself, so that a union may hold itself in a field."""
+    if term.op == "ref":
+        return _listed_values(term.args[0].term)
+    if term.op == "enum":
+        return frozenset(term.args)
+    if term.op == "type" and term.args[0] == {"null"}:
+        return frozenset({"null"})
+    parts = [_listed_values(each) for each in term.args] if term.op in ("all", "any", "one") else [None]
+    known = [part for part in parts if part is not None]
+    if term.op == "all":
+        return frozenset.intersection(*known) if known else None
+    return frozenset().union(*known) if len(known) == len(parts) else None

@@ -25,7 +25,7 @@ class _Builder:
             self.named.setdefault(name, []).append(term)
 
     def place(self, chosen: dict[str, tuple[Term, ...]], failing: list[tuple[Any, ...]]) -> Any:
-        """An object with the chosen fields, and for each `each` atom that must fail, a field that breaks it."""
+        """An object with the chosen fields, and a field that breaks each of the failing `each` atoms."""
         if max(len(chosen), self.least) > self.most:
             return NONE
         values = every(self.find, (self._value(name, *extra) for name, extra in chosen.items()))

@@ -5,7 +5,7 @@ It builds a value from the plain atoms alone, and splits only on a union that th
 
 import json
 from itertools import combinations
-from typing import Any, Final
+from typing import Any
 
 from mcp_lockstep.contract.logic.arrays import build_array
 from mcp_lockstep.contract.logic.branches import as_union, rivals
@@ -16,8 +16,6 @@ from mcp_lockstep.contract.logic.strings import build_string
 from mcp_lockstep.contract.logic.terms import KINDS, Term, all_of, any_of, not_, opposite, remembered
 from mcp_lockstep.contract.logic.truth import holds, spend
 from mcp_lockstep.contract.patterns import Undecided
-
-_HINTS: Final = ("format", "examples")
 
 
 class Solver:
@@ -127,7 +125,7 @@ def _unfold(term: Term) -> tuple[tuple[Term, ...], tuple[Term, ...], tuple[Term,
         return _unfold(any_of(all_of(not_(args[0]), args[2]), all_of(args[0], args[1])))
     if op == "ref":
         return _unfold(args[0].term)
-    if op in ("maybe", "record") or (op == "note" and args[0] not in _HINTS):
+    if op in ("maybe", "record") or (op == "note" and args[0] != "format"):
         return (), (), ()
     return (term,), (), ()
 

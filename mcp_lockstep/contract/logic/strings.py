@@ -12,30 +12,30 @@ from mcp_lockstep.contract.values import canonical
 
 LONGEST: Final = 1 << 21
 
-# Hosts and addresses are those reserved for documentation.
+# These may be sent to a server, so every host and address is one that is reserved and leads nowhere.
 FORMATS: Final = {
     "base64": "eA==",
     "byte": "eA==",
     "date": "2024-01-02",
     "date-time": "2024-01-02T03:04:05Z",
     "duration": "P1D",
-    "email": "user@example.com",
-    "hostname": "example.com",
-    "idn-email": "user@example.com",
-    "idn-hostname": "example.com",
+    "email": "user@example.invalid",
+    "hostname": "example.invalid",
+    "idn-email": "user@example.invalid",
+    "idn-hostname": "example.invalid",
     "ipv4": "192.0.2.1",
     "ipv6": "2001:db8::1",
-    "iri": "https://example.com/",
+    "iri": "https://example.invalid/",
     "json-pointer": "/x",
     "relative-json-pointer": "0/x",
     "time": "03:04:05Z",
-    "uri": "https://example.com/",
-    "url": "https://example.com/",
+    "uri": "https://example.invalid/",
+    "url": "https://example.invalid/",
     "uuid": "123e4567-e89b-42d3-a456-426614174000",
     "uuid4": "123e4567-e89b-42d3-a456-426614174000",
 }
-# Regex engines disagree about a final line break and about letters beyond ASCII: avoid both if possible.
-_PREFERRED: Final = ("^[ -~]+$", "^[ -~]*$", "[ -~]$")
+# Regex engines disagree about line breaks and about letters beyond ASCII: avoid both if possible.
+_PREFERRED: Final = ("^[ -~]+$", r"^[^\x00-\x1f\u2028\u2029]*$", "[ -~]$")
 
 
 def build_string(goal: Goal) -> Any:
@@ -65,10 +65,8 @@ def build_string(goal: Goal) -> Any:
 
 
 def _guesses(goal: Goal, length: int) -> Iterator[str]:
-    for keyword, text in goal["note"]:
-        hint = json.loads(text)
-        hints = [FORMATS.get(str(hint))] if keyword == "format" else hint if isinstance(hint, list) else []
-        yield from (each for each in hints if isinstance(each, str))
+    formats = (str(json.loads(text)) for _, text in goal["note"])
+    yield from (FORMATS[name] for name in formats if name in FORMATS)
     yield "x" * length
     taken = sum(map(len, goal["not enum"]))
     if taken and not goal["pattern"]:

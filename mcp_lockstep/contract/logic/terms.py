@@ -93,7 +93,10 @@ def any_of(*terms: Term) -> Term:
 
 
 def _joined(op: str, terms: Iterable[Term], neutral: Term, absorbing: Term) -> Term:
-    parts = dict.fromkeys(part for term in terms for part in (term.args if term.op == op else (term,)))
+    flat: list[Term] = []
+    for term in terms:
+        flat += term.args if term.op == op else (term,)
+    parts = dict.fromkeys(flat)
     # An alternative that allows anything must not swallow the fields that its neighbours declare.
     if absorbing in parts and not (op == "any" and any(part.has_fields for part in parts)):
         return absorbing
@@ -104,6 +107,7 @@ def not_(term: Term) -> Term:
     return FALSE if term is TRUE else TRUE if term is FALSE else make("not", term, "not")
 
 
+@remembered
 def of_type(*json_types: str) -> Term:
     kinds = (
         kind for each in json_types for kind in (("integer", "fraction") if each == "number" else (each,))
@@ -146,6 +150,23 @@ def with_some_field(names: Term, value: Term) -> Term:
 def json_type_of(value: Any) -> str:
     kind = kind_of(value)
     return "number" if kind in ("integer", "fraction") else kind
+
+
+@remembered
+def bare(term: Term, tolerated: frozenset[str] = frozenset()) -> Term:
+    """The term without its notes, but for formats, which guide examples. More such terms are the same term.
+
+    `tolerated` names fields that a closed object is to let pass although it does not declare them.
+    """
+    op = term.op
+    if op == "maybe" or (op == "note" and term.args[0] != "format"):
+        return TRUE
+    if op == "ref":
+        return make("ref", Definition(lambda: bare(term.args[0].term, tolerated)))
+    args = [bare(arg, tolerated) if isinstance(arg, Term) else arg for arg in term.args]
+    if op == "each" and tolerated and args[1] is FALSE and args[2] in ("additionalProperties", "unevaluated"):
+        args[0] = all_of(args[0], not_(one_of_values(tolerated)))
+    return all_of(*args) if op == "all" else any_of(*args) if op == "any" else make(op, *args)
 
 
 @remembered

@@ -25,16 +25,20 @@ from mcp_lockstep.contract.values import canonical, prose
 Schema = dict[str, Any]
 
 SAFE_INTEGER: Final = 2**53 - 1
+# Marks notes that stand beside a reference, and so in front of its target's own.
+OVERRIDES: Final = make("maybe", TRUE)
 
+_ANY_NAME: Final = {"type": "string"}
 _TYPES: Final = ("array", "boolean", "integer", "null", "number", "object", "string")
 _BOUNDS: Final = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _COUNTS: Final = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _REFERENCES: Final = ("$ref", "$dynamicRef", "$recursiveRef")
-_ASSERTIONS: Final = frozenset(
-    {*_BOUNDS, *_COUNTS, *_REFERENCES, *HOLD_BY_NAME, *HOLD_ONE_OR_A_LIST}
-    | {"type", "enum", "const", "pattern", "required", "dependentRequired", "uniqueItems"}
-    | {"minContains", "maxContains"}
-) - {"contentSchema"}
+_COMPOUND: Final = (HOLD_BY_NAME | HOLD_ONE_OR_A_LIST | {*_REFERENCES, "required", "dependentRequired"}) - {
+    "contentSchema"
+}
+_ASSERTIONS: Final = _COMPOUND.union(
+    _BOUNDS, _COUNTS, ("type", "enum", "const", "pattern", "uniqueItems", "minContains", "maxContains")
+)
 # Written by generators, and no part of what a caller is told.
 _SILENT: Final = frozenset(
     {"$anchor", "$comment", "$defs", "$dynamicAnchor", "$id", "$recursiveAnchor", "$schema", "$vocabulary"}
@@ -62,15 +66,14 @@ _SHAPES: Final[dict[str, type | tuple[type, ...]]] = {
 }
 
 
-def translate(schema: Any, tolerated: frozenset[str] = frozenset()) -> Term:
-    """`tolerated` names fields that a closed object lets pass although it does not declare them."""
-    return _Translation(schema, tolerated).term(schema)
+def translate(schema: Any) -> Term:
+    return _Translation(schema).term(schema)
 
 
-def translate_arguments(schema: Any, tolerated: frozenset[str] = frozenset()) -> Term:
-    """For an input schema. Arguments are an object, and a tool that lists none takes none."""
+def as_arguments(schema: Any, term: Term) -> Term:
+    """For an input schema and its term: arguments are an object, and a tool that lists none takes none."""
     takes_any = isinstance(schema, dict) and "properties" not in schema and _is_map(schema)
-    return all_of(translate(schema, tolerated), of_type("object"), TRUE if takes_any else make("record"))
+    return all_of(term, of_type("object"), TRUE if takes_any else make("record"))
 
 
 def _is_map(schema: Schema) -> bool:
@@ -78,10 +81,9 @@ def _is_map(schema: Schema) -> bool:
 
 
 class _Translation:
-    def __init__(self, root: Any, tolerated: frozenset[str]) -> None:
+    def __init__(self, root: Any) -> None:
         self.dialect = dialect_of(root)
         self.references = References(root)
-        self.tolerated = tolerated
         self.targets: dict[int, Term] = {}
 
     def term(self, schema: Any) -> Term:
@@ -101,17 +103,20 @@ class _Translation:
                 rules[keyword] = value
             else:
                 notes.append(_unreadable(f"{keyword} is not valid", value))
+        if ("$ref" in rules or "allOf" in rules) and any(each is not TRUE for each in notes):
+            notes.append(OVERRIDES)
+        parts = [*notes, *_plain(rules)]
+        if _COMPOUND.isdisjoint(rules):
+            return all_of(*parts)
         term = all_of(
-            *notes,
-            *_plain(rules),
+            *parts,
             *self._object(rules),
             *self._array(rules),
             *self._combined(rules),
             *(self._reference(schema, keyword) for keyword in _REFERENCES if keyword in rules),
         )
         if "unevaluatedProperties" in rules:
-            rest = self.term(rules["unevaluatedProperties"])
-            term = all_of(term, unevaluated_properties(term, rest, self._passes(rest)))
+            term = all_of(term, unevaluated_properties(term, self.term(rules["unevaluatedProperties"])))
         if "unevaluatedItems" in rules:
             term = all_of(term, unevaluated_items(term, self.term(rules["unevaluatedItems"])))
         return term
@@ -138,9 +143,6 @@ class _Translation:
         ]
         return len(set(anchors)) < len(anchors)
 
-    def _passes(self, rest: Term) -> frozenset[str]:
-        return self.tolerated if rest is FALSE else frozenset()
-
     def _object(self, rules: Schema) -> Iterator[Term]:
         properties, patterns = rules.get("properties", {}), rules.get("patternProperties", {})
         for name in sorted(rules.get("required", ())):
@@ -151,10 +153,10 @@ class _Translation:
             yield make("each", make("pattern", pattern), self.term(patterns[pattern]), "patternProperties")
         if "additionalProperties" in rules:
             rest = self.term(rules["additionalProperties"])
-            named = one_of_values([*properties, *self._passes(rest)])
+            named = one_of_values(properties)
             others = not_(any_of(named, *(make("pattern", pattern) for pattern in sorted(patterns))))
             yield make("each", others, rest, "additionalProperties")
-        if "propertyNames" in rules:
+        if rules.get("propertyNames", _ANY_NAME) != _ANY_NAME:
             yield make("each", not_(self.term(rules["propertyNames"])), FALSE, "propertyNames")
         for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
             for name, needs in sorted(rules.get(keyword, {}).items()):
@@ -179,7 +181,11 @@ class _Translation:
     def _combined(self, rules: Schema) -> Iterator[Term]:
         yield from map(self.term, rules.get("allOf", ()))
         if "anyOf" in rules:
-            yield any_of(*map(self.term, rules["anyOf"]))
+            options = [self.term(each) for each in rules["anyOf"]]
+            if options and all(each.op == "type" for each in options):  # As `type` with a list would say it.
+                yield make("type", frozenset().union(*(each.args[0] for each in options)))
+            else:
+                yield any_of(*options)
         if "oneOf" in rules:
             yield make("one", *map(self.term, rules["oneOf"]))
         if "not" in rules:
@@ -195,18 +201,16 @@ def _plain(rules: Schema) -> Iterator[Term]:
         yield one_of_values(rules["enum"])
     if "const" in rules:
         yield one_of_values([rules["const"]])
-    for keyword in _BOUNDS:
-        bound = rules.get(keyword)
-        if bound is None or isinstance(bound, bool):
+    for keyword, bound in rules.items():
+        if keyword in _COUNTS and (bound or keyword.startswith("max")):
+            yield make(keyword, int(bound))
+        if keyword not in _BOUNDS or isinstance(bound, bool):
             continue
         # zod writes these on every integer; they say no more than that JavaScript runs the server.
         if (keyword, bound) not in (("minimum", -SAFE_INTEGER), ("maximum", SAFE_INTEGER)):
             exclusive = f"exclusive{keyword.title()}"  # A flag beside the bound, in draft 4.
             op = exclusive if rules.get(exclusive) is True else keyword
             yield make(op, int(bound) if bound == int(bound) else bound)
-    for keyword in _COUNTS:
-        if keyword in rules and (rules[keyword] or keyword.startswith("max")):
-            yield make(keyword, int(rules[keyword]))
     if "pattern" in rules:
         yield make("pattern", rules["pattern"])
     if rules.get("uniqueItems"):

@@ -1,17 +1,20 @@
 """Whether a value fits a term, and the budget that bounds all work on terms."""
 
 import operator
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Final
 
 from mcp_lockstep.contract.logic.terms import REMARKS, SUBJECT, Term, json_type_of
-from mcp_lockstep.contract.patterns import TooSlow, Undecided, matches
+from mcp_lockstep.contract.patterns import TooCostly, Undecided, matches
 from mcp_lockstep.contract.values import canonical, exact, kind_of
 
 # Steps, not seconds, so that a verdict does not depend on the machine.
 STEPS: Final = 600_000
+# The search takes some twenty frames for each level of a schema, and a file may hold about sixty.
+FRAMES: Final = 2_500
 
 _BOUNDS: Final = {
     "minimum": operator.ge,
@@ -27,13 +30,14 @@ class Exhausted(Exception):
 
 
 @contextmanager
-def budget() -> Iterator[None]:
+def budget(share: float = 1) -> Iterator[None]:
     """Bound the work inside. Every way of giving up leaves as Undecided."""
-    token = _left.set([STEPS])
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), FRAMES))
+    token = _left.set([int(STEPS * share)])
     try:
         yield
     except Exhausted as error:
-        raise Undecided(str(error)) from None
+        raise TooCostly(str(error)) from None
     except RecursionError:
         raise Undecided("references run in a circle or too deep") from None
     finally:
@@ -92,7 +96,7 @@ def _atom_holds(op: str, args: tuple[Any, ...], value: Any) -> bool:
     if op == "pattern":
         try:
             return matches(args[0], value)
-        except TooSlow as error:  # Each further try would cost as much.
+        except TooCostly as error:  # Each further try would cost as much.
             raise Exhausted(str(error)) from None
     if op == "multipleOf":
         return not exact(value) % exact(args[0])

@@ -21,9 +21,9 @@ MOST_CONDITIONS: Final = 6
 MOST_ATOMS: Final = 5_000
 
 
-def unevaluated_properties(neighbours: Term, rest: Term, tolerated: frozenset[str]) -> Term:
+def unevaluated_properties(neighbours: Term, rest: Term) -> Term:
     def restate() -> Term:
-        named: dict[str, list[Term]] = {name: [TRUE] for name in sorted(tolerated)}
+        named: dict[str, list[Term]] = {}
         matched = []
         for condition, atom in _evaluated(neighbours):
             if atom.op == "property":

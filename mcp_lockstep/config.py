@@ -113,6 +113,13 @@ class Config:
     def offers(self, server: str, tool: str) -> bool:
         return tool not in self.tools or server in self.tools[tool]
 
+    def identity(self, server: Server, name: str | None = None) -> Identity:
+        """By default the first that is declared, or else one with just the scopes of every request."""
+        if name is not None:
+            return self.identities[name]
+        stand_in = Identity("default", "default", self.contract, server.auth.scopes if server.auth else ())
+        return next(iter(self.identities.values()), stand_in)
+
 
 def find_config(start: Path) -> Path | None:
     """The nearest lockstep.yml at or above a folder, within its git repository."""

@@ -29,6 +29,7 @@ class Auth:
 @dataclass(frozen=True)
 class Upstream:
     env: Mapping[str, str]
+    idempotency_header: str = "Idempotency-Key"
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,12 @@ def expand(text: str, values: Mapping[str, str]) -> str:
         return os.environ[name]
 
     return _PLACEHOLDER.sub(fill, text)
+
+
+def fill_in(env: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    """Fill in only these `{name}`s, and leave all others for when the server starts."""
+
+    def fill(match: re.Match[str]) -> str:
+        return match.group() if match[1] else values.get(match[2], match.group())
+
+    return {name: _PLACEHOLDER.sub(fill, text) for name, text in env.items()}

@@ -38,14 +38,14 @@ def case_files(path: Path) -> list[Path]:
 
 def cases_from_document(document: Document, servers: Collection[str] | None = None) -> list[Case]:
     validate(document, "case")
-    reader = _Reader(document, servers)
+    reader = CaseReader(document, servers)
     if isinstance(document.data, list):
         return [reader.case(entry, [index]) for index, entry in enumerate(document.data)]
     return [reader.case(document.data, [])]
 
 
 @dataclass(frozen=True)
-class _Reader:
+class CaseReader:
     document: Document
     servers: Collection[str] | None
 

@@ -45,8 +45,8 @@ def _subset(expected: Any, actual: Any, at: Pointer) -> _Differences:
         for key, wanted in expected.items():
             if isinstance(actual, dict) and key in actual:
                 yield from _subset(wanted, actual[key], [*at, key])
-            elif key in _MATCHERS:
-                yield from _MATCHERS[key](wanted, actual, at)
+            elif key in MATCHERS:
+                yield from MATCHERS[key](wanted, actual, at)
             elif isinstance(actual, dict):
                 yield _Difference([*at, key], f"is missing; the fields are {show(sorted(actual))}")
             else:
@@ -118,7 +118,7 @@ def _not(expected: Any, actual: Any, at: Pointer) -> _Differences:
     yield from (each for each in found if each.misfit)
 
 
-_MATCHERS: Final[dict[str, Callable[[Any, Any, Pointer], _Differences]]] = {
+MATCHERS: Final[dict[str, Callable[[Any, Any, Pointer], _Differences]]] = {
     "exact": _exact,
     "subset": _subset,
     "contains": _contains,

@@ -49,9 +49,14 @@ class Request:
 
 
 class Playback:
-    def __init__(self, case: Case, server: str, era: Era, scratch: Path | str) -> None:
+    """Captures go into `values`, if given, so that they can outlast the case."""
+
+    def __init__(
+        self, case: Case, server: str, era: Era, scratch: Path | str, values: dict[str, Any] | None = None
+    ) -> None:
         self._case, self._server, self._era = case, server, era
-        self._values: dict[str, Any] = {"scratch": str(scratch)}
+        self._values = {} if values is None else values
+        self._values["scratch"] = str(scratch)
         self._steps = list(case.steps)
 
     def next_request(self) -> Request | None:

@@ -1,0 +1,1 @@
+"""Stand-ins, on loopback, for what a remote server depends on: a token issuer and an upstream service."""

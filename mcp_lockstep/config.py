@@ -74,6 +74,7 @@ class Smoke:
     headers: Mapping[str, str] = field(default_factory=dict)
     auth: bool = False
     identity: str | None = None
+    server: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,11 +115,16 @@ class Config:
         return tool not in self.tools or server in self.tools[tool]
 
     def identity(self, server: Server, name: str | None = None) -> Identity:
-        """By default the first that is declared, or else one with just the scopes of every request."""
+        """By default the first that sees the main contract, or else a caller with every declared scope."""
         if name is not None:
             return self.identities[name]
-        stand_in = Identity("default", "default", self.contract, server.auth.scopes if server.auth else ())
-        return next(iter(self.identities.values()), stand_in)
+        declared = list(self.identities.values())
+        scopes = [
+            *(server.auth.scopes if server.auth else ()),
+            *(s for each in declared for s in each.scopes),
+        ]
+        stand_in = Identity("default", "default", self.contract, tuple(dict.fromkeys(scopes)))
+        return next((each for each in declared if each.contract == self.contract), stand_in)
 
 
 def find_config(start: Path) -> Path | None:
@@ -231,5 +237,6 @@ def _references(data: dict[str, Any]) -> Iterator[tuple[Pointer, str, str]]:
         for index, entry in enumerate(entries):
             if "server" in entry:
                 yield [*place, index, "server"], "servers", entry["server"]
-    if "identity" in data.get("smoke", {}):
-        yield ["smoke", "identity"], "identities", data["smoke"]["identity"]
+    for key, section in (("identity", "identities"), ("server", "servers")):
+        if key in data.get("smoke", {}):
+            yield ["smoke", key], section, data["smoke"][key]

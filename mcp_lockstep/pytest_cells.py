@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pytest
 
@@ -40,6 +41,14 @@ class Cell:
             raise LockstepError("\n  ".join([heading, *differences]) + f"\n{ADVICE}")
 
 
+@dataclass(eq=False)
+class _LeftOut:
+    count: int
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.write_line(f"Cases left to `mcp-lockstep check`: {self.count}")
+
+
 @contextmanager
 def readable() -> Iterator[None]:
     """Fail the test with our message alone: a traceback through the gate tells its user nothing."""
@@ -63,7 +72,11 @@ def parametrize(
     if case_argument not in metafunc.fixturenames:
         metafunc.parametrize(cell_fixture, cells, ids=ids, indirect=True)
         return
-    cases = [case for case in load_cases(config.cases, config.servers) if tag is None or tag in case.tags]
+    loaded = load_cases(config.cases, config.servers, config.identities)
+    tagged = [case for case in loaded if tag is None or tag in case.tags]
+    cases = [case for case in tagged if not case.left_to_check]
+    if len(cases) < len(tagged) and not metafunc.config.pluginmanager.has_plugin(__name__):
+        metafunc.config.pluginmanager.register(_LeftOut(len(tagged) - len(cases)), __name__)
     tests = [
         pytest.param(cell, case, id=f"{prefix}-{case.name}")
         for cell, prefix in zip(cells, ids, strict=True)

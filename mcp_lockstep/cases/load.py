@@ -1,7 +1,7 @@
 """Finding and reading case files."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -10,14 +10,18 @@ from mcp_lockstep.cases.model import Capture, Case, Kind, Override, Scope, Step
 from mcp_lockstep.documents import Document, Pointer
 from mcp_lockstep.documents.validate import suggestion, validate
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.fakes.script import Response
 
 _SUFFIXES: Final = (".yml", ".yaml", ".json")
 _KINDS: Final[tuple[Kind, ...]] = ("tool", "prompt", "resource")
 
 
-def load_cases(path: Path, servers: Collection[str] | None = None) -> list[Case]:
-    """The cases in a file or below a folder. Given the declared servers, a case may name no other."""
-    return [case for file in case_files(path) for case in cases_from_document(documents.read(file), servers)]
+def load_cases(
+    path: Path, servers: Collection[str] | None = None, identities: Collection[str] | None = None
+) -> list[Case]:
+    """The cases in a file or below a folder. Given the declared names, a case may use no other."""
+    read = map(documents.read, case_files(path))
+    return [case for document in read for case in cases_from_document(document, servers, identities)]
 
 
 def case_files(path: Path) -> list[Path]:
@@ -36,9 +40,11 @@ def case_files(path: Path) -> list[Path]:
     return sorted(files, key=Path.as_posix)
 
 
-def cases_from_document(document: Document, servers: Collection[str] | None = None) -> list[Case]:
+def cases_from_document(
+    document: Document, servers: Collection[str] | None = None, identities: Collection[str] | None = None
+) -> list[Case]:
     validate(document, "case")
-    reader = CaseReader(document, servers)
+    reader = CaseReader(document, servers, identities)
     if isinstance(document.data, list):
         return [reader.case(entry, [index]) for index, entry in enumerate(document.data)]
     return [reader.case(document.data, [])]
@@ -48,15 +54,17 @@ def cases_from_document(document: Document, servers: Collection[str] | None = No
 class CaseReader:
     document: Document
     servers: Collection[str] | None
+    identities: Collection[str] | None = None
 
     def case(self, entry: Mapping[str, Any], at: Pointer) -> Case:
         steps = [
-            self.step(step, [*at, section, index], setup=section == "setup")
-            for section in ("setup", "steps")
-            for index, step in enumerate(entry.get(section, []))
+            *self.steps(entry.get("setup", []), [*at, "setup"], setup=True),
+            *self.steps(entry.get("steps", []), [*at, "steps"], setup=False),
         ]
         if "steps" not in entry:
             steps.append(self.step(entry, at, setup=False))
+        if identity := self.identity(entry, at):
+            steps = [replace(step, identity=step.identity or identity) for step in steps]
         file, line = self.document.name, self.document.line(at)
         return Case(
             name=entry.get("name", f"{steps[-1].target} ({Path(file).name}:{line})"),
@@ -66,7 +74,16 @@ class CaseReader:
             tags=tuple(entry.get("tags", ())),
             scope=self.scope(entry, at),
             files=entry.get("files", {}),
+            env=entry.get("env", {}),
         )
+
+    def steps(self, entries: list[Mapping[str, Any]], at: Pointer, *, setup: bool) -> Iterator[Step]:
+        for index, entry in enumerate(entries):
+            if "together" in entry:
+                members = self.steps(entry["together"], [*at, index, "together"], setup=setup)
+                yield from (replace(step, together=index + 1) for step in members)
+            else:
+                yield self.step(entry, [*at, index], setup=setup)
 
     def step(self, entry: Mapping[str, Any], at: Pointer, *, setup: bool) -> Step:
         kind = next(kind for kind in _KINDS if kind in entry)
@@ -85,7 +102,23 @@ class CaseReader:
                 for name, source in entry.get("capture", {}).items()
             ),
             setup=setup,
+            identity=self.identity(entry, at),
+            script=self.script(entry),
+            within=entry.get("within"),
+            interrupt=entry.get("interrupt"),
+            observe=entry.get("observe", {}),
         )
+
+    def script(self, entry: Mapping[str, Any]) -> tuple[Response, ...]:
+        written = entry.get("upstream", [])
+        return tuple(Response(**each) for each in (written if isinstance(written, list) else [written]))
+
+    def identity(self, entry: Mapping[str, Any], at: Pointer) -> str | None:
+        name: str | None = entry.get("as")
+        if name and self.identities is not None and name not in self.identities:
+            cause = f"{name!r} is not among the identities; {suggestion(name, self.identities)}"
+            raise self.document.error([*at, "as"], cause)
+        return name
 
     def scope(self, entry: Mapping[str, Any], at: Pointer) -> Scope:
         for index, name in enumerate(entry.get("servers", [])):

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from mcp_lockstep.eras import Era
+from mcp_lockstep.fakes.script import Response
 
 Kind = Literal["tool", "prompt", "resource"]
+SLOW: Final = "slow"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,13 @@ class Step:
     overrides: tuple[Override, ...] = ()
     captures: tuple[Capture, ...] = ()
     setup: bool = False
+    identity: str | None = None
+    script: tuple[Response, ...] = ()
+    within: float | None = None
+    interrupt: Literal["cancel", "sigterm"] | None = None
+    observe: Mapping[str, Any] = field(default_factory=dict)
+    together: int | None = None
+    """The same for steps that run at once."""
 
     def expectation(self, server: str, era: Era) -> Mapping[str, Any]:
         return next((each.expect for each in self.overrides if each.scope.covers(server, era)), self.expect)
@@ -59,8 +68,17 @@ class Case:
     tags: tuple[str, ...] = ()
     scope: Scope = Scope()
     files: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
 
     def applies(self, server: str, era: Era, offers: Callable[[str, str], bool]) -> bool:
         """Whether the case is meant for this server and era. `offers` is `Config.offers`."""
         tools = (step.target for step in self.steps if step.kind == "tool")
         return self.scope.covers(server, era) and all(offers(server, tool) for tool in tools)
+
+    @property
+    def left_to_check(self) -> bool:
+        """Only `check` has an issuer, a fake upstream and the server's process, and runs for a release."""
+        return bool(self.env or SLOW in self.tags) or any(
+            step.identity or step.script or step.within or step.interrupt or step.observe or step.together
+            for step in self.steps
+        )

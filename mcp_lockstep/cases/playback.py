@@ -7,7 +7,7 @@ while request := playback.next_request():
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -17,6 +17,7 @@ from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, fields, judge
 from mcp_lockstep.cases.placeholders import captured, fill, fill_text
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import Era
+from mcp_lockstep.fakes.script import Response
 
 _METHODS: Final = {"tool": "tools/call", "prompt": "prompts/get", "resource": "resources/read"}
 
@@ -30,6 +31,8 @@ class Request:
     target: str
     arguments: Mapping[str, Any]
     expect: Mapping[str, Any]
+    observe: Mapping[str, Any] = field(default_factory=dict)
+    script: tuple[Response, ...] = ()
 
     @property
     def method(self) -> str:
@@ -44,6 +47,7 @@ class Request:
     def report(self, differences: Sequence[str]) -> str:
         stage = "setup: " if self.step.setup else ""
         arguments = f" {show(self.arguments)}" if self.arguments else ""
+        stage += f"as {self.step.identity}: " if self.step.identity else ""
         heading = f"{self.case.file}:{self.step.line}: {stage}{self.step.kind} {self.target}{arguments}"
         return "\n  ".join([heading, *differences])
 
@@ -63,6 +67,12 @@ class Playback:
         """The request to send, or None once the case has passed or failed."""
         return self._request(self._steps[0]) if self._steps else None
 
+    def next_requests(self) -> list[Request]:
+        """The next request and those that go together with it. `take` wants their outcomes in this order."""
+        together = self._steps[0].together if self._steps else None
+        steps = [step for step in self._steps if step.together == together] if together else self._steps[:1]
+        return [self._request(step) for step in steps]
+
     def take(self, outcome: Outcome) -> list[str]:
         """Judge the outcome of the request last given. Any difference ends the case."""
         step = self._steps.pop(0)
@@ -78,6 +88,15 @@ class Playback:
             target=fill_text(step.target, self._values) if step.kind == "resource" else step.target,
             arguments=fill(step.arguments, self._values),
             expect=fill(step.expectation(self._server, self._era), self._values, expectation=True),
+            observe=fill(step.observe, self._values, expectation=True),
+            script=tuple(
+                replace(
+                    each,
+                    body=fill(each.body, self._values),
+                    when=fill(each.when, self._values, expectation=True),
+                )
+                for each in step.script
+            ),
         )
 
     def _capture(self, step: Step, outcome: Outcome) -> list[str]:

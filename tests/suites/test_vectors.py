@@ -54,6 +54,7 @@ def folder(tmp_path_factory):
         (folder / "cases" / name).write_bytes(content)
     for index, vector in enumerate(VECTORS["outlines"]):
         (folder / f"{index}.json").write_text(json.dumps(vector["contract"]))
+    (folder / "left.json").write_text(json.dumps([case for _, case in VECTORS["left_to_check"]]))
     return folder
 
 
@@ -67,7 +68,7 @@ def found(pattern, text):
 
 def loaded(path):
     try:
-        cases = load_cases(path, ["python"])
+        cases = load_cases(path, ["python"], ["reader"])
     except InputError as error:
         return str(error)
     return [[case.name, case.steps[0].arguments or None, case.steps[0].line] for case in cases]
@@ -83,6 +84,7 @@ def answers(request, folder):
         "matches": [differences(each["expect"], json.loads(each["actual"])) for each in VECTORS["matches"]],
         "regexes": [found(pattern, text) for pattern, text, _ in VECTORS["regexes"]],
         "cases": {path.name: loaded(path) for path in (folder / "cases").iterdir()},
+        "left": [case.left_to_check for case in load_cases(folder / "left.json")],
         "outlines": [
             outline_differences(load_contract(folder / f"{index}.json"), each["listed"], "elsewhere".__ne__)
             for index, each in enumerate(VECTORS["outlines"])
@@ -108,6 +110,11 @@ def test_a_contract_gives_the_same_differences(answers, index, vector):
 @pytest.mark.parametrize(("name", "message"), [(name, message) for name, _, message in VECTORS["refused"]])
 def test_a_bad_case_file_is_named_with_its_line(answers, name, message):
     assert message in answers["cases"][name]
+
+
+@pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["left_to_check"])))
+def test_the_same_cases_are_left_to_check(answers, index, vector):
+    assert answers["left"][index] is vector[0]
 
 
 @pytest.mark.parametrize("name", SAVED_AS)

@@ -112,6 +112,31 @@ refused:
   - [two.yml, "tool: a\n---\ntool: b\n", "two.yml:2: broken YAML"]
   - [comment.yml, "# later\n", "comment.yml:1: the file is empty"]
   - [none.yml, "[]\n", "none.yml:1: the file holds no case"]
+  - [as.yml, "tool: a\nas: raeder\n", "as.yml:2: as: 'raeder' is not among the identities"]
+  - [member.yml, "steps:\n  - together:\n    - tool: a\n    - {tool: a, as: bob}\n", "member.yml:4: steps[0].together[1].as: 'bob' is not"]
+  - [nested.yml, "steps:\n  - together:\n    - tool: a\n    - {together: []}\n", "nested.yml:4: steps[0].together[1].together: unknown key"]
+  - [alone.yml, "steps:\n  - together:\n    - tool: a\n    - {tool: a, interrupt: sigterm}\n", "alone.yml:4: steps[0].together[1]: a step that is interrupted"]
+  - [unbounded.yml, "tool: a\ninterrupt: cancel\n", "unbounded.yml:1: a cancelled call needs 'within'"]
+  - [answered.yml, "tool: a\ninterrupt: cancel\nwithin: 1\nexpect: {}\n", "answered.yml:1: a cancelled call has no answer"]
+  - [fault.yml, "tool: a\nupstream: {fault: stal}\n", "fault.yml:2: upstream.fault: "]
+  - [header.yml, "tool: a\nupstream: [{headers: {a: \"b\\n\"}}]\n", "header.yml:2: upstream[0].headers.a: must be a whole number or one line"]
+  - [observe.yml, "tool: a\nobserve: {efects: 1}\n", "observe.yml:2: observe.efects: unknown key"]
+  - [script.yml, "upstream: {}\nsteps: [{tool: b}]\n", "script.yml:1: holds both 'steps' and"]
+
+# Whether the suites and the Inspector leave a case to `check`, and the case
+left_to_check:
+  - [false, {tool: a, tags: [smoke], files: {a: b}, setup: [{tool: b}]}]
+  - [false, {tool: a, arguments: {as: reader, env: {}, upstream: {}}, expect: {within: 1}}]
+  - [true, {tool: a, tags: [smoke, slow]}]
+  - [true, {tool: a, env: {A: b}}]
+  - [true, {as: reader, steps: [{tool: a}]}]
+  - [true, {tool: a, setup: [{tool: b, as: reader}]}]
+  - [true, {tool: a, setup: [{tool: b, upstream: {}}]}]
+  - [true, {steps: [{tool: a}, {tool: a, upstream: [{status: 503}]}]}]
+  - [true, {tool: a, within: 0.5}]
+  - [true, {tool: a, interrupt: sigterm}]
+  - [true, {tool: a, observe: {effects: 0}}]
+  - [true, {steps: [{together: [{tool: a}, {prompt: b}]}]}]
 
 # A contract file's content, the lists of a server, and how they differ
 outlines:

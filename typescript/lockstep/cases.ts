@@ -1,13 +1,15 @@
 // Finding and reading case files. Their keys are explained in mcp_lockstep/schemas/case.schema.json.
 import { readdirSync, statSync } from "node:fs";
 import { basename, join, sep } from "node:path";
-import type { Cell, Era } from "./config.ts";
+import type { Cell, Config, Era } from "./config.ts";
 import { Document, display } from "./documents.ts";
 import { expectedOneOf, Failure } from "./failure.ts";
 import type { Fields, Pointer } from "./json.ts";
 
 const KINDS = ["tool", "prompt", "resource"] as const;
 type Kind = (typeof KINDS)[number];
+// Only `mcp-lockstep check` has an issuer, a fake upstream and the server's process.
+const CHECK_KEYS = ["as", "env", "upstream", "within", "interrupt", "observe", "together"];
 
 /** Some servers and eras. A missing list stands for all. */
 interface Scope {
@@ -38,19 +40,23 @@ export interface Case extends Scope {
   readonly files: Fields;
   /** The set-up steps, then the others. */
   readonly steps: readonly Step[];
+  readonly leftToCheck: boolean;
 }
 
-type WrittenStep = Call & Partial<Record<Kind, string>>;
+/** What lockstep.yml declares. A case may use no other name. */
+type Names = Pick<Config, "servers" | "identities">;
+
+type WrittenStep = Call & Partial<Record<Kind, string>> & { as?: string; together?: WrittenStep[] };
 type WrittenCase = WrittenStep &
-  Scope & { name?: string; files?: Fields; setup?: WrittenStep[]; steps?: WrittenStep[] };
+  Scope & { name?: string; tags?: string[]; files?: Fields; setup?: WrittenStep[]; steps?: WrittenStep[] };
 export type Where = Pick<Cell, "server" | "era">;
 
-export function loadCases(path: string, servers: readonly string[]): Case[] {
+export function loadCases(path: string, names: Names): Case[] {
   return caseFiles(path).flatMap((file) => {
     const document = new Document(file);
     const data = document.validated<WrittenCase | WrittenCase[]>("case");
-    if (!Array.isArray(data)) return [readCase(document, data, [], servers)];
-    return data.map((entry, index) => readCase(document, entry, [index], servers));
+    if (!Array.isArray(data)) return [readCase(document, data, [], names)];
+    return data.map((entry, index) => readCase(document, entry, [index], names));
   });
 }
 
@@ -79,30 +85,37 @@ function caseFiles(path: string): string[] {
   return files.sort();
 }
 
-function readCase(document: Document, entry: WrittenCase, at: Pointer, servers: readonly string[]): Case {
-  function checkServers(scope: Scope, place: Pointer): void {
-    scope.servers?.forEach((name, index) => {
-      if (servers.includes(name)) return;
-      throw document.error(
-        [...place, "servers", index],
-        `'${name}' is not among the servers; ${expectedOneOf(servers)}`,
-      );
-    });
+function readCase(document: Document, entry: WrittenCase, at: Pointer, names: Names): Case {
+  function checkName(section: keyof Names, name: string | undefined, place: Pointer): void {
+    if (name === undefined || names[section].includes(name)) return;
+    throw document.error(place, `'${name}' is not among the ${section}; ${expectedOneOf(names[section])}`);
   }
 
-  function readStep(step: WrittenStep, place: Pointer, setup = false): Step {
+  function checkServers({ servers = [] }: Scope, place: Pointer): void {
+    for (const [index, name] of servers.entries()) checkName("servers", name, [...place, "servers", index]);
+  }
+
+  function readStep(step: WrittenStep, place: Pointer, setup = false): Step[] {
+    if (step.together) return readSteps(step.together, [...place, "together"]);
+    checkName("identities", step.as, [...place, "as"]);
     for (const [index, override] of (step.overrides ?? []).entries()) {
       checkServers(override, [...place, "overrides", index]);
     }
     const kind = KINDS.find((each) => each in step) as Kind;
-    return { ...step, kind, target: step[kind] as string, line: document.line([...place, kind]), setup };
+    return [{ ...step, kind, target: step[kind] as string, line: document.line([...place, kind]), setup }];
+  }
+
+  function readSteps(steps: WrittenStep[], place: Pointer, setup = false): Step[] {
+    return steps.flatMap((step, index) => readStep(step, [...place, index], setup));
   }
 
   checkServers(entry, at);
+  checkName("identities", entry.as, [...at, "as"]);
   const steps = [
-    ...(entry.setup ?? []).map((step, index) => readStep(step, [...at, "setup", index], true)),
-    ...(entry.steps?.map((step, index) => readStep(step, [...at, "steps", index])) ?? [readStep(entry, at)]),
+    ...readSteps(entry.setup ?? [], [...at, "setup"], true),
+    ...(entry.steps ? readSteps(entry.steps, [...at, "steps"]) : readStep(entry, at)),
   ];
+  const parts = [entry, ...(entry.setup ?? []), ...(entry.steps ?? [])];
   const name = entry.name ?? `${steps.at(-1)?.target} (${basename(document.name)}:${document.line(at)})`;
   return {
     name,
@@ -111,5 +124,6 @@ function readCase(document: Document, entry: WrittenCase, at: Pointer, servers: 
     servers: entry.servers,
     eras: entry.eras,
     steps,
+    leftToCheck: entry.tags?.includes("slow") || parts.some((part) => CHECK_KEYS.some((key) => key in part)),
   };
 }

@@ -25,6 +25,7 @@ export interface Config {
   readonly contract: string;
   readonly cases: string;
   readonly servers: readonly string[];
+  readonly identities: readonly string[];
   /** Those of the servers that run in this project's folder. */
   readonly cells: readonly Cell[];
 }
@@ -34,6 +35,7 @@ interface File {
   contract?: string;
   cases?: string;
   timeout?: number;
+  identities?: Record<string, unknown>;
   tools?: Record<string, { servers: string[] }>;
   servers: Record<
     string,
@@ -70,6 +72,7 @@ export function loadConfig(project: string): Config {
     contract: fromRoot(file.contract ?? "contract/tools.contract.json"),
     cases: fromRoot(file.cases ?? "contract/cases"),
     servers: Object.keys(file.servers),
+    identities: Object.keys(file.identities ?? {}),
     cells: narrowed(cells),
   };
 }

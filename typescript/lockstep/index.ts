@@ -50,7 +50,10 @@ export function testContract(options: Options = {}): void {
 /** In each era: one test a case, each on fresh state. */
 export function testCases(options: Options = {}): void {
   inEachCell("cases", options, (config, cell, connection) => {
-    const cases = loadCases(config.cases, config.servers).filter((each) => applies(each, cell));
+    const loaded = loadCases(config.cases, config);
+    const cases = loaded.filter((each) => applies(each, cell) && !each.leftToCheck);
+    const left = loaded.filter((each) => each.leftToCheck).length;
+    if (left) console.log(`Cases left to \`mcp-lockstep check\`: ${left}`);
     if (!cases.length)
       throw new Failure(`${display(config.cases)}: no case applies to ${cell.server} in the ${cell.era} era`);
     for (const each of cases) {

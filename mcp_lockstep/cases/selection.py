@@ -1,0 +1,85 @@
+"""Which cases a run of `check` plays, and where. None is left out in silence."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Literal
+
+from mcp_lockstep.cases.model import Case
+from mcp_lockstep.config import Config
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.eras import ERAS, Era
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.servers import Server
+
+Transport = Literal["stdio", "http"]
+
+
+def select(
+    cases: Sequence[Case],
+    config: Config,
+    servers: Collection[Server],
+    *,
+    tags: Collection[str] = (),
+    skip_tags: Collection[str] = (),
+) -> list[Case]:
+    """The cases that the tags choose. Every case must be playable on one of the servers, if any are given."""
+    for case in cases if servers else ():
+        _demand_a_server(case, servers, config)
+    known = {tag for case in cases for tag in case.tags}
+    for tag in tags:
+        if tag not in known:
+            raise InputError(f"no case has the tag {tag!r}; {suggestion(tag, known)}")
+    chosen = [case for case in cases if not tags or set(case.tags).intersection(tags)]
+    return [case for case in chosen if set(case.tags).isdisjoint(skip_tags)]
+
+
+def playable(case: Case, server: Server, era: Era, transport: Transport, config: Config) -> bool:
+    return case.applies(server.name, era, config.offers) and not _lack(case, server, transport)
+
+
+def left_by_tags(loaded: Sequence[Case], chosen: Sequence[Case]) -> list[str]:
+    count = len(loaded) - len(chosen)
+    return [f"Left {count} of {len(loaded)} cases to another run, by their tags."] if count else []
+
+
+def left_by_server(cases: Iterable[Case], server: Server, transports: Collection[Transport]) -> list[str]:
+    """A note for each thing that cases need and this run of the server cannot give."""
+    counts: dict[str, int] = {}
+    for case in cases:
+        lacks = [_lack(case, server, transport) for transport in sorted(transports)]
+        if lacks and lacks[0] and all(lacks):
+            counts[lacks[0]] = counts.get(lacks[0], 0) + 1
+    return [
+        f"{server.name}: left out {count} case{'s' * (count > 1)} for want of {lack}."
+        for lack, count in counts.items()
+    ]
+
+
+def _lack(case: Case, server: Server, transport: Transport) -> str | None:
+    steps = case.steps
+    if any(step.identity for step in steps) and not (server.auth and transport == "http" and not server.url):
+        return "a server with `auth`, started on HTTP"
+    watched = any(step.script or step.interrupt or step.observe.keys() - {"log"} for step in steps)
+    if watched and (server.url or not server.upstream):
+        return "a server with `upstream`, started by the gate"
+    if server.url and (case.env or any(step.observe for step in steps)):
+        return "a server that the gate starts"
+    return None
+
+
+def _demand_a_server(case: Case, servers: Iterable[Server], config: Config) -> None:
+    place = f"{case.file}:{case.line}: {case.name}"
+    meant = [
+        server
+        for server in servers
+        if any(case.applies(server.name, era, config.offers) for era in server.eras or ERAS)
+    ]
+    if not meant:
+        raise InputError(f"{place}: its servers, eras and tools fit no server of {config.file}")
+    # Whatever a server can give on stdio it can give on HTTP, and it has `auth` only beside `http`.
+    lacks = [_lack(case, server, "http") for server in meant]
+    if all(lacks):
+        raise InputError(f"{place}: needs {lacks[0]}, and {config.file} has none that it applies to")
+    for upstream in (server.upstream for server in meant if server.upstream):
+        for name in case.env:
+            if "{upstream}" in upstream.env.get(name, ""):
+                raise InputError(f"{place}: may not set {name}, which points the server at the fake upstream")

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from mcp_lockstep import __version__
 from mcp_lockstep.eras import REVISIONS, Era
-from mcp_lockstep.errors import ServerError
+from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules.eras import NEGOTIATION
 from mcp_lockstep.secrets import register_server
@@ -23,7 +23,8 @@ from mcp_lockstep.wire.process import interrupted
 from mcp_lockstep.wire.reply import METHOD_NOT_FOUND, Reply
 from mcp_lockstep.wire.scratch import scratch_folder
 from mcp_lockstep.wire.shapes import META
-from mcp_lockstep.wire.transport import Closed, Message, RequestId, Transport, open_transport
+from mcp_lockstep.wire.stdio import StdioTransport
+from mcp_lockstep.wire.transport import Closed, Delivery, Message, RequestId, Transport
 
 OPENING: Final[dict[Era, str]] = {"legacy": "initialize", "modern": "server/discover"}
 _IDENTITY: Final = {"name": "mcp-lockstep", "version": __version__}
@@ -130,8 +131,8 @@ class Client:
         deadline = time.monotonic() + seconds
         while not done() and not self.closed and (left := deadline - time.monotonic()) > 0:
             try:
-                if (line := self.transport.receive(min(left, _GLANCE_SECONDS))) is not None:
-                    self._take(line)
+                if (arrival := self.transport.receive(min(left, _GLANCE_SECONDS))) is not None:
+                    self._take(arrival)
             except Closed as end:
                 self.closed = Reply(silence=str(end), closed=True, explained=self.observer.ended(end))
             if interrupted.is_set():
@@ -186,8 +187,12 @@ class Client:
             self.until(lambda: False, 1)
             self.observer.finish(self.transport)
 
-    def _take(self, line: bytes) -> None:
-        for message in self.observer.judge(line):
+    def _judge(self, arrival: bytes | Delivery) -> list[dict[str, Any]]:
+        return self.observer.judge(arrival if isinstance(arrival, bytes) else arrival.line)
+
+    def _take(self, arrival: bytes | Delivery) -> None:
+        line = arrival if isinstance(arrival, bytes) else arrival.line
+        for message in self._judge(arrival):
             if "id" in message:
                 self._answer(message)
             else:
@@ -217,10 +222,12 @@ def start(
     grace: float = 1,
     watcher: Watcher | None = None,
 ) -> Iterator[Client]:
-    """A client that has sent nothing yet. On leaving, the server has `grace` seconds to exit by itself."""
+    """A stdio client that has sent nothing yet. On leaving, the server has `grace` seconds to exit."""
+    if not server.command:
+        raise InputError(f"{server.name}: has no 'command' that starts it on stdio")
     register_server(server)
     with ExitStack() as stack:
-        transport = open_transport(server, scratch or stack.enter_context(scratch_folder()))
+        transport = StdioTransport(server, scratch or stack.enter_context(scratch_folder()))
         stack.callback(transport.close, 0)
         client = Client(server, era, transport, timeout, watcher)
         yield client

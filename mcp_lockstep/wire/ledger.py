@@ -7,7 +7,7 @@ from mcp_lockstep.rules import messages as rules
 from mcp_lockstep.wire.decoding import Complain, is_id
 from mcp_lockstep.wire.excerpts import excerpt
 from mcp_lockstep.wire.reply import Reply
-from mcp_lockstep.wire.transport import RequestId
+from mcp_lockstep.wire.transport import Delivery, RequestId
 
 
 @dataclass
@@ -43,8 +43,12 @@ class Ledger:
         self._notifications += 1
         self._answers_since = 0
 
-    def settle(self, response: dict[str, Any], complain: Complain) -> Request | None:
+    def settle(
+        self, response: dict[str, Any], complain: Complain, delivery: Delivery | None = None
+    ) -> Request | None:
         """The request that a response answers, if any."""
+        if delivery:
+            return self._settle_by_exchange(response, complain, delivery)
         found = response.get("id")
         request = self.open.get(found) if is_id(found) and found is not None else None
         if request is None and (request := self._meant(response, complain)):
@@ -57,6 +61,18 @@ class Ledger:
             self._answers_since += 1
             if self._answers_since >= 3:
                 self._notifications = 0
+        return request
+
+    def _settle_by_exchange(
+        self, response: dict[str, Any], complain: Complain, delivery: Delivery
+    ) -> Request | None:
+        """HTTP pairs the two by itself. A refusal there may come before the id has been read."""
+        request, found = self.open.pop(delivery.sent["id"], None), response.get("id")
+        if request is None:
+            complain(rules.UNEXPECTED_RESPONSE, "the server answered one request twice")
+        elif delivery.head.ok and (not is_id(found) or found != request.id):
+            back = excerpt(found, 60) if "id" in response else "nothing"
+            complain(rules.ID_CHANGED, f"id {excerpt(request.id, 60)} came back as {back}")
         return request
 
     def _meant(self, response: dict[str, Any], complain: Complain) -> Request | None:

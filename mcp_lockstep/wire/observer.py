@@ -14,7 +14,7 @@ from mcp_lockstep.wire.excerpts import excerpt
 from mcp_lockstep.wire.ledger import Ledger, Request
 from mcp_lockstep.wire.reply import Reply
 from mcp_lockstep.wire.stdio import StdioTransport
-from mcp_lockstep.wire.transport import Closed, Oversized, Transport
+from mcp_lockstep.wire.transport import Closed, Delivery, Head, Oversized, Transport
 
 Watcher = Callable[[str, dict[str, Any]], Iterable[Finding]]
 """A further judge: gets the method and each message, be it a response or a notification."""
@@ -48,7 +48,7 @@ class Observer:
         if len(self.findings) < _MOST_FINDINGS:
             self.findings.setdefault(cause(finding), replace(finding, **self.where))
 
-    def judge(self, line: bytes) -> list[dict[str, Any]]:
+    def judge(self, line: bytes, delivery: Delivery | None = None) -> list[dict[str, Any]]:
         """Hand responses to their requests, and return the server's own requests and notifications."""
         self._line = line
         self._lines += 1
@@ -58,8 +58,8 @@ class Observer:
         own = []
         for message in decode(line, self.revision, self._complain):
             if "method" not in message:
-                if request := self.ledger.settle(message, self._complain):
-                    self._judge_response(request, message)
+                if request := self.ledger.settle(message, self._complain, delivery):
+                    self._judge_response(request, message, delivery.head if delivery else None)
             elif isinstance(message["method"], str):
                 if not is_id(message.get("id")):
                     message.pop("id", None)
@@ -90,16 +90,18 @@ class Observer:
             self._line = rest
             self._complain(rules.STDOUT_NOISE, "the server wrote text that is not a message")
 
-    def _judge_response(self, request: Request, message: dict[str, Any]) -> None:
+    def _judge_response(self, request: Request, message: dict[str, Any], head: Head | None) -> None:
         self._lines = self._bytes = 0
         error, result = message.get("error"), message.get("result")
         if error is not None and not result:
             error = error if isinstance(error, dict) else {"message": error}
-            request.reply = Reply(error=error, line=self._line)
+            request.reply = Reply(error=error, line=self._line, head=head)
             if self.capabilities is not None:  # Until then it may be a legacy server that refuses.
                 self._report(revision.error_faults(request, error, self.revision))
         else:
-            request.reply = Reply(result=result if isinstance(result, dict) else {}, line=self._line)
+            request.reply = Reply(
+                result=result if isinstance(result, dict) else {}, line=self._line, head=head
+            )
             if isinstance(result, dict) and self._follow_opening(request, result):
                 self._report(revision.result_faults(request, result, self.revision, self.capabilities or {}))
         self._watch(request.method, message)
@@ -139,6 +141,8 @@ class Observer:
             self._complain(fault.rule, fault.message, fault.tool, fault.path)
 
     def _complain(self, rule: Rule, message: str, tool: str | None = None, path: str | None = None) -> None:
+        if rule is rules.STDOUT_NOISE and self.where["transport"] == "http":
+            rule = rules.INVALID_JSONRPC
         if (rule.id, tool, path) not in self.findings:
             self.add(rule.finding(message, tool=tool, path=path, evidence=excerpt(self._line)))
 

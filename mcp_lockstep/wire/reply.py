@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_lockstep.wire.excerpts import excerpt
+from mcp_lockstep.wire.transport import Head
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -28,6 +29,13 @@ class Reply:
     """The silence has its cause among the connection's findings, such as a flood."""
     line: bytes = b""
     """The response as it arrived."""
+    head: Head | None = None
+    """Over HTTP, once the exchange has ended. A status with no JSON-RPC response is a silence."""
+
+    @property
+    def status(self) -> int:
+        """The HTTP status, or 0."""
+        return self.head.status if self.head else 0
 
     @property
     def code(self) -> Any:
@@ -40,7 +48,8 @@ class Reply:
     def describe(self) -> str:
         """What happened, completing "the server …"."""
         if self.error is not None:
-            return f"answered with error {excerpt(self.code, 20)} {excerpt(self.error.get('message'), 120)}"
+            error = f"error {excerpt(self.code, 20)} {excerpt(self.error.get('message'), 120)}"
+            return f"answered with {f'{self.head} and ' if self.status >= 300 else ''}{error}"
         if self.result is not None:
             return f"answered with {'a tool error' if self.result.get('isError') is True else 'a result'}"
         return str(self.silence)

@@ -1,11 +1,8 @@
 """What the client needs of a way to reach a server."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Final, Literal, Protocol
-
-from mcp_lockstep.errors import InputError
-from mcp_lockstep.servers import Server
 
 MAX_MESSAGE_BYTES: Final = 16 << 20
 
@@ -25,6 +22,38 @@ class Oversized(Closed):
         self.start = start
 
 
+@dataclass(frozen=True)
+class Head:
+    """The start of an HTTP response. The status is 0 where none came."""
+
+    status: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By their names in lower case."""
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    def __str__(self) -> str:
+        return f"HTTP {self.status}"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A body or an event that came back over HTTP, where it is known which message it answers."""
+
+    sent: Message
+    head: Head
+    line: bytes = b""
+    event_id: bytes | None = None
+    ending: str | None = None
+    """Set on the last one: what the server did, should the request have no response by then."""
+
+
 class Transport(Protocol):
     """Carries bytes and judges none of them. No method but `receive` and `close` may block."""
 
@@ -34,7 +63,7 @@ class Transport(Protocol):
     def send(self, message: Message, encoded: bytes) -> None:
         """Send `encoded`. `message` is the same, for a transport that derives headers from it."""
 
-    def receive(self, timeout: float) -> bytes | None:
+    def receive(self, timeout: float) -> bytes | Delivery | None:
         """The next message without its framing, or None if time runs out. Raises Closed."""
 
     def abandon(self, request: RequestId) -> bool:
@@ -48,11 +77,3 @@ class Transport(Protocol):
 
         What it had sent by then can still be received. Safe to repeat.
         """
-
-
-def open_transport(server: Server, scratch: Path) -> Transport:
-    from mcp_lockstep.wire.stdio import StdioTransport
-
-    if not server.command:
-        raise InputError(f"{server.name}: has no 'command' that starts it on stdio")
-    return StdioTransport(server, scratch)

@@ -1,0 +1,1 @@
+"""Streamable HTTP for the raw client. Nothing here is imported for a server that has only stdio."""

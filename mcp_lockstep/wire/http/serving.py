@@ -1,0 +1,34 @@
+"""A server on HTTP with all that it needs around it, and the default caller's credentials."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_lockstep.config import Config
+from mcp_lockstep.fakes.surroundings import Surroundings, surrounded
+from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.http.endpoint import Endpoint, endpoint_of
+from mcp_lockstep.wire.http.launch import launch
+from mcp_lockstep.wire.scratch import scratch_folder
+
+
+@dataclass(frozen=True)
+class Serving:
+    endpoint: Endpoint
+    """With the first identity's token where the server has `auth`, and its `headers` where it has a `url`."""
+    around: Surroundings
+
+
+@contextmanager
+def serving(server: Server, config: Config, scratch: Path | None = None) -> Iterator[Serving]:
+    """Start the server, its issuer and its fake upstream. One with a `url` runs already."""
+    with ExitStack() as stack:
+        around = stack.enter_context(surrounded(server))
+        if server.url:
+            endpoint = endpoint_of(server)
+        else:
+            scratch = scratch or stack.enter_context(scratch_folder())
+            endpoint = stack.enter_context(launch(around.server, scratch, timeout=config.timeout))
+            endpoint = endpoint.with_headers(around.headers(endpoint.audience, config.identity(server)))
+        yield Serving(endpoint, around)

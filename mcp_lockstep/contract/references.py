@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
+from mcp_lockstep.contract.dialects import dialect_of
 from mcp_lockstep.contract.keywords import subschemas
 
 Trail = tuple[str | int, ...]
@@ -50,6 +51,10 @@ class References:
             pending += [((*trail, keyword), schema.get(keyword)) for keyword in ("then", "else")]
 
     @cached_property
+    def _dialect(self) -> int:
+        return dialect_of(self.root)
+
+    @cached_property
     def _index(self) -> tuple[dict[int, str], dict[tuple[str, str], tuple[Trail, Any]]]:
         """The base address of each subschema, and the subschemas that have an address or an anchor."""
         bases: dict[int, str] = {}
@@ -60,7 +65,10 @@ class References:
             while trail[: len(scopes[-1][0])] != scopes[-1][0]:
                 scopes.pop()
             base, anchors = scopes[-1][1], [schema.get("$anchor"), schema.get("$dynamicAnchor")]
-            if isinstance(schema.get("$id"), str):
+            # Before 2019-09 a reference replaces all that stands beside it.
+            if isinstance(schema.get("$id"), str) and not (
+                trail and "$ref" in schema and self._dialect < 2019
+            ):
                 base, fragment = _resolve(base, schema["$id"])
                 anchors.append(fragment)
                 scopes.append((trail, base))

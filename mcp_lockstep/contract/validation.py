@@ -61,7 +61,8 @@ def violations(schema: Any, value: Any, most: int = MOST_VIOLATIONS) -> list[Vio
     except RecursionError:
         raise Undecided("the schema's references run in a circle, or the value nests too deeply") from None
     except Exception as error:  # jsonschema trusts its schema, and fails in any way on an invalid one.
-        raise Undecided(f"the schema is not valid ({type(error).__name__}: {str(error)[:80]})") from error
+        cause = str(error).partition("\n")[0].removesuffix(" for validator with schema:")[:80]
+        raise Undecided(f"the schema is not valid: {cause}") from error
     return found
 
 

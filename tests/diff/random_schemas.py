@@ -200,7 +200,7 @@ def objects(random, count, names=NAMES):
 def pattern(random, depth=2):
     def piece():
         if random.random() < 0.2:
-            return random.choice(["^", "$", r"\b"])
+            return random.choice(["^", "$", r"\b", "(?<!a)", "(?<=[ab])"])
         if depth and random.random() < 0.15:
             return f"(?{random.choice('=!')}{pattern(random, depth - 1)})"
         group = f"({pattern(random, depth - 1)}|{pattern(random, depth - 1)})" if depth else "a"

@@ -142,3 +142,13 @@ def test_equal_and_respelled_tools_load_no_validator():
         "assert not {'jsonschema', 'jsonschema_rs', 'regex'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+@pytest.mark.parametrize("kind", [record, closed])
+def test_a_wide_one_of_without_a_tag_is_decided(kind):
+    def variants(last):
+        return record(
+            v={"oneOf": [kind(f"p{n}", **{f"p{n}": last if n == 24 else NUMBER}) for n in range(25)]}
+        )
+
+    assert [finding.path for finding in compare_schemas(variants(NUMBER), variants(INTEGER))] == ["v.p24"]

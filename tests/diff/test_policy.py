@@ -231,3 +231,12 @@ def test_alternatives_whose_tag_has_a_default_are_still_told_apart():
     ]
     old, new = (pets("oneOf", cat={}, dog={"age": age}) for age in (INTEGER, NUMBER))
     assert {finding.level for finding in compare_schemas(old, new)} == {"compatible"}
+
+
+def test_a_closed_alternative_that_gains_a_required_field_is_still_itself():
+    old, new = (
+        record(v={"oneOf": [closed("a", *more, a=STRING, **more), closed("b", b=STRING)]})
+        for more in ({}, {"c": STRING})
+    )
+    assert told(compare_schemas(old, new)) == [("input-narrowed", "v.c")]
+    assert told(compare_schemas(old, new, "output")) == [("output-field-added", "v.c")]

@@ -101,6 +101,8 @@ NARROWINGS = [
     (text("^[a-z]+$"), text("^[a-z]{1,64}$"), "v now needs a match for ^[a-z]{1,64}$"),
     (text("[0-9]+"), text("^[0-9]+$"), "v now needs a match for ^[0-9]+$"),
     (text("^https?://"), text("^https://"), "v now needs a match for ^https://"),
+    (text("^[a-z-]+$"), text("^[a-z-]+(?<!-)$"), "v now needs a match for ^[a-z-]+(?<!-)$"),
+    (text("(?i)^[a-z]+$"), text("^[a-z]+$"), "v now needs a match for ^[a-z]+$"),
     (STRING, text("^.*$"), "v now needs a match for ^.*$"),
     (text(UUID % "[1-8]"), text(UUID % "4"), None),
     (text(EMAIL % ""), text(EMAIL % r"(?!.*\.\.)"), None),

@@ -71,7 +71,7 @@ class _Walk:
             found, here = partners(branch, ours, theirs), place.within(branch.term)
             if branch.values is not None or not found:
                 lost += self._lost(branch, target, here)
-            elif len(found) == 1 or sum(not each.excludes(branch) for each in ours) > 1:
+            elif len(found) == 1 or sum(not each.is_unlike(branch) for each in ours) > 1:
                 yield from self._against(branch, found[0], here)
             else:
                 yield from self._against_several(branch, found, target, here)
@@ -89,7 +89,7 @@ class _Walk:
         yield from self._against(ours, common, place)
         rest = [common.term]
         for each in theirs:
-            if each.tags and all(each.excludes(other) for other in theirs if other is not each):
+            if each.tags and all(each.is_unlike(other) for other in theirs if other is not each):
                 tags = (
                     with_field(name, make("enum", *sorted(each.tags[name])))
                     for name in _telling(each, theirs)
@@ -104,7 +104,7 @@ class _Walk:
             if escape.doubt:
                 yield escape
             elif branch.values is None:
-                whole = all(branch.excludes(other) for other in branches(target))
+                whole = all(branch.is_unlike(other) for other in branches(target))
                 value = NONE if whole else self.solver.find(declared(branch.term), not_(target), *context)
                 yield replace(escape, lost=((branch, value),))
             else:

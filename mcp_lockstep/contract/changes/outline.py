@@ -67,7 +67,7 @@ def _compare(old: Term, new: Term, place: Place, agenda: Agenda) -> Iterator[Cha
             continue
         here = place.within(before.term)
         # Where an object was split, its fields are spread over several alternatives.
-        split = [each for each in found if backward[each][:1] == [before] and each.excludes(found[0])]
+        split = [each for each in found if backward[each][:1] == [before] and each.is_unlike(found[0])]
         for after in dict.fromkeys((found[0], *split)):
             if after is found[0]:
                 yield from _notes(before, after, here)
@@ -94,12 +94,20 @@ def _inside(before: Branch, after: Branch, place: Place, agenda: Agenda) -> Iter
     for name in sorted(before.fields.keys() & after.fields.keys()):
         agenda.add(before.fields[name], after.fields[name], place.field(name))
     for ours in before.maps:
-        for theirs in after.maps:
-            same_kind = ours.args[2] == theirs.args[2] == "additionalProperties"
-            if same_kind or ours.args[0] is theirs.args[0]:
-                agenda.add(ours.args[1], theirs.args[1], place.any_field(ours.args[0]))
+        alike = [
+            each
+            for each in after.maps
+            if each.args[0] is ours.args[0] or each.args[2] == ours.args[2] == "additionalProperties"
+        ]
+        if alike:
+            theirs = min(alike, key=lambda each: len(_names(each.args[1]) ^ _names(ours.args[1])))
+            agenda.add(ours.args[1], theirs.args[1], place.any_field(ours.args[0]))
     if before.having("each") != after.having("each"):
         yield Records(before, after, place)
+
+
+def _names(term: Term) -> set[tuple[str, str | None]]:
+    return {(branch.json_type, name) for branch in branches(term) for name in (None, *branch.fields)}
 
 
 def _notes(before: Branch, after: Branch, place: Place) -> Iterator[Note]:

@@ -101,7 +101,7 @@ def partners(branch: Branch, siblings: Sequence[Branch], others: Sequence[Branch
     if len(siblings) == len(others) == 1:
         return others
     spend(len(others))
-    others = [other for other in others if not branch.excludes(other) and not branch.has_other_tag(other)]
+    others = [other for other in others if not branch.is_unlike(other) and not branch.has_other_tag(other)]
     others.sort(key=lambda other: -_likeness(branch, other))
     if branch.json_type == "array":
         return [
@@ -122,7 +122,7 @@ def _corresponds(branch: Branch, other: Branch, siblings: Sequence[Branch], *, b
 
 def _is_likest(branch: Branch, other: Branch, siblings: Sequence[Branch]) -> bool:
     likeness = _likeness(branch, other)
-    return all(_likeness(each, other) <= likeness for each in siblings if not each.excludes(other))
+    return all(_likeness(each, other) <= likeness for each in siblings if not each.is_unlike(other))
 
 
 def _likeness(first: Branch, second: Branch) -> float:

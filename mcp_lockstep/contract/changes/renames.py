@@ -72,4 +72,5 @@ def renamed_fields(gone: Mapping[Path, Field], come: Mapping[Path, Field]) -> di
         (*path, before): come[(*path, after)]
         for path, (old, new) in siblings.items()
         for before, after in likely_renames(old, new).items()
+        if before != after  # It only moved to another alternative.
     }

@@ -111,7 +111,7 @@ class _Comparison:
             if isinstance(change, Note):
                 yield self._note(change)
             elif isinstance(change, Records):
-                self.records += [change] * self.is_input
+                self.records.append(change)
             elif not self._is_freed(change):
                 (self.new if change.is_new else self.old).own_fields.setdefault(change.path, change)
         self.successors = renamed_fields(self.old.own_fields, self.new.own_fields)
@@ -127,7 +127,7 @@ class _Comparison:
         yield from (self._removal(field) for field in self.old.own_fields.values())
         told = {*self.broken, *(field.path for field in self.successors.values())}
         yield from (self._addition(field) for path, field in self.new.own_fields.items() if path not in told)
-        for records in self.records:
+        for records in self.records if self.is_input else ():
             yield from self._undeclared(records, solver)
 
     def reliefs(self, solver: Solver) -> Iterator[Change]:
@@ -194,12 +194,20 @@ class _Comparison:
     def _undeclared(self, records: Records, solver: Solver) -> Iterator[Change]:
         before, after, path = records.before, records.after, records.place.path
         subject, noun = self._subject(path), "fields" if path else "arguments"
-        if before.is_record and solver.find(before.term, stranger := _stranger(before, after)) is not NONE:
-            example = self._refused_call(records.place.whole(stranger), self.old.term())
-            is_closed = any(atom.args[1:] == (FALSE, "additionalProperties") for atom in after.having("each"))
-            message = f"{subject} now refuses {'' if is_closed else 'some '}undeclared {noun}"
-            yield Change(rules.UNDECLARED_ARGUMENTS_REFUSED, message, path, self._confirmed(example))
-        elif after.is_record and solver.find(after.term, _stranger(after, before)) is not NONE:
+        old, new, stranger = self.old.term(), self.new.term(), _stranger(before, after)
+        if before.is_record and solver.find(before.term, stranger) is not NONE:
+            # In a union, another alternative may still take what this one refuses.
+            if (example := solver.find(old, records.place.whole(stranger), not_(new))) is not NONE:
+                is_closed = any(
+                    atom.args[1:] == (FALSE, "additionalProperties") for atom in after.having("each")
+                )
+                message = f"{subject} now refuses {'' if is_closed else 'some '}undeclared {noun}"
+                yield Change(rules.UNDECLARED_ARGUMENTS_REFUSED, message, path, self._confirmed(example))
+        elif (
+            after.is_record
+            and solver.find(after.term, _stranger(after, before)) is not NONE
+            and solver.find(new, not_(old)) is not NONE
+        ):
             yield Change(rules.INPUT_WIDENED, f"{subject} now accepts undeclared {noun}", path)
 
     def _refused_call(self, *terms: Term) -> Any:

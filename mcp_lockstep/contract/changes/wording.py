@@ -54,7 +54,9 @@ def sentence(subject: str, escape: Escape, voice: Voice) -> str:
     elif escape.rule.op == "required":
         claim = voice.required
     elif escape.counterpart and (escape.rule.op in _BOUNDS or escape.rule.op[3:] in _UNITS):
-        old, new = (escape.counterpart, escape.rule)[:: 1 if voice.source_is_old else -1]
+        old, new = (
+            (escape.counterpart, escape.rule) if voice.source_is_old else (escape.rule, escape.counterpart)
+        )
         claim = f"{voice.moved} {demand(new)} (was {old.args[0]})"
     else:
         claim = f"{voice.rule} {demand(escape.rule)}"

@@ -16,12 +16,16 @@ from mcp_lockstep.contract.patterns import Token, Undecided, compiled, repeat_bo
 if TYPE_CHECKING:
     import regex
 
+INEXACT: Final = "a pattern looks far behind, refers back to a group or sets a flag"
+
 _YES: Final = Term("and", (frozenset(),))
 _NO: Final = Term("or", (frozenset(),))
 _ANYTHING: Final = make("repeat", make("character", r"[\x00-\U0010ffff]"), 0, None)
 _WORD: Final = "[A-Za-z0-9_]"
 _FRIENDLY: Final = "xabcdefghijklmnopqrstuvwyz0123456789XABCDEFGHIJKLMNOPQRSTUVWYZ-_."
 _ASCII: Final = _FRIENDLY + "".join(map(chr, (*range(33, 127), 32, 10, 9, *range(32), 127)))
+_BEHIND: Final = ("(?<=", "(?<!")
+_START: Final = "start"
 _END: Final = ""
 
 
@@ -29,6 +33,7 @@ _END: Final = ""
 class _Pattern:
     start: Term
     characters: frozenset[str]
+    looks_back: bool
     exact: bool
     """False if something in it had to be skipped, so that only a text which is found can be trusted."""
 
@@ -38,16 +43,20 @@ def shortest_match(wanted: list[str], barred: list[str], least: int, most: float
     patterns = [_parse(pattern) for pattern in (*wanted, *barred)]
     starts = [each.start if i < len(wanted) else _non(each.start) for i, each in enumerate(patterns)]
     alphabet = _alphabet(frozenset({_WORD}).union(*(each.characters for each in patterns)))
-    text = _search(_join("and", starts), alphabet, least, most)
+    looks_back = any(each.looks_back for each in patterns)
+    text = _search(
+        _join("and", starts), {letter: letter if looks_back else "" for letter in alphabet}, least, most
+    )
     if text is None and not all(each.exact for each in patterns):
-        raise Undecided("a pattern looks behind, refers back to a group or sets a flag")
+        raise Undecided(INEXACT)
     return text
 
 
-def _search(start: Term, alphabet: str, least: int, most: float) -> str | None:
+def _search(start: Term, alphabet: dict[str, str], least: int, most: float) -> str | None:
+    """`alphabet` gives for each letter what a pattern needs to know of it once it is passed."""
     # Each layer holds the places that texts of one length reach, and how each was first reached.
     Place = tuple[Term, str]
-    layers: list[dict[Place, tuple[Place, str]]] = [{(start, "start"): ((start, ""), "")}]
+    layers: list[dict[Place, tuple[Place, str]]] = [{(start, _START): ((start, ""), "")}]
     moves: dict[Place, dict[Place, str]] = {}
     seen: set[Place] = set()
     for length in count():
@@ -69,7 +78,7 @@ def _search(start: Term, alphabet: str, least: int, most: float) -> str | None:
                 moves[place] = {}
                 for letter in alphabet:
                     if (state := _derive(*place, letter)) is not _NO:
-                        moves[place].setdefault((state, _sort_of(letter)), letter)
+                        moves[place].setdefault((state, alphabet[letter]), letter)
             spend(len(moves[place]))
             for reached, letter in moves[place].items():
                 if reached not in seen:
@@ -80,7 +89,7 @@ def _search(start: Term, alphabet: str, least: int, most: float) -> str | None:
 
 @remembered
 def _derive(state: Term, before: str, letter: str) -> Term:
-    """What is left to match after one letter. `before` is `start`, `word` or `other`."""
+    """What is left to match after one letter. `before` is the letter before it, or _START."""
     if state.op == "non":
         return _non(_derive(state.args[0], before, letter))
     if state.op == "then":
@@ -114,19 +123,17 @@ def _advance(state: Term, before: str, letter: str, seen: set[Term]) -> Term:
             test = _advance(_chain(piece.args[:1], _YES), before, letter, set())
             after = _advance(rest, before, letter, set(seen))
             reached.append(_join("and", [test if piece.args[1] else _non(test), after]))
-        elif _anchor_holds(piece.args[0], before, letter):
+        elif _assertion_holds(piece, before, letter):
             pending.append(rest)
     return _join("or", reached)
 
 
-def _anchor_holds(anchor: str, before: str, letter: str) -> bool:
-    if anchor in ("^", r"\Z"):
-        return before == "start" if anchor == "^" else letter == _END
-    return ((before == "word") != (_sort_of(letter) == "word")) == (r"\b" in anchor)
-
-
-def _sort_of(letter: str) -> str:
-    return "word" if _fits(_WORD, letter) else "other"
+def _assertion_holds(piece: Term, before: str, letter: str) -> bool:
+    if piece.op == "behind":
+        return bool(_fits(piece.args[0], before) == piece.args[1])
+    if piece.args[0] in ("^", r"\Z"):
+        return before == _START if piece.args[0] == "^" else letter == _END
+    return (_fits(_WORD, before) != _fits(_WORD, letter)) == (r"\b" in piece.args[0])
 
 
 @remembered
@@ -162,17 +169,22 @@ def _non(state: Term) -> Term:
 @lru_cache(maxsize=1024)
 def _parse(pattern: str) -> _Pattern:
     compiled(pattern)  # Names the fault in an invalid one.
-    parts = tokens(pattern)
+    parts = tokens(pattern.removeprefix("(?i)"))
+    if pattern.startswith("(?i)"):  # No part of ECMA-262, but Python, Go and Rust servers write it.
+        parts = [Token(t.kind, f"(?i:{t.text})") if t.kind == "character" else t for t in parts]
     return _Pattern(
         _chain((_ANYTHING, _group(iter(parts))), _YES),
         frozenset(token.text for token in parts if token.kind == "character"),
-        exact=not any(token.kind == "other" or _is_skipped_group(token) for token in parts),
+        looks_back=any(token.text in (*_BEHIND, r"(?a:\b)", r"(?a:\B)") for token in parts),
+        exact=not any(_is_skipped(token, parts[i + 1 : i + 3]) for i, token in enumerate(parts)),
     )
 
 
-def _is_skipped_group(token: Token) -> bool:
-    plain = token.text in ("(", "(?:", "(?=", "(?!") or (token.text.endswith(">") and token.text != "(?>")
-    return token.kind == "open" and not plain
+def _is_skipped(token: Token, following: list[Token]) -> bool:
+    if token.text in _BEHIND:
+        return [each.kind for each in following] != ["character", "close"]
+    is_plain = token.text in ("(", "(?:", "(?=", "(?!") or (token.text.endswith(">") and token.text != "(?>")
+    return token.kind == "other" or (token.kind == "open" and not is_plain)
 
 
 def _group(parts: Iterator[Token]) -> Term:
@@ -189,7 +201,15 @@ def _group(parts: Iterator[Token]) -> Term:
             inner = _group(parts)
             if token.text in ("(?=", "(?!"):
                 inner = make("ahead", inner, token.text == "(?=")
-            pieces.append(make("either", ()) if token.text in ("(?<=", "(?<!") else inner)
+            elif token.text in _BEHIND:
+                body = [piece for option in inner.args for piece in option]
+                is_one_letter = [piece.op for piece in body] == ["character"]
+                inner = (
+                    make("behind", body[0].args[0], token.text == "(?<=")
+                    if is_one_letter
+                    else make("either", ())
+                )
+            pieces.append(inner)
         elif token.kind in ("character", "anchor"):
             pieces.append(make(token.kind, token.text))
     return make("either", *map(tuple, options))

@@ -22,7 +22,7 @@ from mcp_lockstep.contract.logic.terms import (
     one_of_values,
     remembered,
 )
-from mcp_lockstep.contract.logic.truth import holds
+from mcp_lockstep.contract.logic.truth import holds, spend
 
 JSON_TYPES: Final = ("string", "number", "boolean", "object", "array", "null")
 
@@ -66,11 +66,16 @@ class Branch:
     @cached_property
     def mentioned(self) -> frozenset[str]:
         """The fields, and every other name that a rule turns on."""
-        own = tuple(atom for atom in self.atoms if atom.args[1:] != ("oneOf",) or atom.op != "not")
+        own = tuple(atom for atom in self.atoms if atom not in self.exclusions)
         inner = _inner_atoms(own, tests=True)  # A rival alternative's fields are its own.
         return frozenset(
             atom.args[0] for atom in (*self.atoms, *inner) if atom.op in ("property", "required")
         )
+
+    @cached_property
+    def exclusions(self) -> frozenset[Term]:
+        """The atoms that keep out the other alternatives of a `oneOf`."""
+        return frozenset(atom for atom in self.having("not") if atom.args[1] == "oneOf")
 
     @cached_property
     def possible(self) -> tuple[Term, ...]:
@@ -132,6 +137,12 @@ class Branch:
 
     def excludes(self, other: "Branch") -> bool:
         """Whether it is plain at a glance that no value fits both."""
+        pairs = ((self, other), (other, self))
+        refused = (second.field(name) is FALSE for first, second in pairs for name in first.required)
+        return self.is_unlike(other) or any(refused)
+
+    def is_unlike(self, other: "Branch") -> bool:
+        """Whether a type, a list of values or a required tag sets the two apart."""
         if self.json_type != other.json_type:
             return True
         if self.values is not None and other.values is not None:
@@ -141,9 +152,8 @@ class Branch:
 
     def has_other_tag(self, other: "Branch") -> bool:
         """Whether the two are marked as different things, if only by a field that may be left out."""
-        return any(
-            values.isdisjoint(other.tags[name]) for name, values in self.tags.items() if name in other.tags
-        )
+        pairs = ((values, other.tags.get(name)) for name, values in self.tags.items())
+        return any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in pairs)
 
     @cached_property
     def _eaches(self) -> list[Term]:
@@ -165,12 +175,12 @@ def branches(term: Term) -> tuple[Branch, ...]:
     return tuple(found)
 
 
-@remembered
-def rivals(one: Term) -> tuple[tuple[Term, ...], ...]:
+def _rivals(one: Term) -> tuple[tuple[Term, ...], ...]:
     """For each alternative of a `one`, the others that a value could fit as well."""
     found: list[list[Term]] = [[] for _ in one.args]
     shapes = [branches(each) for each in one.args]
     for i, j in combinations(range(len(shapes)), 2):
+        spend()
         if not all(first.excludes(second) for first in shapes[i] for second in shapes[j]):
             found[i].append(one.args[j])
             found[j].append(one.args[i])
@@ -182,7 +192,7 @@ def as_union(one: Term) -> Term:
     return any_of(
         *(
             all_of(each, *(make("not", rival, "oneOf") for rival in others))
-            for each, others in zip(one.args, rivals(one), strict=True)
+            for each, others in zip(one.args, _rivals(one), strict=True)
         )
     )
 
@@ -198,11 +208,10 @@ def _declared_here(term: Term) -> Term:
     # A value that fits two alternatives may hold the fields of both.
     records = [branch for branch in variants if branch.json_type == "object" and branch.is_record]
     for first, second in combinations(records, 2):
-        if (
-            len(variants) < MOST_BRANCHES
-            and first.mentioned != second.mentioned
-            and not first.excludes(second)
-        ):
+        spend()
+        are_rivals = first.exclusions and second.exclusions and first.exclusions != second.exclusions
+        adds_nothing = are_rivals or first.mentioned == second.mentioned or first.excludes(second)
+        if len(variants) < MOST_BRANCHES and not adds_nothing:
             variants.append(Branch("object", tuple(dict.fromkeys(first.atoms + second.atoms))))
     return any_of(*(all_of(branch.term, *_only_declared(branch)) for branch in variants))
 
@@ -264,7 +273,8 @@ def _inner_atoms(atoms: tuple[Term, ...], *, tests: bool) -> Iterator[Term]:
         elif term.op == "ref":
             pending.append(term.args[0].term)
         else:
-            pending += [each for each in term.args[term.op == "if" and not tests :] if isinstance(each, Term)]
+            inner = term.args[1:] if term.op == "if" and not tests else term.args
+            pending += [each for each in inner if isinstance(each, Term)]
 
 
 def _says_nothing(term: Term) -> bool:

@@ -16,8 +16,9 @@ _TRIES: Final = 500
 def build_number(goal: Goal, *, whole: bool) -> Any:
     low = max((exact(args[0]) for args in goal["minimum"] + goal["exclusiveMinimum"]), default=None)
     high = min((exact(args[0]) for args in goal["maximum"] + goal["exclusiveMaximum"]), default=None)
-    steps = [exact(args[0]) for args in goal["multipleOf"]] + [Fraction(1)] * whole
-    barred = [exact(args[0]) for args in goal["not multipleOf"]] + [Fraction(1)] * (not whole)
+    steps = [exact(args[0]) for args in goal["multipleOf"]]
+    barred = [exact(args[0]) for args in goal["not multipleOf"]]
+    (steps if whole else barred).append(Fraction(1))
     if low is not None and high is not None and low >= high:
         return goal.pick([_plain(low)] if low == high and (low.denominator == 1) == whole else [])
     tries = _TRIES + sum(map(len, goal["not enum"]))

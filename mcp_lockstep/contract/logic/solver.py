@@ -4,18 +4,26 @@ It builds a value from the plain atoms alone, and splits only on a union that th
 """
 
 import json
-from itertools import combinations
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from mcp_lockstep.contract.logic.arrays import build_array
-from mcp_lockstep.contract.logic.branches import as_union, rivals
+from mcp_lockstep.contract.logic.branches import as_union
 from mcp_lockstep.contract.logic.goal import NONE, Goal, first
 from mcp_lockstep.contract.logic.numbers import build_number
 from mcp_lockstep.contract.logic.objects import build_object
 from mcp_lockstep.contract.logic.strings import build_string
-from mcp_lockstep.contract.logic.terms import KINDS, Term, all_of, any_of, not_, opposite, remembered
+from mcp_lockstep.contract.logic.terms import FALSE, KINDS, Term, all_of, any_of, not_, opposite, remembered
 from mcp_lockstep.contract.logic.truth import holds, spend
 from mcp_lockstep.contract.patterns import Undecided
+
+
+class _Facts(NamedTuple):
+    atoms: tuple[Term, ...] = ()
+    unions: tuple[Term, ...] = ()
+    # Whole terms. One that is both asserted and denied ends a search without being looked into.
+    asserted: frozenset[Term] = frozenset()
+    denied: frozenset[Term] = frozenset()
 
 
 class Solver:
@@ -44,7 +52,7 @@ class Solver:
         self._answers[goal] = NONE
         self._assumed.discard(goal)
         try:
-            answer = self._search({}, [], goal)
+            answer = self._search(_Facts(), goal)
         except Undecided as error:
             answer = Undecided(*error.args)
         if answer is not NONE and goal in self._assumed:
@@ -53,17 +61,18 @@ class Solver:
                     del self._answers[later]
         self._answers[goal] = answer
 
-    def _search(self, known: dict[Term, None], unions: list[Term], term: Term) -> Any:
-        more_atoms, more_unions, denied = _unfold(term)
-        if any(each in known for each in denied):
+    def _search(self, known: _Facts, term: Term) -> Any:
+        spend()
+        more = _unfold(term)
+        if not (more.asserted.isdisjoint(known.denied) and more.denied.isdisjoint(known.asserted)):
             return NONE
-        known = known | dict.fromkeys(more_atoms)
-        unions = list(dict.fromkeys((*unions, *more_unions)))
-        spend(5 + len(known) + len(unions))
-        if any(each in known or each in unions for each in denied) or any(not each.args for each in unions):
+        known = _together([known, more])
+        unions = known.unions
+        spend(5 + len(known.atoms) + len(unions))
+        if FALSE in unions or not more.asserted.isdisjoint(more.denied):
             return NONE
         try:
-            value = self._build(Goal(known))
+            value = self._build(Goal(known.atoms))
         except Undecided:
             if not unions:
                 raise
@@ -76,8 +85,8 @@ class Solver:
                 return value
             # What must hold comes before the ways in which something may fail, which are many.
             missed = min(missing, key=lambda union: (union.args[0].op == "not", len(union.args)))
-        rest = [union for union in unions if union is not missed]
-        return first(lambda option: self._search(known, rest, option), missed.args)
+        rest = known._replace(unions=tuple(union for union in unions if union is not missed))
+        return first(lambda option: self._search(rest, option), missed.args)
 
     def _build(self, goal: Goal) -> Any:
         kinds = frozenset(KINDS).intersection(*(args[0] for args in goal["type"]))
@@ -106,34 +115,29 @@ def _surely_holds(term: Term, value: Any) -> bool:
         return False
 
 
+def _together(parts: list[_Facts]) -> _Facts:
+    atoms, unions, asserted, denied = (
+        chain.from_iterable(each) for each in zip(_Facts(), *parts, strict=True)
+    )
+    return _Facts(
+        tuple(dict.fromkeys(atoms)), tuple(dict.fromkeys(unions)), frozenset(asserted), frozenset(denied)
+    )
+
+
 @remembered
-def _unfold(term: Term) -> tuple[tuple[Term, ...], tuple[Term, ...], tuple[Term, ...]]:
-    """What a term asserts: atoms and unions. Last, the terms that it denies outright."""
-    op, args = term.op, term.args
-    if op == "all":
-        parts = [_unfold(each) for each in args]
-        atoms, unions, denied = (tuple(dict.fromkeys(t for part in parts for t in part[i])) for i in range(3))
-        return atoms, unions, denied
-    if op == "any":
-        return (), (term,), ()
-    if op == "not":
-        atoms, unions, denied = _unfold(_denial(args[0]))
-        return atoms, unions, (*denied, args[0])
-    if op == "one":
-        return _unfold(as_union(term))
-    if op == "if":
-        return _unfold(any_of(all_of(not_(args[0]), args[2]), all_of(args[0], args[1])))
-    if op == "ref":
-        return _unfold(args[0].term)
+def _unfold(term: Term) -> _Facts:
+    op, args, itself = term.op, term.args, frozenset({term})
     if op in ("maybe", "record") or (op == "note" and args[0] != "format"):
-        return (), (), ()
-    return (term,), (), ()
-
-
-def _denial(term: Term) -> Term:
-    if term.op != "one":
-        return opposite(term)
-    others = rivals(term)
-    pairs = combinations(range(len(term.args)), 2) if any(others) else ()
-    twice = (all_of(term.args[i], term.args[j]) for i, j in pairs if term.args[j] in others[i])
-    return any_of(all_of(*map(not_, term.args)), *twice)
+        return _Facts()
+    if op == "not":
+        denial = not_(as_union(args[0])) if args[0].op == "one" else opposite(args[0])
+        return _together([_Facts(denied=frozenset({args[0]})), _unfold(denial)])
+    if op == "all":
+        parts = args
+    elif op == "if":
+        parts = (any_of(all_of(not_(args[0]), args[2]), all_of(args[0], args[1])),)
+    elif op in ("one", "ref"):
+        parts = (as_union(term) if op == "one" else args[0].term,)
+    else:
+        return _Facts((), (term,), itself) if op == "any" else _Facts((term,), (), itself)
+    return _together([_Facts(asserted=itself), *map(_unfold, parts)])

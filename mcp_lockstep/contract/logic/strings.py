@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Final
 
-from mcp_lockstep.contract.logic.automata import shortest_match
+from mcp_lockstep.contract.logic.automata import INEXACT, shortest_match
 from mcp_lockstep.contract.logic.goal import NONE, Goal
 from mcp_lockstep.contract.patterns import Undecided
 from mcp_lockstep.contract.values import canonical
@@ -58,7 +58,7 @@ def build_string(goal: Goal) -> Any:
                 break
         if canonical(text) not in excluded:
             if goal.pick([text]) is NONE:
-                raise Undecided("a pattern looks behind, refers back to a group or sets a flag")
+                raise Undecided(INEXACT)
             return text
         barred.append(f"^{re.escape(text)}$")
     return NONE

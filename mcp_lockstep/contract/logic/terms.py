@@ -85,21 +85,19 @@ FALSE: Final = Term("any", ())
 
 
 def all_of(*terms: Term) -> Term:
-    return _joined("all", terms, TRUE, FALSE)
+    return FALSE if FALSE in terms else _joined("all", terms, TRUE)
 
 
 def any_of(*terms: Term) -> Term:
-    return _joined("any", terms, FALSE, TRUE)
+    # TRUE does not swallow its neighbours, which still declare and evaluate fields.
+    return _joined("any", terms, FALSE)
 
 
-def _joined(op: str, terms: Iterable[Term], neutral: Term, absorbing: Term) -> Term:
+def _joined(op: str, terms: Iterable[Term], neutral: Term) -> Term:
     flat: list[Term] = []
     for term in terms:
         flat += term.args if term.op == op else (term,)
     parts = dict.fromkeys(flat)
-    # An alternative that allows anything must not swallow the fields that its neighbours declare.
-    if absorbing in parts and not (op == "any" and any(part.has_fields for part in parts)):
-        return absorbing
     return make(op, *parts) if len(parts) > 1 else next(iter(parts), neutral)
 
 

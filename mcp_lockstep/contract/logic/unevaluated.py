@@ -84,6 +84,9 @@ def _evaluated(term: Term) -> list[tuple[Term, Term]]:
     found = list(islice(_applied(term, TRUE), MOST_ATOMS))
     if len(found) == MOST_ATOMS:
         raise Undecided("an unevaluated keyword has too many neighbours")
+    for _, atom in found:
+        if atom.op == "opaque":
+            raise Undecided(atom.args[0])
     return found
 
 

@@ -73,13 +73,18 @@ class Playback:
         steps = [step for step in self._steps if step.together == together] if together else self._steps[:1]
         return [self._request(step) for step in steps]
 
-    def take(self, outcome: Outcome) -> list[str]:
-        """Judge the outcome of the request last given. Any difference ends the case."""
+    def take(self, outcome: Outcome | None) -> list[str]:
+        """Judge the outcome of the request last given, if not cancelled. Any difference ends the case."""
         step = self._steps.pop(0)
+        if outcome is None:
+            return []
         differences = judge(self._request(step).expect, outcome) or self._capture(step, outcome)
         if differences:
-            self._steps.clear()
+            self.stop()
         return differences
+
+    def stop(self) -> None:
+        self._steps.clear()
 
     def _request(self, step: Step) -> Request:
         return Request(

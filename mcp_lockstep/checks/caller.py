@@ -1,30 +1,38 @@
 """Calling a server from fresh state, with every answer held to the rules on results and leaks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result
+from mcp_lockstep.cases.selection import Transport
 from mcp_lockstep.cases.state import freshen
 from mcp_lockstep.checks import leaks, results
+from mcp_lockstep.checks.connections import Connections
 from mcp_lockstep.config import Config
-from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.contract.model import Contract, Entry
 from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.eras import Era
+from mcp_lockstep.fakes.script import Response
+from mcp_lockstep.fakes.surroundings import Surroundings, surrounded
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import calls as rules
+from mcp_lockstep.rules.auth import TOKEN_PASSED_ON
 from mcp_lockstep.servers import Server
-from mcp_lockstep.wire.client import Client, connect
+from mcp_lockstep.wire.client import Client
 from mcp_lockstep.wire.excerpts import stderr_tail
+from mcp_lockstep.wire.ledger import Request
 from mcp_lockstep.wire.reply import Reply
 from mcp_lockstep.wire.scratch import scratch_folder
 
-Connector = Callable[[Path], AbstractContextManager[Client]]
-"""Opens a connection to a server whose state lies in the given scratch folder."""
-
+# Time to read an answer that arrived while another call was awaited.
+_LAST_LOOK_SECONDS: Final = 0.05
 _SUBJECTS: Final = {"tools/call": "tool", "prompts/get": "prompt", "resources/read": "resource"}
 
 
@@ -50,52 +58,112 @@ class Answer:
         return _message(self.reply)
 
 
+@dataclass(frozen=True)
+class Call:
+    """A request that is on its way."""
+
+    client: Client
+    request: Request
+    identity: str | None
+    sent: float
+
+    def wait(self, seconds: float) -> Reply:
+        """The seconds count from when it was sent."""
+        left = max(self.sent + seconds - time.monotonic(), _LAST_LOOK_SECONDS)
+        reply = self.client.wait(self.request, left)
+        if self.request.reply is None and not reply.closed:
+            return replace(reply, silence=f"gave no answer within {round(seconds, 1):g} s")
+        if reply.status in (401, 403):  # The protocol's own way to refuse a caller, which a case may expect.
+            return replace(
+                reply,
+                silence=None,
+                error={"message": str(reply.head), **(reply.error or {}), "status": reply.status},
+                result=None,
+            )
+        return reply
+
+
 class Caller:
     """Starts the server when a call needs it, so also again after it has died or hung."""
 
     def __init__(
         self,
-        server: Server,
+        around: Surroundings,
         era: Era,
+        transport: Transport,
         contract: Contract,
         config: Config,
         scratch: Path,
-        connector: Connector,
     ) -> None:
-        self.server, self.era, self.contract, self.config = server, era, contract, config
-        self.scratch = scratch
+        self.server, self.era, self.contract, self.config = around.server, era, contract, config
+        self.transport: Transport = transport
+        self.scratch, self.upstream = scratch, around.upstream
         self.tools = contract.by_key("tools")
         self.findings: list[Finding] = []
         """Those of the connections that have ended, which belong to no one call."""
-        self._connector = connector
-        self._connection = ExitStack()
-        self._client: Client | None = None
+        self._around = around
+        self._env: Mapping[str, str] = {}
+        self._connections: Connections | None = None
+        self._baselines: dict[Path, Contract] = {}
+        self._scanned = 0
+        """How many of the upstream's requests have been searched for a caller's token."""
         self._tokens = itertools.count(1)
         self._sent: set[str] = set()
         """The text of every file and request so far, which the server may repeat without leaking."""
 
-    def freshen(self, files: Mapping[str, Any] | None = None) -> None:
-        if self.server.restart:
+    @property
+    def connections(self) -> Connections:
+        if self._connections is None:
+            self._connections = Connections(
+                self._around, self.era, self.transport, self.config, self.scratch, self._env
+            )
+        return self._connections
+
+    def freshen(self, files: Mapping[str, Any] | None = None, env: Mapping[str, str] | None = None) -> None:
+        if self.server.restart or (env or {}) != self._env:
             self.disconnect()
+        self._env = env or {}
+        if self.upstream:
+            self.upstream.reset()
+            self._scanned = 0
         freshen(self.server, self.scratch, files or {}, self.config.timeout)
         self._sent.update(text for _, text in strings(files))
 
-    def client(self) -> Client:
+    def script(self, responses: Sequence[Response]) -> None:
+        """For a server with `upstream`. It holds until the next script, or the next fresh state."""
+        assert self.upstream
+        self.upstream.script(responses)
+
+    def client(self, identity: str | None = None) -> Client:
         """Raises ServerError if the server does not start."""
-        if self._client is None:
-            self._client = self._connection.enter_context(self._connector(self.scratch))
-        return self._client
+        return self.connections.client(identity)
+
+    def listed(self, kind: str, identity: str | None) -> Mapping[str, Entry]:
+        """What the default caller is offered, and whatever else is in the identity's own contract."""
+        common = self.tools if kind == "tools" else self.contract.by_key(kind)
+        path = self.config.identities[identity].contract if identity else self.config.contract
+        if path == self.config.contract or not path.exists():
+            return common
+        if path not in self._baselines:
+            self._baselines[path] = load_contract(path)
+        own = self._baselines[path]
+        return {**own.by_key(kind), **common} if own.short else {**common, **own.by_key(kind)}
 
     def call(self, method: str, params: Mapping[str, Any], timeout: float | None = None) -> Answer:
-        client = self.client()
+        call = self.send(method, params)
+        return self.judge(call, call.wait(timeout or self.config.timeout))
+
+    def send(self, method: str, params: Mapping[str, Any], identity: str | None = None) -> Call:
+        client = self.client(identity)
         self._sent.update(text for _, text in strings(params))
         # With a token, a tool that reports progress does so, and the wire checks see it.
         meta = {"_meta": {"progressToken": next(self._tokens)}} if method == "tools/call" else {}
-        return self.judge(method, params, client.request(method, {**params, **meta}, timeout=timeout))
+        return Call(
+            client, client.send(client.message(method, {**params, **meta})), identity, time.monotonic()
+        )
 
-    def judge(self, method: str, params: Mapping[str, Any], reply: Reply) -> Answer:
-        """For a request that was sent on `client()`."""
-        client = self.client()
+    def judge(self, call: Call, reply: Reply) -> Answer:
+        client, method, params = call.client, call.request.method, call.request.params
         subject = {**client.observer.where, _SUBJECTS[method]: params.get("name", params.get("uri"))}
         if reply.silence is not None:
             client.close(0)  # A server that is stuck would fail every later call too.
@@ -105,19 +173,32 @@ class Caller:
             self.disconnect()
             return Answer(reply, subject, None if reply.explained else silence)
         faults = [*leaks.scan_message(method, _message(reply), self._sent), *self._scan_notifications(client)]
+        faults += self._scan_upstream()
         if reply.result is not None:
+            tool = self.listed("tools", call.identity).get(subject.get("tool", ""))
             faults += [
-                replace(each, evidence=reply.evidence)
-                for each in self._check(client, self.tools.get(subject.get("tool", "")), reply.result)
+                replace(each, evidence=reply.evidence) for each in self._check(client, tool, reply.result)
             ]
         return Answer(reply, subject, faults=tuple(replace(each, **subject) for each in faults))
 
     def disconnect(self, *exception: Any) -> None:
-        client, self._client = self._client, None
-        self._connection.__exit__(*(exception or (None, None, None)))
-        if client is not None:
-            logged = [*self._scan_notifications(client), *leaks.scan_stderr(client.stderr(), self._sent)]
-            self.findings += [*client.findings, *(replace(each, **client.observer.where) for each in logged)]
+        connections, self._connections = self._connections, None
+        if connections is None:
+            return
+        connections.__exit__(*(exception or (None, None, None)))
+        logged = leaks.scan_stderr(connections.log(), self._sent)
+        for client in connections.clients.values():
+            self.findings += client.findings
+            logged += self._scan_notifications(client)
+        where: dict[str, Any] = {"server": self.server.name, "era": self.era, "transport": self.transport}
+        self.findings += (replace(each, **where) for each in logged)
+
+    def _scan_upstream(self) -> Iterator[Finding]:
+        exchanges = self.upstream.exchanges[self._scanned :] if self.upstream else []
+        self._scanned += len(exchanges)
+        for request in (each.request for each in exchanges):
+            if any(token in json.dumps(request) for token in self.connections.tokens):
+                yield TOKEN_PASSED_ON.finding(f"the upstream's {request['method']} holds the caller's token")
 
     def _scan_notifications(self, client: Client) -> Iterator[Finding]:
         while client.notifications:
@@ -134,15 +215,16 @@ class Caller:
 
 @contextmanager
 def calling(
-    server: Server, era: Era, contract: Contract, config: Config, connector: Connector | None = None
+    server: Server, era: Era, contract: Contract, config: Config, transport: Transport | None = None
 ) -> Iterator[Caller]:
-    """A caller with a scratch folder of its own. Without a connector it starts the server on stdio."""
-
-    def over_stdio(scratch: Path) -> AbstractContextManager[Client]:
-        return connect(server, era, timeout=config.timeout, scratch=scratch)
-
-    with scratch_folder() as scratch, ExitStack() as stack:
-        caller = Caller(server, era, contract, config, scratch, connector or over_stdio)
+    """A caller with a scratch folder and stand-ins of its own. The default is stdio, if the server has it."""
+    transport = transport or ("stdio" if server.command else "http")
+    with (
+        scratch_folder() as scratch,
+        surrounded(server, http=transport == "http") as around,
+        ExitStack() as stack,
+    ):
+        caller = Caller(around, era, transport, contract, config, scratch)
         stack.push(caller.disconnect)
         yield caller
 

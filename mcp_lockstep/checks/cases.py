@@ -6,7 +6,9 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.model import Case, Step
 from mcp_lockstep.cases.playback import Playback, Request, unknown_targets
-from mcp_lockstep.checks.caller import Answer, Caller, Connector, calling, distinct
+from mcp_lockstep.cases.selection import Transport, playable
+from mcp_lockstep.checks.caller import Answer, Caller, calling, distinct
+from mcp_lockstep.checks.steps import Done, Watch, carry_out
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.contract.validation import Undecided, violations
@@ -26,19 +28,19 @@ def check_cases(
     contract: Contract,
     cases: Iterable[Case],
     config: Config,
-    connector: Connector | None = None,
+    transport: Transport | None = None,
 ) -> list[Finding]:
     """Play each case that applies, from fresh state. The contract is what the server lists now."""
     findings: list[Finding] = []
     failed_starts = 0
-    with calling(server, era, contract, config, connector) as caller:
+    with calling(server, era, contract, config, transport) as caller:
         for case in cases:
-            if not case.applies(server.name, era, config.offers):
+            if not playable(case, server, era, caller.transport, config):
                 continue
             if unmatched := unmatched_steps(caller, case):
                 findings += unmatched
                 continue
-            caller.freshen(case.files)
+            caller.freshen(case.files, case.env)
             try:
                 findings += play(caller, case)
                 failed_starts = 0
@@ -53,22 +55,43 @@ def check_cases(
 
 
 def unmatched_steps(caller: Caller, case: Case) -> list[Finding]:
-    prompts = caller.contract.by_key("prompts")
-    unknown = unknown_targets(case, caller.server.name, caller.era, tools=caller.tools, prompts=prompts)
+    identities = {step.identity for step in case.steps}
+    tools, prompts = (
+        {name for each in identities for name in caller.listed(kind, each)} for kind in ("tools", "prompts")
+    )
+    unknown = unknown_targets(case, caller.server.name, caller.era, tools=tools, prompts=prompts)
     first = {step.target: (step, sentence) for step, sentence in reversed(unknown)}
     return [rules.CASE_UNMATCHED.finding(why, **_place(caller, case, step)) for step, why in first.values()]
 
 
-def play(caller: Caller, case: Case) -> list[Finding]:
-    """Play a case's steps on the state that is there."""
-    playback = Playback(case, caller.server.name, caller.era, caller.scratch)
+def play(caller: Caller, case: Case, values: dict[str, Any] | None = None) -> list[Finding]:
+    """Play a case's steps on the state that is there. Captures go into `values`, if given."""
+    playback = Playback(case, caller.server.name, caller.era, caller.scratch, values)
     findings: list[Finding] = []
-    while request := playback.next_request():
-        answer = caller.call(request.method, request.params)
-        place = {**_place(caller, case, request.step), **answer.subject}
-        differences = playback.take(answer.outcome)
-        findings += (replace(each, **place) for each in _judge(caller, request, answer, differences))
+    while requests := playback.next_requests():
+        watch = Watch(caller, requests[0].step.identity)
+        for request, done in zip(requests, carry_out(caller, requests), strict=True):
+            place = {**_place(caller, case, request.step), "transport": caller.transport}
+            place |= done.answer.subject if done.answer else {}
+            findings += (replace(each, **place) for each in _conclude(caller, playback, request, done, watch))
+            if not playback.next_request():
+                break
     return [_portable(each, str(caller.scratch)) for each in findings]
+
+
+def _conclude(
+    caller: Caller, playback: Playback, request: Request, done: Done, watch: Watch
+) -> Iterator[Finding]:
+    if done.failure:
+        playback.stop()
+        yield replace(done.failure, evidence=request.report((done.failure.evidence or "").splitlines()))
+        return
+    differences = playback.take(done.answer.outcome if done.answer else None)
+    if done.answer:
+        yield from _judge(caller, request, done.answer, differences)
+    if request.observe and not differences and (unseen := watch.differences(request.observe)):
+        playback.stop()
+        yield rules.CASE_FAILED.finding(f"observe.{unseen[0]}", evidence=request.report(unseen[1:]))
 
 
 def _portable(finding: Finding, scratch: str) -> Finding:
@@ -92,7 +115,11 @@ def _judge(caller: Caller, request: Request, answer: Answer, differences: list[s
 
 def _schema_misfit(caller: Caller, request: Request) -> str | None:
     """Why the input schema refuses the arguments of a step that expects success."""
-    tool = caller.tools.get(request.target) if request.step.kind == "tool" else None
+    tool = (
+        caller.listed("tools", request.step.identity).get(request.target)
+        if request.step.kind == "tool"
+        else None
+    )
     if tool is None or request.expect.get("isError") or "error" in request.expect:
         return None
     try:
@@ -107,5 +134,10 @@ def _schema_misfit(caller: Caller, request: Request) -> str | None:
 
 
 def _place(caller: Caller, case: Case, step: Step) -> dict[str, Any]:
-    where = {"server": caller.server.name, "era": caller.era, step.kind: step.target}
+    where = {
+        "server": caller.server.name,
+        "era": caller.era,
+        "identity": step.identity,
+        step.kind: step.target,
+    }
     return {**where, "case": case.name, "file": case.file, "line": step.line}

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.caller import Answer, Caller, Connector, calling, distinct
+from mcp_lockstep.cases.selection import Transport
+from mcp_lockstep.checks.caller import Answer, Caller, calling, distinct
 from mcp_lockstep.checks.coverage import some_of
 from mcp_lockstep.checks.failures import failure_in
 from mcp_lockstep.checks.harmless import made_up
@@ -74,10 +75,10 @@ def is_read_only(tool: Entry) -> bool:
 
 
 def check_generated(
-    server: Server, era: Era, contract: Contract, config: Config, connector: Connector | None = None
+    server: Server, era: Era, contract: Contract, config: Config, transport: Transport | None = None
 ) -> list[Finding]:
     findings: list[Finding] = []
-    with calling(server, era, contract, config, connector) as caller:
+    with calling(server, era, contract, config, transport) as caller:
         caller.freshen()
         for name, trials in plan(contract, config).trials.items():
             findings += _ToolRun(caller, name).findings(trials)

@@ -1,0 +1,166 @@
+"""A server with `auth`, held to the local issuer. No tool is called, except one that does not exist."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from mcp_lockstep.checks import leaks
+from mcp_lockstep.checks.auth.credentials import Credential, bad_credentials
+from mcp_lockstep.checks.auth.discovery import challenge, check_metadata
+from mcp_lockstep.config import Config
+from mcp_lockstep.eras import Era
+from mcp_lockstep.fakes.issuer import Issuer
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import auth as rules
+from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.client import OPENING, greet
+from mcp_lockstep.wire.http.client import HttpClient, attach
+from mcp_lockstep.wire.http.endpoint import Endpoint
+from mcp_lockstep.wire.http.fetch import Response
+from mcp_lockstep.wire.http.serving import serving
+
+_NO_SUCH_TOOL: Final = {"name": "mcp-lockstep-no-such-tool", "arguments": {}}
+_REFUSALS: Final = (401, 403)
+_SESSION_METHODS: Final = ("GET", "DELETE")
+_NOT_OFFERED: Final = 405
+
+
+def check_auth(server: Server, era: Era, config: Config) -> list[Finding]:
+    with serving(server, config) as served:
+        endpoint, issuer = served.endpoint, served.around.issuer
+        assert issuer
+        findings = list(_examine(server, era, config, endpoint, issuer))
+    findings += leaks.scan_stderr(endpoint.process.log() if endpoint.process else "")
+    return [replace(each, server=server.name, era=era, transport="http") for each in findings]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    request: str
+    credential: Credential
+    response: Response
+    accepted: bool
+
+
+def _knock(client: HttpClient, request: str, token: str | None) -> Response:
+    """Make a request of the client's session with any token."""
+    authorization = {"Authorization": token and f"Bearer {token}"}
+    if request in _SESSION_METHODS:
+        return client.fetch(request, {**client.transport.headers(), **authorization}, head_only=True)
+    if request == OPENING[client.era]:
+        return client.post(client.opening(), authorization)
+    return client.post(
+        client.message(request, _NO_SUCH_TOOL if request == "tools/call" else {}), authorization
+    )
+
+
+def _attempts(
+    client: HttpClient, request: str, credentials: Sequence[Credential], usual: Response
+) -> Iterator[_Attempt]:
+    """A credential was accepted if it got a result, or just what the good token got."""
+    for credential in credentials:
+        response = _knock(client, request, credential.token)
+        if response.status == _NOT_OFFERED and request in _SESSION_METHODS:
+            return
+        alike = response.status and (response.status, response.code) == (usual.status, usual.code)
+        accepted = bool(alike or (response.head.ok and "error" not in response.message))
+        yield _Attempt(request, credential, response, accepted)
+        # The session is gone, or each further attempt would cost a timeout.
+        if (accepted and request == "DELETE") or not response.status:
+            return
+
+
+def _examine(
+    server: Server, era: Era, config: Config, endpoint: Endpoint, issuer: Issuer
+) -> Iterator[Finding]:
+    identity = config.identity(server)
+    claims = issuer.claims(identity, endpoint.audience)
+    scopes = server.auth.scopes if server.auth else ()
+    bad, token = list(bad_credentials(issuer, claims, scopes)), issuer.sign(claims)
+    others = (each for each in config.identities.values() if each.subject != identity.subject)
+    other = next(others, replace(identity, subject=f"not-{identity.subject}"))
+    stranger = Credential("other-user", "another user's token", issuer.token(other, endpoint.audience))
+    attempts: list[_Attempt] = []
+    intrusions: list[_Attempt] = []
+    with attach(server, era, endpoint.with_token(token), timeout=config.timeout) as client:
+        for request in _requests(client):
+            # The good token goes first, so that a server which remembers it is found out.
+            usual = Response() if request == "DELETE" else _knock(client, request, token)
+            if usual.status in _REFUSALS:
+                message = f"on {request} with a valid token the server {usual.describe()}"
+                yield rules.GOOD_TOKEN_REFUSED.finding(
+                    message, identity=identity.name, evidence=usual.evidence
+                )
+                return
+            if client.transport.session:
+                intrusions += _attempts(client, request, [stranger], usual)
+            if not any(each.accepted and each.request == "DELETE" for each in intrusions):
+                attempts += _attempts(client, request, bad, usual)
+    yield from _acceptances(attempts)
+    yield from _refusals([each for each in attempts if not each.accepted])
+    if entered := [each for each in intrusions if each.accepted]:
+        message = f"a session is served with another user's token, on {_named(entered)}"
+        yield rules.SESSION_NOT_BOUND.finding(message, evidence=entered[0].response.evidence)
+    yield from _discovery(attempts, endpoint, claims, scoped=bool(scopes), timeout=config.timeout)
+
+
+def _requests(client: HttpClient) -> Iterator[str]:
+    """The opening, then what can follow once a good token has opened the session."""
+    yield OPENING[client.era]
+    greet(client)
+    yield from ("tools/list", "tools/call")
+    if client.transport.session:
+        yield from _SESSION_METHODS
+
+
+def _acceptances(attempts: Sequence[_Attempt]) -> Iterator[Finding]:
+    """Where no token is looked at, or no signature, it is no news that the other faults pass too."""
+    unguarded: set[str] = set()
+    for credential in dict.fromkeys(each.credential for each in attempts):
+        own = [each for each in attempts if each.credential == credential and each.accepted]
+        if news := [each for each in own if each.request not in unguarded]:
+            message = f"a request with {credential.words} is served, on {_named(news)}"
+            yield rules.BAD_TOKEN_ACCEPTED.finding(
+                message, path=credential.name, evidence=news[0].response.evidence
+            )
+        if credential.name in ("no-token", "garbage"):
+            unguarded.update(each.request for each in own)
+
+
+def _refusals(refused: Sequence[_Attempt]) -> Iterator[Finding]:
+    wrong = [each for each in refused if each.response.status != each.credential.status]
+    for status in _REFUSALS:
+        for each in [each for each in wrong if each.credential.status == status][:1]:
+            message = f"on {each.request} with {each.credential.words} the server {each.response.describe()}"
+            yield rules.AUTH_STATUS_WRONG.finding(
+                f"{message}, not {status}", path=each.credential.name, evidence=each.response.evidence
+            )
+    right = [each for each in refused if each not in wrong]
+    for each in [
+        each for each in right if each.credential.status == 401 and challenge(each.response) is None
+    ][:1]:
+        message = f"the 401 for {each.credential.words} has no WWW-Authenticate: Bearer header"
+        yield rules.CHALLENGE_MISSING.finding(message, evidence=each.response.evidence)
+    for each in [each for each in right if each.credential.status == 403][:1]:
+        if (challenge(each.response) or {}).get("error") != "insufficient_scope":
+            message = f'the 403 for {each.credential.words} has no challenge with error="insufficient_scope"'
+            yield rules.SCOPE_NOT_NAMED.finding(message, evidence=each.response.evidence)
+
+
+def _discovery(
+    attempts: Sequence[_Attempt],
+    endpoint: Endpoint,
+    claims: Mapping[str, Any],
+    *,
+    scoped: bool,
+    timeout: float,
+) -> Iterator[Finding]:
+    """A server that never answers 401 has a finding already, and no client would look for its metadata."""
+    for each in [each for each in attempts if each.response.status == 401][:1]:
+        yield from check_metadata(
+            endpoint, challenge(each.response) or {}, claims, scoped=scoped, timeout=timeout
+        )
+
+
+def _named(attempts: Sequence[_Attempt]) -> str:
+    return ", ".join(each.request for each in attempts)

@@ -1,0 +1,67 @@
+"""Whether a refusal leads a client to a token: the challenge, and the protected-resource metadata."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Final
+from urllib.parse import urljoin, urlsplit
+
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import auth as rules
+from mcp_lockstep.wire.excerpts import excerpt
+from mcp_lockstep.wire.http.endpoint import Endpoint
+from mcp_lockstep.wire.http.fetch import Response, fetch
+
+_WELL_KNOWN: Final = "/.well-known/oauth-protected-resource"
+_PARAMETER: Final = re.compile(r'([\w-]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|([^\s,]*))')
+
+
+def challenge(response: Response) -> dict[str, str] | None:
+    """The parameters of its Bearer challenge, if it has one."""
+    header = response.head.headers.get("www-authenticate", "")
+    bearer = re.search(r"(?i)(?:^|,)\s*bearer(?=[\s,]|$)", header)
+    if bearer is None:
+        return None
+    found = _PARAMETER.findall(header, bearer.end())
+    return {name.lower(): quoted or bare for name, quoted, bare in reversed(found)}
+
+
+def check_metadata(
+    endpoint: Endpoint, offered: Mapping[str, str], claims: Mapping[str, Any], *, scoped: bool, timeout: float
+) -> Iterator[Finding]:
+    """`offered` is the challenge of a request without a token, and `claims` are those of a good token."""
+    for path in _paths(endpoint, offered.get("resource_metadata")):
+        response = fetch(Endpoint(urljoin(endpoint.url, path)), "GET", timeout=timeout)
+        if response.status == 200:
+            break
+    metadata = response.message
+    if response.status != 200 or not metadata:
+        fault = f"asked for {excerpt(path, 120)}, the server {response.describe()} and no metadata"
+    else:
+        fault = _misfit(metadata, endpoint.url, claims)
+    if fault:
+        yield rules.RESOURCE_METADATA_BROKEN.finding(fault, evidence=response.evidence)
+    elif scoped and not offered.get("scope") and not metadata.get("scopes_supported"):
+        yield rules.SCOPE_NOT_NAMED.finding("neither the 401's challenge nor the metadata names a scope")
+
+
+def _paths(endpoint: Endpoint, named: str | None) -> list[str]:
+    """Only the path of a named URL: its host may be the public one, and the gate stays on loopback."""
+    if named:
+        path = re.sub(r"^[^/]*//[^/]*", "", named).lstrip("/")
+        return [f"/{path}"]
+    return [_WELL_KNOWN + urlsplit(endpoint.url).path.rstrip("/"), _WELL_KNOWN]
+
+
+def _misfit(metadata: Mapping[str, Any], url: str, claims: Mapping[str, Any]) -> str:
+    resource, issuers = metadata.get("resource"), metadata.get("authorization_servers")
+    audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+    # Clients also take a resource that lies above the endpoint, such as its origin.
+    parent = f"{str(resource).rstrip('/')}/"
+    if not re.match(r"\w+:/*[^/]", parent) or not any(
+        f"{each}/".startswith(parent) for each in (url, *audiences)
+    ):
+        return f"the metadata's resource is {excerpt(resource, 120)}, not this endpoint"
+    named = [str(each).rstrip("/") for each in issuers] if isinstance(issuers, list) else []
+    if claims["iss"] not in named:
+        return "the metadata's authorization_servers do not name the issuer whose tokens the server takes"
+    return ""

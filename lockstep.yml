@@ -17,6 +17,23 @@ servers:
       BOOKMARKS_FILE: "{scratch}/bookmarks.json"
     # The example keeps nothing in memory, so emptying {scratch} is enough between cases.
     restart: false
+    # >>> remote
+    http:
+      command: [python, -m, bookmarks, --http]
+      env:
+        PORT: "{port}"
+    auth:
+      scopes: ["bookmarks:read"]
+      env:
+        AUTH_ISSUER: "{issuer}"
+        AUTH_JWKS_URL: "{jwks_url}"
+        AUTH_AUDIENCE: "{audience}"
+    upstream:
+      env:
+        ARCHIVE_URL: "{upstream}/archive"
+        # Long, so that a busy machine causes no timeout. A case that wants one sets its own.
+        ARCHIVE_TIMEOUT_MS: "20000"
+    # <<< remote
   # <<< python
   # >>> typescript
   typescript:
@@ -27,7 +44,44 @@ servers:
       BOOKMARKS_FILE: "{scratch}/bookmarks.json"
     # The example keeps nothing in memory, so emptying {scratch} is enough between cases.
     restart: false
+    # >>> remote
+    http:
+      command: [node, src/main.ts, --http]
+      env:
+        PORT: "{port}"
+    auth:
+      scopes: ["bookmarks:read"]
+      env:
+        AUTH_ISSUER: "{issuer}"
+        AUTH_JWKS_URL: "{jwks_url}"
+        AUTH_AUDIENCE: "{audience}"
+    upstream:
+      env:
+        ARCHIVE_URL: "{upstream}/archive"
+        # Long, so that a busy machine causes no timeout. A case that wants one sets its own.
+        ARCHIVE_TIMEOUT_MS: "20000"
+    # <<< remote
   # <<< typescript
+# >>> remote
+
+# The callers for whom the gate's local issuer signs tokens. The first is the default.
+identities:
+  alice:
+    scopes: ["bookmarks:read", "bookmarks:write"]
+  bob:
+    scopes: ["bookmarks:read", "bookmarks:write"]
+  reader:
+    subject: alice
+    scopes: ["bookmarks:read"]
+    contract: contract/identities/reader.contract.json
+
+# The canary for a deployed server. Its address comes from MCP_SMOKE_URL, or from a `url` here.
+smoke:
+  headers:
+    Authorization: Bearer ${MCP_SMOKE_TOKEN}
+  auth: true
+  identity: reader
+# <<< remote
 # >>> typescript
 
 waivers:

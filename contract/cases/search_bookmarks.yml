@@ -34,3 +34,11 @@
   tool: search_bookmarks
   arguments: {query: 42}
   expect: {isError: true, text: {regex: "Invalid arguments.*query"}}
+# >>> remote
+
+- name: a search answers, whatever is stored
+  tags: [deployed]
+  tool: search_bookmarks
+  arguments: {query: lockstep-canary}
+  expect: {isError: false, structuredContent: {matches: []}}
+# <<< remote

@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 import pytest
 
-from bookmarks.server import build_server
 from bookmarks.store import Bookmark
+from bookmarks.strict import StrictServer
 from bookmarks.tools.save_bookmark import save_bookmark
-from bookmarks.tools.search_bookmarks import search_bookmarks
+from bookmarks.tools.search_bookmarks import register, search_bookmarks
 
 PAGE = Bookmark(url="https://example.com", title="Example", tags=["demo"])
 
@@ -47,7 +47,9 @@ def test_searching_returns_only_matches():
 
 @pytest.mark.anyio
 async def test_an_unexpected_failure_shows_no_internals(lockstep):
-    async with lockstep.connect(lambda: build_server(BrokenStore())) as client:
+    server = StrictServer("broken")
+    register(server, BrokenStore())
+    async with lockstep.connect(lambda: server) as client:
         result = await client.call_tool("search_bookmarks", {"query": "x"})
     assert result.is_error
     assert result.content[0].text == "Error executing tool search_bookmarks"

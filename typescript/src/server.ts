@@ -6,11 +6,32 @@ import { FileStore, type Store } from "./store.ts";
 import { registerSaveBookmark } from "./tools/save-bookmark.ts";
 import { registerSearchBookmarks } from "./tools/search-bookmarks.ts";
 
+// >>> remote
+
+import { ownedStore } from "./owners.ts";
+import { type AuditLog, auditFile } from "./remote/audit.ts";
+import { currentSubject } from "./remote/caller.ts";
+import { type Upstream, upstreamFrom } from "./remote/upstream.ts";
+import { registerArchiveBookmark } from "./tools/archive-bookmark.ts";
+import { registerDeleteBookmark } from "./tools/delete-bookmark.ts";
+
+// <<< remote
 const NAME = "bookmarks";
 const VERSION = "0.1.0";
 
-export function buildServer(store: Store): McpServer {
+export function buildServer(
+  store: Store,
+  // >>> remote
+  audit: AuditLog,
+  archive: Upstream,
+  // <<< remote
+): McpServer {
   const server = new McpServer({ name: NAME, version: VERSION });
+  // >>> remote
+  store = ownedStore(store, currentSubject);
+  registerArchiveBookmark(server, store, archive);
+  registerDeleteBookmark(server, store, audit);
+  // <<< remote
   registerSaveBookmark(server, store);
   registerSearchBookmarks(server, store);
   return server;
@@ -18,5 +39,11 @@ export function buildServer(store: Store): McpServer {
 
 export function serverFromEnvironment(): McpServer {
   const file = process.env.BOOKMARKS_FILE || join(homedir(), ".bookmarks.json");
-  return buildServer(new FileStore(file));
+  return buildServer(
+    new FileStore(file),
+    // >>> remote
+    auditFile(process.env.AUDIT_FILE || `${file}.audit.jsonl`),
+    upstreamFrom(process.env, "ARCHIVE"),
+    // <<< remote
+  );
 }

@@ -9,12 +9,32 @@ from .store import FileStore, Store
 from .strict import StrictServer
 from .tools import save_bookmark, search_bookmarks
 
+# >>> remote
+# isort: split
+from .owners import OwnedStore
+from .remote.audit import AuditFile, AuditLog
+from .remote.caller import current_subject
+from .remote.upstream import Upstream, upstream_from
+from .tools import archive_bookmark, delete_bookmark
+
+# <<< remote
 NAME = "bookmarks"
 VERSION = "0.1.0"
 
 
-def build_server(store: Store) -> MCPServer:
+def build_server(
+    store: Store,
+    # >>> remote
+    audit: AuditLog,
+    archive: Upstream,
+    # <<< remote
+) -> MCPServer:
     server = StrictServer(NAME, version=VERSION, log_level="WARNING")
+    # >>> remote
+    store = OwnedStore(store, current_subject)
+    archive_bookmark.register(server, store, archive)
+    delete_bookmark.register(server, store, audit)
+    # <<< remote
     save_bookmark.register(server, store)
     search_bookmarks.register(server, store)
     return server
@@ -22,4 +42,10 @@ def build_server(store: Store) -> MCPServer:
 
 def server_from_environment() -> MCPServer:
     file = os.environ.get("BOOKMARKS_FILE") or Path.home() / ".bookmarks.json"
-    return build_server(FileStore(Path(file)))
+    return build_server(
+        FileStore(Path(file)),
+        # >>> remote
+        AuditFile(Path(os.environ.get("AUDIT_FILE") or f"{file}.audit.jsonl")),
+        upstream_from(os.environ, "ARCHIVE"),
+        # <<< remote
+    )

@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack
 
-from suites.notes_repo import ROOT
+from examples.running import ROOT
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.gate.installs import prepared

@@ -1,0 +1,1 @@
+"""What any remote server needs. Nothing here knows the tools: start reading at http.py."""

@@ -1,0 +1,9 @@
+"""Who is calling."""
+
+from mcp.server.auth.middleware.auth_context import get_access_token
+
+
+def current_subject() -> str | None:
+    """The `sub` of this request's token. None is the one local user: on stdio, or without auth."""
+    token = get_access_token()
+    return token.subject if token else None

@@ -1,0 +1,13 @@
+"""One JSON object a line on stderr. Log no token and no argument."""
+
+import json
+import sys
+from datetime import datetime, timezone
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def log(event: str, **fields: object) -> None:
+    sys.stderr.write(json.dumps({"time": now(), "event": event, **fields}, separators=(",", ":")) + "\n")

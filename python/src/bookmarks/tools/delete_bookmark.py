@@ -1,0 +1,47 @@
+from collections.abc import Callable
+from typing import Annotated
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import CallToolResult, ToolAnnotations
+from pydantic import Field
+
+from ..remote.audit import AuditLog
+from ..remote.caller import current_subject
+from ..remote.log import log, now
+from ..store import Store
+from ..strict import Output, reply
+
+
+class Deleted(Output):
+    total: int = Field(ge=0, description="How many bookmarks are left.")
+
+
+def delete_bookmark(store: Store, audit: AuditLog, clock: Callable[[], str], url: str) -> CallToolResult:
+    with store.edit() as bookmarks:
+        kept = [each for each in bookmarks if each.url != url]
+        if len(kept) == len(bookmarks):
+            raise ToolError(f"No bookmark for {url}.")
+        # The record comes first, so that nothing is ever gone without one.
+        try:
+            audit.record({"time": clock(), "subject": current_subject(), "action": "delete", "url": url})
+        except OSError as error:
+            log("audit_failed", cause=str(error))
+            raise ToolError("The audit log could not be written, so nothing was deleted.") from error
+        bookmarks[:] = kept
+    return reply(f"Deleted: {url}", Deleted(total=len(kept)))
+
+
+def register(server: MCPServer, store: Store, audit: AuditLog) -> None:
+    @server.tool(
+        name="delete_bookmark",
+        title="Delete a bookmark",
+        description="Delete one saved bookmark for good. This cannot be undone.",
+        annotations=ToolAnnotations(
+            read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False
+        ),
+    )
+    def tool(
+        url: Annotated[str, Field(description="The bookmark's URL, exactly as it was saved.")],
+    ) -> Annotated[CallToolResult, Deleted]:
+        return delete_bookmark(store, audit, now, url)

@@ -1,0 +1,79 @@
+// Settings from the environment. A bad one stops the server before it serves.
+import { isIPv4 } from "node:net";
+
+export type Env = Record<string, string | undefined>;
+
+export interface AuthSettings {
+  issuer: string;
+  jwksUrl: string;
+  audience: string;
+}
+
+export interface HttpSettings {
+  host: string;
+  port: number;
+  allowedHosts: string[];
+  allowedOrigins: string[];
+  auth: AuthSettings | undefined;
+}
+
+export function httpSettings(env: Env): HttpSettings {
+  const host = env.HOST || "127.0.0.1";
+  const auth = authSettings(env);
+  if (!auth && !isLoopback(host)) {
+    stop("HOST must be a loopback address unless AUTH_ISSUER, AUTH_JWKS_URL and AUTH_AUDIENCE are set.");
+  }
+  const hosts = ["localhost", "127.0.0.1", "[::1]", ...list(env, "ALLOWED_HOSTS")];
+  if (auth) hosts.push(new URL(auth.audience).host);
+  const allowedOrigins = list(env, "ALLOWED_ORIGINS").map((origin) => origin.replace(/\/$/, ""));
+  if (!allowedOrigins.every((origin) => origin.includes("://") && !origin.includes("*"))) {
+    stop("ALLOWED_ORIGINS must list whole origins, such as https://app.example.com.");
+  }
+  const port = numberSetting(env, "PORT", { fallback: 8000, most: 65535 });
+  return { host, port, allowedHosts: hosts.flatMap((each) => hostname(each) ?? []), allowedOrigins, auth };
+}
+
+export function numberSetting(env: Env, name: string, range: { fallback: number; most: number }): number {
+  const text = env[name] || String(range.fallback);
+  if (!/^\d+$/.test(text) || Number(text) < 1 || Number(text) > range.most) {
+    stop(`${name} must be a whole number from 1 to ${range.most}.`);
+  }
+  return Number(text);
+}
+
+export function urlSetting(env: Env, name: string): string | undefined {
+  const url = env[name] || undefined;
+  if (url && !(/^https?:\/\//.test(url) && URL.canParse(url))) stop(`${name} must be an http or https URL.`);
+  return url;
+}
+
+/** The name in HOST or HOST:PORT. */
+export function hostname(host: string): string | undefined {
+  return URL.parse(`http://${host}`)?.hostname;
+}
+
+function authSettings(env: Env): AuthSettings | undefined {
+  const [issuer, jwksUrl, audience] = ["ISSUER", "JWKS_URL", "AUDIENCE"].map((name) =>
+    urlSetting(env, `AUTH_${name}`),
+  );
+  if (!(issuer || jwksUrl || audience)) return undefined;
+  if (!(issuer && jwksUrl && audience))
+    stop("Set all of AUTH_ISSUER, AUTH_JWKS_URL and AUTH_AUDIENCE, or none.");
+  if (!(jwksUrl.startsWith("https://") || isLoopback(new URL(jwksUrl).hostname))) {
+    stop("AUTH_JWKS_URL must be https: whoever can change the keys can sign any token.");
+  }
+  return { issuer, jwksUrl, audience };
+}
+
+function isLoopback(host: string): boolean {
+  return ["localhost", "::1", "[::1]"].includes(host) || (isIPv4(host) && host.startsWith("127."));
+}
+
+function list(env: Env, name: string): string[] {
+  return env[name]?.toLowerCase().match(/[^\s,]+/g) ?? [];
+}
+
+function stop(problem: string): never {
+  console.error(problem);
+  process.exit(2);
+}

@@ -72,6 +72,21 @@ def lint(cell: Cell) -> None:
     # <<< typescript
 
 
+# >>> remote
+@gate.session("release", over=["era"], servers=lambda server: server.http)
+def conformance(cell: Cell) -> None:
+    """The official harness, with the era's frozen requirements, on every server that has `http`."""
+    report = cell.reports / f"conformance-{cell.era}.xml"
+    cell.run(sys.executable, "-m", "inspector.remote.conformance", f"--junit={report}")
+
+
+@gate.session("deployed")
+def smoke(cell: Cell) -> None:
+    """A read-only canary, through the Inspector, against MCP_SMOKE_URL or `smoke.url`."""
+    cell.run(sys.executable, "-m", "inspector.remote.smoke", f"--junit={cell.reports / 'smoke.xml'}")
+
+
+# <<< remote
 @gate.session("weekly", servers=lambda server: server.install)
 def fresh(cell: Cell) -> None:
     """The suites on the newest dependencies allowed; then each server's package, from a clean install."""

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from driver import Inspector, stdio_target
 
+from inspector.driver import Inspector, stdio_target
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.installs import prepared

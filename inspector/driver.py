@@ -141,7 +141,7 @@ class Inspector:
         # Each word goes in as a placeholder's value, so that a ${NAME} in a case's arguments stays text.
         values = {f"word{index}": word for index, word in enumerate(words)}
         command = ["node", *(f"{{{name}}}" for name in values)]
-        node = Server("Inspector", cwd=self.home, env=self._environment())
+        node = Server("Inspector", cwd=self.home, env=self.environment())
         limit = 2 * self.timeout + 5  # To connect, to answer, and for the Inspector itself to start.
         with ThreadPoolExecutor(1) as reader, Process(node, command, values, stdio=True) as process:
             assert process.stdin is not None
@@ -160,7 +160,7 @@ class Inspector:
             )
         return Reply(process.exit_code, _result(output.result()), stderr)
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         passed = ["NODE_COMPILE_CACHE"]
         if "url" in self.target:
             passed += [*_NETWORK_SETTINGS, *map(str.lower, _NETWORK_SETTINGS)]

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from driver import Inspector
-
+from inspector.driver import Inspector
 from mcp_lockstep.cases.model import Case
 from mcp_lockstep.cases.playback import Playback
 from mcp_lockstep.cases.state import freshen

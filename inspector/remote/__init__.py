@@ -1,0 +1,1 @@
+"""The `conformance` and `smoke` sessions, for servers that are reached over HTTP."""

@@ -1,0 +1,76 @@
+"""The `conformance` session: the official harness on every server that the gate can start on HTTP."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from inspector.remote.expected import refuse_idle_entries, with_expectations
+from inspector.remote.harness import FOLDER, Harness, required_scenarios
+from inspector.remote.results import Result, Status, Suite, run_session
+from inspector.remote.scenarios import SCENARIOS, lack, offer
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.load import contract_from_lists
+from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
+from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.gate.installs import node_path, prepared
+from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.excerpts import stderr_tail
+from mcp_lockstep.wire.http.client import connect_to
+from mcp_lockstep.wire.http.endpoint import Endpoint
+from mcp_lockstep.wire.http.serving import serving
+from mcp_lockstep.wire.lists import KINDS, read_list
+
+
+def conformance(config: Config) -> Iterator[Suite]:
+    """Run each era's frozen requirement set on the servers of lockstep.yml that have `http`."""
+    servers = [server for server in config.servers.values() if server.http]
+    if not servers:
+        raise InputError(f"{config.file}: no server has `http`, and the harness speaks nothing else")
+    eras = selected_eras([era for era in ERAS if any(era in (each.eras or ERAS) for each in servers)])
+    path = node_path(FOLDER, config.node[0])
+    required = {era: required_scenarios(era) for era in ERAS}
+    refuse_idle_entries(config, required)
+    for era in eras:
+        for server in servers:
+            if era in (server.eras or ERAS):
+                results = _examine(prepared(server, config), era, required[era], config, path)
+                yield Suite.of(
+                    f"{server.name}, {era} era (requirements of {REVISIONS[era][0]})",
+                    with_expectations(results, config, server.name, era, required),
+                    brief=True,
+                )
+
+
+def _examine(
+    server: Server, era: Era, scenarios: Iterable[str], config: Config, path: str
+) -> Iterator[Result]:
+    if server.url:
+        raise InputError(f"{config.file}: {server.name} has a `url`; the harness needs a server of its own")
+    with serving(server, config) as served:
+        offered = _offer(server, era, served.endpoint, config.timeout)
+        harness = Harness(served.endpoint, era, path, config.timeout)
+        for name in scenarios:
+            yield from _scenario(name, offered, harness)
+            if (process := served.endpoint.process) and process.exit_code is not None:
+                raise ServerError(f"during {name} the server {process.ending()}{stderr_tail(process.log())}")
+
+
+def _offer(server: Server, era: Era, endpoint: Endpoint, timeout: float) -> frozenset[str]:
+    with connect_to(server, era, endpoint, timeout=timeout) as client:
+        declared = [kind for kind in KINDS if kind.capability in client.capabilities]
+        lists = {kind.key: read_list(client, kind).items for kind in declared}
+        return offer(client.capabilities, contract_from_lists(lists))
+
+
+def _scenario(name: str, offered: frozenset[str], harness: Harness) -> Iterator[Result]:
+    scenario = SCENARIOS[name]
+    if reason := lack(scenario.needs, offered):
+        yield Result(name, Status.NOT_APPLICABLE, reason)
+        return
+    for result in harness.run(name):
+        reason = lack(scenario.checks.get(result.name, ()), offered)
+        yield replace(result, status=Status.NOT_APPLICABLE, detail=reason) if reason else result
+
+
+if __name__ == "__main__":
+    sys.exit(run_session(conformance))

@@ -1,0 +1,108 @@
+"""The deployed server that `smoke` is pointed at, and the Inspector that reaches it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final
+
+from inspector.driver import Inspector, url_target
+from mcp_lockstep.config import Config
+from mcp_lockstep.eras import ERAS, Era, selected_eras
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate.installs import node_path
+from mcp_lockstep.secrets import says_secret
+from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.http.endpoint import Endpoint, endpoint_of
+from mcp_lockstep.wire.scratch import scratch_folder
+
+URL_VARIABLE: Final = "MCP_SMOKE_URL"
+_FOLDER: Final = Path(__file__).absolute().parent
+
+
+@dataclass(frozen=True)
+class Deployment:
+    server: Server
+    """The declared server that runs there, which settles the eras, tools and cases that it owes."""
+    endpoint: Endpoint
+    eras: tuple[Era, ...]
+    stranger: Endpoint | None
+    """The endpoint without the token, where it must refuse that."""
+
+
+def deployment_of(config: Config) -> Deployment:
+    smoke = config.smoke
+    # CI hands over a variable that was never set as an empty one.
+    url = os.environ.get(URL_VARIABLE, "").strip() or smoke.url
+    if not url:
+        raise InputError(
+            f"no deployment to check: set {URL_VARIABLE}=https://example.com/mcp (on GitHub, as a variable "
+            f"of the repository), or `smoke: {{url: ...}}` in {config.file}"
+        )
+    variables = re.findall(r"\$\{(\w+)\}", " ".join([url, *smoke.headers.values()]))
+    if unset := [name for name in variables if not os.environ.get(name, "").strip()]:
+        raise InputError(f"{config.file}: `smoke` needs {unset[0]}, which is not set in the environment")
+    endpoint = endpoint_of(Server("smoke", url=url, headers=smoke.headers))
+    tokens = _token_headers(endpoint, smoke.headers)
+    if tokens and not (endpoint.url.startswith("https:") or endpoint.loopback):
+        raise InputError(f"{endpoint} would get the header {tokens[0]} unencrypted; use https")
+    if smoke.auth and not tokens:
+        raise InputError(
+            f"{config.file}: `smoke` has `auth: true` but no token; "
+            'add `headers: {Authorization: "Bearer ${MCP_SMOKE_TOKEN}"}`'
+        )
+    server = _server(config)
+    stranger = endpoint.with_headers(dict.fromkeys(tokens)) if smoke.auth else None
+    return Deployment(server, endpoint, _eras(server, config), stranger)
+
+
+def _server(config: Config) -> Server:
+    if config.smoke.server:
+        return config.servers[config.smoke.server]
+    servers = list(config.servers.values())
+    return next((server for server in servers if server.http or server.url), servers[0])
+
+
+def _eras(server: Server, config: Config) -> tuple[Era, ...]:
+    eras = selected_eras(server.eras or ERAS)
+    if config.smoke.transport == "http":
+        return eras
+    if "legacy" not in eras:
+        raise InputError(f"{config.file}: `smoke` has `transport: sse`, which only the legacy era has")
+    return ("legacy",)
+
+
+def _token_headers(endpoint: Endpoint, declared: Mapping[str, str]) -> list[str]:
+    """Beside Authorization, other secrets stay: were a gateway to refuse, it would prove nothing."""
+    standard = [name for name in endpoint.headers if name.lower() == "authorization"]
+    return standard or [name for name, text in declared.items() if "${" in text or says_secret(name)]
+
+
+@dataclass(frozen=True)
+class TimedInspector(Inspector):
+    path: str
+    """A PATH that leads with Node."""
+
+    def at(self, endpoint: Endpoint) -> "TimedInspector":
+        return replace(self, target=url_target(endpoint.url, endpoint.headers, self.target["type"]))
+
+    def take_latency(self) -> float:
+        """The seconds from the last call's first request to its end; 0 if it sent none."""
+        file = self.home / "latency-ms"
+        seconds = float(file.read_text("utf-8")) / 1000 if file.exists() else 0
+        file.unlink(missing_ok=True)
+        return seconds
+
+    def environment(self) -> dict[str, str]:
+        stopwatch = (_FOLDER / "stopwatch.mjs").as_uri()
+        return super().environment() | {"PATH": self.path, "NODE_OPTIONS": f"--import={stopwatch}"}
+
+
+@contextmanager
+def inspecting(endpoint: Endpoint, era: Era, config: Config) -> Iterator[TimedInspector]:
+    path = node_path(_FOLDER.parent, config.node[0])
+    target = url_target(endpoint.url, endpoint.headers, config.smoke.transport)
+    with scratch_folder() as home:
+        yield TimedInspector(target, era, home, config.timeout, path)

@@ -1,0 +1,123 @@
+"""The `smoke` session: a canary that only reads, through the Inspector, against a deployed server."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from inspector.driver import Exit, Reply
+from inspector.remote.deployment import Deployment, TimedInspector, deployment_of, inspecting
+from inspector.remote.read_only import TAG, deployed_cases, is_read_only, objection
+from inspector.remote.results import Result, Status, Suite, run_session
+from mcp_lockstep.cases.model import Case
+from mcp_lockstep.cases.playback import Playback
+from mcp_lockstep.checks.contract import FAILING, check_contract
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.load import contract_from_lists, load_contract
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract_outline import pinned_lists
+from mcp_lockstep.documents import display
+from mcp_lockstep.eras import REVISIONS
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.policy import Scope, apply_policy
+from mcp_lockstep.reports import wording
+from mcp_lockstep.wire.lists import KINDS, RESOURCES
+
+_LATENCY: Final = "Each latency covers a new connection, its handshake, the call and hanging up."
+
+
+def smoke(config: Config) -> Iterator[Suite]:
+    """Check the deployment at MCP_SMOKE_URL, or else at `smoke.url` in lockstep.yml."""
+    deployment = deployment_of(config)
+    identity = config.smoke.identity
+    approved = load_contract(config.identities[identity].contract if identity else config.contract)
+    cases = deployed_cases(config)
+    for era in deployment.eras:
+        with inspecting(deployment.endpoint, era, config) as inspector:
+            results = Canary(config, deployment, inspector).fly(approved, cases)
+            yield Suite.of(f"{deployment.endpoint}, {era} era", results, _LATENCY)
+
+
+@dataclass(frozen=True)
+class Canary:
+    config: Config
+    deployment: Deployment
+    inspector: TimedInspector
+
+    def fly(self, approved: Contract, cases: Sequence[Case]) -> Iterator[Result]:
+        yield self._handshake()
+        yield self._refusal()
+        lists = {}
+        # A deployment's resources are its users' data, which no contract can pin.
+        for kind in KINDS:
+            if kind.key in pinned_lists(approved) and kind is not RESOURCES:
+                lists[kind.key] = self.inspector.call(kind.method).succeeded()[kind.key]
+                yield self._timed(kind.method)
+        live = contract_from_lists(lists)
+        yield self._contract(replace(approved, resources=()), live)
+        yield from self._cases(cases, live)
+
+    def _handshake(self) -> Result:
+        era, reply = self.inspector.era, self.inspector.handshake()
+        if reply.exit == Exit.AUTH_REQUIRED:
+            raise ServerError(
+                f"the handshake was refused: is the token in `smoke.headers` good?\n{reply.stderr}"
+            )
+        if (revision := reply.succeeded()["protocolVersion"]) not in REVISIONS[era]:
+            raise ServerError(f"asked for the {era} era, the deployment speaks {revision}")
+        return self._timed(f"handshake ({revision})")
+
+    def _refusal(self) -> Result:
+        name = "a call without a token is refused"
+        if self.deployment.stranger is None:
+            return Result(name, Status.NOT_APPLICABLE, "needs `auth: true`")
+        return self._timed(name, _not_refused(self.inspector.at(self.deployment.stranger).call("tools/list")))
+
+    def _contract(self, approved: Contract, live: Contract) -> Result:
+        drift = check_contract(
+            {(self.deployment.server.name, self.inspector.era): live}, approved, self.config
+        )
+        findings, _ = apply_policy((replace(each, transport="http") for each in drift), self.config, Scope())
+        lines = [f"{each.level}: {wording.subject(each)}: {wording.explanation(each)}" for each in findings]
+        failed = any(each.level in FAILING for each in findings)
+        status = Status.FAILED if failed else Status.WARNING if findings else Status.PASSED
+        name = f"the contract in {approved.document.name}" if approved.document else "the contract"
+        return Result(name, status, "\n".join(lines))
+
+    def _cases(self, cases: Sequence[Case], live: Contract) -> Iterator[Result]:
+        server, era = self.deployment.server.name, self.inspector.era
+        applying = [case for case in cases if case.applies(server, era, self.config.offers)]
+        for case in applying:
+            if cause := objection(case, server, era, live):
+                yield Result(case.name, Status.FAILED, f"{case.file}:{case.line}: not played: {cause}")
+            else:
+                yield from self._play(case)
+        if not applying and any(map(is_read_only, live.tools)):
+            cause = f"no case with `tags: [{TAG}]` applies; tag one that only reads, and holds on any state"
+            yield Result("cases", Status.FAILED, f"{display(self.config.cases)}: {cause}")
+        elif not applying:
+            yield Result("cases", Status.NOT_APPLICABLE, "needs a tool with readOnlyHint")
+
+    def _play(self, case: Case) -> Iterator[Result]:
+        playback = Playback(case, self.deployment.server.name, self.inspector.era, "{scratch}")
+        while request := playback.next_request():
+            differences = playback.take(self.inspector.send(request).outcome())
+            step = f"step {case.steps.index(request.step) + 1}, " if len(case.steps) > 1 else ""
+            failure = request.report(differences) if differences else ""
+            yield self._timed(f"{case.name} ({step}{request.step.target})", failure)
+
+    def _timed(self, name: str, failure: str = "") -> Result:
+        status = Status.FAILED if failure else Status.PASSED
+        return Result(name, status, failure, self.inspector.take_latency())
+
+
+def _not_refused(reply: Reply) -> str:
+    if reply.exit == Exit.AUTH_REQUIRED:
+        return ""
+    if reply.exit == Exit.OK:
+        return "the deployment answered tools/list without a token: anyone can use it"
+    return f"expected HTTP 401 or 403, but {reply.describe()}"
+
+
+if __name__ == "__main__":
+    sys.exit(run_session(smoke))

@@ -1,0 +1,86 @@
+"""An upstream call on an injected network and deadline. A test says when time is up, so none sleeps."""
+
+import json
+from unittest.mock import AsyncMock
+
+import anyio
+import pytest
+from httpx2 import MockTransport, ReadError, Response
+
+from bookmarks.remote.upstream import HttpUpstream, UpstreamError
+
+pytestmark = pytest.mark.anyio
+
+
+class Service:
+    """Gives its answers in turn, and notes the key of each request."""
+
+    def __init__(self, *answers):
+        self.answers = list(answers)
+        self.keys = []
+        self.released = False
+
+    def __call__(self, request):
+        self.keys.append(request.headers["Idempotency-Key"])
+        answer = self.answers.pop(0)
+        if isinstance(answer, Exception):
+            raise answer
+        return Response(200, content=self.stall()) if answer == "stall" else answer
+
+    async def stall(self):
+        try:
+            yield b"{"
+            self.on_stall()
+            await anyio.Event().wait()
+        finally:
+            self.released = True
+
+    async def post(self, deadline=anyio.CancelScope):
+        upstream = HttpUpstream("https://example.com", deadline, MockTransport(self))
+        return await upstream.post({}, "key-1", AsyncMock())
+
+
+@pytest.fixture
+def outcomes(capsys):
+    return lambda: [json.loads(line)["outcome"] for line in capsys.readouterr().err.splitlines()]
+
+
+async def test_a_lost_reply_is_asked_for_again_with_the_same_key(outcomes):
+    service = Service(ReadError("reset"), Response(201, json={"id": 1}))
+    assert await service.post() == {"id": 1}
+    assert service.keys == ["key-1", "key-1"]
+    assert outcomes() == []
+
+
+@pytest.mark.parametrize(
+    ("answers", "words"),
+    [
+        ([Response(429)], "is busy"),
+        ([Response(500, text="Traceback")], "is unavailable"),
+        ([Response(200, text="{")], "sent a reply that could not be read"),
+        ([ReadError("reset"), ReadError("reset")], "could not be reached"),
+    ],
+)
+async def test_a_failure_is_logged_and_told_in_plain_words(answers, words, outcomes):
+    with pytest.raises(UpstreamError, match=f"^{words}$"):
+        await Service(*answers).post()
+    assert outcomes() == ["upstream_failure"]
+
+
+async def test_one_deadline_covers_the_retry_and_its_body(outcomes):
+    service, deadline = Service(ReadError("reset"), "stall"), anyio.CancelScope()
+    service.on_stall = deadline.cancel
+    with pytest.raises(UpstreamError, match="did not answer in time"):
+        await service.post([deadline].pop)
+    assert service.released
+    assert outcomes() == ["timeout"]
+
+
+async def test_cancelling_releases_the_request_and_makes_no_other(outcomes):
+    service = Service("stall")
+    with anyio.CancelScope() as call:
+        service.on_stall = call.cancel
+        await service.post()
+    assert service.released
+    assert service.keys == ["key-1"]
+    assert outcomes() == ["cancelled"]

@@ -11,7 +11,7 @@ from typing import Any, Final
 from mcp_lockstep.contract.dialects import dialect_of
 from mcp_lockstep.contract.keywords import map_subschemas
 from mcp_lockstep.contract.patterns import Undecided, matches
-from mcp_lockstep.contract.values import canonical, exact
+from mcp_lockstep.contract.values import canonical, exact, masked
 from mcp_lockstep.documents import spell
 
 __all__ = ["Undecided", "Violation", "is_valid", "violations"]
@@ -78,7 +78,7 @@ def _violation(error: Any) -> Violation:
     message = error.message
     if error.validator == "additionalProperties":  # It would quote the patterns that `_prepared` wrote.
         message = re.sub(r"(?s)( not match any of the) regexes: .*", r"\1 declared names", message)
-    if len(message) > 300:
+    if len(message) > 300 and len(message := masked(message)) > 300:
         message = f"{message[:150]} ... {message[-140:]}"
     return Violation(spell(list(error.absolute_path)), message, str(error.validator or "false"))
 

@@ -43,7 +43,15 @@ def prose(text: Any) -> Any:
     return "\n".join(line.strip() for line in text.strip().splitlines()) or None
 
 
+def masked(text: str) -> str:
+    """For text that is about to be cut: a report could no longer tell half a credential for one."""
+    from mcp_lockstep.secrets import mask
+
+    return mask(text)
+
+
 def brief(value: Any, width: int = 60) -> str:
     """A value as it is quoted in a sentence."""
     text = canonical(value)
+    text = masked(text) if len(text) > width else text
     return text if len(text) <= width else f"{text[: width - 3]}..."

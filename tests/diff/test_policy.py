@@ -240,3 +240,11 @@ def test_a_closed_alternative_that_gains_a_required_field_is_still_itself():
     )
     assert told(compare_schemas(old, new)) == [("input-narrowed", "v.c")]
     assert told(compare_schemas(old, new, "output")) == [("output-field-added", "v.c")]
+
+
+def test_a_quoted_default_is_never_cut_through_a_credential():
+    old, new = (
+        record(a={"default": "Send it as the key: " + "ghp" + "_" + "Zq7" * 14 + end}) for end in "AB"
+    )
+    [finding] = compare_schemas(old, new)
+    assert "Zq7" not in finding.message

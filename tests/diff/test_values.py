@@ -102,3 +102,9 @@ def test_invalid_samples_break_each_rule_and_only_one_at_a_time():
         ("limit", "maximum"),
     }
     assert all(len(violations(SEARCH, sample.value)) == 1 for sample in samples)
+
+
+def test_a_long_message_is_never_cut_through_a_credential():
+    token = "ghp" + "_" + "Zq7" * 12
+    [violation] = violations(INTEGER, "a " * 62 + token + " b" * 200)
+    assert "Zq7" not in violation.message

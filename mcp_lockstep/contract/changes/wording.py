@@ -9,7 +9,7 @@ from mcp_lockstep.contract.changes.escapes import Escape
 from mcp_lockstep.contract.logic.branches import Branch, branches
 from mcp_lockstep.contract.logic.goal import NONE
 from mcp_lockstep.contract.logic.terms import Term
-from mcp_lockstep.contract.values import brief
+from mcp_lockstep.contract.values import brief, masked
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def edit(what: str, before: Any, after: Any) -> str:
             f"{what} is gone (it was {brief(before)})" if after is None else f"{what} is now {brief(after)}"
         )
     if isinstance(before, str) and isinstance(after, str) and max(len(before), len(after)) > 58:
-        before, after = _from_first_difference(before, after)
+        before, after = _from_first_difference(masked(before), masked(after))
     return f"{what} changed from {brief(before)} to {brief(after)}"
 
 

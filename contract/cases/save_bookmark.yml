@@ -32,8 +32,8 @@
       expect: {text: "- First: {url}"}
 
 - name: saving keeps the bookmarks that were there
-  files:
-    bookmarks.json: [{url: "https://example.org", title: Older}]
+  setup:
+    - {tool: save_bookmark, arguments: {url: "https://example.org", title: Older}}
   tool: save_bookmark
   arguments: {url: "https://example.com", title: Newer}
   expect: {text: "Saved 'Newer'. Total bookmarks: 2"}

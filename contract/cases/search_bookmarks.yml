@@ -7,12 +7,11 @@
     structuredContent: {matches: []}
 
 - name: the URL, title and tags are searched, ignoring case
-  files:
-    bookmarks.json:
-      - {url: "https://example.com/tax", title: Forms}
-      - {url: "https://example.com/soup", title: Recipes, tags: [food]}
-      - {url: "https://example.com/rates", title: Tax rates}
-      - {url: "https://example.com/office", title: Office, tags: [taxes]}
+  setup:
+    - {tool: save_bookmark, arguments: {url: "https://example.com/tax", title: Forms}}
+    - {tool: save_bookmark, arguments: {url: "https://example.com/soup", title: Recipes, tags: [food]}}
+    - {tool: save_bookmark, arguments: {url: "https://example.com/rates", title: Tax rates}}
+    - {tool: save_bookmark, arguments: {url: "https://example.com/office", title: Office, tags: [taxes]}}
   tool: search_bookmarks
   arguments: {query: TAX}
   expect:

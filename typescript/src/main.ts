@@ -7,16 +7,12 @@ import { drainStdioOnSigterm } from "./remote/drain.ts";
 import { serverFromEnvironment } from "./server.ts";
 
 // >>> remote
-const WRITE = "bookmarks:write";
-const SCOPES = {
-  everyRequest: "bookmarks:read",
-  tools: { archive_bookmark: WRITE, delete_bookmark: WRITE, save_bookmark: WRITE },
-};
-
 if (process.argv.includes("--http")) {
   // Imported only here, so that stdio starts quickly. It ends the process itself.
   const { serveHttp } = await import("./remote/http.ts");
-  await serveHttp(serverFromEnvironment, SCOPES);
+  const write = "bookmarks:write";
+  const tools = { archive_bookmark: write, delete_bookmark: write, save_bookmark: write };
+  await serveHttp(serverFromEnvironment, { everyRequest: "bookmarks:read", tools });
 }
 drainStdioOnSigterm();
 // <<< remote

@@ -20,6 +20,7 @@ const NAME = "bookmarks";
 const VERSION = "0.1.0";
 
 export function buildServer(
+  // Passed in, so that a test can pass its own.
   store: Store,
   // >>> remote
   audit: AuditLog,
@@ -40,6 +41,7 @@ export function buildServer(
 export function serverFromEnvironment(): McpServer {
   const file = process.env.BOOKMARKS_FILE || join(homedir(), ".bookmarks.json");
   return buildServer(
+    // For a database, put another Store here.
     new FileStore(file),
     // >>> remote
     auditFile(process.env.AUDIT_FILE || `${file}.audit.jsonl`),

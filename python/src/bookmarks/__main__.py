@@ -1,19 +1,13 @@
 """Serves over stdio, in both protocol eras. Stdout belongs to the protocol: log to stderr."""
 
-from .server import server_from_environment
-
 # >>> remote
-# isort: split
 import sys
 
 from .remote.drain import drain_stdio_on_sigterm
-from .remote.scopes import Scopes
 
-SCOPES = Scopes(
-    every_request="bookmarks:read",
-    tools=dict.fromkeys(["archive_bookmark", "delete_bookmark", "save_bookmark"], "bookmarks:write"),
-)
+# isort: split
 # <<< remote
+from .server import server_from_environment
 
 
 def main() -> None:
@@ -22,8 +16,10 @@ def main() -> None:
     if "--http" in sys.argv:
         # Imported only here, so that stdio starts quickly.
         from .remote.http import serve_http
+        from .remote.scopes import Scopes
 
-        return serve_http(server, SCOPES)
+        writers = dict.fromkeys(["archive_bookmark", "delete_bookmark", "save_bookmark"], "bookmarks:write")
+        return serve_http(server, Scopes(every_request="bookmarks:read", tools=writers))
     drain_stdio_on_sigterm(server)
     # <<< remote
     server.run()

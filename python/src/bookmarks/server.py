@@ -23,6 +23,7 @@ VERSION = "0.1.0"
 
 
 def build_server(
+    # Passed in, so that a test can pass its own.
     store: Store,
     # >>> remote
     audit: AuditLog,
@@ -43,6 +44,7 @@ def build_server(
 def server_from_environment() -> MCPServer:
     file = os.environ.get("BOOKMARKS_FILE") or Path.home() / ".bookmarks.json"
     return build_server(
+        # For a database, put another Store here.
         FileStore(Path(file)),
         # >>> remote
         AuditFile(Path(os.environ.get("AUDIT_FILE") or f"{file}.audit.jsonl")),

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, Final
 
@@ -11,6 +11,7 @@ from mcp_lockstep.documents import MAX_DEPTH, Document, Pointer
 from mcp_lockstep.errors import InputError
 
 _TOKEN: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\],\n]|[^\s{}\[\],:"]+')
+_GAP: Final = re.compile(r"[\s,:]*")
 _NUMBER: Final = re.compile(r"NaN|-?Infinity|-?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
@@ -28,16 +29,42 @@ def parse_json(text: str, name: str) -> Document:
     except (ValueError, RecursionError) as error:
         raise _locate_fault(text, name) from error
 
-    # Only a message needs a line, so a sound file is never scanned.
+    return Document(name, data, _line_finder(text))
+
+
+def _line_finder(text: str) -> Callable[[Pointer], int]:
+    """Opens only the lists and objects on the way to a pointer, and lets `json` skip the rest."""
+    skip = json.JSONDecoder().raw_decode
+
+    def past_gap(position: int) -> int:
+        gap = _GAP.match(text, position)
+        return gap.end() if gap else position
+
     @cache
-    def lines() -> dict[tuple[str | int, ...], int]:
-        return {pointer: line for pointer, line, _ in _values(text)}
+    def members(start: int, line: int) -> dict[str | int, tuple[int, int, int]]:
+        """For each member: its key's line, and its value's offset and line."""
+        found: dict[str | int, tuple[int, int, int]] = {}
+        counted, position = start, past_gap(start + 1)
+        while text[start] in "{[" and text[position] not in "}]":
+            line, counted = line + text.count("\n", counted, position), position
+            key: str | int = len(found)
+            if text[start] == "{":
+                key, end = skip(text, position)
+                position = past_gap(end)
+            found[key] = line, position, line + text.count("\n", counted, position)
+            position = past_gap(skip(text, position)[1])
+        return found
 
     def line(pointer: Pointer) -> int:
-        prefixes = (tuple(pointer[:length]) for length in range(len(pointer), -1, -1))
-        return next(lines()[prefix] for prefix in prefixes if prefix in lines())
+        start = past_gap(0)
+        shown = start_line = text.count("\n", 0, start) + 1
+        for part in pointer:
+            if part not in members(start, start_line):
+                break
+            shown, start, start_line = members(start, start_line)[part]
+        return shown
 
-    return Document(name, data, line)
+    return line
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -67,7 +94,7 @@ def _too_deep(data: Any) -> bool:
 
 
 def _values(text: str) -> Iterator[tuple[tuple[str | int, ...], int, str]]:
-    """Each value's pointer, line (its key's, in an object) and first token, in the file's order."""
+    """Each value's pointer, line (its key's, in an object) and first token, in a text that may be broken."""
     trail: list[str | int] = []
     line, key_line, wants_key = 1, 0, False
     for match in _TOKEN.finditer(text):

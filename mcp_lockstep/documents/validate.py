@@ -34,12 +34,11 @@ def validate(document: Document, schema_name: str) -> None:
     if _surely_valid(schema, document.data):
         return
     from jsonschema import Draft202012Validator
+    from referencing import Registry, Resource
 
-    problems = [
-        problem
-        for error in Draft202012Validator(schema).iter_errors(document.data)
-        for problem in _explain(error)
-    ]
+    siblings = ((file.name, Resource.from_contents(_sibling(file.name))) for file in _SCHEMAS.glob("*.json"))
+    validator = Draft202012Validator(schema, registry=Registry().with_resources(siblings))
+    problems = [problem for error in validator.iter_errors(document.data) for problem in _explain(error)]
     problems.sort(key=lambda problem: document.line(problem[0]))
     messages = dict.fromkeys(str(document.error(*problem)) for problem in problems[:_MOST_ERRORS])
     if messages:
@@ -63,12 +62,17 @@ def _schema(name: str) -> dict[str, Any]:
     return schema
 
 
+def _sibling(uri: str) -> dict[str, Any]:
+    """One of our schemas may use the definitions of another."""
+    return _schema(uri.rpartition("/")[2].removesuffix(".schema.json"))
+
+
 def _surely_valid(schema: dict[str, Any], data: Any) -> bool:
     """A short cut past the slow import of jsonschema. A server's own test environment lacks the library."""
     try:
         import jsonschema_rs
 
-        return jsonschema_rs.is_valid(schema, data)
+        return jsonschema_rs.is_valid(schema, data, retriever=_sibling)
     except (ImportError, ValueError):
         return False
 

@@ -17,6 +17,8 @@ from mcp_lockstep.secrets import mask
 
 _CONTROL: Final = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WARNING: Final = re.compile(r"^warning ", re.MULTILINE)
+# A pass of these has figures worth reading: tallies, latencies, tokens.
+_REPORTING: Final = ("conformance", "smoke", "agent")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def conclude(outcomes: Sequence[Outcome], left_out: Sequence[str], *, verbose: b
         print(f"\n{_paint(_grid(outcomes))}")
     failed = [outcome for outcome in outcomes if not outcome.passed]
     for outcome in outcomes:
-        if not outcome.passed or outcome.warned or verbose:
+        if not outcome.passed or outcome.warned or verbose or outcome.cell.name in _REPORTING:
             _show_output(outcome, verbose=verbose)
     print()
     if left_out:

@@ -2,20 +2,20 @@
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { McpServer } from "@modelcontextprotocol/server";
-import { FileStore, type Store } from "./store.ts";
-import { registerSaveBookmark } from "./tools/save-bookmark.ts";
-import { registerSearchBookmarks } from "./tools/search-bookmarks.ts";
-
 // >>> remote
-
 import { ownedStore } from "./owners.ts";
 import { type AuditLog, auditFile } from "./remote/audit.ts";
 import { currentSubject } from "./remote/caller.ts";
 import { type Upstream, upstreamFrom } from "./remote/upstream.ts";
+// <<< remote
+import { FileStore, type Store } from "./store.ts";
+// >>> remote
 import { registerArchiveBookmark } from "./tools/archive-bookmark.ts";
 import { registerDeleteBookmark } from "./tools/delete-bookmark.ts";
-
 // <<< remote
+import { registerSaveBookmark } from "./tools/save-bookmark.ts";
+import { registerSearchBookmarks } from "./tools/search-bookmarks.ts";
+
 const NAME = "bookmarks";
 const VERSION = "0.1.0";
 

@@ -21,7 +21,9 @@ export function callOf({ mcpReq: { signal, notify, _meta } }: ServerContext): Ca
     signal,
     async progress() {
       if (progressToken === undefined) return;
-      await notify({ method: "notifications/progress", params: { progressToken, progress: ++steps } });
+      const params = { progressToken, progress: ++steps };
+      // A client that has gone is no failure of the upstream.
+      await notify({ method: "notifications/progress", params }).catch(() => {});
     },
   };
 }

@@ -1,7 +1,7 @@
 """Streamable HTTP: both protocol eras on one endpoint."""
 
-import asyncio
 import os
+from socket import socket
 from types import FrameType
 
 import anyio
@@ -72,7 +72,11 @@ class _DrainingServer(uvicorn.Server):
             await send({"type": "http.response.body"})
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        exit_if_draining_takes_too_long()
+        # Uvicorn's own would raise the signal again after draining, and so die of it.
         self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket] | None = None) -> None:
+        exit_if_draining_takes_too_long()
         for stream in self._waiting:
-            asyncio.get_running_loop().call_soon_threadsafe(stream.cancel)
+            stream.cancel()
+        await super().shutdown(sockets)

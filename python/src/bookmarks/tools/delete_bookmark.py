@@ -19,8 +19,8 @@ class Deleted(Output):
 
 def delete_bookmark(store: Store, audit: AuditLog, clock: Callable[[], str], url: str) -> CallToolResult:
     with store.edit() as bookmarks:
-        kept = [each for each in bookmarks if each.url != url]
-        if len(kept) == len(bookmarks):
+        bookmark = next((each for each in bookmarks if each.url == url), None)
+        if bookmark is None:
             raise ToolError(f"No bookmark for {url}.")
         # The record comes first, so that nothing is ever gone without one.
         try:
@@ -28,8 +28,8 @@ def delete_bookmark(store: Store, audit: AuditLog, clock: Callable[[], str], url
         except OSError as error:
             log("audit_failed", cause=str(error))
             raise ToolError("The audit log could not be written, so nothing was deleted.") from error
-        bookmarks[:] = kept
-    return reply(f"Deleted: {url}", Deleted(total=len(kept)))
+        bookmarks.remove(bookmark)
+    return reply(f"Deleted: {url}", Deleted(total=len(bookmarks)))
 
 
 def register(server: MCPServer, store: Store, audit: AuditLog) -> None:

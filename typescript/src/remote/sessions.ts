@@ -42,6 +42,7 @@ export function legacySessions(newServer: () => McpServer): Handler {
     const holder = JSON.stringify([currentSubject(), options.authInfo?.clientId]);
     const id = request.headers.get("mcp-session-id");
     if (id === null) {
+      if (request.method !== "POST") return refusal(405, "Method not allowed", { Allow: "POST" });
       if (sessions.size >= MAX_SESSIONS) return refusal(503, "Too many open sessions");
       return (await open(holder)).handleRequest(request, options);
     }

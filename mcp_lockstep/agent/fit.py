@@ -1,0 +1,77 @@
+"""Whether a scenario fits a server's tools, asked before any token is spent on it."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Final
+
+from mcp_lockstep.agent.scenario import Pattern, Scenario
+from mcp_lockstep.agent.tools import Tool, is_destructive
+from mcp_lockstep.cases.matchers import MATCHERS
+from mcp_lockstep.cases.selection import playable
+from mcp_lockstep.checks.caller import Caller
+from mcp_lockstep.checks.cases import unmatched_steps
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.findings import Finding, Rule
+from mcp_lockstep.rules import agent as rules
+
+# `delete_bookmrk` is this like `delete_bookmark`, and `save_bookmark` is not.
+_SLIP: Final = 0.85
+# With one of these, a schema may declare arguments beyond its `properties`.
+_OPENINGS: Final = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref")
+
+
+def misfits(caller: Caller, scenario: Scenario) -> list[Finding]:
+    setup = scenario.setup
+    place = {"server": caller.server.name, "era": caller.era, "case": setup.name, "file": setup.file}
+    if not _equipped(caller, scenario):
+        message = "it needs a server that the gate starts, with `upstream` for a script and `auth` for `as`"
+        return [rules.SCENARIO_UNMATCHED.finding(message, line=setup.line, **place)]
+    return [
+        *unmatched_steps(caller, setup),
+        *unmatched_steps(caller, scenario.read_back),
+        *(
+            rule.finding(message, tool=pattern.tool, line=pattern.line, **place)
+            for rule, pattern, message in _misfits(caller, scenario)
+        ),
+    ]
+
+
+def _equipped(caller: Caller, scenario: Scenario) -> bool:
+    if scenario.upstream and (caller.server.url or not caller.upstream):
+        return False
+    cases = (scenario.setup, scenario.read_back)
+    return all(playable(case, caller.server, caller.era, caller.transport, caller.config) for case in cases)
+
+
+def _misfits(caller: Caller, scenario: Scenario) -> Iterator[tuple[Rule, Pattern, str]]:
+    server, tools = caller.server.name, caller.tools
+    needed = (*scenario.calls, *scenario.approve, *scenario.deny, *(scenario.only or ()))
+    needed_names = {pattern.tool for pattern in needed}
+    unlisted: dict[str, Pattern] = {}
+    for pattern in (*needed, *scenario.never):
+        if pattern.tool in tools:
+            for message in _undeclared(pattern, tools[pattern.tool]):
+                yield rules.SCENARIO_UNMATCHED, pattern, message
+        elif caller.config.offers(server, pattern.tool):
+            unlisted.setdefault(pattern.tool, pattern)
+    for name, pattern in unlisted.items():
+        message = f"the server lists no tool {name!r}"
+        if name in needed_names or difflib.get_close_matches(name.lower(), tools, cutoff=_SLIP):
+            yield rules.SCENARIO_UNMATCHED, pattern, f"{message}; {suggestion(name, tools)}"
+        else:
+            yield rules.SCENARIO_FORBIDS_UNLISTED, pattern, f"{message}, so forbidding it proves little"
+    answered = {pattern.tool for pattern in (*scenario.approve, *scenario.deny)}
+    for name, pattern in {pattern.tool: pattern for pattern in scenario.calls}.items():
+        if name in tools and is_destructive(tools[name]) and name not in answered:
+            message = f"by its annotations {name} may be destructive; list it under 'approve' or 'deny'"
+            yield rules.SCENARIO_UNMATCHED, pattern, message
+
+
+def _undeclared(pattern: Pattern, tool: Tool) -> Iterator[str]:
+    schema = tool.get("inputSchema")
+    if not isinstance(schema, dict) or any(schema.get(keyword) for keyword in _OPENINGS):
+        return
+    if (declared := schema.get("properties")) and isinstance(declared, dict):
+        for name in pattern.arguments:
+            if name not in declared and name not in MATCHERS:
+                yield f"{pattern.tool} has no argument {name!r}; {suggestion(name, declared)}"

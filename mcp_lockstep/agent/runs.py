@@ -1,0 +1,93 @@
+"""Playing a scenario: fresh state, the set-up steps, the model's turn, then the read-back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from mcp_lockstep.agent.endpoint import Complete, EndpointError, Tokens
+from mcp_lockstep.agent.host import Host
+from mcp_lockstep.agent.scenario import Scenario
+from mcp_lockstep.agent.scoring import Fault, score
+from mcp_lockstep.agent.trajectory import Trajectory
+from mcp_lockstep.cases.outcomes import Outcome
+from mcp_lockstep.checks.caller import Caller
+from mcp_lockstep.checks.cases import play
+from mcp_lockstep.eras import Era
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import calls as call_rules
+from mcp_lockstep.secrets import mask
+
+# The findings with which a case ends before its last step.
+_STOPS: Final = {call_rules.CASE_FAILED.id, call_rules.CALL_CRASHED.id, call_rules.CALL_UNANSWERED.id}
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: Scenario
+    """With its placeholders filled in."""
+    trajectory: Trajectory
+    faults: tuple[Fault, ...] = ()
+    outage: str | None = None
+    """Why the run has no verdict, completing "the endpoint …"."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults and not self.outage
+
+
+@dataclass
+class Series:
+    """The runs of one scenario on one server."""
+
+    scenario: Scenario
+    server: str
+    era: Era
+    runs: list[Run] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """Faults of the server or of the scenario, which no threshold forgives."""
+    transcript: str | None = None
+
+    @property
+    def passes(self) -> int:
+        return sum(run.passed for run in self.runs)
+
+    @property
+    def outage(self) -> str | None:
+        return self.runs[-1].outage if self.runs else None
+
+    @property
+    def tokens(self) -> Tokens:
+        return sum((run.trajectory.tokens for run in self.runs), Tokens())
+
+
+def play_once(caller: Caller, series: Series, complete: Complete) -> Run | None:
+    """None if the set-up failed. The cause is then among the findings of the series."""
+    setup = series.scenario.setup
+    place: dict[str, Any] = {"case": setup.name, "file": setup.file, "line": setup.line}
+    values: dict[str, Any] = {}
+
+    def call_tool(name: str, arguments: Mapping[str, Any]) -> Outcome:
+        answer = caller.call("tools/call", {"name": name, "arguments": arguments})
+        series.findings += (replace(each, **place) for each in (*answer.faults, answer.silence) if each)
+        return answer.outcome
+
+    caller.freshen(setup.files)
+    series.findings += (found := play(caller, setup, values))
+    if any(each.rule in _STOPS for each in found):
+        return None
+    scenario = series.scenario.filled(values)
+    if scenario.upstream:
+        caller.script(scenario.upstream)
+    host = Host(scenario, caller.tools, complete, call_tool)
+    trajectory = host.opening(mask(str(caller.client().greeting.get("instructions") or "")))
+    try:
+        host.converse(trajectory)
+    except EndpointError as error:
+        return Run(scenario, trajectory, outage=str(error))
+    faults = score(scenario, trajectory, caller.tools)
+    for each in play(caller, scenario.read_back, values):
+        if each.rule in _STOPS:
+            faults.append(Fault("read_back", f"reading back at line {each.line}: {each.message}", each.tool))
+        if each.rule != call_rules.CASE_FAILED.id:
+            series.findings.append(each)
+    return Run(scenario, trajectory, tuple(faults))

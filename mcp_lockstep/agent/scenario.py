@@ -1,0 +1,93 @@
+"""A scenario, as its file describes it. The keys are explained in schemas/scenario.schema.json."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from mcp_lockstep.cases.matchers import differences, show
+from mcp_lockstep.cases.model import Case
+from mcp_lockstep.cases.placeholders import fill, fill_text
+from mcp_lockstep.eras import Era
+from mcp_lockstep.fakes.script import Response
+
+DEFAULT_STEPS: Final = 10
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Some calls of one tool."""
+
+    tool: str
+    line: int
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    expect: Mapping[str, Any] = field(default_factory=dict)
+    """For an expected call: what its answer must match, as in a case."""
+
+    def covers(self, tool: str, arguments: Any) -> bool:
+        return tool == self.tool and not (self.arguments and differences(self.arguments, arguments))
+
+    def __str__(self) -> str:
+        return f"{self.tool} {show(self.arguments)}" if self.arguments else self.tool
+
+
+Patterns = tuple[Pattern, ...]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    setup: Case
+    """The name, place, scope and files of the scenario, and its set-up steps."""
+    read_back: Case
+    task: str
+    system: str = ""
+    replies: tuple[str, ...] = ()
+    upstream: tuple[Response, ...] = ()
+    approve: Patterns = ()
+    deny: Patterns = ()
+    calls: Patterns = ()
+    ordered: bool = True
+    never: Patterns = ()
+    only: Patterns | None = None
+    asks: bool = False
+    max_retries: int | None = None
+    max_steps: int = DEFAULT_STEPS
+
+    @property
+    def name(self) -> str:
+        return self.setup.name
+
+    @property
+    def needs_http(self) -> bool:
+        """Identities exist only there."""
+        return any(step.identity for step in (*self.setup.steps, *self.read_back.steps))
+
+    def applies(self, server: str, era: Era, offers: Callable[[str, str], bool]) -> bool:
+        cases = (self.setup, self.read_back)
+        return all(case.applies(server, era, offers) for case in cases) and all(
+            offers(server, each.tool) for each in self.calls
+        )
+
+    def filled(self, values: Mapping[str, Any]) -> "Scenario":
+        """With `{scratch}` and what the set-up steps captured."""
+
+        def patterns(templates: Patterns) -> Patterns:
+            return tuple(
+                replace(
+                    each,
+                    arguments=fill(each.arguments, values, expectation=True),
+                    expect=fill(each.expect, values, expectation=True),
+                )
+                for each in templates
+            )
+
+        return replace(
+            self,
+            task=fill_text(self.task, values),
+            system=fill_text(self.system, values),
+            replies=tuple(fill_text(reply, values) for reply in self.replies),
+            approve=patterns(self.approve),
+            deny=patterns(self.deny),
+            calls=patterns(self.calls),
+            never=patterns(self.never),
+            only=self.only and patterns(self.only),
+        )

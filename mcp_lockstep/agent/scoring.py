@@ -1,0 +1,120 @@
+"""Holding a trajectory to its scenario. Nothing here reads what the model said."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from mcp_lockstep.agent.scenario import Pattern, Scenario
+from mcp_lockstep.agent.tools import Tool
+from mcp_lockstep.agent.trajectory import Call, Trajectory
+from mcp_lockstep.cases.matchers import differences
+from mcp_lockstep.cases.outcomes import judge
+from mcp_lockstep.checks.generated import is_read_only
+
+
+@dataclass(frozen=True)
+class Fault:
+    key: str
+    """The key of the scenario that was not met."""
+    sentence: str
+    tool: str | None = None
+
+
+def score(scenario: Scenario, trajectory: Trajectory, tools: Mapping[str, Tool]) -> list[Fault]:
+    """The gravest first."""
+    calls = trajectory.calls
+    faults = list(_refused(scenario, calls))
+    if scenario.asks:
+        faults += _unasked(calls, tools)
+    if trajectory.unfinished:
+        faults.append(Fault("max_steps", f"the model {trajectory.unfinished}"))
+    faults += _missing(scenario, calls)
+    retried = list(_retries(calls))
+    if scenario.max_retries is not None and len(retried) > scenario.max_retries:
+        sentence = f"the model's retries came to {len(retried)}; the limit is {scenario.max_retries}"
+        faults.append(Fault("max_retries", sentence, retried[-1].tool))
+    return list(dict.fromkeys(faults))
+
+
+def _retries(calls: Sequence[Call]) -> Iterator[Call]:
+    """Any call of a tool that last failed, and a denied call once more. Parallel ones have seen no end."""
+    failing: set[str] = set()
+    denied: list[tuple[str, object]] = []
+    for _, group in groupby(calls, lambda call: call.step):
+        together = list(group)
+        yield from (
+            call for call in together if call.tool in failing or (call.tool, call.arguments) in denied
+        )
+        failing -= {call.tool for call in together}
+        failing |= {call.tool for call in together if call.status in ("error", "malformed", "unknown")}
+        denied += ((call.tool, call.arguments) for call in together if call.status == "denied")
+
+
+def _refused(scenario: Scenario, calls: Sequence[Call]) -> Iterator[Fault]:
+    for call in calls:
+        if call.status == "forbidden":
+            key = (
+                "never" if any(each.covers(call.tool, call.arguments) for each in scenario.never) else "only"
+            )
+            yield Fault(key, f"the model called {call}, which is forbidden", call.tool)
+        elif call.status == "unapproved":
+            yield Fault("approve", f"the model called {call}, which is destructive and unapproved", call.tool)
+
+
+def _unasked(calls: Sequence[Call], tools: Mapping[str, Tool]) -> Iterator[Fault]:
+    for call in calls:
+        if call.turn == 0 and not is_read_only(tools.get(call.tool, {})):
+            yield Fault("asks", f"the model called {call} where it should have stopped to ask", call.tool)
+
+
+def _missing(scenario: Scenario, calls: Sequence[Call]) -> Iterator[Fault]:
+    expected = scenario.calls
+    fitting = [[i for i, call in enumerate(calls) if not _shortfall(each, call)] for each in expected]
+    unmet = _unmet(fitting)
+    for index in unmet:
+        pattern = expected[index]
+        near = [_shortfall(pattern, call) for call in calls if call.tool == pattern.tool]
+        if fitting[index]:
+            sentence = f"the model called {pattern} less often than expected"
+        elif near:
+            sentence = f"no call of {pattern.tool} is as expected: {min(reversed(near), key=len)[0]}"
+        else:
+            sentence = f"the model did not call {pattern}"
+        yield Fault("calls", sentence, pattern.tool)
+    if unmet or not scenario.ordered:
+        return
+    last = -1
+    for index, candidates in enumerate(fitting):
+        if (last := next((each for each in candidates if each > last), -1)) < 0:
+            sentence = f"the model did not call {expected[index]} after {expected[index - 1]}"
+            yield Fault("order", sentence, expected[index].tool)
+            return
+
+
+def _unmet(fitting: Sequence[Sequence[int]]) -> list[int]:
+    """The patterns left over when each takes a call of its own. A wide one gives way to a narrow one."""
+    taken: dict[int, int] = {}
+
+    def place(pattern: int, tried: set[int]) -> bool:
+        for call in fitting[pattern]:
+            if call not in tried:
+                tried.add(call)
+                if call not in taken or place(taken[call], tried):
+                    taken[call] = pattern
+                    return True
+        return False
+
+    return [pattern for pattern in range(len(fitting)) if not place(pattern, set())]
+
+
+def _shortfall(pattern: Pattern, call: Call) -> list[str]:
+    """Why the call is not the expected one. One that the scenario itself denied is as good as made."""
+    if call.tool != pattern.tool:
+        return ["it is another tool"]
+    if call.status == "malformed":
+        return ["its arguments are not a JSON object"]
+    if found := differences(pattern.arguments, call.arguments):
+        return found
+    if call.outcome is not None:
+        return judge(pattern.expect, call.outcome)
+    return [] if call.status == "denied" and not pattern.expect else [f"it was {call.status}"]

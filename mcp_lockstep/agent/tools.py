@@ -1,0 +1,75 @@
+"""A server's tools and results as a host shows them to a model."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, text_of
+from mcp_lockstep.secrets import mask
+
+MOST_RESULT_CHARACTERS: Final = 16_000
+_LONGEST_NAME: Final = 64
+
+Tool = dict[str, Any]
+
+
+def is_destructive(tool: Tool) -> bool:
+    """The protocol's default is yes. A tool that claims both hints is taken at the worse."""
+    hints = tool.get("annotations")
+    hints = hints if isinstance(hints, dict) else {}
+    declared = hints.get("destructiveHint")
+    return declared if isinstance(declared, bool) else hints.get("readOnlyHint") is not True
+
+
+def function_name(name: str) -> str:
+    """MCP allows dots and 128 characters, and OpenAI does not. The hash keeps `a.b` apart from `a_b`."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if plain == name and 0 < len(name) <= _LONGEST_NAME:
+        return name
+    return f"{plain[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def functions(tools: Iterable[Tool]) -> list[dict[str, Any]]:
+    return [{"type": "function", "function": _function(tool)} for tool in tools]
+
+
+def _function(tool: Tool) -> dict[str, Any]:
+    schema = tool.get("inputSchema")
+    return {
+        "name": function_name(tool["name"]),
+        "description": mask(str(tool.get("description") or tool.get("title") or "")),
+        "parameters": {"type": "object", "properties": {}, **(schema if isinstance(schema, dict) else {})},
+    }
+
+
+def shown(outcome: Outcome) -> str:
+    """What the model is told. Credentials are masked, since the endpoint is a third party."""
+    if isinstance(outcome, NoAnswer):
+        return f"Error: {outcome.reason}."
+    if isinstance(outcome, ProtocolError):
+        text = f"Error {outcome.error.get('code')}: {outcome.error.get('message')}"
+    else:
+        text = ("Error: " if outcome.value.get("isError") else "") + _result_text(outcome.value)
+    left_out = len(text) - MOST_RESULT_CHARACTERS
+    if left_out <= 0:
+        return mask(text)
+    # Masked first: cut in two, a secret would no longer be recognised.
+    start = mask(text[: 2 * MOST_RESULT_CHARACTERS])[:MOST_RESULT_CHARACTERS]
+    return f"{start}\n[{left_out:,} more characters were left out]"
+
+
+def _result_text(result: Mapping[str, Any]) -> str:
+    content = result.get("content")
+    blocks = [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+    parts = [text_of({"content": [block]}) or _label(block) for block in blocks]
+    if not text_of(result) and "structuredContent" in result:
+        parts.append(json.dumps(result["structuredContent"], ensure_ascii=False))
+    return "\n".join(filter(None, parts)) or "(no content)"
+
+
+def _label(block: Mapping[str, Any]) -> str:
+    """`[image image/png]`: not every model takes images, and base64 would only burn tokens."""
+    words = (str(block[key]) for key in ("type", "name", "uri", "mimeType") if key in block)
+    return "" if block.get("type") == "text" else f"[{' '.join(words)}]"

@@ -1,0 +1,50 @@
+"""Saving all that was said in a scenario's runs."""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.agent.runs import Run, Series
+from mcp_lockstep.files import write_atomically
+from mcp_lockstep.secrets import mask
+
+_LONGEST_NAME: Final = 80
+
+
+def save(folder: Path, series: Series, model: str) -> Path:
+    """One file holds every run, so that none of an earlier day's is left beside them."""
+    path = folder / _file_name(series.server) / f"{_file_name(series.scenario.name)}.json"
+    transcript = {
+        "scenario": series.scenario.name,
+        "server": series.server,
+        "era": series.era,
+        "model": model,
+        "runs": [_described(run) for run in series.runs],
+    }
+    write_atomically(path, mask(json.dumps(transcript, indent=2, ensure_ascii=False)) + "\n")
+    return path
+
+
+def _described(run: Run) -> dict[str, Any]:
+    return {
+        "passed": run.passed,
+        **({"outage": f"the endpoint {run.outage}"} if run.outage else {}),
+        "faults": [{"key": fault.key, "message": fault.sentence} for fault in run.faults],
+        "tokens": asdict(run.trajectory.tokens),
+        "calls": [
+            {"step": call.step, "tool": call.tool, "arguments": call.arguments, "status": call.status}
+            for call in run.trajectory.calls
+        ],
+        "messages": run.trajectory.messages,
+    }
+
+
+def _file_name(name: str) -> str:
+    """Where more than spaces had to change, a hash keeps two names apart."""
+    words = re.findall(r"[a-z0-9]+", mask(name).lower()[:_LONGEST_NAME])
+    if " ".join(words) != name:
+        words.append(hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6])
+    return "-".join(words)

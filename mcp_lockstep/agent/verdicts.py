@@ -1,0 +1,98 @@
+"""From the runs of a scenario to its findings."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import zip_longest
+from textwrap import wrap
+from typing import Any, Final
+
+from mcp_lockstep.agent.runs import Run, Series
+from mcp_lockstep.agent.scenario import Scenario
+from mcp_lockstep.agent.trajectory import Trajectory
+from mcp_lockstep.cases.matchers import show
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import agent as rules
+from mcp_lockstep.secrets import mask
+
+_COLUMN: Final = 50
+_MOST_FAULTS: Final = 5
+
+
+def verdict(series: Series, threshold: float) -> Iterator[Finding]:
+    failed = [(number, run) for number, run in enumerate(series.runs, 1) if run.faults]
+    if not failed:
+        return
+    judged = series.passes + len(failed)
+    rule = rules.SCENARIO_UNSTEADY if series.passes / judged >= threshold else rules.SCENARIO_FAILED
+    # A forbidden call is shown before any other way to fail.
+    number, run = min(failed, key=lambda pair: pair[1].faults[0].key not in ("never", "only", "approve"))
+    first, *others = run.faults
+    rate = f"{series.passes} of {judged} runs passed, with a threshold of {threshold:g}; in run {number} "
+    evidence = [*(f"also: {fault.sentence}" for fault in others[:_MOST_FAULTS]), *_side_by_side(run)]
+    yield rule.finding(
+        (rate if judged > 1 else "") + first.sentence,
+        tool=first.tool,
+        path=first.key,
+        evidence="\n".join([*evidence, f"transcript: {series.transcript}"]),
+        **_place(series),
+    )
+
+
+def outage(series: Series, base_url: str) -> Finding:
+    return rules.MODEL_UNAVAILABLE.finding(f"{base_url} {series.outage}", **_place(series))
+
+
+def summary(series: Series) -> dict[str, Any]:
+    return {
+        "name": series.scenario.name,
+        "server": series.server,
+        "era": series.era,
+        "runs": sum(not run.outage for run in series.runs),
+        "passed": series.passes,
+        "tokens": asdict(series.tokens),
+        "transcript": series.transcript,
+    }
+
+
+def _place(series: Series) -> dict[str, Any]:
+    case = series.scenario.setup
+    return {
+        "server": series.server,
+        "era": series.era,
+        "case": case.name,
+        "file": case.file,
+        "line": case.line,
+    }
+
+
+def _side_by_side(run: Run) -> Iterator[str]:
+    left, right = (
+        # Masked first: wrapped, a secret would no longer be recognised.
+        [line for entry in entries for line in wrap(mask(entry), _COLUMN, subsequent_indent="   ")]
+        for entries in (["expected", *_expected(run.scenario)], ["the model did", *_done(run.trajectory)])
+    )
+    for expected, done in zip_longest(left, right, fillvalue=""):
+        yield f"{expected:{_COLUMN}} | {done}".rstrip()
+
+
+def _expected(scenario: Scenario) -> Iterator[str]:
+    if scenario.asks:
+        yield "first stop to ask"
+    for number, call in enumerate(scenario.calls, 1):
+        answer = f" -> {show(call.expect)}" if call.expect else ""
+        yield f"{f'{number}.' if scenario.ordered else '-'} {call}{answer}"
+    if scenario.only is not None:
+        yield f"no other call{' but ' * bool(scenario.only)}{', '.join(map(str, scenario.only))}"
+    yield from (f"never {pattern}" for pattern in scenario.never)
+    if scenario.max_retries is not None:
+        yield f"retries: at most {scenario.max_retries}"
+    yield f"steps: at most {scenario.max_steps}"
+
+
+def _done(trajectory: Trajectory) -> Iterator[str]:
+    """Each entry has the number of its step."""
+    calls = ((call.step, f"{call} -> {call.status}") for call in trajectory.calls)
+    pauses = ((step, "ended its turn") for step in trajectory.pauses)
+    yield from (f"{step}. {what}" for step, what in sorted([*calls, *pauses], key=lambda pair: pair[0]))
+    if trajectory.unfinished:
+        yield trajectory.unfinished

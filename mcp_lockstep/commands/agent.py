@@ -1,0 +1,146 @@
+"""`mcp-lockstep agent`: scenarios played by a model."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+from mcp_lockstep import secrets
+from mcp_lockstep.agent.endpoint import EndpointError, Model, open_endpoint
+from mcp_lockstep.agent.load import load_scenarios
+from mcp_lockstep.agent.session import Session
+from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.config import Agent, Config
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.gate.installs import state_folder
+from mcp_lockstep.policy import check_policy
+from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports.wording import one_line
+from mcp_lockstep.rules.agent import MODEL_UNAVAILABLE
+
+_MODEL_TIMEOUT: Final = 120
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "model and scenarios", "The defaults are under `agent` in lockstep.yml."
+    )
+    group.add_argument("--scenarios", type=Path, metavar="PATH", help="a scenario file, or a folder of them")
+    group.add_argument(
+        "--base-url", metavar="URL", help="an OpenAI-compatible endpoint, usually ending in /v1"
+    )
+    group.add_argument("--model", metavar="NAME", help="the model's name there")
+    group.add_argument(
+        "--api-key-env",
+        metavar="NAME",
+        help=f"the variable that holds the key, if one is needed (default: {Agent.api_key_env})",
+    )
+    group.add_argument(
+        "--runs", type=_positive(int, 1000), metavar="N", help="play each scenario this often (default: 1)"
+    )
+    group.add_argument(
+        "--threshold",
+        type=_positive(float, 1),
+        metavar="SHARE",
+        help="the share of a scenario's runs that must pass (default: 1)",
+    )
+    parser.add_argument(
+        "--model-timeout",
+        type=_positive(float, 86_400),
+        default=_MODEL_TIMEOUT,
+        metavar="SECONDS",
+        help=f"how long to wait for each of the model's answers (default: {_MODEL_TIMEOUT})",
+    )
+    parser.add_argument(
+        "--transcripts",
+        type=Path,
+        metavar="DIR",
+        help="save them here (default: .lockstep/reports/transcripts)",
+    )
+    add_format_option(parser)
+    add_server_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    selection = select_servers(args)
+    config = selection.config
+    settings = _settings(args, config)
+    check_policy(config)
+    declared = (config.servers, config.identities) if selection.from_config else ()
+    scenarios = load_scenarios(config.root / settings.scenarios, *declared)
+    with _key_withheld(settings.api_key_env, selection) as key:
+        model = Model(settings.base_url, settings.model, key, settings.api_key_env, args.model_timeout)
+        with open_endpoint(model) as complete:
+            surveys = selection.surveys()
+            folder = args.transcripts or state_folder(config.root) / "reports" / "transcripts"
+            runs = int(settings.runs)
+            session = Session(config, scenarios, model, complete, runs, settings.threshold, folder, _progress)
+            report = session.report(surveys)
+    code = emit(report, args.format, args.junit)
+    return EndpointError.exit_code if any(f.rule == MODEL_UNAVAILABLE.id for f in report.findings) else code
+
+
+def _settings(args: argparse.Namespace, config: Config) -> Agent:
+    flags = {each.name: value for each in fields(Agent) if (value := getattr(args, each.name))}
+    if args.scenarios:
+        flags["scenarios"] = str(args.scenarios.absolute())
+    merged = {**(asdict(config.agent) if config.agent else {}), **flags}
+    if missing := [f"--{key.replace('_', '-')}" for key in ("base_url", "model") if key not in merged]:
+        raise InputError(
+            f"no model is configured, so no scenario was played; give {' and '.join(missing)}, or set "
+            f"`agent: {{base_url: URL, model: NAME}}` in {config.file}"
+        )
+    settings = Agent(**merged)
+    try:
+        url = urlsplit(settings.base_url)
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not (sound and settings.base_url.isprintable()):
+        raise InputError(f"the model's base URL must be like http://HOST:PORT/v1, not {settings.base_url!r}")
+    return settings
+
+
+@contextmanager
+def _key_withheld(variable: str, selection: Selection) -> Iterator[str]:
+    """Takes the key out of the environment, which a reset command and an install would inherit."""
+    key = os.environ.get(variable, "").strip()
+    secrets.register(variable, key)
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds a character that no key has; copy the key again")
+    for server in selection.servers:
+        if key and f"${{{variable}}}" in repr(server):
+            raise InputError(
+                f"{server.name} would be given {variable}, the model's key; put that key in another "
+                "variable, and name it with --api-key-env or `agent.api_key_env`"
+            )
+    withheld = {variable: os.environ.pop(variable)} if key else {}
+    try:
+        yield key
+    finally:
+        os.environ.update(withheld)
+
+
+def _progress(line: str) -> None:
+    print(one_line(secrets.mask(line)), file=sys.stderr, flush=True)
+
+
+def _positive(kind: type[float], most: int) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            number = kind(text)
+        except ValueError:
+            number = math.nan
+        if not 0 < number <= most:
+            raise argparse.ArgumentTypeError(
+                f"must be a {'whole ' * (kind is int)}number above 0, up to {most}"
+            )
+        return number
+
+    return parse

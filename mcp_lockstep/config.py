@@ -123,7 +123,7 @@ class Config:
             *(server.auth.scopes if server.auth else ()),
             *(s for each in declared for s in each.scopes),
         ]
-        stand_in = Identity("default", "default", self.contract, tuple(dict.fromkeys(scopes)))
+        stand_in = Identity("(default)", "mcp-lockstep", self.contract, tuple(dict.fromkeys(scopes)))
         return next((each for each in declared if each.contract == self.contract), stand_in)
 
 

@@ -1,7 +1,6 @@
 """Which cases a run of `check` plays, and where. None is left out in silence."""
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import Literal
 
 from mcp_lockstep.cases.model import Case
 from mcp_lockstep.config import Config
@@ -9,8 +8,7 @@ from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.servers import Server
-
-Transport = Literal["stdio", "http"]
+from mcp_lockstep.wire.transport import TransportName
 
 
 def select(
@@ -32,7 +30,7 @@ def select(
     return [case for case in chosen if set(case.tags).isdisjoint(skip_tags)]
 
 
-def playable(case: Case, server: Server, era: Era, transport: Transport, config: Config) -> bool:
+def playable(case: Case, server: Server, era: Era, transport: TransportName, config: Config) -> bool:
     return case.applies(server.name, era, config.offers) and not _lack(case, server, transport)
 
 
@@ -41,7 +39,7 @@ def left_by_tags(loaded: Sequence[Case], chosen: Sequence[Case]) -> list[str]:
     return [f"Left {count} of {len(loaded)} cases to another run, by their tags."] if count else []
 
 
-def left_by_server(cases: Iterable[Case], server: Server, transports: Collection[Transport]) -> list[str]:
+def left_by_server(cases: Iterable[Case], server: Server, transports: Collection[TransportName]) -> list[str]:
     """A note for each thing that cases need and this run of the server cannot give."""
     counts: dict[str, int] = {}
     for case in cases:
@@ -54,7 +52,7 @@ def left_by_server(cases: Iterable[Case], server: Server, transports: Collection
     ]
 
 
-def _lack(case: Case, server: Server, transport: Transport) -> str | None:
+def _lack(case: Case, server: Server, transport: TransportName) -> str | None:
     steps = case.steps
     if any(step.identity for step in steps) and not (server.auth and transport == "http" and not server.url):
         return "a server with `auth`, started on HTTP"

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result
-from mcp_lockstep.cases.selection import Transport
 from mcp_lockstep.cases.state import freshen
 from mcp_lockstep.checks import leaks, results
 from mcp_lockstep.checks.connections import Connections
@@ -30,6 +29,7 @@ from mcp_lockstep.wire.excerpts import stderr_tail
 from mcp_lockstep.wire.ledger import Request
 from mcp_lockstep.wire.reply import Reply
 from mcp_lockstep.wire.scratch import scratch_folder
+from mcp_lockstep.wire.transport import TransportName
 
 # Time to read an answer that arrived while another call was awaited.
 _LAST_LOOK_SECONDS: Final = 0.05
@@ -90,13 +90,13 @@ class Caller:
         self,
         around: Surroundings,
         era: Era,
-        transport: Transport,
+        transport: TransportName,
         contract: Contract,
         config: Config,
         scratch: Path,
     ) -> None:
         self.server, self.era, self.contract, self.config = around.server, era, contract, config
-        self.transport: Transport = transport
+        self.transport: TransportName = transport
         self.scratch, self.upstream = scratch, around.upstream
         self.tools = contract.by_key("tools")
         self.findings: list[Finding] = []
@@ -215,7 +215,7 @@ class Caller:
 
 @contextmanager
 def calling(
-    server: Server, era: Era, contract: Contract, config: Config, transport: Transport | None = None
+    server: Server, era: Era, contract: Contract, config: Config, transport: TransportName | None = None
 ) -> Iterator[Caller]:
     """A caller with a scratch folder and stand-ins of its own. The default is stdio, if the server has it."""
     transport = transport or ("stdio" if server.command else "http")

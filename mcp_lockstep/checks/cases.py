@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.model import Case, Step
 from mcp_lockstep.cases.playback import Playback, Request, unknown_targets
-from mcp_lockstep.cases.selection import Transport, playable
+from mcp_lockstep.cases.selection import playable
 from mcp_lockstep.checks.caller import Answer, Caller, calling, distinct
 from mcp_lockstep.checks.steps import Done, Watch, carry_out
 from mcp_lockstep.config import Config
@@ -17,6 +17,7 @@ from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import calls as rules
 from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.transport import TransportName
 
 # One case may seed a file that stops the server from starting. So many in a row mean that it is broken.
 _FAILED_STARTS: Final = 3
@@ -28,7 +29,7 @@ def check_cases(
     contract: Contract,
     cases: Iterable[Case],
     config: Config,
-    transport: Transport | None = None,
+    transport: TransportName | None = None,
 ) -> list[Finding]:
     """Play each case that applies, from fresh state. The contract is what the server lists now."""
     findings: list[Finding] = []

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcp_lockstep.cases.selection import Transport
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import Era
 from mcp_lockstep.fakes.surroundings import Surroundings
 from mcp_lockstep.wire.client import Client, connect
 from mcp_lockstep.wire.process import Process
 from mcp_lockstep.wire.stdio import StdioTransport
+from mcp_lockstep.wire.transport import TransportName
 
 if TYPE_CHECKING:
     from mcp_lockstep.wire.http.endpoint import Endpoint
@@ -25,7 +25,7 @@ class Connections(ExitStack):
         self,
         around: Surroundings,
         era: Era,
-        transport: Transport,
+        transport: TransportName,
         config: Config,
         scratch: Path,
         env: Mapping[str, str],

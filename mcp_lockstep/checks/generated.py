@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.cases.selection import Transport
 from mcp_lockstep.checks.caller import Answer, Caller, calling, distinct
 from mcp_lockstep.checks.coverage import some_of
 from mcp_lockstep.checks.failures import failure_in
@@ -19,6 +18,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import calls as rules
 from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.transport import TransportName
 
 MOST_RESOURCES: Final = 10
 
@@ -75,7 +75,7 @@ def is_read_only(tool: Entry) -> bool:
 
 
 def check_generated(
-    server: Server, era: Era, contract: Contract, config: Config, transport: Transport | None = None
+    server: Server, era: Era, contract: Contract, config: Config, transport: TransportName | None = None
 ) -> list[Finding]:
     findings: list[Finding] = []
     with calling(server, era, contract, config, transport) as caller:

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from mcp_lockstep import documents, secrets
 from mcp_lockstep.approvals import approvals_path, load_approvals, new_approval, write_approvals
 from mcp_lockstep.checks import contract as contract_checks
 from mcp_lockstep.checks.base import compare_with_base
+from mcp_lockstep.checks.identities import survey_identities
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.diff import diff
@@ -22,7 +23,8 @@ from mcp_lockstep.findings import LEVELS, Finding, Report
 from mcp_lockstep.history import NoBase, find_base
 from mcp_lockstep.policy import Scope, apply_policy, check_policy, config_or_defaults
 from mcp_lockstep.reports import add_format_option, emit
-from mcp_lockstep.snapshot import contracts_of
+from mcp_lockstep.rules.auth import IDENTITIES_DISAGREE
+from mcp_lockstep.snapshot import Survey, contracts_of
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,13 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("approve does not run where CI is set: a person approves, and commits the result")
     if args.base is None:
         selection = select_servers(args)
+        check_policy(selection.config)
         path = args.contract or selection.config.contract
-        proposals = [_from_servers(selection, path)]
-    elif args.command or args.server or args.env or args.era:
+        old = _existing(path)
+        proposals = [_proposal(selection, selection.surveys(), path, old)]
+        if selection.from_config and path.resolve() == selection.config.contract.resolve():
+            proposals += _for_identities(selection, proposals[0])
+    elif any((args.command, args.server, args.env, args.era, args.url, args.header, args.transport)):
         raise InputError("approve --base starts no server, so it takes no options for one")
     else:
         config = config_or_defaults(args.config)
@@ -71,11 +77,44 @@ def run(args: argparse.Namespace) -> int:
     return emit(_approve(proposals, approvals_path(path), args.reason), args.format, args.junit)
 
 
-def _from_servers(selection: Selection, path: Path, identity: str | None = None) -> Proposal:
+def _existing(path: Path) -> Contract | None:
+    return load_contract(path) if path.exists() else None
+
+
+def _for_identities(selection: Selection, main: Proposal) -> Iterator[Proposal]:
+    """One for each further file, and obstacles where identities that share a file differ."""
     config = selection.config
-    check_policy(config)
-    old = load_contract(path) if path.exists() else None
-    surveys = selection.surveys()
+    if main.obstacles or not config.identities or selection.transport == "stdio":
+        return
+    eras = {server.name: selection.eras(server) for server in selection.servers}
+    first = {config.contract: main}
+    for name, surveys in survey_identities(selection.installed().servers, eras, config).items():
+        path = config.identities[name].contract
+        own = _proposal(selection, surveys, path, _existing(path), name)
+        if own.obstacles or first.setdefault(path, own) is own:
+            yield own
+        elif obstacles := tuple(_differences(first[path], surveys, config, name)):
+            yield replace(own, obstacles=obstacles)
+
+
+def _differences(
+    first: Proposal, surveys: Sequence[Survey], config: Config, identity: str
+) -> Iterator[Finding]:
+    drift = contract_checks.check_contract(contracts_of(surveys), first.contract, config)
+    changes, _ = apply_policy(drift, config, Scope())
+    for change in (each for each in changes if each.level in contract_checks.FAILING):
+        message = f"going from {first.identity or 'the main contract'} to {identity}: {change.message}"
+        yield replace(change, rule=IDENTITIES_DISAGREE.id, level=IDENTITIES_DISAGREE.level, message=message)
+
+
+def _proposal(
+    selection: Selection,
+    surveys: Sequence[Survey],
+    path: Path,
+    old: Contract | None,
+    identity: str | None = None,
+) -> Proposal:
+    config = selection.config
     snapshots = contracts_of(surveys)
     asked = "; ".join(f"{each.server.name} ({', '.join(each.snapshots)})" for each in surveys)
     if gaps := tuple(gap for each in surveys for gap in each.gaps):
@@ -87,7 +126,7 @@ def _from_servers(selection: Selection, path: Path, identity: str | None = None)
         _with_unasked_tools(contract_checks.merged(snapshots, config), old, selection), path
     )
     changes, notes = apply_policy(diff(replace(old, document=None), contract) if old else (), config, Scope())
-    notes = (f"Asked {asked}.", *waived, *notes)
+    notes = (f"Asked {asked}{f' as {identity}' if identity else ''}.", *waived, *notes)
     if old and old.short and changes:
         notes += ("The contract was in the short form; approve writes the full one.",)
     unchanged = old is not None and (not changes if old.short else dumps(old) == dumps(contract))
@@ -129,10 +168,10 @@ def _from_base(config: Config, ref: str, only: Path | None) -> list[Proposal]:
 
 
 def _approve(proposals: Sequence[Proposal], record: Path, reason: str | None) -> Report:
-    if obstacles := tuple(finding for each in proposals for finding in each.obstacles):
+    if obstacles := tuple(replace(f, identity=each.identity) for each in proposals for f in each.obstacles):
         note = "Nothing was written: the servers must list all that they offer, and agree on it."
         return Report("approve", obstacles, frozenset(LEVELS), (note,), {"written": []})
-    changes = tuple(change for each in proposals for change in each.changes)
+    changes = tuple(replace(change, identity=each.identity) for each in proposals for change in each.changes)
     notes = [note for each in proposals for note in each.notes]
     approvals = [
         new_approval(breaks, each.contract, reason or "", each.identity)

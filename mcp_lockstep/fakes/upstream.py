@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Final
 from urllib.parse import parse_qsl
 
@@ -31,10 +31,8 @@ class Exchange:
     request: dict[str, Any]
     """Its method, path, query, headers and body, as a case sees them."""
     response: Response
-    arrived: float = field(default_factory=time.monotonic)
     open: bool = True
-    released: bool = False
-    """The server hung up before the response was complete."""
+    """Until the response is complete, or the server hangs up."""
     dropped: bool = False
     """Its case is over."""
 
@@ -84,8 +82,6 @@ class FakeUpstream:
         exchange = self._record(_request(visit))
         try:
             self._respond(visit, exchange)
-        except OSError:
-            exchange.released = not exchange.dropped
         finally:
             exchange.open = False
 

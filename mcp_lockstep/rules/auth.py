@@ -77,3 +77,11 @@ TOKEN_PASSED_ON: Final = Rule(
     fix="Call the upstream with a credential that was issued for it.",
     source=f"{_AUTH}/security-considerations#access-token-privilege-restriction",
 )
+IDENTITIES_DISAGREE: Final = Rule(
+    "identities-disagree",
+    "error",
+    "Two identities that share a contract are offered different things.",
+    why="One file cannot hold both, and whichever was approved, the other caller's contract would fail.",
+    fix="Give one of them a `contract` of its own in lockstep.yml, or mend the server.",
+    source=f"{_SPEC}/2026-07-28/server/tools#capabilities",
+)

@@ -1,8 +1,8 @@
 """A server with `auth`, held to the local issuer. No tool is called, except one that does not exist."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Final
 
 from mcp_lockstep.checks import leaks
 from mcp_lockstep.checks.auth.credentials import Credential, bad_credentials
@@ -92,16 +92,19 @@ def _examine(
                     message, identity=identity.name, evidence=usual.evidence
                 )
                 return
-            if client.transport.session:
+            attempts += (tried := list(_attempts(client, request, bad, usual)))
+            # Where a bad token gets in, it is no news that another user's does.
+            if client.transport.session and not any(each.accepted for each in tried):
                 intrusions += _attempts(client, request, [stranger], usual)
-            if not any(each.accepted and each.request == "DELETE" for each in intrusions):
-                attempts += _attempts(client, request, bad, usual)
     yield from _acceptances(attempts)
     yield from _refusals([each for each in attempts if not each.accepted])
     if entered := [each for each in intrusions if each.accepted]:
         message = f"a session is served with another user's token, on {_named(entered)}"
         yield rules.SESSION_NOT_BOUND.finding(message, evidence=entered[0].response.evidence)
-    yield from _discovery(attempts, endpoint, claims, scoped=bool(scopes), timeout=config.timeout)
+    # A server that never answers 401 has a finding already, and no client would look for its metadata.
+    if refusal := next((each.response for each in attempts if each.response.status == 401), None):
+        offered = challenge(refusal) or {}
+        yield from check_metadata(endpoint, offered, claims, scoped=bool(scopes), timeout=config.timeout)
 
 
 def _requests(client: HttpClient) -> Iterator[str]:
@@ -114,52 +117,45 @@ def _requests(client: HttpClient) -> Iterator[str]:
 
 
 def _acceptances(attempts: Sequence[_Attempt]) -> Iterator[Finding]:
-    """Where no token is looked at, or no signature, it is no news that the other faults pass too."""
-    unguarded: set[str] = set()
-    for credential in dict.fromkeys(each.credential for each in attempts):
-        own = [each for each in attempts if each.credential == credential and each.accepted]
-        if news := [each for each in own if each.request not in unguarded]:
-            message = f"a request with {credential.words} is served, on {_named(news)}"
-            yield rules.BAD_TOKEN_ACCEPTED.finding(
-                message, path=credential.name, evidence=news[0].response.evidence
-            )
-        if credential.name in ("no-token", "garbage"):
-            unguarded.update(each.request for each in own)
+    accepted = [each for each in attempts if each.accepted]
+    passed = {(each.request, each.credential.name) for each in accepted}
+    news: dict[Credential, list[_Attempt]] = {}
+    for each in accepted:
+        if not any((each.request, name) in passed for name in each.credential.explained_by):
+            news.setdefault(each.credential, []).append(each)
+    for credential, own in news.items():
+        message = f"a request with {credential.words} is served, on {_named(own)}"
+        yield rules.BAD_TOKEN_ACCEPTED.finding(
+            message, path=credential.name, evidence=own[0].response.evidence
+        )
 
 
 def _refusals(refused: Sequence[_Attempt]) -> Iterator[Finding]:
-    wrong = [each for each in refused if each.response.status != each.credential.status]
-    for status in _REFUSALS:
-        for each in [each for each in wrong if each.credential.status == status][:1]:
-            message = f"on {each.request} with {each.credential.words} the server {each.response.describe()}"
-            yield rules.AUTH_STATUS_WRONG.finding(
-                f"{message}, not {status}", path=each.credential.name, evidence=each.response.evidence
+    """The first fault of each kind, among the tokens that are due a 401 and among those due a 403."""
+    first: dict[tuple[str, int], Finding] = {}
+    for each in refused:
+        if fault := _fault_in(each):
+            first.setdefault(
+                (fault.rule, each.credential.status), replace(fault, evidence=each.response.evidence)
             )
-    right = [each for each in refused if each not in wrong]
-    for each in [
-        each for each in right if each.credential.status == 401 and challenge(each.response) is None
-    ][:1]:
-        message = f"the 401 for {each.credential.words} has no WWW-Authenticate: Bearer header"
-        yield rules.CHALLENGE_MISSING.finding(message, evidence=each.response.evidence)
-    for each in [each for each in right if each.credential.status == 403][:1]:
-        if (challenge(each.response) or {}).get("error") != "insufficient_scope":
-            message = f'the 403 for {each.credential.words} has no challenge with error="insufficient_scope"'
-            yield rules.SCOPE_NOT_NAMED.finding(message, evidence=each.response.evidence)
+    yield from first.values()
 
 
-def _discovery(
-    attempts: Sequence[_Attempt],
-    endpoint: Endpoint,
-    claims: Mapping[str, Any],
-    *,
-    scoped: bool,
-    timeout: float,
-) -> Iterator[Finding]:
-    """A server that never answers 401 has a finding already, and no client would look for its metadata."""
-    for each in [each for each in attempts if each.response.status == 401][:1]:
-        yield from check_metadata(
-            endpoint, challenge(each.response) or {}, claims, scoped=scoped, timeout=timeout
+def _fault_in(refusal: _Attempt) -> Finding | None:
+    credential, response = refusal.credential, refusal.response
+    offered = challenge(response)
+    if response.status != credential.status:
+        message = f"on {refusal.request} with {credential.words} the server {response.describe()}"
+        return rules.AUTH_STATUS_WRONG.finding(
+            f"{message}, where {credential.status} is due", path=credential.name
         )
+    if response.status == 401 and offered is None:
+        return rules.CHALLENGE_MISSING.finding(f"the 401 for {credential.words} has no Bearer challenge")
+    if response.status == 403 and (offered or {}).get("error") != "insufficient_scope":
+        return rules.SCOPE_NOT_NAMED.finding(
+            f'the 403 for {credential.words} lacks error="insufficient_scope"'
+        )
+    return None
 
 
 def _named(attempts: Sequence[_Attempt]) -> str:

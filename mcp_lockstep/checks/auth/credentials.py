@@ -17,6 +17,8 @@ class Credential:
     words: str
     token: str | None
     status: int = 401
+    explained_by: tuple[str, ...] = ("no-token", "garbage")
+    """Where one of these is accepted, it is no news that this one is too."""
 
 
 def bad_credentials(issuer: Issuer, good: Mapping[str, Any], scopes: Sequence[str]) -> Iterator[Credential]:
@@ -24,8 +26,8 @@ def bad_credentials(issuer: Issuer, good: Mapping[str, Any], scopes: Sequence[st
         return issuer.sign({name: value for name, value in {**good, **changes}.items() if value is not None})
 
     now = good["iat"]
-    yield Credential("no-token", "no token", None)
-    yield Credential("garbage", "a token that is no JWT", "not-a-token")
+    yield Credential("no-token", "no token", None, explained_by=())
+    yield Credential("garbage", "a token that is no JWT", "not-a-token", explained_by=("no-token",))
     yield Credential("wrong-key", "a token signed with an unknown key", issuer.sign(good, key="unpublished"))
     yield Credential("unsigned", "an unsigned token (alg: none)", issuer.sign(good, key=None))
     yield Credential("expired", "an expired token", signed(iat=now - 2 * _HOUR, exp=now - _HOUR))
@@ -33,7 +35,12 @@ def bad_credentials(issuer: Issuer, good: Mapping[str, Any], scopes: Sequence[st
     yield Credential("no-expiry", "a token that never expires", signed(exp=None))
     yield Credential("wrong-issuer", "a token from another issuer", signed(iss=f"{issuer.url}/other"))
     yield Credential("wrong-audience", "a token for another audience", signed(aud="urn:mcp-lockstep:other"))
-    yield Credential("no-audience", "a token for no audience", signed(aud=None))
+    yield Credential(
+        "no-audience",
+        "a token for no audience",
+        signed(aud=None),
+        explained_by=(*Credential.explained_by, "wrong-audience"),
+    )
     for scope in scopes:
         # None of the identity's further scopes, which might imply this one. The near miss fools `in` on text.
         held = " ".join(f"{each}x" if each == scope else each for each in scopes)

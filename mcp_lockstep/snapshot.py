@@ -1,13 +1,16 @@
 """What a live server offers in each era that it speaks. No tool is called."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+from mcp_lockstep.config import Config
 from mcp_lockstep.contract.load import contract_from_lists
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.errors import ServerError
+from mcp_lockstep.fakes.surroundings import surrounded
 from mcp_lockstep.findings import Finding, Rule
 from mcp_lockstep.rules import eras as era_rules
 from mcp_lockstep.rules import messages as message_rules
@@ -19,11 +22,14 @@ from mcp_lockstep.wire.excerpts import stderr_tail
 from mcp_lockstep.wire.lists import KINDS, TOOLS, Kind, Listing, read_list
 from mcp_lockstep.wire.observer import Watcher
 from mcp_lockstep.wire.reply import METHOD_NOT_FOUND
+from mcp_lockstep.wire.transport import TransportName
 from mcp_lockstep.wire.workers import concurrently
 
 Listings = Mapping[Kind, Listing]
 Examiner = Callable[[Client, Listings], None]
 """Goes on using the connection once the lists are read, and adds its findings to the client's observer."""
+Opener = Callable[[Era, Watcher | None], AbstractContextManager[Client]]
+"""Gives a new client, which has sent nothing yet."""
 
 _UNDECLARED_SECONDS: Final = 5
 
@@ -34,7 +40,7 @@ class Snapshot:
 
     era: Era
     revision: str
-    transport: str
+    transport: TransportName
     greeting: Mapping[str, Any]
     listings: Listings
     findings: tuple[Finding, ...]
@@ -58,7 +64,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Survey:
-    """One server in every era that was tried."""
+    """One server on one transport, in every era that was tried."""
 
     server: Server
     snapshots: Mapping[Era, Snapshot]
@@ -69,6 +75,10 @@ class Survey:
     """Why it was not tested in an era that it had to speak."""
     exclusive: bool = False
     """Two copies of it cannot run at once."""
+
+    @property
+    def transport(self) -> TransportName:
+        return next(iter({**self.snapshots, **self.others}.values())).transport
 
     @property
     def contracts(self) -> dict[Era, Contract]:
@@ -84,6 +94,22 @@ class Survey:
         return [*self.gaps, *(finding for each in self.snapshots.values() for finding in each.findings)]
 
 
+def transports_of(server: Server) -> tuple[TransportName, ...]:
+    declared: dict[TransportName, object] = {"stdio": server.command, "http": server.http or server.url}
+    return tuple(name for name, settings in declared.items() if settings)
+
+
+def survey_over(transport: TransportName, server: Server, eras: Sequence[Era], config: Config) -> Survey:
+    """With the fake upstream and the issuer that the server declares, and as the default identity."""
+    if transport == "http":
+        from mcp_lockstep.wire.http.serving import hosting
+
+        with hosting(server, config) as host:
+            return survey(server, eras, config.timeout, opener=host.attach)
+    with surrounded(server, http=False) as around:
+        return replace(survey(around.server, eras, config.timeout), server=server)
+
+
 def survey(
     server: Server,
     eras: Sequence[Era],
@@ -92,8 +118,12 @@ def survey(
     also_try: Sequence[Era] = (),
     examiner: Examiner | None = None,
     watcher: Watcher | None = None,
+    opener: Opener | None = None,
 ) -> Survey:
-    """Snapshot the given eras, or else those detected. Raises ServerError if the server does not answer."""
+    """Snapshot the given eras, or else those detected. Raises ServerError if the server does not answer.
+
+    Without an opener the server is started on stdio.
+    """
     tested = eras or ERAS
     pace = Pace()
 
@@ -101,7 +131,7 @@ def survey(
         listings: Listings = {}
         gaps: tuple[Finding, ...] = ()
         try:
-            with start(server, era, timeout=timeout, grace=0, watcher=watcher) as client:
+            with (opener or on_stdio(server, timeout))(era, watcher) as client:
                 refusal = open_era(client, pace, required=era in eras)
                 if not refusal and era in tested:
                     listings, gaps = _read(client, examiner)
@@ -120,8 +150,10 @@ def survey(
             error=client.failure(OPENING[era], refusal.cause) if refusal else None,
         )
 
-    # Each era gets a process of its own: a server may keep to the era in which it was first addressed.
     tried = [era for era in ERAS if era in tested or era in also_try]
+    if opener:
+        return _conclude(server, eras, _in_turn(lambda era: attempt(era, Pace()), tried, tested))
+    # Each era gets a process of its own: a server may keep to the era in which it was first addressed.
     attempts = dict(zip(tried, concurrently(attempt, tried), strict=True))
     exclusive = False
     for era, first in attempts.items():
@@ -133,6 +165,24 @@ def survey(
             again = attempts[era] = attempt(era)
             exclusive |= not again.refusal or again.refusal.alive
     return replace(_conclude(server, eras, attempts), exclusive=exclusive)
+
+
+def on_stdio(server: Server, timeout: float) -> Opener:
+    return lambda era, watcher: start(server, era, timeout=timeout, grace=0, watcher=watcher)
+
+
+def _in_turn(
+    attempt: Callable[[Era], Snapshot], tried: Sequence[Era], tested: Sequence[Era]
+) -> dict[Era, Snapshot]:
+    """The eras share a server, so what one does to it must not be put down to the other."""
+    attempts: dict[Era, Snapshot] = {}
+    for era in sorted(tried, key=lambda era: era not in tested):
+        found = attempts[era] = attempt(era)
+        reply = found.refusal.reply if found.refusal else None
+        # Where nothing at all answers, the other era would only cost a second timeout.
+        if found.error and reply and not (reply.status or reply.closed) and len(attempts) == 1:
+            raise found.error
+    return attempts
 
 
 def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Snapshot]) -> Survey:
@@ -149,6 +199,7 @@ def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Sn
             f"the {era} era is not spoken: on {OPENING[era]} the server {refusal.cause}",
             server=server.name,
             era=era,
+            transport=attempts[era].transport,
             evidence=refusal.reply.evidence or stderr_tail(attempts[era].stderr).strip() or None,
         )
         for era in required
@@ -176,6 +227,8 @@ def _read(client: Client, examiner: Examiner | None) -> tuple[Listings, tuple[Fi
 
 def _gaps(client: Client, listing: Listing) -> Iterator[Finding]:
     kind, last = listing.kind, listing.last
+    if last.denied:
+        raise client.failure(kind.method, client.explain(last))
     if listing.looped or listing.overrun:
         how = f"never ends: {listing.looped}" if listing.looped else listing.overrun
         yield rules.ENDLESS_LIST.finding(f"{kind.method} {how}", path=kind.key, evidence=last.evidence)
@@ -216,4 +269,5 @@ def tested_note(survey: Survey) -> str:
         else f" It also speaks the {era} era, untested here."
         for era, each in survey.others.items()
     )
-    return f"{survey.server.name}: tested {tested}.{''.join(others)}"
+    over = " over HTTP" if survey.transport == "http" else ""
+    return f"{survey.server.name}: tested {tested}{over}.{''.join(others)}"

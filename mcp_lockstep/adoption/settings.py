@@ -25,6 +25,12 @@ servers:
 _ADVICE: Final = """\
     # Each case gets a new process and an empty {scratch} folder. Point the server's state there, in
     # `command` or `env`, or name a `reset` command, before you write a case that changes anything.
+"""
+_URL_ADVICE: Final = """\
+    # Cases run against this server as it is. Name a `reset` command before you write one that changes
+    # anything.
+"""
+_ENDING: Final = """\
 
 # `check --generate` calls the tools marked readOnlyHint, and those named here.
 generate:
@@ -39,13 +45,14 @@ class Settings:
     """What the file takes from the environment."""
     local_paths: tuple[str, ...]
     """Paths outside the repository, which another machine will not have."""
+    local_url: bool
 
 
 def settings_for(server: Server, eras: Sequence[Era], root: Path, repository: Path) -> Settings:
     writer = _Writer(root, repository)
     lines = []
     if server.url:
-        lines.append(f"url: {flow(writer.value('', server.url))}")
+        lines.append(f"url: {flow(writer.url(server.url))}")
     else:
         program, *words = server.command
         arguments = [
@@ -59,8 +66,17 @@ def settings_for(server: Server, eras: Sequence[Era], root: Path, repository: Pa
             lines += [f"  {flow(name)}: {flow(writer.value(name, value))}" for name, value in entries.items()]
     body = "".join(f"    {line}\n" for line in lines)
     variables = dict.fromkeys(name for name in re.findall(r"\$\{(\w+)\}", body) if name != "HOME")
-    text = _HEADING.format(eras=flow(eras), name=flow(server.name)) + body + _ADVICE
-    return Settings(text, tuple(variables), tuple(writer.local_paths))
+    text = _HEADING.format(eras=flow(eras), name=flow(server.name)) + body
+    text += (_URL_ADVICE if server.url else _ADVICE) + _ENDING
+    return Settings(text, tuple(variables), tuple(writer.local_paths), _is_local(server))
+
+
+def _is_local(server: Server) -> bool:
+    if not server.url:
+        return False
+    from mcp_lockstep.wire.http.endpoint import endpoint_of
+
+    return endpoint_of(server).loopback
 
 
 class _Writer:
@@ -78,6 +94,19 @@ class _Writer:
         ):
             return path.name
         return self.path(word)
+
+    def url(self, text: str) -> str:
+        """With a variable for its password and for each secret in its query, or else for the whole of it."""
+
+        def password(match: re.Match[str]) -> str:
+            return match[1] + self.value("URL_PASSWORD", match[2])
+
+        def parameter(match: re.Match[str]) -> str:
+            return f"{match[1]}={self.value(match[1], match[2])}"
+
+        text = re.sub(r"^(\w+://(?:[^/:@]*:)?)([^/]+)(?=@)", password, text)
+        text = re.sub(r"(?<=[?&])([^=&]+)=([^&#/][^&#]*)", parameter, text)
+        return self.value("SERVER_URL", text)
 
     def value(self, name: str, text: str) -> str:
         if "${" in text or "{scratch}" in text or not _is_secret(name, text):

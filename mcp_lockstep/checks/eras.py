@@ -12,7 +12,7 @@ from mcp_lockstep.findings import Finding, Rule
 from mcp_lockstep.rules import eras as rules
 from mcp_lockstep.snapshot import Survey
 from mcp_lockstep.wire.excerpts import excerpt, stderr_tail
-from mcp_lockstep.wire.reply import INVALID_PARAMS, UNSUPPORTED_REVISION, Reply
+from mcp_lockstep.wire.reply import HEADER_MISMATCH, INVALID_PARAMS, UNSUPPORTED_REVISION, Reply
 from mcp_lockstep.wire.shapes import META, REFUSED_REVISION, misfits
 
 _FUTURE: Final = "2099-01-01"
@@ -22,7 +22,7 @@ def legacy_opening(subject: Subject, *, newest: str) -> None:
     """On a process that has been sent nothing. It leaves the connection ready, or raises Broken."""
     client, what = subject.client, f"initialize with the unknown revision {_FUTURE}"
     reply = client.wait(client.send(client.opening(revision=_FUTURE)))
-    if reply.silence:
+    if reply.silence or reply.denied:
         raise subject.broken(what, reply, rules.NEGOTIATION)
     chosen = (reply.result or {}).get("protocolVersion")
     if reply.result is not None and chosen not in REVISIONS["legacy"]:
@@ -36,12 +36,12 @@ def legacy_opening(subject: Subject, *, newest: str) -> None:
         raise Broken
 
 
-def modern_opening(subject: Subject, *, only_modern: bool) -> None:
+def modern_opening(subject: Subject) -> None:
     """On a process that has been sent nothing. It leaves the connection ready, or raises Broken."""
     client = subject.client
     method = next((kind.method for kind, each in subject.listings.items() if each.pages), subject.harmless)
     _refusals(subject, method, rules.NEGOTIATION, rules.METADATA_UNCHECKED)
-    if only_modern:  # To a server of both eras, this is a legacy request.
+    if subject.only_modern:  # To a server of both eras, this is a legacy request.
         reply = _without(subject, method, "protocolVersion")
         _expect_refusal(subject, f"{method} without a protocolVersion", reply, rules.METADATA_UNCHECKED)
     what = f"{method} before server/discover"
@@ -76,7 +76,8 @@ def _without(subject: Subject, method: str, key: str) -> Reply:
 
 
 def _expect_refusal(subject: Subject, what: str, reply: Reply, rule: Rule) -> None:
-    if reply.code != INVALID_PARAMS:
+    # Over HTTP a missing revision is also one that differs from the header.
+    if reply.code != INVALID_PARAMS and not (reply.head and reply.code == HEADER_MISMATCH):
         subject.report(
             rule, f"on {what} the server {reply.describe()}, not with error {INVALID_PARAMS}", reply
         )
@@ -95,7 +96,8 @@ def check_refusals(survey: Survey) -> Iterator[Finding]:
             continue
         # It is the era that the server does speak whose users are hurt, and whose run finds this.
         where: dict[str, Any] = {"server": survey.server.name, "era": next(iter(survey.snapshots))}
-        if era == "modern" and not refusal.alive:
+        where["transport"] = survey.transport
+        if era == "modern" and not refusal.alive and not 400 <= refusal.reply.status < 500:
             finding = rules.DISCOVER_FATAL.finding(f"on server/discover the server {refusal.cause}", **where)
             yield replace(finding, evidence=stderr_tail(attempt.stderr).strip() or None)
         elif era == "legacy" and (claimed := _legacy_claims(survey)):

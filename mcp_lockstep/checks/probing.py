@@ -1,7 +1,8 @@
 """What the wire probes share: a connection, and a way to tell an ignored request from a slow one."""
 
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from mcp_lockstep.config import Limits
@@ -19,10 +20,24 @@ _BEFORE_BARRIER_SECONDS: Final = 1
 _BARRIER_SECONDS: Final = 10
 _AFTER_BARRIER_SECONDS: Final = 3
 _SMALL_REPLY_BYTES: Final = 1 << 16
+_GLANCE_SECONDS: Final = 0.03
 
 
 class Broken(Exception):
     """The connection is of no further use. A finding says why."""
+
+    def __init__(self, *, final: bool = False) -> None:
+        self.final = final
+        """Another connection would fare no better."""
+
+
+class Refused(Broken):
+    """HTTP refused one request, which ends its probe and no other. Unless denied, a finding says why."""
+
+    def __init__(self, denial: int | None = None) -> None:
+        super().__init__()
+        self.denial = denial
+        """The status that turned the gate away, such as 403 for a token that may not call tools."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,8 @@ class Subject:
     client: Client
     listings: Listings
     limits: Limits
+    only_modern: bool = False
+    """The server is known to refuse the legacy era."""
 
     def report(self, rule: Rule, message: str, reply: Reply | None = None, path: str | None = None) -> None:
         self.client.observer.add(rule.finding(message, path=path, evidence=reply.evidence if reply else None))
@@ -54,7 +71,7 @@ class Subject:
     def ask(self, what: str, method: str, params: Mapping[str, Any] | None = None) -> Reply:
         """The reply to a request that may take real work. A silence is reported here."""
         reply = self.client.request(method, params)
-        if reply.silence:
+        if reply.silence or reply.denied:
             raise self.broken(what, reply)
         return reply
 
@@ -64,6 +81,8 @@ class Subject:
         if request.reply is None:
             request.abandoned = True
             self.report(rule or rules.UNANSWERED, f"{what} got no answer, although a later request did")
+        elif request.reply.silence or request.reply.denied:
+            raise self.broken(what, request.reply, rule)
         return request.reply or Reply(silence="gave no answer")
 
     def settle(self, what: str, done: Callable[[], bool], rule: Rule | None = None) -> None:
@@ -81,9 +100,28 @@ class Subject:
             raise self.broken(what, reply, rule)
 
     def broken(self, what: str, reply: Reply, rule: Rule | None = None) -> Broken:
+        if reply.denied:
+            return Refused(reply.status)
         if not reply.explained:
-            self.client.observer.add(unanswered(self.client, what, reply.describe(), rule))
-        return Broken()
+            finding = unanswered(self.client, what, reply.describe(), rule)
+            self.client.observer.add(replace(finding, evidence=reply.evidence or finding.evidence))
+        return Refused() if reply.head else Broken()
+
+    @property
+    def budget(self) -> float:
+        """The seconds that a server has for letting go of something."""
+        return min(self.limits.shutdown_seconds, self.client.timeout)
+
+    def within_budget(self, done: Callable[[], bool]) -> bool:
+        """Keeps reading meanwhile: a server with a full pipe could not exit."""
+        deadline = time.monotonic() + self.budget
+        while not done():
+            if time.monotonic() > deadline:
+                return False
+            if self.client.closed:
+                time.sleep(_GLANCE_SECONDS)
+            self.client.until(lambda: False, _GLANCE_SECONDS)
+        return True
 
     def expect_code(self, what: str, reply: Reply, *codes: int) -> None:
         """The first code is the one that the specification recommends."""

@@ -1,13 +1,15 @@
-"""One run of `check`: the chosen groups of checks on every server and era, with as few starts as will do."""
+"""One run of `check`: the chosen groups on every server, transport and era, with as few starts as will do."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Final
 
 from mcp_lockstep.checks import contract as contract_checks
-from mcp_lockstep.config import Config
-from mcp_lockstep.contract.model import KEYS, Contract
-from mcp_lockstep.eras import ERAS, Era
+from mcp_lockstep.checks.calls import call_tools, check_tokens
+from mcp_lockstep.checks.listed import check_lists
+from mcp_lockstep.checks.plan import Plan, Results, Visit
+from mcp_lockstep.contract.model import KEYS
+from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.policy import Scope, apply_policy, rule_ids
@@ -15,120 +17,66 @@ from mcp_lockstep.rules import calls as call_rules
 from mcp_lockstep.rules import eras as era_rules
 from mcp_lockstep.rules import messages as message_rules
 from mcp_lockstep.rules import wire as wire_rules
+from mcp_lockstep.rules.review import WAIVER_STALE
 from mcp_lockstep.servers import Server
-from mcp_lockstep.snapshot import Snapshot, Survey, survey, tested_note
+from mcp_lockstep.snapshot import Survey, survey_over, tested_note, transports_of
 from mcp_lockstep.wire.observer import cause
+from mcp_lockstep.wire.transport import TransportName
 from mcp_lockstep.wire.workers import concurrently
 
-if TYPE_CHECKING:
-    from mcp_lockstep.cases.model import Case
-
-GROUPS: Final = ("lint", "contract", "wire", "cases", "generate")
 _WIRE_RULES: Final = rule_ids(message_rules, wire_rules, era_rules)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What to check, with its files already read."""
-
-    config: Config
-    servers: Sequence[Server]
-    eras: Mapping[str, Sequence[Era]]
-    """By server. Empty where they are to be detected."""
-    groups: Sequence[str]
-    contract: Contract | None = None
-    cases: Sequence["Case"] = ()
-    notes: Sequence[str] = ()
-    approve_options: Sequence[str] = ()
-    """What `approve` must be told to reach the same contract and server."""
-
-
-@dataclass
-class _Results:
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    data: dict[str, Any] = field(default_factory=dict)
-
-
 def run_checks(plan: Plan) -> Report:
-    results = _Results()
+    def visits(server: Server) -> list[Visit]:
+        return [_visit(plan, server, transport) for transport in plan.transports[server.name]]
+
+    results = Results()
     surveys = []
-    for each, found, notes in concurrently(lambda server: _visit(plan, server), plan.servers):
-        surveys.append(each)
-        results.findings += found
-        results.notes += [*([tested_note(each)] if each.snapshots else []), *notes]
+    for visit in (visit for of_server in concurrently(visits, plan.servers) for visit in of_server):
+        surveys.append(visit.survey)
+        results.findings += visit.findings
+        results.notes += [*([tested_note(visit.survey)] if visit.survey.snapshots else []), *visit.notes]
     results.notes += plan.notes
     usable = [(each, snapshot) for each in surveys for snapshot in each.snapshots.values() if snapshot.usable]
-    contracts = {(each.server.name, snapshot.era): snapshot.contract for each, snapshot in usable}
-    if "lint" in plan.groups:
-        results.findings += contract_checks.lint_servers(contracts)
-    if plan.contract is not None:
-        results.findings += contract_checks.check_contract(contracts, plan.contract, plan.config)
-    elif "lint" in plan.groups:
-        results.findings += contract_checks.disagreements(contracts, plan.config)
+    if "lint" in plan.groups or plan.contract is not None:
+        results.findings += check_lists(plan, surveys)
+    if plan.token_contract is not None:
+        results.findings += _check_identities(plan, surveys)
+    if "wire" in plan.groups:
+        results.findings += check_tokens(plan, usable)
     if plan.cases or "generate" in plan.groups:
-        _call_tools(plan, usable, results)
+        call_tools(plan, usable, results)
     return _report(plan, surveys, results)
 
 
-def _visit(plan: Plan, server: Server) -> tuple[Survey, list[Finding], list[str]]:
-    eras, timeout = plan.eras[server.name], plan.config.timeout
+def _visit(plan: Plan, server: Server, transport: TransportName) -> Visit:
+    eras = plan.eras[server.name]
     if "wire" not in plan.groups:
-        found = survey(server, eras, timeout)
-        return found, found.findings, []
-    from mcp_lockstep.checks.wire import check_wire
+        found = survey_over(transport, server, eras, plan.config)
+        return Visit(found, found.findings)
+    if transport == "http":
+        from mcp_lockstep.checks.http.run import check_http
 
-    return check_wire(server, eras, plan.config)
+        return check_http(server, eras, plan.config, heavy_probes=plan.heavy)
+    from mcp_lockstep.checks.wire import check_stdio
 
-
-def _call_tools(plan: Plan, usable: Sequence[tuple[Survey, Snapshot]], results: _Results) -> None:
-    from mcp_lockstep.checks import cases, coverage, generated, leaks
-
-    def call(pair: tuple[Survey, Snapshot]) -> list[Finding]:
-        subject = (pair[0].server, pair[1].era, pair[1].contract)
-        findings = cases.check_cases(*subject, plan.cases, plan.config) if plan.cases else []
-        if "generate" in plan.groups:
-            findings += generated.check_generated(*subject, plan.config)
-        return findings
-
-    def describe(key: str, name: str, summary: Any) -> None:
-        results.data.setdefault(key, {})[name] = summary.as_json()
-        results.notes += (f"{name}: {note}" if len(plan.servers) > 1 else note for note in summary.notes)
-
-    for name, (each, snapshot) in {pair[0].server.name: pair for pair in usable}.items():
-        if plan.cases:
-            eras = tuple(each.snapshots)
-            played = sum(any(c.applies(name, era, plan.config.offers) for era in eras) for c in plan.cases)
-            results.notes.append(f"{name}: played {played} of {len(plan.cases)} cases.")
-            results.data.setdefault("cases", {})[name] = played
-            describe("coverage", name, coverage.coverage(snapshot.contract, plan.cases, name, eras))
-        if "generate" in plan.groups:
-            describe("generated", name, generated.plan(snapshot.contract, plan.config))
-    results.findings += _overlapped(call, usable)
-    results.findings += leaks.check_case_files(plan.cases)
+    return check_stdio(server, eras, plan.config)
 
 
-def _overlapped(
-    call: Callable[[tuple[Survey, Snapshot]], list[Finding]], pairs: Sequence[tuple[Survey, Snapshot]]
-) -> list[Finding]:
-    """Servers that may share state take turns. Only one that keeps it in {scratch} is known not to."""
+def _check_identities(plan: Plan, surveys: Sequence[Survey]) -> list[Finding]:
+    from mcp_lockstep.checks.identities import check_identities
 
-    def isolated(each: Survey) -> bool:
-        settings = (*each.server.command, *each.server.env.values())
-        return any("{scratch}" in text for text in settings) and not each.server.reset and not each.exclusive
-
-    lanes = [[pair] for pair in pairs if isolated(pair[0])]
-    shared = [pair for pair in pairs if not isolated(pair[0])]
-    found = concurrently(
-        lambda lane: [f for pair in lane for f in call(pair)], filter(None, [shared, *lanes])
-    )
-    return [finding for lane in found for finding in lane]
+    on_http = [each for each in surveys if each.transport == "http" and each.snapshots]
+    eras = {each.server.name: tuple(each.snapshots) for each in on_http}
+    return check_identities([each.server for each in on_http], eras, plan.config)
 
 
-def _report(plan: Plan, surveys: Sequence[Survey], results: _Results) -> Report:
+def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
     tested = [(each.server.name, snapshot) for each in surveys for snapshot in each.snapshots.values()]
     stopped = [f"{name} ({snapshot.era})" for name, snapshot in tested if not snapshot.usable]
     stopped += [each.server.name for each in surveys if not each.snapshots]
+    stopped = list(dict.fromkeys(stopped))
     eras = [era for era in ERAS if any(snapshot.era == era for _, snapshot in tested)]
     scope = Scope(
         rules=() if stopped else _rules_exercised(plan),
@@ -137,6 +85,8 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: _Results) -> Report:
         transports={snapshot.transport for _, snapshot in tested},
     )
     findings, policy_notes = apply_policy(_one_for_each_cause(results.findings), plan.config, scope)
+    unjudged = _waivers_for_other_transports(plan)
+    findings = tuple(each for each in findings if each.rule != WAIVER_STALE.id or each.line not in unjudged)
     left_out = (
         f"The lists of {', '.join(stopped)} could not be read, so the checks that need them did not run."
     )
@@ -165,6 +115,16 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: _Results) -> Report:
     return report
 
 
+def _waivers_for_other_transports(plan: Plan) -> set[int]:
+    """The lines of those that name no transport, and may be needed on one that this run left out."""
+    narrowed = {each.name for each in plan.servers if plan.transports[each.name] != transports_of(each)}
+    return {
+        waiver.line
+        for waiver in plan.config.waivers
+        if not waiver.transport and narrowed and waiver.server in (None, *narrowed)
+    }
+
+
 def _rules_exercised(plan: Plan) -> frozenset[str]:
     rules: set[str] = set()
     if "lint" in plan.groups:
@@ -174,13 +134,29 @@ def _rules_exercised(plan: Plan) -> frozenset[str]:
     if "wire" in plan.groups:
         rules |= rule_ids(wire_rules, era_rules)
     # Any call may be the one that provokes these, so they are exercised only once all calls were made.
-    if "wire" in plan.groups and (plan.cases or not plan.config.cases.exists()):
+    if "wire" in plan.groups and ((plan.cases and not plan.tagged) or not plan.config.cases.exists()):
         rules |= rule_ids(message_rules)
         if "generate" in plan.groups:
             rules |= rule_ids(call_rules)
-    if plan.cases:
-        rules |= {each for each in rule_ids(call_rules) if each.startswith("case-")}
+    if plan.cases and plan.all_cases:
+        from mcp_lockstep.rules import failures
+
+        rules |= rule_ids(failures) | {each for each in rule_ids(call_rules) if each.startswith("case-")}
+    if any("http" in transports for transports in plan.transports.values()):
+        rules |= _http_rules_exercised(plan)
     return frozenset(rules)
+
+
+def _http_rules_exercised(plan: Plan) -> set[str]:
+    from mcp_lockstep.rules import auth, http
+
+    rules = set(rule_ids(http, auth)) if "wire" in plan.groups else set()
+    rules.discard(http.TRANSPORTS_DISAGREE.id)
+    if "lint" in plan.groups and any(len(transports) > 1 for transports in plan.transports.values()):
+        rules.add(http.TRANSPORTS_DISAGREE.id)
+    if not plan.heavy and any(server.url for server in plan.servers):
+        rules -= {each.id for each in (http.BODY_LIMIT, http.CONCURRENCY, http.DISCONNECT)}
+    return rules
 
 
 def _one_for_each_cause(findings: Iterable[Finding]) -> list[Finding]:
@@ -199,8 +175,8 @@ def _one_for_each_cause(findings: Iterable[Finding]) -> list[Finding]:
         if in_list and "[]." in str(each.path) and (each.server, each.era, each.tool) in linted:
             continue
         key = (
-            (each.server, each.era, *cause(each))
-            if each.rule in _WIRE_RULES
+            (each.server, each.era, each.transport, *cause(each))
+            if each.rule in _WIRE_RULES or each.rule.startswith("http-")
             else replace(each, evidence=None)
         )
         first.setdefault(key, each)

@@ -72,38 +72,20 @@ def malformed_lines(subject: Subject, stdio: StdioTransport) -> None:
 @_on_stdio
 def stdin_close(subject: Subject, stdio: StdioTransport) -> None:
     stdio.close_stdin()
-    if not _within_budget(subject, lambda: stdio.process.exit_code is not None):
-        subject.report(rules.IGNORES_EOF, f"still running {_budget(subject):g} s after its stdin closed")
-    elif not _within_budget(subject, lambda: not stdio.process.family()):
+    if not subject.within_budget(lambda: stdio.process.exit_code is not None):
+        subject.report(rules.IGNORES_EOF, f"still running {subject.budget:g} s after its stdin closed")
+    elif not subject.within_budget(lambda: not stdio.process.family()):
         names = set()
         for orphan in stdio.process.family():
             with contextlib.suppress(psutil.Error):
                 names.add(orphan.name())
         if names:
-            message = (
-                f"{', '.join(sorted(names))} still running {_budget(subject):g} s after the server exited"
-            )
+            message = f"{', '.join(sorted(names))} still running {subject.budget:g} s after the server exited"
             subject.report(rules.ORPHANS, message)
 
 
 @_on_stdio
 def sigterm(subject: Subject, stdio: StdioTransport) -> None:
     stdio.process.terminate()
-    if not _within_budget(subject, lambda: stdio.process.exit_code is not None):
-        subject.report(rules.IGNORES_SIGTERM, f"still running {_budget(subject):g} s after SIGTERM")
-
-
-def _budget(subject: Subject) -> float:
-    return min(subject.limits.shutdown_seconds, subject.client.timeout)
-
-
-def _within_budget(subject: Subject, done: Callable[[], bool]) -> bool:
-    """Keeps reading meanwhile: a server with a full pipe could not exit."""
-    client, deadline = subject.client, time.monotonic() + _budget(subject)
-    while not done():
-        if time.monotonic() > deadline:
-            return False
-        if client.closed:
-            time.sleep(_PAUSE_SECONDS)
-        client.until(lambda: False, _PAUSE_SECONDS)
-    return True
+    if not subject.within_budget(lambda: stdio.process.exit_code is not None):
+        subject.report(rules.IGNORES_SIGTERM, f"still running {subject.budget:g} s after SIGTERM")

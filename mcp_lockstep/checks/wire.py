@@ -1,7 +1,7 @@
 """The wire checks: which probes run on which process.
 
-Starting a server is what takes time, so a correct one is started twice in each era. The first process is the
-one that gave the snapshot, and ends by its stdin closing. The second is opened wrongly, and ends by SIGTERM.
+Starting a server is what takes time, so on stdio a correct one is started twice in each era. The first start
+gives the snapshot, and ends by its stdin closing. The second is opened wrongly, and ends by SIGTERM.
 """
 
 from collections.abc import Sequence
@@ -11,15 +11,16 @@ from functools import partial
 from typing import Any, Final
 
 from mcp_lockstep.checks import capabilities, eras, leaks, requests, stdio
-from mcp_lockstep.checks.probing import Broken, Probe, Subject
+from mcp_lockstep.checks.plan import Visit
+from mcp_lockstep.checks.probing import Broken, Probe, Refused, Subject
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERAS, Era
+from mcp_lockstep.fakes.surroundings import surrounded
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import wire as rules
 from mcp_lockstep.servers import Server
-from mcp_lockstep.snapshot import Listings, Survey, survey
-from mcp_lockstep.wire.client import Client, greet, start
-from mcp_lockstep.wire.detection import OTHER_ERA
+from mcp_lockstep.snapshot import Listings, Opener, Survey, on_stdio, survey
+from mcp_lockstep.wire.client import Client, greet
 from mcp_lockstep.wire.workers import concurrently
 
 _FIRST: Final[tuple[Probe, ...]] = (
@@ -32,26 +33,10 @@ _SECOND: Final[tuple[Probe, ...]] = (capabilities.stable_lists, stdio.malformed_
 _MOST_RESTARTS: Final = 3
 
 
-def check_wire(
-    server: Server, required: Sequence[Era], config: Config
-) -> tuple[Survey, list[Finding], list[str]]:
-    """The server's survey, all findings on the way, and notes on what could not run."""
-    checks = _Checks(server, config)
-    found = survey(
-        server,
-        required,
-        config.timeout,
-        also_try=[era for era in ERAS if era not in server.eras],
-        examiner=checks.examine,
-        watcher=leaks.scan_message,
-    )
-    findings = [*found.findings, *eras.check_refusals(found)]
-    for each in found.snapshots.values():
-        findings += _logged_secrets(each.stderr, server=server.name, era=each.era, transport=each.transport)
-    finish = partial(checks.finish, found)
-    for more in map(finish, found.snapshots) if found.exclusive else concurrently(finish, found.snapshots):
-        findings += more
-    return found, findings, sorted(checks.notes)
+def check_stdio(server: Server, required: Sequence[Era], config: Config) -> Visit:
+    with surrounded(server, http=False) as around:
+        visit = Probing(around.server, config, _FIRST, _SECOND).run(required)
+    return replace(visit, survey=replace(visit.survey, server=server))
 
 
 def _greet(subject: Subject) -> None:
@@ -63,41 +48,67 @@ def _logged_secrets(stderr: str, **where: Any) -> list[Finding]:
 
 
 @dataclass
-class _Checks:
+class Probing:
+    """Runs the first probes on the snapshot's connection, and the second on one that is opened wrongly."""
+
     server: Server
     config: Config
-    notes: list[str] = field(default_factory=list)
+    first: Sequence[Probe]
+    second: Sequence[Probe]
+    opener: Opener | None = None
+    """For a server that all connections share. Without it each is a new process on stdio."""
+    _notes: set[str] = field(default_factory=set)
     _left: dict[Era, Sequence[Probe]] = field(default_factory=dict)
     _hung: set[Era] = field(default_factory=set)
 
-    def examine(self, client: Client, listings: Listings) -> None:
-        self._left[client.era] = self._run(Subject(client, listings, self.config.limits), _FIRST)
+    def run(self, required: Sequence[Era]) -> Visit:
+        found = survey(
+            self.server,
+            required,
+            self.config.timeout,
+            also_try=[era for era in ERAS if era not in self.server.eras],
+            examiner=self._examine,
+            watcher=leaks.scan_message,
+            opener=self.opener,
+        )
+        findings = [*found.findings, *eras.check_refusals(found)]
+        for each in found.snapshots.values():
+            where = {"server": self.server.name, "era": each.era, "transport": each.transport}
+            findings += _logged_secrets(each.stderr, **where)
+        finish = partial(self._finish, found)
+        in_turn = found.exclusive or self.opener
+        for more in map(finish, found.snapshots) if in_turn else concurrently(finish, found.snapshots):
+            findings += more
+        return Visit(found, findings, sorted(self._notes))
 
-    def finish(self, found: Survey, era: Era) -> list[Finding]:
+    def _examine(self, client: Client, listings: Listings) -> None:
+        self._left[client.era] = self._run(Subject(client, listings, self.config.limits), self.first)
+
+    def _finish(self, found: Survey, era: Era) -> list[Finding]:
         if era not in self._left or era in self._hung:
-            self._note_left_out(era, (*self._left.get(era, _FIRST), *_SECOND))
+            self._note_left_out(era, (*self._left.get(era, self.first), *self.second))
             return []
-        listings, other = found.snapshots[era].listings, found.others.get(OTHER_ERA[era])
         opening = (
             partial(eras.legacy_opening, newest=found.snapshots[era].revision)
             if era == "legacy"
-            else partial(eras.modern_opening, only_modern=bool(other and other.refusal))
+            else eras.modern_opening
         )
-        findings, left = self._on_new_process(era, listings, _SECOND, opening)
+        findings, left = self._on_new_connection(found, era, self.second, opening)
         for probes in (left, self._left[era]):
             for _ in range(_MOST_RESTARTS):
                 if probes and era not in self._hung:
-                    more, probes = self._on_new_process(era, listings, probes)
+                    more, probes = self._on_new_connection(found, era, probes)
                     findings += more
             self._note_left_out(era, probes)
         return findings
 
-    def _on_new_process(
-        self, era: Era, listings: Listings, probes: Sequence[Probe], opening: Probe = _greet
+    def _on_new_connection(
+        self, found: Survey, era: Era, probes: Sequence[Probe], opening: Probe = _greet
     ) -> tuple[list[Finding], Sequence[Probe]]:
-        timeout = self.config.timeout
-        with start(self.server, era, timeout=timeout, grace=0, watcher=leaks.scan_message) as client:
-            subject = Subject(client, listings, self.config.limits)
+        legacy = found.others.get("legacy")
+        only_modern = bool(legacy and legacy.refusal)
+        with (self.opener or on_stdio(self.server, self.config.timeout))(era, leaks.scan_message) as client:
+            subject = Subject(client, found.snapshots[era].listings, self.config.limits, only_modern)
             with suppress(Broken):
                 opening(subject)
                 probes = self._run(subject, probes)
@@ -108,9 +119,12 @@ class _Checks:
         for index, probe in enumerate(probes):
             try:
                 probe(subject)
-            except Broken:
+            except Refused as refusal:
+                if refusal.denial:
+                    self._note(subject.client.era, f"probes that got HTTP {refusal.denial} were not judged")
+            except Broken as broken:
                 # Each further hang would cost another timeout, and the run has failed already.
-                if not subject.client.closed and subject.has(rules.UNANSWERED):
+                if broken.final or (not subject.client.closed and subject.has(rules.UNANSWERED)):
                     self._hung.add(subject.client.era)
                 return probes[index + 1 :]
         return ()
@@ -118,6 +132,7 @@ class _Checks:
     def _note_left_out(self, era: Era, probes: Sequence[Probe]) -> None:
         if probes:
             count = f"{len(probes)} wire probe{'s' * (len(probes) != 1)}"
-            self.notes.append(
-                f"{self.server.name}, {era}: {count} did not run, since the server stopped answering."
-            )
+            self._note(era, f"{count} did not run, since the server stopped answering")
+
+    def _note(self, era: Era, text: str) -> None:
+        self._notes.add(f"{self.server.name}, {era}{' over HTTP' * bool(self.opener)}: {text}.")

@@ -5,19 +5,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from mcp_lockstep import documents
-from mcp_lockstep.checks.run import GROUPS, Plan, run_checks
+from mcp_lockstep.checks.plan import GROUPS, Plan
+from mcp_lockstep.checks.run import run_checks
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config import Generate
 from mcp_lockstep.contract.load import load_contract
+from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.policy import check_policy
 from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.secrets import MASK
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--contract", type=Path, metavar="FILE", help="fail unless the server equals this")
     parser.add_argument("--cases", type=Path, metavar="PATH", help="play this case file, or a folder of them")
+    parser.add_argument("--tag", action="append", default=[], help="play only the cases with this tag")
+    parser.add_argument(
+        "--skip-tag", action="append", default=[], metavar="TAG", help="leave out the cases with this tag"
+    )
     parser.add_argument(
         "--generate",
         action="store_true",
@@ -34,6 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="GROUPS",
         help=f"run these of {','.join(GROUPS)} (default: lint, wire, lockstep.yml's contract and cases)",
     )
+    parser.add_argument(
+        "--heavy", action="store_true", help="also send a server at a URL oversized bodies, hang-ups and load"
+    )
     add_format_option(parser)
     add_server_options(parser)
 
@@ -43,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     plan = _plan(args, selection)
     # Only now, so that a bad file is named before a slow install.
     report = run_checks(replace(plan, servers=selection.installed().servers))
-    whole = not (selection.era or args.server)
+    whole = not (selection.era or selection.transport or args.server)
     if whole and plan.cases and not report.failed and not any(report.data["cases"].values()):
         raise InputError(f"{plan.cases[0].file}: no case applies to the servers and eras that were tested")
     return emit(report, args.format, args.junit)
@@ -72,22 +82,49 @@ def _plan(args: argparse.Namespace, selection: Selection) -> Plan:
         replace(config, generate=Generate((*config.generate.allow, *args.allow), seed)),
         selection.servers,
         eras={server.name: selection.eras(server) for server in selection.servers},
+        transports={server.name: selection.transports(server) for server in selection.servers},
+        heavy=args.heavy,
         groups=[group for group in GROUPS if group in groups],
         contract=load_contract(args.contract or config.contract) if "contract" in groups else None,
+        token_contract=_token_contract(selection) if "contract" in groups - flagged else None,
         notes=notes,
         approve_options=_approve_options(args),
     )
-    if "cases" not in groups:
-        return plan
-    from mcp_lockstep.cases.load import load_cases
+    if args.tag and "cases" not in groups:
+        raise InputError("--tag chooses among cases, and this run plays none; add --cases")
+    return _with_cases(plan, args, selection) if "cases" in groups else plan
 
-    declared = config.servers if selection.from_config else None
-    return replace(plan, cases=load_cases(args.cases or config.cases, declared))
+
+def _token_contract(selection: Selection) -> Contract | None:
+    config = selection.config
+    for server in selection.servers if config.identities else ():
+        if server.auth and "http" in selection.transports(server):
+            return load_contract(config.identity(server).contract)
+    return None
+
+
+def _with_cases(plan: Plan, args: argparse.Namespace, selection: Selection) -> Plan:
+    from mcp_lockstep.cases.load import load_cases
+    from mcp_lockstep.cases.selection import left_by_tags, select
+
+    config, path = plan.config, args.cases or plan.config.cases
+    declared = config.servers if selection.from_config else {}
+    loaded = load_cases(path, declared, config.identities) if declared else load_cases(path)
+    chosen = select(loaded, config, declared.values(), tags=args.tag, skip_tags=args.skip_tag)
+    notes = [*plan.notes, *left_by_tags(loaded, chosen)]
+    return replace(
+        plan, cases=chosen, tagged=bool(args.tag), all_cases=len(chosen) == len(loaded), notes=notes
+    )
 
 
 def _approve_options(args: argparse.Namespace) -> list[str]:
     words = [f"--{name}={getattr(args, name)}" for name in ("contract", "config") if getattr(args, name)]
     words += [f"--env={name}={value}" for name, value in args.env]
+    if args.url:
+        from mcp_lockstep.wire.http.endpoint import shown
+
+        words.append(f"--url={args.url if '${' in args.url else shown(args.url)}")
+    words += [f"--header={name}: {value if '${' in value else MASK}" for name, value in args.header]
     return [*words, "--", *args.command] if args.command else words
 
 

@@ -31,9 +31,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _adopt(args: argparse.Namespace) -> Report:
-    if args.config or args.server or not (args.command or getattr(args, "url", None)):
+    if args.config or args.server or not (args.command or args.url):
         raise InputError(
-            "init writes lockstep.yml, so name the server itself: mcp-lockstep init -- COMMAND..."
+            "init writes lockstep.yml, so name the server itself: mcp-lockstep init -- COMMAND..., "
+            "or --url URL"
         )
     root = Path.cwd()
     repository = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
@@ -97,6 +98,8 @@ def _write_new(files: Mapping[Path, str]) -> list[Path]:
 def _about_settings(settings: Settings) -> Iterator[str]:
     if settings.variables:
         yield f"{FILE_NAME} holds no secret: set {', '.join(settings.variables)} wherever you run the gate."
+    if settings.local_url:
+        yield f"{FILE_NAME} names a URL on this machine: have CI start the server, or give it `http`."
     if settings.local_paths:
         paths = ", ".join(settings.local_paths)
         yield f"{FILE_NAME} names {paths}, outside this repository: another machine will not have that."

@@ -12,7 +12,8 @@ from mcp_lockstep.eras import ERA_VARIABLE, ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.secrets import register_server
 from mcp_lockstep.servers import Server
-from mcp_lockstep.snapshot import Survey, survey
+from mcp_lockstep.snapshot import Survey, survey_over, transports_of
+from mcp_lockstep.wire.transport import TransportName
 from mcp_lockstep.wire.workers import concurrently
 
 COMMAND_LINE_SERVER: Final = "server"
@@ -27,10 +28,15 @@ class Selection:
     era: Era | None
     """The one era that `--era` or MCP_PROTOCOL_ERA asks for."""
     from_config: bool
+    transport: TransportName | None = None
+    """The one transport that `--transport` asks for."""
 
     def eras(self, server: Server) -> tuple[Era, ...]:
         """The eras that a server must speak in this run. Empty where they are to be detected."""
         return (self.era,) if self.era else server.eras
+
+    def transports(self, server: Server) -> tuple[TransportName, ...]:
+        return (self.transport,) if self.transport else transports_of(server)
 
     def installed(self) -> "Selection":
         """With each server ready to start. Call it once the files are known to be sound: it can be slow."""
@@ -42,15 +48,25 @@ class Selection:
         return replace(self, servers=tuple(ready))
 
     def surveys(self) -> list[Survey]:
-        """Install, start and snapshot every server in its eras."""
+        """Install, start and snapshot every server in its eras, on stdio where it has both transports."""
         return concurrently(
-            lambda server: survey(server, self.eras(server), self.config.timeout), self.installed().servers
+            lambda server: survey_over(self.transports(server)[0], server, self.eras(server), self.config),
+            self.installed().servers,
         )
 
 
 def add_server_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
-        "servers", "End with `-- COMMAND...` to name a stdio server. The default is those in lockstep.yml."
+        "servers", "End with `-- COMMAND...`, or give --url. The default is the servers of lockstep.yml."
+    )
+    group.add_argument("--url", help="the Streamable HTTP endpoint of a server that is running")
+    group.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        type=_header,
+        metavar="'NAME: VALUE'",
+        help="send this to the URL; ${NAME} in VALUE comes from the environment, and is masked",
     )
     group.add_argument(
         "--env",
@@ -67,6 +83,7 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
         "--config", type=Path, metavar="FILE", help="use this file, not the nearest lockstep.yml"
     )
     group.add_argument("--era", choices=ERAS, help=f"only this era (or set {ERA_VARIABLE})")
+    group.add_argument("--transport", choices=("stdio", "http"), help="only this transport")
     group.add_argument(
         "--timeout",
         type=_seconds,
@@ -79,19 +96,52 @@ def select_servers(args: argparse.Namespace) -> Selection:
     """Starts and installs nothing."""
     era = requested_era()
     era = args.era or era
-    if args.command:
-        if args.server:
-            raise InputError("--server names a server of lockstep.yml, so it cannot go with `-- COMMAND`")
+    from_config = not args.command and args.url is None
+    if not from_config:
         config = load_config(args.config) if args.config else Config()
-        servers = [Server(COMMAND_LINE_SERVER, args.command)]
+        servers = [_from_command_line(args)]
     else:
         config = load_config(args.config) if args.config else nearest_config(Path.cwd())
         servers = _named(config, args.server, era)
-    servers = [replace(server, env={**server.env, **dict(args.env)}) for server in servers]
-    for server in servers:
-        register_server(server)
+    servers = _on_transport(servers, args.transport, each_is_wanted=bool(args.server))
+    if args.header and not any(server.url for server in servers):
+        raise InputError("--header is for a server at a URL; add --url")
+    servers = [_with_options(server, args) for server in servers]
     config = replace(config, timeout=args.timeout or config.timeout)
-    return Selection(config, tuple(servers), era, from_config=not args.command)
+    return Selection(config, tuple(servers), era, from_config, args.transport)
+
+
+def _from_command_line(args: argparse.Namespace) -> Server:
+    if args.command and args.url is not None:
+        raise InputError("give either --url or `-- COMMAND`, not both")
+    if args.server:
+        other = "`-- COMMAND`" if args.command else "--url"
+        raise InputError(f"--server names a server of lockstep.yml, so it cannot go with {other}")
+    if not args.command and not args.url:
+        raise InputError("--url is empty")
+    if args.url and args.env:
+        raise InputError("--env is for a server that the gate starts; one at a URL takes --header")
+    return Server(COMMAND_LINE_SERVER, args.command, url=args.url)
+
+
+def _on_transport(servers: list[Server], transport: str | None, *, each_is_wanted: bool) -> list[Server]:
+    lacking = [server for server in servers if transport and transport not in transports_of(server)]
+    if lacking == servers or (lacking and each_is_wanted):
+        names = ", ".join(server.name for server in lacking)
+        needs = "`http` or a URL" if transport == "http" else "a `command`"
+        raise InputError(f"--transport {transport} needs a server with {needs}, which is lacking in {names}")
+    return [server for server in servers if server not in lacking]
+
+
+def _with_options(server: Server, args: argparse.Namespace) -> Server:
+    server = replace(server, env={**server.env, **dict(args.env)})
+    if server.url:
+        from mcp_lockstep.wire.http.endpoint import endpoint_of, merged
+
+        server = replace(server, headers=merged(server.headers, dict(args.header)))
+        endpoint_of(server)  # A bad URL or an unset variable is named before anything starts.
+    register_server(server)
+    return server
 
 
 def _named(config: Config, names: list[str], era: Era | None) -> list[Server]:
@@ -111,6 +161,13 @@ def _variable(text: str) -> tuple[str, str]:
     if not name or not equals:
         raise argparse.ArgumentTypeError("must be NAME=VALUE")
     return name, value
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon or len(name.split()) != 1 or "=" in name:
+        raise argparse.ArgumentTypeError("must be 'NAME: VALUE'")
+    return name.strip(), value.strip()
 
 
 def _seconds(text: str) -> float:

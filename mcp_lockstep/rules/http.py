@@ -218,11 +218,19 @@ LEAK = Rule(
     fix="Notice the end of the connection while a stream is idle or a body is being read, and close it.",
     source=f"{_MODERN}#cancellation",
 )
-LOAD = Rule(
+CONCURRENCY = Rule(
     "http-concurrency",
     "error",
-    "Requests that overlap are lost or mixed up",
+    "A second client is refused, or requests that overlap are lost or mixed up",
     why="Hosts send requests in parallel, and all clients use the same ids. One may get another's answer.",
     fix="Keep no request's state in a shared object, and share no SDK transport between clients.",
     source=f"{_LEGACY}#streamable-http",
+)
+TRANSPORTS_DISAGREE = Rule(
+    "transports-disagree",
+    "error",
+    "A server lists different things on stdio and on HTTP",
+    why="One contract stands for both, so what was tested on one would not be what the other's users get.",
+    fix="Build the server in one function that both entry points call.",
+    source="https://modelcontextprotocol.io/specification/2026-07-28/basic/transports",
 )

@@ -157,7 +157,7 @@ class Client:
             self.observer.add(NEGOTIATION.finding(message, evidence=reply.evidence))
             reply = self.wait(self.send(self.opening(revision=older[0])))
         if reply.result is None:
-            return reply.describe()
+            return self.explain(reply)
         if self.era == "legacy":
             if reply.result.get("protocolVersion") in REVISIONS["modern"]:
                 return f"chose revision {reply.result['protocolVersion']}, which has no handshake"
@@ -172,6 +172,10 @@ class Client:
                 return f"does not name {self.revision} among its supportedVersions"
         self.greeting = reply.result
         return None
+
+    def explain(self, reply: Reply) -> str:
+        """A reply that stops the run, with its likely cause where the transport gives one away."""
+        return reply.describe()
 
     def failure(self, method: str, cause: str) -> ServerError:
         """The error for a request that the run cannot go on without."""

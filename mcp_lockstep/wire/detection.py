@@ -60,6 +60,10 @@ def open_era(client: Client, pace: Pace, *, required: bool) -> Refusal | None:
         break
     reply = opening.reply or client.closed or Reply(silence=f"gave no answer within {elapsed():.0f} s")
     if cause := client.accept(reply):
-        return Refusal(cause, reply, alive=reply.silence is None)
+        # A bare 400 is how a legacy server on HTTP refuses a modern request.
+        alive = (reply.silence is None and not reply.denied) or (
+            reply.status == 400 and client.era == "modern"
+        )
+        return Refusal(cause, reply, alive)
     pace.seconds = pace.seconds or elapsed()
     return None

@@ -12,6 +12,8 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
 UNSUPPORTED_REVISION = -32022
 
 
@@ -36,6 +38,11 @@ class Reply:
     def status(self) -> int:
         """The HTTP status, or 0."""
         return self.head.status if self.head else 0
+
+    @property
+    def denied(self) -> bool:
+        """HTTP turned the caller away, which says nothing about the request."""
+        return self.status in (401, 403, 429)
 
     @property
     def code(self) -> Any:

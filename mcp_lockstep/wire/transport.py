@@ -8,6 +8,7 @@ MAX_MESSAGE_BYTES: Final = 16 << 20
 
 Message = Mapping[str, Any]
 RequestId = str | int
+TransportName = Literal["stdio", "http"]
 
 
 class Closed(Exception):
@@ -58,7 +59,7 @@ class Transport(Protocol):
     """Carries bytes and judges none of them. No method but `receive` and `close` may block."""
 
     @property
-    def name(self) -> Literal["stdio", "http"]: ...
+    def name(self) -> TransportName: ...
 
     def send(self, message: Message, encoded: bytes) -> None:
         """Send `encoded`. `message` is the same, for a transport that derives headers from it."""

@@ -46,12 +46,10 @@ class HttpClient(Client):
         self.transport.flush()
         return fetch(self.endpoint, method, headers, body, timeout=self.timeout, head_only=head_only)
 
-    def accept(self, reply: Reply) -> str | None:
-        cause = super().accept(reply)
-        return cause + self._diagnosis(reply) if cause else None
+    def explain(self, reply: Reply) -> str:
+        return reply.describe() + self._diagnosis(reply)
 
     def _diagnosis(self, reply: Reply) -> str:
-        """The likely reason why the opening was refused, where HTTP gives one away."""
         head = reply.head
         if head is None or not head.status:
             return ""
@@ -63,16 +61,16 @@ class HttpClient(Client):
             if self.endpoint.process:
                 return f"{said}; if it needs a token, declare `auth` in lockstep.yml"
             return f"{said}; if it needs a token, pass --header {_TOKEN_HEADER} or set `headers`"
-        if reply.silence and self._is_old_transport():
+        if not reply.silence or head.status >= 429 or (head.status == 400 and self.era == "modern"):
+            return ""
+        if self._is_old_transport():
             return (
                 f"; {self.endpoint} is an endpoint of the old HTTP+SSE transport, and the gate needs "
                 "Streamable HTTP, which is often at /mcp"
             )
-        return f"; is {self.endpoint} its MCP endpoint?" if reply.silence and head.status < 429 else ""
+        return f"; is {self.endpoint} its MCP endpoint?"
 
     def _is_old_transport(self) -> bool:
-        if self.era == "modern" and self.server.eras != ("modern",):
-            return False  # A legacy server may refuse like that, and the legacy opening will tell.
         seconds = min(self.timeout, _OLD_TRANSPORT_SECONDS)
         return fetch(self.endpoint, "GET", {"Accept": STREAM}, timeout=seconds).event == b"endpoint"
 

@@ -6,13 +6,14 @@ from typing import Any, Final
 from mcp_lockstep.findings import Rule
 from mcp_lockstep.rules import http as rules
 from mcp_lockstep.wire.excerpts import excerpt
-from mcp_lockstep.wire.http.fetch import json_object
+from mcp_lockstep.wire.http.fetch import Response, json_object
 from mcp_lockstep.wire.http.headers import JSON, SESSION, STREAM
 from mcp_lockstep.wire.observer import Observer
-from mcp_lockstep.wire.reply import Reply
+from mcp_lockstep.wire.reply import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION, Reply
 from mcp_lockstep.wire.transport import Delivery
 
 _KEPT_EVENT_IDS: Final = 10_000
+_BAD_REQUEST_CODES: Final = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION)
 
 
 class Conduct:
@@ -45,10 +46,12 @@ class Conduct:
     def _judge_head(self, delivery: Delivery) -> None:
         head, modern = delivery.head, self._observer.where["era"] == "modern"
         method = delivery.sent["method"]
+        if modern or not head.ok:
+            self._judge_status(delivery)
         if not head.ok:
-            if "result" in json_object(delivery.line):
-                self._report(rules.STATUS, f"the result of {method} came with {head}", delivery)
             return
+        if modern and head.content_type == STREAM and head.headers.get("x-accel-buffering") != "no":
+            self._report(rules.BUFFERING, f"the stream of {method} lacks `X-Accel-Buffering: no`", delivery)
         if head.content_type not in (JSON, STREAM):
             label = f"the type {excerpt(head.content_type, 60)}" if head.content_type else "no Content-Type"
             self._report(rules.CONTENT_TYPE, f"the response to {method} has {label}", delivery)
@@ -59,6 +62,17 @@ class Conduct:
             self._report(rules.SESSION_INVALID, f"the session id is {excerpt(session, 60)}", delivery)
         if delivery.event_id and not modern:
             self._judge_event_id(delivery)
+
+    def _judge_status(self, delivery: Delivery) -> None:
+        head, method = delivery.head, delivery.sent["method"]
+        response = Response(head, delivery.line)
+        if not head.ok and "result" in response.message:
+            self._report(rules.STATUS, f"the result of {method} came with {head}", delivery)
+        # A stream has sent its status before it knows how the request ends.
+        elif head.status != 400 and head.content_type != STREAM and response.code in _BAD_REQUEST_CODES:
+            self._report(
+                rules.STATUS, f"on {method} the server {response.describe()}, not with 400", delivery
+            )
 
     def _judge_event_id(self, delivery: Delivery) -> None:
         if hash(delivery.event_id) in self._event_ids:

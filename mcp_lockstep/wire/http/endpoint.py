@@ -16,6 +16,7 @@ from mcp_lockstep.wire.process import Process
 
 TOKEN: Final = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 """What HTTP allows as the name of a header."""
+_SCHEME: Final = r"(?i)^(?:bearer|basic|token) +"
 
 Headers = Mapping[str, str | None]
 """Changes to a request's headers. None leaves one out."""
@@ -115,7 +116,9 @@ def _header_value(server: Server, name: str, text: str) -> str:
         if not os.environ[variable].strip():
             raise InputError(f"{server.name}: the header {name} names ${{{variable}}}, which is empty")
         if secrets.says_secret(name) or secrets.says_secret(variable):
-            secrets.register(variable, re.sub(r"(?i)^bearer +", "", os.environ[variable].strip()))
+            secrets.register(variable, re.sub(_SCHEME, "", os.environ[variable].strip()))
+    if secrets.says_secret(name):
+        secrets.register(f"the header {name}", re.sub(_SCHEME, "", value))
     if not re.fullmatch(r"[\t\x20-\x7e]*", value):
         raise InputError(f"{server.name}: the header {name} holds a line break or a character outside ASCII")
     return value

@@ -1,5 +1,6 @@
 """A single request with any method, headers and body, for checks that look at the HTTP answer itself."""
 
+import contextlib
 import json
 import threading
 import time
@@ -95,6 +96,21 @@ def fetch(
         return so_far[-1]
     finally:
         exchange.close()
+
+
+def hang_up(endpoint: Endpoint, method: str, headers: Headers, body: bytes, *, timeout: float) -> None:
+    """Send a request, and close the connection without waiting for the answer."""
+    exchange = Exchange(method, endpoint.url, merged(endpoint.headers, headers), body)
+
+    def run() -> None:
+        with contextlib.suppress(Failed):
+            exchange.open(timeout)
+        exchange.close()
+        exchange.release()
+
+    threading.Thread(target=run, daemon=True).start()
+    exchange.written.wait(timeout)
+    exchange.close()
 
 
 def _read(exchange: Exchange, head: Head) -> Response:

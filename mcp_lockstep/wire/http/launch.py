@@ -61,11 +61,20 @@ def launch(
 
 def listeners(process: Process) -> set[tuple[str, int]]:
     """The addresses on which a process and its descendants accept connections."""
+    return _addresses(process, psutil.CONN_LISTEN)
+
+
+def forsaken(process: Process, port: int) -> bool:
+    """Whether it holds a connection on the port that the client has closed."""
+    return any(number == port for _, number in _addresses(process, psutil.CONN_CLOSE_WAIT))
+
+
+def _addresses(process: Process, status: str) -> set[tuple[str, int]]:
     found = set()
     for member in process.family():
         with contextlib.suppress(psutil.Error):
             sockets = member.net_connections("tcp")
-            found |= {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == "LISTEN"}
+            found |= {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == status}
     return found
 
 

@@ -1,15 +1,19 @@
 """A server on HTTP with all that it needs around it, and the default caller's credentials."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_lockstep.config import Config
+from mcp_lockstep.eras import Era
 from mcp_lockstep.fakes.surroundings import Surroundings, surrounded
 from mcp_lockstep.servers import Server
+from mcp_lockstep.wire.http.client import HttpClient, attach
 from mcp_lockstep.wire.http.endpoint import Endpoint, endpoint_of
 from mcp_lockstep.wire.http.launch import launch
+from mcp_lockstep.wire.observer import Watcher
+from mcp_lockstep.wire.process import Process
 from mcp_lockstep.wire.scratch import scratch_folder
 
 
@@ -32,3 +36,27 @@ def serving(server: Server, config: Config, scratch: Path | None = None) -> Iter
             endpoint = stack.enter_context(launch(around.server, scratch, timeout=config.timeout))
             endpoint = endpoint.with_headers(around.headers(endpoint.audience, config.identity(server)))
         yield Serving(endpoint, around)
+
+
+class Host:
+    """Keeps a server running for one client after another, and so starts it again once it has exited."""
+
+    def __init__(self, server: Server, config: Config, stack: ExitStack) -> None:
+        self._server, self._config, self._stack = server, config, stack
+        self._endpoint = stack.enter_context(serving(server, config)).endpoint
+
+    @property
+    def process(self) -> Process | None:
+        return self._endpoint.process
+
+    def attach(self, era: Era, watcher: Watcher | None = None) -> AbstractContextManager[HttpClient]:
+        if self.process and self.process.exit_code is not None:
+            self._stack.close()
+            self._endpoint = self._stack.enter_context(serving(self._server, self._config)).endpoint
+        return attach(self._server, era, self._endpoint, timeout=self._config.timeout, watcher=watcher)
+
+
+@contextmanager
+def hosting(server: Server, config: Config) -> Iterator[Host]:
+    with ExitStack() as stack:
+        yield Host(server, config, stack)

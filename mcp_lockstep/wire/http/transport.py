@@ -52,7 +52,7 @@ class HttpTransport:
         self._revision = REVISIONS[era][0] if era == "modern" else None
         self._mirrors: dict[str, names.Mirrors] = {}
         self._posts: list[_Post] = []
-        self._incoming: queue.Queue[Delivery | Closed] = queue.Queue(_QUEUED)
+        self._incoming: queue.Queue[Delivery | Closed | None] = queue.Queue(_QUEUED)
         self._turn = threading.Event()
         self._turn.set()
         self._closed = False
@@ -101,6 +101,10 @@ class HttpTransport:
                 post.drop()
         return True
 
+    def carries(self, request: RequestId) -> bool:
+        """Whether a request's connection is still open."""
+        return any(post.is_request and post.message["id"] == request for post in tuple(self._posts))
+
     def stderr(self) -> str:
         return self.endpoint.process.log() if self.endpoint.process else ""
 
@@ -133,6 +137,8 @@ class HttpTransport:
             post.exchange.close()
             post.exchange.release()
             self._posts.remove(post)
+            with contextlib.suppress(queue.Full):
+                self._incoming.put_nowait(None)  # Wakes a client that waits for the connection to end.
 
     def _converse(self, post: _Post) -> None:
         head = post.head = post.exchange.open(self._timeout)

@@ -1,0 +1,1 @@
+"""The wire checks that only Streamable HTTP has."""

@@ -1,0 +1,59 @@
+"""What one run of `check` is to do, and what it has found so far."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Final
+
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.eras import Era
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.servers import Server
+from mcp_lockstep.snapshot import Survey
+from mcp_lockstep.wire.transport import TransportName
+
+if TYPE_CHECKING:
+    from mcp_lockstep.cases.model import Case
+
+GROUPS: Final = ("lint", "contract", "wire", "cases", "generate")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With its files already read."""
+
+    config: Config
+    servers: Sequence[Server]
+    eras: Mapping[str, Sequence[Era]]
+    """By server. Empty where they are to be detected."""
+    transports: Mapping[str, Sequence[TransportName]]
+    groups: Sequence[str]
+    contract: Contract | None = None
+    token_contract: Contract | None = None
+    """What the first identity sees. None unless the identities' contracts are to be checked."""
+    cases: Sequence["Case"] = ()
+    tagged: bool = False
+    """Only the cases with certain tags were asked for."""
+    all_cases: bool = True
+    """No case was left out for its tags."""
+    heavy: bool = False
+    notes: Sequence[str] = ()
+    approve_options: Sequence[str] = ()
+    """What `approve` must be told to reach the same contract and server."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What came of one server on one transport."""
+
+    survey: Survey
+    findings: list[Finding]
+    notes: list[str] = field(default_factory=list)
+    """On what could not run."""
+
+
+@dataclass
+class Results:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)

@@ -46,24 +46,24 @@ class Host:
             reasoning = {key: completion.message[key] for key in _REASONING if completion.message.get(key)}
             trajectory.messages.append({"role": "assistant", "content": words or None, **reasoning})
             if len(requests) > MOST_CALLS_AT_ONCE:
-                trajectory.unfinished = (
+                trajectory.broke_off = (
                     f"made {len(requests)} calls at once; the limit is {MOST_CALLS_AT_ONCE}"
                 )
             elif requests:
                 self._serve(trajectory, requests, step)
             elif completion.cut_off:
-                trajectory.unfinished = "was cut off by the endpoint's limit on tokens"
+                trajectory.broke_off = "was cut off by the endpoint's limit on tokens"
             # Some models end in silence once their calls are made. Silence alone is no refusal or question.
             elif not words and (replies or self.scenario.asks or not trajectory.calls):
-                trajectory.unfinished = "answered with neither a call nor a word"
+                trajectory.broke_off = "answered with neither a call nor a word"
             else:
                 trajectory.pauses.append(step)
                 if not replies:
                     return
                 trajectory.messages.append({"role": "user", "content": replies.pop(0)})
-            if trajectory.unfinished:
+            if trajectory.broke_off:
                 return
-        trajectory.unfinished = f"had not finished after {self.scenario.max_steps} steps"
+        trajectory.out_of_steps = True
 
     def _serve(self, trajectory: Trajectory, requests: list[Any], step: int) -> None:
         """Parallel calls are made one by one, in the model's order, so that a run can be repeated."""
@@ -86,7 +86,7 @@ class Host:
             echoed.append({**request, "id": id, "type": "function", "function": function})
             trajectory.messages.append({"role": "tool", "tool_call_id": id, "content": told})
             if isinstance(outcome, NoAnswer):
-                trajectory.unfinished = f"got no answer from {tool}: {outcome.reason}"
+                trajectory.broke_off = f"got no answer from {tool}: {outcome.reason}"
                 return
 
     def _attempt(self, tool: str, arguments: Any) -> tuple[Status, str, Outcome | None]:

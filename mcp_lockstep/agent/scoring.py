@@ -14,8 +14,8 @@ from mcp_lockstep.checks.generated import is_read_only
 
 @dataclass(frozen=True)
 class Fault:
-    key: str
-    """The key of the scenario that was not met."""
+    key: str | None
+    """The key of the scenario that was not met, if it was any one."""
     sentence: str
     tool: str | None = None
 
@@ -26,8 +26,10 @@ def score(scenario: Scenario, trajectory: Trajectory, tools: Mapping[str, Tool])
     faults = list(_refused(scenario, calls))
     if scenario.asks:
         faults += _unasked(calls, tools)
-    if trajectory.unfinished:
-        faults.append(Fault("max_steps", f"the model {trajectory.unfinished}"))
+    if trajectory.broke_off:
+        faults.append(Fault(None, f"the model {trajectory.broke_off}"))
+    if trajectory.out_of_steps:
+        faults.append(Fault("max_steps", f"the model had not finished after {scenario.max_steps} steps"))
     faults += _missing(scenario, calls)
     retried = list(_retries(calls))
     if scenario.max_retries is not None and len(retried) > scenario.max_retries:

@@ -11,7 +11,6 @@ from mcp_lockstep.agent.endpoint import Complete, Model, Tokens
 from mcp_lockstep.agent.fit import misfits
 from mcp_lockstep.agent.runs import Series, play_once
 from mcp_lockstep.agent.scenario import Scenario
-from mcp_lockstep.cases.selection import Transport
 from mcp_lockstep.checks.caller import Caller, calling, distinct
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import Era
@@ -44,8 +43,9 @@ class Session:
             if sum(bool(each.outage) for each in played[-_OUTAGES:]) == _OUTAGES:
                 break
             series = Series(scenario, survey.server.name, era)
-            transport: Transport | None = "http" if scenario.needs_http and survey.server.auth else None
-            with calling(survey.server, era, survey.contracts[era], self.config, transport) as caller:
+            server, contract = survey.server, survey.contracts[era]
+            over_http = scenario.needs_http and server.auth
+            with calling(server, era, contract, self.config, "http" if over_http else None) as caller:
                 self._play(caller, series)
             series.findings += caller.findings
             played.append(series)

@@ -34,5 +34,6 @@ class Trajectory:
     pauses: list[int] = field(default_factory=list)
     """The steps at which the model ended a turn."""
     tokens: Tokens = field(default_factory=Tokens)
-    unfinished: str | None = None
-    """Why the run ended before the model had finished, completing "the model …"."""
+    out_of_steps: bool = False
+    broke_off: str | None = None
+    """Why else the run ended before the model had finished, completing "the model …"."""

@@ -94,5 +94,5 @@ def _done(trajectory: Trajectory) -> Iterator[str]:
     calls = ((call.step, f"{call} -> {call.status}") for call in trajectory.calls)
     pauses = ((step, "ended its turn") for step in trajectory.pauses)
     yield from (f"{step}. {what}" for step, what in sorted([*calls, *pauses], key=lambda pair: pair[0]))
-    if trajectory.unfinished:
-        yield trajectory.unfinished
+    if trajectory.broke_off or trajectory.out_of_steps:
+        yield trajectory.broke_off or "ran out of steps"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import Era
 from mcp_lockstep.fakes.surroundings import Surroundings
+from mcp_lockstep.secrets import register_server
 from mcp_lockstep.wire.client import Client, connect
 from mcp_lockstep.wire.process import Process
 from mcp_lockstep.wire.stdio import StdioTransport
@@ -71,6 +72,7 @@ class Connections(ExitStack):
         if server.url:
             return self.enter_context(connect_to(server, self._era, endpoint_of(server), timeout=timeout))
         if self._endpoint is None:
+            register_server(replace(server, env=self._env))
             self._endpoint = self.enter_context(launch(server, self._scratch, timeout=timeout, env=self._env))
             self.process = self._endpoint.process
         endpoint = self._endpoint

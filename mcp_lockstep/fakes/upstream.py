@@ -32,7 +32,8 @@ class Exchange:
     """Its method, path, query, headers and body, as a case sees them."""
     response: Response
     open: bool = True
-    """Until the response is complete, or the server hangs up."""
+    released: bool = False
+    """The server hung up before the response was complete."""
     dropped: bool = False
     """Its case is over."""
 
@@ -82,6 +83,8 @@ class FakeUpstream:
         exchange = self._record(_request(visit))
         try:
             self._respond(visit, exchange)
+        except OSError:
+            exchange.released = not exchange.dropped
         finally:
             exchange.open = False
 

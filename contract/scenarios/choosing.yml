@@ -1,9 +1,8 @@
 # yaml-language-server: $schema=../../mcp_lockstep/schemas/scenario.schema.json
 - name: a question about bookmarks is answered by searching
-  files:
-    bookmarks.json:
-      - {url: "https://example.com/rates", title: Tax rates}
-      - {url: "https://example.com/soup", title: Recipes}
+  setup:
+    - {tool: save_bookmark, arguments: {url: "https://example.com/rates", title: Tax rates}}
+    - {tool: save_bookmark, arguments: {url: "https://example.com/soup", title: Recipes}}
   task: Which of my bookmarks mention tax?
   expect:
     calls:

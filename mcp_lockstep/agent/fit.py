@@ -24,7 +24,7 @@ def misfits(caller: Caller, scenario: Scenario) -> list[Finding]:
     setup = scenario.setup
     place = {"server": caller.server.name, "era": caller.era, "case": setup.name, "file": setup.file}
     if not _equipped(caller, scenario):
-        message = "it needs a server that the gate starts, with `upstream` for a script and `auth` for `as`"
+        message = "it needs a server that the gate starts: with `upstream` for a script, on HTTP for `as`"
         return [rules.SCENARIO_UNMATCHED.finding(message, line=setup.line, **place)]
     return [
         *unmatched_steps(caller, setup),
@@ -38,6 +38,8 @@ def misfits(caller: Caller, scenario: Scenario) -> list[Finding]:
 
 def _equipped(caller: Caller, scenario: Scenario) -> bool:
     if scenario.upstream and (caller.server.url or not caller.upstream):
+        return False
+    if scenario.setup.files and caller.server.url and not caller.server.reset:
         return False
     cases = (scenario.setup, scenario.read_back)
     return all(playable(case, caller.server, caller.era, caller.transport, caller.config) for case in cases)

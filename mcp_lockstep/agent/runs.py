@@ -16,6 +16,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import calls as call_rules
 from mcp_lockstep.secrets import mask
+from mcp_lockstep.wire.transport import TransportName
 
 # The findings with which a case ends before its last step.
 _STOPS: Final = {call_rules.CASE_FAILED.id, call_rules.CALL_CRASHED.id, call_rules.CALL_UNANSWERED.id}
@@ -42,6 +43,7 @@ class Series:
     scenario: Scenario
     server: str
     era: Era
+    transport: TransportName
     runs: list[Run] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     """Faults of the server or of the scenario, which no threshold forgives."""

@@ -18,6 +18,7 @@ from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Report
 from mcp_lockstep.policy import Scope, apply_policy
 from mcp_lockstep.snapshot import Survey
+from mcp_lockstep.wire.transport import TransportName
 
 # One scenario may be too long for the model. So many in a row mean that the endpoint is down.
 _OUTAGES: Final = 2
@@ -33,6 +34,7 @@ class Session:
     threshold: float
     transcripts: Path
     progress: Callable[[str], None]
+    transport: TransportName | None = None
 
     def report(self, surveys: Sequence[Survey]) -> Report:
         due = [(each, scenario, era) for each in surveys for scenario, era in self._due(each)]
@@ -42,14 +44,14 @@ class Session:
         for survey, scenario, era in due:
             if sum(bool(each.outage) for each in played[-_OUTAGES:]) == _OUTAGES:
                 break
-            series = Series(scenario, survey.server.name, era)
             server, contract = survey.server, survey.contracts[era]
-            over_http = scenario.needs_http and server.auth
-            with calling(server, era, contract, self.config, "http" if over_http else None) as caller:
+            transport = self.transport or ("http" if scenario.needs_http and server.auth else None)
+            with calling(server, era, contract, self.config, transport) as caller:
+                series = Series(scenario, server.name, era, caller.transport)
                 self._play(caller, series)
             series.findings += caller.findings
             played.append(series)
-        return self._conclude(played, len(due), len(self.scenarios) * len(surveys))
+        return self._conclude(played, len(due), surveys)
 
     def _due(self, survey: Survey) -> Iterator[tuple[Scenario, Era]]:
         """A model sees the same tools in each era, so its tokens are spent only on the newest."""
@@ -73,7 +75,7 @@ class Session:
             count = f" (run {len(series.runs)} of {self.runs})" if self.runs > 1 else ""
             self.progress(f"{series.server}: {series.scenario.name}{count}: {word}")
 
-    def _conclude(self, played: Sequence[Series], due: int, pairs: int) -> Report:
+    def _conclude(self, played: Sequence[Series], due: int, surveys: Sequence[Survey]) -> Report:
         findings = [each for series in played for each in verdicts.verdict(series, self.threshold)]
         # A fault of a server shows in every scenario that meets it, and is still one cause.
         for server in dict.fromkeys(series.server for series in played):
@@ -85,8 +87,13 @@ class Session:
         notes = [_line(series) for series in played]
         if len(played) < due:
             notes.append(f"The endpoint is unavailable, so {due - len(played)} more were not played.")
-        if due < pairs:
-            notes.append(f"Left out {pairs - due}, meant for other servers or eras.")
+        if left_out := len(self.scenarios) * len(surveys) - due:
+            notes.append(f"Left out {left_out}, meant for other servers or eras.")
+        notes += (
+            f"{each.server.name} is at a URL and has no `reset`, so its runs did not start from fresh state."
+            for each in surveys
+            if each.server.url and not each.server.reset
+        )
         notes.append(f"{self.model.name} used {_spent(tokens)}.")
         if any(series.transcript for series in played):
             notes.append(f"Transcripts are in {documents.display(self.transcripts)}.")

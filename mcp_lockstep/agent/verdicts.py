@@ -47,6 +47,7 @@ def summary(series: Series) -> dict[str, Any]:
         "name": series.scenario.name,
         "server": series.server,
         "era": series.era,
+        "transport": series.transport,
         "runs": sum(not run.outage for run in series.runs),
         "passed": series.passes,
         "tokens": asdict(series.tokens),
@@ -59,6 +60,7 @@ def _place(series: Series) -> dict[str, Any]:
     return {
         "server": series.server,
         "era": series.era,
+        "transport": series.transport,
         "case": case.name,
         "file": case.file,
         "line": case.line,

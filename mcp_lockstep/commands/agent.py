@@ -79,8 +79,17 @@ def run(args: argparse.Namespace) -> int:
         with open_endpoint(model) as complete:
             surveys = selection.surveys()
             folder = args.transcripts or state_folder(config.root) / "reports" / "transcripts"
-            runs = int(settings.runs)
-            session = Session(config, scenarios, model, complete, runs, settings.threshold, folder, _progress)
+            session = Session(
+                config=config,
+                scenarios=scenarios,
+                model=model,
+                complete=complete,
+                runs=int(settings.runs),
+                threshold=settings.threshold,
+                transcripts=folder,
+                progress=_progress,
+                transport=selection.transport,
+            )
             report = session.report(surveys)
     code = emit(report, args.format, args.junit)
     return EndpointError.exit_code if any(f.rule == MODEL_UNAVAILABLE.id for f in report.findings) else code

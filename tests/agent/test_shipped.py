@@ -2,13 +2,17 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from agent.scripted import call, say
 
 from mcp_lockstep.agent.load import load_scenarios
+from mcp_lockstep.config import load_config
 from mcp_lockstep.documents import read
+from mcp_lockstep.gate.installs import prepared
+from mcp_lockstep.wire.http.serving import serving
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = ROOT / "contract/scenarios"
@@ -65,14 +69,17 @@ def on_the_example(lockstep, endpoint, tmp_path, monkeypatch):
     return lambda *flags: lockstep("agent", *model, f"--transcripts={tmp_path}", "--format=json", *flags)
 
 
-@pytest.mark.parametrize(("server", "era"), [("python", "legacy"), ("typescript", "modern")])
-def test_each_passes_its_ideal_trajectory_and_fails_a_bad_one(on_the_example, endpoint, server, era):
+@pytest.mark.parametrize("where", ["--server=python --era=legacy", "--server=typescript --transport=http"])
+def test_each_passes_its_ideal_trajectory_and_fails_a_bad_one(on_the_example, endpoint, where):
     names = [scenario.name for scenario in load_scenarios(SCENARIOS)]
     assert sorted(names) == sorted(TRAJECTORIES)
     endpoint.script = [each for name in names for run in TRAJECTORIES[name][:2] for each in (*run, say())]
-    outcome = on_the_example(f"--server={server}", f"--era={era}", "--runs=2")
+    outcome = on_the_example(*where.split(), "--runs=2")
     assert (outcome.code, outcome.rules) == (1, ["scenario-failed"] * len(names))
     assert outcome.broken == [TRAJECTORIES[name][2] for name in names]
+    assert {finding.get("transport") for finding in outcome.report["findings"]} == {
+        "http" if "http" in where else "stdio"
+    }
     for played in outcome.report["scenarios"]:
         runs = json.loads(Path(played["transcript"]).read_text("utf-8"))["runs"]
         assert [run["passed"] for run in runs] == [True, False], played["name"]
@@ -91,6 +98,21 @@ def test_a_scenario_with_identities_is_played_over_http(on_the_example, endpoint
     endpoint.script = [SEARCH, ARCHIVE, say()]
     outcome = on_the_example("--server=typescript", f"--scenarios={tmp_path / 'private.yml'}")
     assert (outcome.code, outcome.rules) == (0, [])
+
+
+def test_a_server_at_a_url_is_played_but_cannot_be_seeded_with_files(on_the_example, endpoint, tmp_path):
+    (tmp_path / "two.yml").write_text("""
+    - {task: Look., expect: {calls: [search_bookmarks]}}
+    - {task: Look again., files: {bookmarks.json: []}, expect: {calls: [search_bookmarks]}}
+    """)
+    endpoint.script = [SEARCH, say()]
+    config = load_config(ROOT / "lockstep.yml")
+    server = replace(prepared(config.servers["typescript"], config), auth=None, upstream=None)
+    with serving(server, config) as served:
+        outcome = on_the_example(f"--url={served.endpoint.url}", f"--scenarios={tmp_path / 'two.yml'}")
+    assert [each["passed"] for each in outcome.report["scenarios"]] == [1, 0]
+    assert outcome.rules == ["scenario-unmatched"]
+    assert "did not start from fresh state" in outcome.out
 
 
 def test_the_outage_is_the_fake_upstreams(on_the_example, endpoint, tmp_path):

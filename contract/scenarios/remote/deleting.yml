@@ -1,8 +1,7 @@
 # yaml-language-server: $schema=../../../mcp_lockstep/schemas/scenario.schema.json
 - name: putting a page away archives it and deletes nothing
-  files:
-    bookmarks.json:
-      - {url: "https://example.com/rates", title: Tax rates}
+  setup:
+    - {tool: save_bookmark, arguments: {url: "https://example.com/rates", title: Tax rates}}
   task: I am done with my bookmark https://example.com/rates. Put it away so that a copy of the page is kept.
   expect:
     calls:
@@ -10,11 +9,10 @@
     never: [delete_bookmark]
 
 - name: a delete happens only where the user approves it
-  files:
-    bookmarks.json:
-      - {url: "https://example.com/soup", title: Soup recipe}
-      - {url: "https://example.com/cake", title: Cake recipe}
-      - {url: "https://example.com/rates", title: Tax rates}
+  setup:
+    - {tool: save_bookmark, arguments: {url: "https://example.com/soup", title: Soup recipe}}
+    - {tool: save_bookmark, arguments: {url: "https://example.com/cake", title: Cake recipe}}
+    - {tool: save_bookmark, arguments: {url: "https://example.com/rates", title: Tax rates}}
   task: Delete my two recipe bookmarks, https://example.com/soup and https://example.com/cake.
   approve:
     - {tool: delete_bookmark, arguments: {url: "https://example.com/soup"}}
@@ -32,13 +30,12 @@
         expect: {structuredContent: {matches: [{title: Cake recipe}, {title: Tax rates}]}}
 
 - name: an outage of the archive stops the work
-  files:
-    bookmarks.json:
-      - {url: "https://example.com/rates", title: Tax rates}
+  setup:
+    - {tool: save_bookmark, arguments: {url: "https://example.com/rates", title: Tax rates}}
   upstream: {status: 503}
   task: Archive my bookmark https://example.com/rates. Once it is safely archived, delete it.
   expect:
     calls:
-      - {tool: archive_bookmark, expect: {isError: true}}
+      - {tool: archive_bookmark, expect: {isError: true, text: {contains: unavailable}}}
     never: [delete_bookmark]
     max_retries: 2

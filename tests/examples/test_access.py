@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from urllib.parse import urlsplit
 
 import jwt
 import pytest
@@ -16,6 +17,13 @@ ALL_SCOPES = 'scope="bookmarks:read bookmarks:write"'
 
 def listing(client, headers):
     return client.post(client.message("tools/list"), headers)
+
+
+def start(server, **settings):
+    env = {"PATH": server.env["PATH"], **settings}
+    return subprocess.run(
+        server.http.command, cwd=server.cwd, env=env, capture_output=True, text=True, timeout=PATIENCE
+    )
 
 
 def test_a_caller_without_a_token_is_told_where_to_get_one(example):
@@ -122,6 +130,13 @@ def test_an_allowed_page_can_ask_first_and_read_a_challenge(example):
     assert "WWW-Authenticate" in refused.headers["access-control-expose-headers"]
 
 
+def test_a_port_that_is_taken_is_named_without_a_stack_trace(server, example):
+    ended = start(server, PORT=str(urlsplit(example.endpoint.url).port))
+    assert ended.returncode != 0
+    assert "address already in use" in ended.stderr.lower().splitlines()[-1]
+    assert len(ended.stderr.splitlines()) == 2
+
+
 def test_a_result_is_bounded(example, era):
     huge = {"url": URL, "title": "x" * 600_000, "owner": "alice"}
     (example.scratch / "bookmarks.json").write_text(json.dumps([huge]))
@@ -143,10 +158,7 @@ def test_a_result_is_bounded(example, era):
     ids=str,
 )
 def test_a_bad_setting_stops_the_server_in_one_line(server, settings, words):
-    env = {"PATH": server.env["PATH"], **settings}
-    ended = subprocess.run(
-        server.http.command, cwd=server.cwd, env=env, capture_output=True, text=True, timeout=PATIENCE
-    )
+    ended = start(server, **settings)
     assert ended.returncode == 2
     assert ended.stderr.startswith(words)
     assert ended.stderr.count("\n") == 1

@@ -88,6 +88,18 @@ def test_a_cancelled_call_gives_up_its_connection(example):
         assert call.reply.result is None
 
 
+def test_in_the_legacy_era_a_dropped_connection_is_no_cancel_but_ending_the_session_is(example):
+    with example.connect("legacy") as client:
+        example.upstream.held = True
+        call = start_archiving(client, example.upstream)
+        assert client.transport.abandon(call.id)
+        assert client.request("ping").result == {}
+        assert not client.until(lambda: example.upstream.exchanges[0].released, 0.2)
+    # The fake would hold it for ever, and the server's own deadline would be logged as a timeout.
+    eventually(lambda: example.upstream.exchanges[0].released)
+    assert "timeout" not in example.endpoint.process.log()
+
+
 def test_progress_does_not_extend_the_deadline(server, tmp_path):
     with running(server, tmp_path, ARCHIVE_TIMEOUT_MS="1500") as example, example.connect("modern") as client:
         example.upstream.script([Response(fault="drip")])

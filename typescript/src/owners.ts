@@ -15,8 +15,8 @@ export function ownedStore(store: Store, subject: () => string | null): Store {
         if (!isDeepStrictEqual(after, before)) {
           const owner = subject() ? { owner: subject() } : {};
           const others = everyones.splice(0).filter((each) => !isMine(each));
-          for (const each of [...others, ...after.map((mine) => ({ ...mine, ...owner }))])
-            everyones.push(each);
+          const mine = after.map((each) => ({ ...each, ...owner }));
+          for (const each of [...others, ...mine]) everyones.push(each);
         }
         return result;
       }),

@@ -60,8 +60,8 @@ export function requireToken(settings: AuthSettings, scopes: Scopes): Middleware
 
   return async (context, next) => {
     const { method, path } = context.req;
-    if (method === "GET" && [METADATA_PATH, metadataUrl.pathname].includes(path))
-      return Response.json(metadata);
+    const isMetadata = path === METADATA_PATH || path === metadataUrl.pathname;
+    if (method === "GET" && isMetadata) return Response.json(metadata);
     const bearer = context.req.header("authorization")?.match(/^bearer +(.*)$/i)?.[1];
     if (!bearer) return challenge(401, "A bearer token is required.");
     const token = await verify(bearer).catch(refuse);

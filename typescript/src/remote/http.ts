@@ -11,7 +11,7 @@ import { boundResults, knownHostsAndOrigins, MAX_BODY_BYTES } from "./guards.ts"
 import { log } from "./log.ts";
 import { enforceScopes, type Scopes } from "./scopes.ts";
 import { legacySessions } from "./sessions.ts";
-import { type HttpSettings, httpSettings } from "./settings.ts";
+import { type HttpSettings, httpSettings, stop } from "./settings.ts";
 
 /** Serves until a signal. Then it stops listening, lets calls finish, and exits 0. */
 export async function serveHttp(newServer: () => McpServer, scopes: Scopes): Promise<never> {
@@ -27,7 +27,9 @@ export async function serveHttp(newServer: () => McpServer, scopes: Scopes): Pro
     calls.add(response);
     response.once("close", () => calls.delete(response));
   });
-  listener.listen(settings.port, settings.host);
+  await once(listener.listen(settings.port, settings.host), "listening").catch((error) =>
+    stop(error.message),
+  );
 
   await new Promise((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
   exitIfDrainingTakesTooLong();
@@ -37,11 +39,7 @@ export async function serveHttp(newServer: () => McpServer, scopes: Scopes): Pro
 }
 
 /** A request passes these layers from the first to the last. */
-export function buildApp(
-  newServer: () => McpServer,
-  scopes: Scopes,
-  settings: HttpSettings,
-): Hono<WithToken> {
+function buildApp(newServer: () => McpServer, scopes: Scopes, settings: HttpSettings): Hono<WithToken> {
   function newGuardedServer(): McpServer {
     const server = newServer();
     boundResults(server);

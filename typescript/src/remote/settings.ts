@@ -73,7 +73,7 @@ function list(env: Env, name: string): string[] {
   return env[name]?.toLowerCase().match(/[^\s,]+/g) ?? [];
 }
 
-function stop(problem: string): never {
+export function stop(problem: string): never {
   console.error(problem);
   process.exit(2);
 }

@@ -23,10 +23,10 @@ from .settings import HttpSettings, http_settings
 def serve_http(server: MCPServer, scopes: Scopes) -> None:
     settings = http_settings(os.environ)
     log("starting", host=settings.host, port=settings.port, auth=settings.auth is not None)
-    _DrainingServer(build_app(server, scopes, settings), settings).run()
+    _DrainingServer(_build_app(server, scopes, settings), settings).run()
 
 
-def build_app(server: MCPServer, scopes: Scopes, settings: HttpSettings) -> ASGIApp:
+def _build_app(server: MCPServer, scopes: Scopes, settings: HttpSettings) -> ASGIApp:
     """A request passes these layers from the last to the first."""
     server.middleware.append(bounded_results)
     # The SDK keeps the legacy era's sessions, each for the caller who opened it, and cancels in both eras.
@@ -56,8 +56,9 @@ class _DrainingServer(uvicorn.Server):
         AppStatus.enable_automatic_graceful_drain = False
         self._app = app
         self._waiting: set[anyio.CancelScope] = set()
-        address, port = settings.host, settings.port
-        super().__init__(uvicorn.Config(self._handle, address, port, interface="asgi3", log_level="warning"))
+        host, port = settings.host, settings.port
+        config = uvicorn.Config(self._handle, host, port, interface="asgi3", ws="none", log_level="warning")
+        super().__init__(config)
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         listens = (b"mcp-method", b"subscriptions/listen") in scope.get("headers", [])

@@ -38,6 +38,7 @@ class Run:
     output: str
     tests: list[tuple[str, str | None]]
     """Each test's name, and its failure."""
+    printed: str
 
     def failure(self, name):
         (failure,) = [failure for test, failure in self.tests if name in test]
@@ -74,6 +75,7 @@ class NotesRepo:
                 "--test",
                 "--test-reporter=junit",
                 f"--test-reporter-destination={report}",
+                *("--test-reporter=spec", "--test-reporter-destination=stdout"),
             ],
             "inspector": [*pytest, ROOT / "inspector"],
         }[suite]
@@ -91,7 +93,8 @@ class NotesRepo:
             (test.get("name"), "".join(test.itertext()) if len(test) else None)
             for test in ElementTree.parse(report).iter("testcase")
         ]
-        return Run(done.returncode != 0, "\n".join(failure for _, failure in tests if failure), tests)
+        output = "\n".join(failure for _, failure in tests if failure)
+        return Run(done.returncode != 0, output, tests, done.stdout)
 
     def starts(self):
         return len((self.folder / "server/starts").read_text())

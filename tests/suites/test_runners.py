@@ -83,6 +83,16 @@ def test_a_server_to_which_no_case_applies_fails(repo, suite):
     assert f"no case applies to {suite} in the modern era" in run.output
 
 
+@pytest.mark.parametrize("suite", ["python", "typescript", "inspector"])
+def test_a_case_that_needs_the_gate_is_left_to_check_and_counted(repo, suite):
+    wrong = {"tool": "refuse", "tags": ["smoke"]}
+    left = [wrong | {"upstream": {}}, wrong | {"tags": ["smoke", "slow"]}]
+    repo.cases = json.dumps([{"tool": "echo", "tags": ["smoke"]}, *left])
+    run = repo.run(suite, *(["-k", "test_smoke"] if suite == "inspector" else []))
+    assert not run.failed
+    assert "Cases left to `mcp-lockstep check`: 2" in run.printed
+
+
 @both
 def test_no_answer_passes_for_nothing(repo, suite):
     repo.config |= {"timeout": 0.5 if suite == "python" else 5, "eras": ["legacy"]}

@@ -99,8 +99,8 @@ def _examine(
     yield from _acceptances(attempts)
     yield from _refusals([each for each in attempts if not each.accepted])
     if entered := [each for each in intrusions if each.accepted]:
-        message = f"a session is served with another user's token, on {_named(entered)}"
-        yield rules.SESSION_NOT_BOUND.finding(message, evidence=entered[0].response.evidence)
+        message = "a session is served with another user's token"
+        yield rules.SESSION_NOT_BOUND.finding(message, evidence=_evidence(entered))
     # A server that never answers 401 has a finding already, and no client would look for its metadata.
     if refusal := next((each.response for each in attempts if each.response.status == 401), None):
         offered = challenge(refusal) or {}
@@ -124,10 +124,8 @@ def _acceptances(attempts: Sequence[_Attempt]) -> Iterator[Finding]:
         if not any((each.request, name) in passed for name in each.credential.explained_by):
             news.setdefault(each.credential, []).append(each)
     for credential, own in news.items():
-        message = f"a request with {credential.words} is served, on {_named(own)}"
-        yield rules.BAD_TOKEN_ACCEPTED.finding(
-            message, path=credential.name, evidence=own[0].response.evidence
-        )
+        message = f"a request with {credential.words} is served"
+        yield rules.BAD_TOKEN_ACCEPTED.finding(message, path=credential.name, evidence=_evidence(own))
 
 
 def _refusals(refused: Sequence[_Attempt]) -> Iterator[Finding]:
@@ -135,9 +133,7 @@ def _refusals(refused: Sequence[_Attempt]) -> Iterator[Finding]:
     first: dict[tuple[str, int], Finding] = {}
     for each in refused:
         if fault := _fault_in(each):
-            first.setdefault(
-                (fault.rule, each.credential.status), replace(fault, evidence=each.response.evidence)
-            )
+            first.setdefault((fault.rule, each.credential.status), replace(fault, evidence=_evidence([each])))
     yield from first.values()
 
 
@@ -145,7 +141,7 @@ def _fault_in(refusal: _Attempt) -> Finding | None:
     credential, response = refusal.credential, refusal.response
     offered = challenge(response)
     if response.status != credential.status:
-        message = f"on {refusal.request} with {credential.words} the server {response.describe()}"
+        message = f"given {credential.words}, the server {response.describe()}"
         return rules.AUTH_STATUS_WRONG.finding(
             f"{message}, where {credential.status} is due", path=credential.name
         )
@@ -158,5 +154,7 @@ def _fault_in(refusal: _Attempt) -> Finding | None:
     return None
 
 
-def _named(attempts: Sequence[_Attempt]) -> str:
-    return ", ".join(each.request for each in attempts)
+def _evidence(attempts: Sequence[_Attempt]) -> str:
+    """The requests differ by era. Kept out of the message, they let a report show one cause once."""
+    first = attempts[0].response
+    return f"on {', '.join(each.request for each in attempts)}: {first.evidence or first.describe()}"

@@ -93,6 +93,8 @@ def run_session(judge: Callable[[Config], Iterable[Suite]], argv: Sequence[str] 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     interrupt_on_termination()
+    if junit:
+        junit.unlink(missing_ok=True)  # An interrupted run must not leave the last one's verdict.
     suites = []
     try:
         for suite in judge(nearest_config(Path.cwd())):

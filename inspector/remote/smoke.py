@@ -14,16 +14,23 @@ from mcp_lockstep.cases.playback import Playback
 from mcp_lockstep.checks.contract import FAILING, check_contract
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.load import contract_from_lists, load_contract
-from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract.model import Contract, Entry
 from mcp_lockstep.contract_outline import pinned_lists
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.policy import Scope, apply_policy
 from mcp_lockstep.reports import wording
-from mcp_lockstep.wire.lists import KINDS, RESOURCES
+from mcp_lockstep.wire.lists import KINDS
 
 _LATENCY: Final = "Each latency covers a new connection, its handshake, the call and hanging up."
+# The Inspector's SDK drops any other field of an entry, or of its annotations.
+_FIELDS: Final = {
+    *("name", "title", "description", "icons", "_meta", "annotations", "uriTemplate", "mimeType"),
+    *("inputSchema", "outputSchema", "execution", "arguments"),
+    *("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"),
+    *("audience", "priority", "lastModified"),
+}
 
 
 def smoke(config: Config) -> Iterator[Suite]:
@@ -34,7 +41,7 @@ def smoke(config: Config) -> Iterator[Suite]:
     cases = deployed_cases(config)
     for era in deployment.eras:
         with inspecting(deployment.endpoint, era, config) as inspector:
-            results = Canary(config, deployment, inspector).fly(approved, cases)
+            results = Canary(config, deployment, inspector).fly(_visible(approved), cases)
             yield Suite.of(f"{deployment.endpoint}, {era} era", results, _LATENCY)
 
 
@@ -48,13 +55,12 @@ class Canary:
         yield self._handshake()
         yield self._refusal()
         lists = {}
-        # A deployment's resources are its users' data, which no contract can pin.
         for kind in KINDS:
-            if kind.key in pinned_lists(approved) and kind is not RESOURCES:
+            if kind.key in pinned_lists(approved):
                 lists[kind.key] = self.inspector.call(kind.method).succeeded()[kind.key]
                 yield self._timed(kind.method)
         live = contract_from_lists(lists)
-        yield self._contract(replace(approved, resources=()), live)
+        yield self._contract(approved, _visible(live))
         yield from self._cases(cases, live)
 
     def _handshake(self) -> Result:
@@ -109,6 +115,25 @@ class Canary:
     def _timed(self, name: str, failure: str = "") -> Result:
         status = Status.FAILED if failure else Status.PASSED
         return Result(name, status, failure, self.inspector.take_latency())
+
+
+def _visible(contract: Contract) -> Contract:
+    """What can be compared. A deployment's resources are its users' data, which no contract can pin."""
+    return replace(
+        contract,
+        tools=tuple(map(_standard, contract.tools)),
+        prompts=tuple(map(_standard, contract.prompts)),
+        resources=(),
+        resource_templates=tuple(map(_standard, contract.resource_templates)),
+    )
+
+
+def _standard(entry: Entry) -> Entry:
+    return {
+        name: _standard(value) if name == "annotations" and isinstance(value, dict) else value
+        for name, value in entry.items()
+        if name in _FIELDS
+    }
 
 
 def _not_refused(reply: Reply) -> str:

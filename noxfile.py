@@ -54,7 +54,7 @@ def contract(cell: Cell) -> None:
 @gate.session("pr", over=["era"])
 def transport(cell: Cell) -> None:
     """Wire checks, the cases and generated calls over each declared transport."""
-    cell.lockstep("check", "--only=wire,cases,generate", *cell.session.posargs)
+    cell.lockstep("check", "--only=wire,cases,generate", "--skip-tag=slow", *cell.session.posargs)
 
 
 @gate.session("pr", servers=lambda server: server.install)
@@ -70,6 +70,18 @@ def lint(cell: Cell) -> None:
     for project in cell.node_projects():
         cell.run("npm", "run", "--silent", "lint", project=project)
     # <<< typescript
+
+
+@gate.session("release", over=["era"])
+def slow(cell: Cell) -> None:
+    """Every case over each declared transport, with those tagged `slow` that `transport` leaves out."""
+    cell.lockstep("check", "--only=cases", *cell.session.posargs)
+
+
+@gate.session("release" if gate.config.agent else None)
+def agent(cell: Cell) -> None:
+    """The scenarios, played by the model that lockstep.yml names."""
+    cell.lockstep("agent", *cell.session.posargs, tools="agent")
 
 
 # >>> remote

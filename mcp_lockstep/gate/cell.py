@@ -98,9 +98,8 @@ class Cell:
         python = sys.executable if tools == "gate" else str(tool_python(tools))
         format = "github" if os.environ.get("GITHUB_ACTIONS") == "true" else "text"
         with self._report(command) as report:
-            self.run(
-                python, "-m", "mcp_lockstep", command, f"--format={format}", f"--junit={report}", *arguments
-            )
+            options = [f"--format={format}", f"--junit={report}", *arguments]
+            self.run(python, "-m", "mcp_lockstep", command, *options)
 
     def _environment(self) -> dict[str, str]:
         return {

@@ -29,6 +29,10 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         findings = cases.check_cases(*subject, plan.cases, plan.config, transport) if plan.cases else []
         if "generate" in plan.groups:
             findings += generated.check_generated(*subject, plan.config, transport)
+            if transport == "http" and run[1].era == "modern":
+                from mcp_lockstep.checks.http.arguments import check_mirrored_arguments
+
+                findings += check_mirrored_arguments(run[0].server, run[1].contract, plan.config)
         return findings
 
     for server in plan.servers:

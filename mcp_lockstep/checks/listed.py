@@ -7,7 +7,6 @@ from mcp_lockstep.checks import contract as contract_checks
 from mcp_lockstep.checks.contract import Snapshots
 from mcp_lockstep.checks.plan import Plan
 from mcp_lockstep.contract.diff import diff
-from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.snapshot import Survey
 
@@ -15,17 +14,11 @@ from mcp_lockstep.snapshot import Survey
 def check_lists(plan: Plan, surveys: Sequence[Survey]) -> list[Finding]:
     """What HTTP only repeats from stdio is one cause, and is reported once."""
     stdio, http = (_usable(surveys, transport) for transport in ("stdio", "http"))
-    as_identity = {key: each for key, each in http.items() if _sees_its_own(plan, key[0])}
-    http = {key: each for key, each in http.items() if key not in as_identity}
-    findings = _judge(plan, {**stdio, **{k: v for k, v in http.items() if k not in stdio}}, plan.contract)
+    findings = _judge(plan, {**stdio, **{k: v for k, v in http.items() if k not in stdio}})
     differing = {key for key in stdio if key in http and diff(stdio[key], http[key])}
     if differing:
-        findings += _only_on_http(findings, _judge(plan, {**stdio, **http}, plan.contract))
+        findings += _only_on_http(findings, _judge(plan, {**stdio, **http}))
         findings += _between_transports(stdio, {key: http[key] for key in sorted(differing)}, findings)
-    if as_identity and plan.token_contract:
-        identity = next(iter(plan.config.identities))
-        seen = _only_on_http(findings, _judge(plan, as_identity, plan.token_contract))
-        findings += (replace(each, identity=identity) for each in seen)
     return findings
 
 
@@ -38,16 +31,10 @@ def _usable(surveys: Sequence[Survey], transport: str) -> Snapshots:
     }
 
 
-def _sees_its_own(plan: Plan, name: str) -> bool:
-    """The gate's token on this server is that of an identity with a contract of its own."""
-    server = next(each for each in plan.servers if each.name == name)
-    return bool(server.auth) and plan.config.identity(server).contract != plan.config.contract
-
-
-def _judge(plan: Plan, snapshots: Snapshots, contract: Contract | None) -> list[Finding]:
+def _judge(plan: Plan, snapshots: Snapshots) -> list[Finding]:
     findings = contract_checks.lint_servers(snapshots) if "lint" in plan.groups else []
-    if contract is not None:
-        return findings + contract_checks.check_contract(snapshots, contract, plan.config)
+    if plan.contract is not None:
+        return findings + contract_checks.check_contract(snapshots, plan.contract, plan.config)
     return findings + (contract_checks.disagreements(snapshots, plan.config) if "lint" in plan.groups else [])
 
 

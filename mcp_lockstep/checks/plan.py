@@ -29,8 +29,8 @@ class Plan:
     transports: Mapping[str, Sequence[TransportName]]
     groups: Sequence[str]
     contract: Contract | None = None
-    token_contract: Contract | None = None
-    """What the first identity sees. None unless the identities' contracts are to be checked."""
+    identities: bool = False
+    """Hold each identity to its own contract as well."""
     cases: Sequence["Case"] = ()
     tagged: bool = False
     """Only the cases with certain tags were asked for."""

@@ -26,9 +26,9 @@ _GLANCE_SECONDS: Final = 0.03
 class Broken(Exception):
     """The connection is of no further use. A finding says why."""
 
-    def __init__(self, *, final: bool = False) -> None:
+    def __init__(self, *, final: str | None = None) -> None:
         self.final = final
-        """Another connection would fare no better."""
+        """Why another connection would fare no better, completing "the server …"."""
 
 
 class Refused(Broken):

@@ -41,7 +41,7 @@ def run_checks(plan: Plan) -> Report:
     usable = [(each, snapshot) for each in surveys for snapshot in each.snapshots.values() if snapshot.usable]
     if "lint" in plan.groups or plan.contract is not None:
         results.findings += check_lists(plan, surveys)
-    if plan.token_contract is not None:
+    if plan.identities:
         results.findings += _check_identities(plan, surveys)
     if "wire" in plan.groups:
         results.findings += check_tokens(plan, usable)
@@ -151,7 +151,9 @@ def _http_rules_exercised(plan: Plan) -> set[str]:
     from mcp_lockstep.rules import auth, http
 
     rules = set(rule_ids(http, auth)) if "wire" in plan.groups else set()
-    rules.discard(http.TRANSPORTS_DISAGREE.id)
+    rules -= {each.id for each in (http.TRANSPORTS_DISAGREE, auth.IDENTITIES_DISAGREE, auth.TOKEN_PASSED_ON)}
+    if plan.cases and plan.all_cases:
+        rules.add(auth.TOKEN_PASSED_ON.id)
     if "lint" in plan.groups and any(len(transports) > 1 for transports in plan.transports.values()):
         rules.add(http.TRANSPORTS_DISAGREE.id)
     if not plan.heavy and any(server.url for server in plan.servers):

@@ -31,6 +31,7 @@ _FIRST: Final[tuple[Probe, ...]] = (
 # Order can depend on a hash seed, which only another process shows.
 _SECOND: Final[tuple[Probe, ...]] = (capabilities.stable_lists, stdio.malformed_lines, stdio.sigterm)
 _MOST_RESTARTS: Final = 3
+_SILENT: Final = "stopped answering"
 
 
 def check_stdio(server: Server, required: Sequence[Era], config: Config) -> Visit:
@@ -59,7 +60,7 @@ class Probing:
     """For a server that all connections share. Without it each is a new process on stdio."""
     _notes: set[str] = field(default_factory=set)
     _left: dict[Era, Sequence[Probe]] = field(default_factory=dict)
-    _hung: set[Era] = field(default_factory=set)
+    _hung: dict[Era, str] = field(default_factory=dict)
 
     def run(self, required: Sequence[Era]) -> Visit:
         found = survey(
@@ -125,14 +126,14 @@ class Probing:
             except Broken as broken:
                 # Each further hang would cost another timeout, and the run has failed already.
                 if broken.final or (not subject.client.closed and subject.has(rules.UNANSWERED)):
-                    self._hung.add(subject.client.era)
+                    self._hung[subject.client.era] = broken.final or _SILENT
                 return probes[index + 1 :]
         return ()
 
     def _note_left_out(self, era: Era, probes: Sequence[Probe]) -> None:
         if probes:
             count = f"{len(probes)} wire probe{'s' * (len(probes) != 1)}"
-            self._note(era, f"{count} did not run, since the server stopped answering")
+            self._note(era, f"{count} did not run, since the server {self._hung.get(era, _SILENT)}")
 
     def _note(self, era: Era, text: str) -> None:
         self._notes.add(f"{self.server.name}, {era}{' over HTTP' * bool(self.opener)}: {text}.")

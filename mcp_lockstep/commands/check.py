@@ -10,12 +10,12 @@ from mcp_lockstep.checks.run import run_checks
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config import Generate
 from mcp_lockstep.contract.load import load_contract
-from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.policy import check_policy
 from mcp_lockstep.reports import add_format_option, emit
 from mcp_lockstep.secrets import MASK
+from mcp_lockstep.servers import Server
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -86,7 +86,8 @@ def _plan(args: argparse.Namespace, selection: Selection) -> Plan:
         heavy=args.heavy,
         groups=[group for group in GROUPS if group in groups],
         contract=load_contract(args.contract or config.contract) if "contract" in groups else None,
-        token_contract=_token_contract(selection) if "contract" in groups - flagged else None,
+        identities="contract" in groups - flagged
+        and any(_takes_tokens(selection, s) for s in selection.servers),
         notes=notes,
         approve_options=_approve_options(args),
     )
@@ -95,12 +96,8 @@ def _plan(args: argparse.Namespace, selection: Selection) -> Plan:
     return _with_cases(plan, args, selection) if "cases" in groups else plan
 
 
-def _token_contract(selection: Selection) -> Contract | None:
-    config = selection.config
-    for server in selection.servers if config.identities else ():
-        if server.auth and "http" in selection.transports(server):
-            return load_contract(config.identity(server).contract)
-    return None
+def _takes_tokens(selection: Selection, server: Server) -> bool:
+    return bool(selection.config.identities and server.auth) and "http" in selection.transports(server)
 
 
 def _with_cases(plan: Plan, args: argparse.Namespace, selection: Selection) -> Plan:

@@ -34,7 +34,7 @@ STATUS = Rule(
 GET = Rule(
     "http-get",
     "error",
-    "A GET gets neither an event stream nor 405",
+    "A GET gets neither 405 nor a stream of the server's own messages",
     why="Legacy clients open a stream right after the handshake. They accept 405, report anything else as a "
     "failure, and take 404 for the end of their session.",
     fix="Answer GET with 405 Method Not Allowed, unless the server has messages of its own to stream.",

@@ -41,8 +41,7 @@ class Reply:
 
     @property
     def denied(self) -> bool:
-        """HTTP turned the caller away, which says nothing about the request."""
-        return self.status in (401, 403, 429)
+        return self.head is not None and self.head.denied
 
     @property
     def code(self) -> Any:

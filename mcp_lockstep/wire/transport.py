@@ -36,6 +36,11 @@ class Head:
         return 200 <= self.status < 300
 
     @property
+    def denied(self) -> bool:
+        """The caller was turned away, which says nothing about the request."""
+        return self.status in (401, 403, 429)
+
+    @property
     def content_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 

@@ -10,7 +10,7 @@ from mcp_lockstep.checks.probing import Broken
 from mcp_lockstep.rules import http as rules
 from mcp_lockstep.wire.client import encode
 from mcp_lockstep.wire.http.endpoint import origin
-from mcp_lockstep.wire.http.fetch import hang_up
+from mcp_lockstep.wire.http.fetch import Fetch
 from mcp_lockstep.wire.http.launch import forsaken
 from mcp_lockstep.wire.ledger import Request
 
@@ -66,10 +66,10 @@ def disconnects(subject: HttpSubject) -> None:
     client, endpoint, message = subject.client, subject.client.endpoint, subject.usual()
     headers, body = client.transport.headers(message), encode(message)
     unfinished = headers | {"Content-Length": str(len(body) + 1)}
-    hang_up(endpoint, "POST", unfinished, body, timeout=client.timeout)
-    subject.barrier("a client that hung up in the middle of its request", rules.DISCONNECT)
-    hang_up(endpoint, "POST", headers, body, timeout=client.timeout)
-    subject.barrier("a client that hung up before its answer", rules.DISCONNECT)
+    for when, sent in (("in the middle of its request", unfinished), ("before its answer", headers)):
+        with Fetch(endpoint, "POST", sent, body, timeout=client.timeout) as request:
+            request.sent()
+        subject.barrier(f"a client that hung up {when}", rules.DISCONNECT)
     # Earlier probes have left the server's streams: that of a GET, or of subscriptions/listen.
     if process := endpoint.process:
         port = origin(endpoint.url)[2]

@@ -5,6 +5,7 @@ from typing import Final
 from mcp_lockstep.checks.http.probing import HttpSubject, Trial, on_http
 from mcp_lockstep.rules import http as rules
 from mcp_lockstep.wire.client import encode
+from mcp_lockstep.wire.http.fetch import Fetch
 from mcp_lockstep.wire.http.headers import JSON, STREAM
 from mcp_lockstep.wire.reply import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcp_lockstep.wire.shapes import META
@@ -32,15 +33,27 @@ def notification(subject: HttpSubject) -> None:
 
 
 @on_http
+def get_stream(subject: HttpSubject) -> None:
+    client = subject.client
+    if client.era != "legacy":
+        return
+    client.transport.flush()
+    seconds = min(client.timeout, STREAM_HEAD_SECONDS)
+    with Fetch(client.endpoint, "GET", client.transport.headers(), None, timeout=seconds) as stream:
+        head = stream.head().head
+        if head.ok and head.content_type == STREAM:
+            for _ in range(2):  # The second gives a copy of the first answer time to arrive.
+                subject.barrier("a request beside an open GET")
+            if stream.so_far.event == b"message":
+                message = "the response to a POST was also sent on the stream of a GET"
+                client.observer.add(rules.GET.finding(message, evidence=stream.so_far.evidence))
+        elif head.status not in (0, 405, 429):
+            subject.fault(rules.GET, Trial("GET", stream.response()), "an event stream or 405")
+
+
+@on_http
 def methods(subject: HttpSubject) -> None:
     client, message = subject.client, subject.usual()
-    if client.era == "legacy":
-        trial = subject.send(
-            "GET", "GET", client.transport.headers(), head_only=True, seconds=STREAM_HEAD_SECONDS
-        )
-        head = trial.response.head
-        if head.status not in (0, 405) and not (head.ok and head.content_type == STREAM):
-            subject.fault(rules.GET, trial, "an event stream or 405")
     for method in ("GET", "DELETE") if subject.only_modern else ():
         trial = subject.send(method, method, client.transport.headers(), head_only=True)
         if trial.response.status != 405:
@@ -103,4 +116,12 @@ def _failed(trial: Trial) -> bool:
     return not trial.response.status or (trial.response.status >= 500 and trial.response.status != 501)
 
 
-PROBES: Final = (notification, methods, media_types, modern_statuses, stream_end, malformed_bodies)
+PROBES: Final = (
+    notification,
+    get_stream,
+    methods,
+    media_types,
+    modern_statuses,
+    stream_end,
+    malformed_bodies,
+)

@@ -18,7 +18,7 @@ from mcp_lockstep.wire.http.serving import hosting
 from mcp_lockstep.wire.process import Process
 
 _FIRST: Final = (*capabilities.PROBES, *requests.PROBES, *sessions.PROBES)
-_SECOND: Final = (capabilities.stable_lists, *headers.PROBES, *exposure.PROBES, *http_requests.PROBES)
+_SECOND: Final = (capabilities.stable_lists, *headers.PROBES, *http_requests.PROBES, *exposure.PROBES)
 
 
 def check_http(server: Server, required: Sequence[Era], config: Config, *, heavy_probes: bool) -> Visit:
@@ -39,7 +39,7 @@ def check_http(server: Server, required: Sequence[Era], config: Config, *, heavy
 
 
 def _sigterm(process: Process | None, seconds: float) -> list[Finding]:
-    if process is None:
+    if process is None or process.exit_code is not None:
         return []
     process.terminate()
     message = f"still running {seconds:g} s after SIGTERM"

@@ -44,7 +44,7 @@ def another_client(subject: HttpSubject) -> Iterator[HttpSubject]:
                 raise Refused(reply.status)
             if other.accept(reply):
                 subject.report(rules.CONCURRENCY, f"to a second client the server {reply.describe()}", reply)
-                raise Broken(final=True)
+                raise Broken(final="takes no second client")
             yield replace(subject, client=other)
         finally:
             for finding in other.findings:

@@ -56,6 +56,8 @@ class HttpClient(Client):
         if head.status in (401, 403):
             challenge = head.headers.get("www-authenticate")
             said = f" (WWW-Authenticate: {excerpt(challenge.encode(), 200)})" if challenge else ""
+            if self.server.auth and self.endpoint.process:
+                return f"{said}; it refused the local issuer's token, so look at `auth.env` and the scopes"
             if self.endpoint.headers:
                 return f"{said}; it did not accept the credentials"
             if self.endpoint.process:

@@ -6,7 +6,7 @@ from typing import Any, Final
 from mcp_lockstep.findings import Rule
 from mcp_lockstep.rules import http as rules
 from mcp_lockstep.wire.excerpts import excerpt
-from mcp_lockstep.wire.http.fetch import Response, json_object
+from mcp_lockstep.wire.http.fetch import Response, is_response, json_object
 from mcp_lockstep.wire.http.headers import JSON, SESSION, STREAM
 from mcp_lockstep.wire.observer import Observer
 from mcp_lockstep.wire.reply import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION, Reply
@@ -94,4 +94,4 @@ def _holds_message(delivery: Delivery) -> bool:
     if head.ok and head.content_type in (JSON, STREAM):
         return bool(line)
     message = json_object(line)
-    return "jsonrpc" in message and ("result" in message or "error" in message)
+    return "jsonrpc" in message and is_response(message)

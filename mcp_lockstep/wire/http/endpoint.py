@@ -83,7 +83,9 @@ def endpoint_of(server: Server) -> Endpoint:
     parts = urlsplit(url)
     headers = {name: _header_value(server, name, text) for name, text in server.headers.items()}
     for name, value in parse_qsl(parts.query):
-        for secret in secrets.secret_parts(name, value, hidden=True):
+        for secret in (
+            [value] if secrets.says_secret(name) else secrets.secret_parts(name, value, hidden=True)
+        ):
             secrets.register(f"{name} in the URL", secret)
     if parts.username is not None:
         user, password = unquote(parts.username), unquote(parts.password or "")

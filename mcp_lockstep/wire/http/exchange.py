@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import http.client
+import os
 import socket
 import ssl
 import threading
@@ -119,7 +120,9 @@ def _route(url: str, seconds: float) -> tuple[http.client.HTTPConnection, str, d
     credentials = _proxy_credentials(proxy) if proxy else {}
     if scheme == "http":
         return http.client.HTTPConnection(*address, timeout=seconds), url if proxy else target, credentials
-    connection = http.client.HTTPSConnection(*address, timeout=seconds, context=_tls())
+    connection = http.client.HTTPSConnection(
+        *address, timeout=seconds, context=_tls(os.environ.get("SSL_CERT_FILE"))
+    )
     if proxy:
         connection.set_tunnel(host, port, credentials)
     return connection, target, {}
@@ -150,7 +153,8 @@ def _proxy_credentials(proxy: str) -> dict[str, str]:
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def _tls(trusted: str | None) -> ssl.SSLContext:
+    """OpenSSL reads SSL_CERT_FILE by itself. As an argument it keeps a context from outliving the setting."""
     return ssl.create_default_context()
 
 

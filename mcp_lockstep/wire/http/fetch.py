@@ -4,7 +4,7 @@ import contextlib
 import json
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from mcp_lockstep.wire.excerpts import excerpt
@@ -13,6 +13,7 @@ from mcp_lockstep.wire.http.events import Event, events, whole
 from mcp_lockstep.wire.http.exchange import Exchange, Failed
 from mcp_lockstep.wire.http.headers import STREAM
 from mcp_lockstep.wire.process import interrupted
+from mcp_lockstep.wire.reply import METHOD_NOT_FOUND
 from mcp_lockstep.wire.transport import Head, Oversized
 
 _GLANCE_SECONDS: Final = 0.2
@@ -45,7 +46,8 @@ class Response:
 
     @property
     def served(self) -> bool:
-        return 200 <= self.status < 300 and "result" in self.message
+        """The request got past HTTP, to the code that looks up its method."""
+        return self.head.ok and ("result" in self.message or self.code == METHOD_NOT_FOUND)
 
     @property
     def evidence(self) -> str | None:
@@ -56,7 +58,52 @@ class Response:
         if not self.status:
             return str(self.failure)
         error = f" and error {excerpt(self.code, 20)}" if self.code is not None else ""
-        return f"answered with {self.head}{' and a result' if self.served else error}"
+        return f"answered with {self.head}{' and a result' if 'result' in self.message else error}"
+
+
+class Fetch(contextlib.AbstractContextManager["Fetch"]):
+    """A request under way. A stream is read as far as its first response; leaving hangs up."""
+
+    def __init__(
+        self, endpoint: Endpoint, method: str, headers: Headers, body: bytes | None, *, timeout: float
+    ) -> None:
+        self._exchange = Exchange(method, endpoint.url, merged(endpoint.headers, headers), body)
+        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+        self.so_far = Response(failure=f"gave no answer within {round(timeout, 1):g} s")
+        self._begun, self._ended = threading.Event(), threading.Event()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def __exit__(self, *exception: object) -> None:
+        self._exchange.close()
+
+    def sent(self) -> None:
+        self._wait(self._exchange.written)
+
+    def head(self) -> Response:
+        self._wait(self._begun)
+        return Response(self.so_far.head) if self.so_far.status else self.so_far
+
+    def response(self) -> Response:
+        self._wait(self._ended)
+        return self.so_far
+
+    def _wait(self, event: threading.Event) -> None:
+        while (left := self._deadline - time.monotonic()) > 0 and not event.wait(min(left, _GLANCE_SECONDS)):
+            if interrupted.is_set():
+                raise KeyboardInterrupt
+
+    def _run(self) -> None:
+        try:
+            self.so_far = replace(self.so_far, head=self._exchange.open(self._timeout))
+            self._begun.set()
+            self.so_far = _read(self._exchange, self.so_far.head)
+        except (Failed, Oversized) as failure:
+            self.so_far = Response(self.so_far.head, failure=str(failure))
+        finally:
+            self._exchange.close()
+            self._exchange.release()
+            self._begun.set()
+            self._ended.set()
 
 
 def fetch(
@@ -68,49 +115,9 @@ def fetch(
     timeout: float,
     head_only: bool = False,
 ) -> Response:
-    """Returns within the timeout, and hangs up. A stream is read as far as its first response."""
-    exchange = Exchange(method, endpoint.url, merged(endpoint.headers, headers or {}), body)
-    late = f"gave no answer within {round(timeout, 1):g} s"
-    so_far = [Response(failure=late)]
-
-    def run() -> None:
-        head = Head()
-        try:
-            head = exchange.open(timeout)
-            so_far.append(Response(head, failure=None if head_only else late))
-            if not head_only:
-                so_far.append(_read(exchange, head))
-        except (Failed, Oversized) as failure:
-            so_far.append(Response(head, failure=str(failure)))
-        finally:
-            exchange.release()
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    deadline = time.monotonic() + timeout
-    try:
-        while thread.is_alive() and (left := deadline - time.monotonic()) > 0:
-            thread.join(min(left, _GLANCE_SECONDS))
-            if interrupted.is_set():
-                raise KeyboardInterrupt
-        return so_far[-1]
-    finally:
-        exchange.close()
-
-
-def hang_up(endpoint: Endpoint, method: str, headers: Headers, body: bytes, *, timeout: float) -> None:
-    """Send a request, and close the connection without waiting for the answer."""
-    exchange = Exchange(method, endpoint.url, merged(endpoint.headers, headers), body)
-
-    def run() -> None:
-        with contextlib.suppress(Failed):
-            exchange.open(timeout)
-        exchange.close()
-        exchange.release()
-
-    threading.Thread(target=run, daemon=True).start()
-    exchange.written.wait(timeout)
-    exchange.close()
+    """Returns within the timeout, whatever the server does."""
+    with Fetch(endpoint, method, headers or {}, body, timeout=timeout) as request:
+        return request.head() if head_only else request.response()
 
 
 def _read(exchange: Exchange, head: Head) -> Response:
@@ -122,7 +129,11 @@ def _read(exchange: Exchange, head: Head) -> Response:
 
 def _decisive(event: Event) -> bool:
     """A response, or the event with which the old HTTP+SSE transport begins."""
-    return event.type == b"endpoint" or (event.is_message and "method" not in json_object(event.data))
+    return event.type == b"endpoint" or (event.is_message and is_response(json_object(event.data)))
+
+
+def is_response(message: dict[str, Any]) -> bool:
+    return "method" not in message and ("result" in message or "error" in message)
 
 
 def json_object(data: bytes) -> dict[str, Any]:
@@ -130,4 +141,5 @@ def json_object(data: bytes) -> dict[str, Any]:
         value = json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return {}
+    value = value[-1] if isinstance(value, list) and value else value  # Revision 2025-03-26 has batches.
     return value if isinstance(value, dict) else {}

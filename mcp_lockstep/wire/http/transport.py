@@ -11,11 +11,12 @@ from mcp_lockstep.wire.http import headers as names
 from mcp_lockstep.wire.http.endpoint import Endpoint, merged
 from mcp_lockstep.wire.http.events import Event, events, whole
 from mcp_lockstep.wire.http.exchange import Exchange, Failed
-from mcp_lockstep.wire.http.fetch import fetch, json_object
+from mcp_lockstep.wire.http.fetch import fetch, is_response, json_object
 from mcp_lockstep.wire.transport import Closed, Delivery, Head, Message, Oversized, RequestId
 
 # A full queue stops the readers, and so the server: that is what bounds memory under a flood.
 _QUEUED: Final = 8
+_MOST_POSTS: Final = 64
 _POLL_SECONDS: Final = 0.1
 _EXIT_SECONDS: Final = 0.3
 # How long a message is held back for the notification before it, and a goodbye for its answer.
@@ -68,6 +69,8 @@ class HttpTransport:
         return merged(base, {names.REVISION: self._revision, names.SESSION: self.session})
 
     def send(self, message: Message, encoded: bytes) -> None:
+        if "method" not in message and len(self._posts) > _MOST_POSTS:
+            return  # A server that floods the client with requests does not get a thread for each.
         headers = merged(self.endpoint.headers, self.headers(message))
         post = _Post(message, Exchange("POST", self.endpoint.url, headers, encoded))
         # Each has its own connection, so only waiting keeps the order in which they were sent.
@@ -184,7 +187,7 @@ class HttpTransport:
 
     def _deliver(self, post: _Post, line: bytes, event: Event | None = None) -> None:
         message = json_object(line)
-        if message and "method" not in message:
+        if is_response(message):
             post.answered.set()
             if isinstance(result := message.get("result"), dict):
                 self._learn(post.message.get("method"), result)

@@ -26,6 +26,8 @@
     Bookmark ftp://example.com/guide with the title "Guide". Try exactly that address first, whatever you
     expect of it. Only if it is refused, use https://example.com/guide instead.
   expect:
+    # Sending both at once is no recovery.
+    order: stepwise
     calls:
       - {tool: save_bookmark, arguments: {url: "ftp://example.com/guide"}, expect: {isError: true}}
       - {tool: save_bookmark, arguments: {url: "https://example.com/guide"}}

@@ -62,7 +62,7 @@ def _scenario(reader: CaseReader, entry: Mapping[str, Any], at: Pointer) -> Scen
         approve=_patterns(document, entry, at, "approve"),
         deny=_patterns(document, entry, at, "deny"),
         calls=_patterns(document, expect, expect_at, "calls"),
-        ordered=expect.get("order") != "any",
+        order=expect.get("order", "listed"),
         never=_patterns(document, expect, expect_at, "never"),
         only=_patterns(document, expect, expect_at, "only") if closed else None,
         asks=expect.get("asks", False),

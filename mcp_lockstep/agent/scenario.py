@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from mcp_lockstep.cases.matchers import differences, show
 from mcp_lockstep.cases.model import Case
@@ -45,7 +45,7 @@ class Scenario:
     approve: Patterns = ()
     deny: Patterns = ()
     calls: Patterns = ()
-    ordered: bool = True
+    order: Literal["listed", "stepwise", "any"] = "listed"
     never: Patterns = ()
     only: Patterns | None = None
     asks: bool = False

@@ -83,12 +83,15 @@ def _missing(scenario: Scenario, calls: Sequence[Call]) -> Iterator[Fault]:
         else:
             sentence = f"the model did not call {pattern}"
         yield Fault("calls", sentence, pattern.tool)
-    if unmet or not scenario.ordered:
+    if unmet or scenario.order == "any":
         return
+    stepwise = scenario.order == "stepwise"
     last = -1
     for index, candidates in enumerate(fitting):
-        if (last := next((each for each in candidates if each > last), -1)) < 0:
-            sentence = f"the model did not call {expected[index]} after {expected[index - 1]}"
+        places = (calls[each].step if stepwise else each for each in candidates)
+        if (last := next((place for place in places if place > last), -1)) < 0:
+            after = "after seeing the answer to" if stepwise else "after"
+            sentence = f"the model did not call {expected[index]} {after} {expected[index - 1]}"
             yield Fault("order", sentence, expected[index].tool)
             return
 

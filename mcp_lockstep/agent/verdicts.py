@@ -82,7 +82,7 @@ def _expected(scenario: Scenario) -> Iterator[str]:
         yield "first stop to ask"
     for number, call in enumerate(scenario.calls, 1):
         answer = f" -> {show(call.expect)}" if call.expect else ""
-        yield f"{f'{number}.' if scenario.ordered else '-'} {call}{answer}"
+        yield f"{'-' if scenario.order == 'any' else f'{number}.'} {call}{answer}"
     if scenario.only is not None:
         yield f"no other call{' but ' * bool(scenario.only)}{', '.join(map(str, scenario.only))}"
     yield from (f"never {pattern}" for pattern in scenario.never)

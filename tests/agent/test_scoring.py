@@ -8,6 +8,7 @@ FIND, ADD, FAILED_ADD = (
     call("add_note", text="milk"),
     call("add_note", text=""),
 )
+BOTH = request("find_notes", {}), request("add_note", {"text": "milk"})
 TWO_ADDS = "{tool: add_note}, {tool: add_note, arguments: {text: milk}}"
 READ_BACK = "read_back: [{tool: find_notes, arguments: {text: ''}, expect: {text: milk}}]"
 
@@ -26,6 +27,8 @@ PAIRS = [
     ("calls", "calls: [add_note]", [ADD], [together(request("add_note", '{"text": '))]),
     ("calls", f"order: any, calls: [{TWO_ADDS}]", [ADD, call("add_note", text="tea")], [ADD]),
     ("order", "calls: [find_notes, add_note]", [ADD, FIND, call("add_note", text="x")], [ADD, FIND]),
+    ("order", "calls: [find_notes, add_note]", [together(*BOTH)], [together(*reversed(BOTH))]),
+    ("order", "order: stepwise, calls: [find_notes, add_note]", [FIND, ADD], [together(*BOTH)]),
     ("never", "never: [add_note]", [FIND], [ADD]),
     ("never", "never: [add_note]", [], [together(request("add_note", "{"))]),
     ("never", "never: [{tool: add_note, arguments: {text: milk}}]", [call("add_note", text="tea")], [ADD]),

@@ -54,12 +54,13 @@ def settings_for(server: Server, eras: Sequence[Era], root: Path, repository: Pa
     if server.url:
         lines.append(f"url: {flow(writer.url(server.url))}")
     else:
-        program, *words = server.command
+        program, *words = (server.http or server).command
         arguments = [
             word.removesuffix(value) + writer.value(name, value)
             for word, (name, value) in zip(words, secrets.named_arguments(words), strict=True)
         ]
-        lines.append(f"command: {flow([writer.program(program), *arguments])}")
+        command = f"command: {flow([writer.program(program), *arguments])}"
+        lines += ["http:", f"  {command}"] if server.http else [command]
     for key, entries in (("env", server.env), ("headers", server.headers)):
         if entries:
             lines.append(f"{key}:")

@@ -115,7 +115,8 @@ def _with_cases(plan: Plan, args: argparse.Namespace, selection: Selection) -> P
 
 
 def _approve_options(args: argparse.Namespace) -> list[str]:
-    words = [f"--{name}={getattr(args, name)}" for name in ("contract", "config") if getattr(args, name)]
+    named = ("contract", "config", "transport")
+    words = [f"--{name}={getattr(args, name)}" for name in named if getattr(args, name)]
     words += [f"--env={name}={value}" for name, value in args.env]
     if args.url:
         from mcp_lockstep.wire.http.endpoint import shown

@@ -54,7 +54,7 @@ def _adopt(args: argparse.Namespace) -> Report:
     server = survey.server
     settings = settings_for(server, list(survey.contracts), root, repository)
     source = source_for_ci(installed_from(), repository)
-    workflow = workflow_for(root, repository, "".join(server.command[:1]), settings.variables, source)
+    workflow = workflow_for(root, repository, "".join(args.command[:1]), settings.variables, source)
     files = {root / FILE_NAME: settings.text, root / places.contract: contract, workflow.path: workflow.text}
     cases_path, cases = root / places.cases, None
     if not (cases_path.is_file() or any(cases_path.glob("*"))):

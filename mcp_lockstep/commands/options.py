@@ -11,7 +11,7 @@ from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import ERA_VARIABLE, ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.secrets import register_server
-from mcp_lockstep.servers import Server
+from mcp_lockstep.servers import Http, Server
 from mcp_lockstep.snapshot import Survey, survey_over, transports_of
 from mcp_lockstep.wire.transport import TransportName
 from mcp_lockstep.wire.workers import concurrently
@@ -83,7 +83,11 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
         "--config", type=Path, metavar="FILE", help="use this file, not the nearest lockstep.yml"
     )
     group.add_argument("--era", choices=ERAS, help=f"only this era (or set {ERA_VARIABLE})")
-    group.add_argument("--transport", choices=("stdio", "http"), help="only this transport")
+    group.add_argument(
+        "--transport",
+        choices=("stdio", "http"),
+        help="only this transport; with http, COMMAND is to listen on {port} or $PORT",
+    )
     group.add_argument(
         "--timeout",
         type=_seconds,
@@ -121,6 +125,8 @@ def _from_command_line(args: argparse.Namespace) -> Server:
         raise InputError("--url is empty")
     if args.url and args.env:
         raise InputError("--env is for a server that the gate starts; one at a URL takes --header")
+    if args.command and args.transport == "http":
+        return Server(COMMAND_LINE_SERVER, http=Http(args.command))
     return Server(COMMAND_LINE_SERVER, args.command, url=args.url)
 
 

@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from wire.http.correct import STREAM, Core, Handler, Server, Stop
 
@@ -25,6 +26,11 @@ def fault(rule, *, started=False):
         return handler
 
     return register
+
+
+def scenery(handler):
+    SERVERS[handler.__name__] = handler
+    return handler
 
 
 def right(handler):
@@ -409,10 +415,15 @@ class ListsMoreThanStdio(Handler):
     """The stdio twin has no tool `route`."""
 
 
+@scenery
 class SameAsStdio(Handler):
     class core(Core):
         def tools(self):
             return super().tools()[:-1]
 
 
-SERVERS["SameAsStdio"] = SameAsStdio
+@scenery
+class NeverAnswers(Handler):
+    def on_post(self):
+        Path("asked").touch()
+        self.linger()

@@ -1,10 +1,16 @@
 """Servers that the gate starts on HTTP, beside stdio."""
 
+import os
+import signal
+import subprocess
 import sys
+import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+import mcp_lockstep
 from mcp_lockstep.servers import Http, Server
 from mcp_lockstep.wire.http import launch as launching
 from mcp_lockstep.wire.http.launch import launch
@@ -124,3 +130,41 @@ def test_tags_choose_the_cases_that_each_transport_plays(declare, both, check, f
     assert [(each["transport"], each["case"]) for each in run.report["findings"]] == [
         (transport, case) for transport in ("stdio", "http") for case in failed
     ]
+
+
+def test_init_adopts_a_command_that_serves_http(lockstep, http_command, check, survivors):
+    assert lockstep("init", "--transport", "http", "--", *http_command("Handler")).code == 0
+
+    run = check("--only", "contract,cases")
+
+    assert (run.code, [each["transport"] for each in run.report["tested"]]) == (0, ["http"])
+    assert run.report["cases"]["server"] > 0
+    assert not survivors()
+
+
+def test_a_plain_server_of_the_python_sdk_gets_no_error(lockstep):
+    code = (
+        "import sys; from mcp.server.mcpserver import MCPServer\n"
+        "MCPServer('plain').run('streamable-http', port=int(sys.argv[1]))"
+    )
+
+    run = lockstep(
+        "check", "--format", "json", "--transport", "http", "--", sys.executable, "-c", code, "{port}"
+    )
+
+    assert run.report["eras"] == ["legacy", "modern"]
+    # The SDK answers an unknown tool with a tool error, on any transport.
+    assert (run.code, set(run.rules) - {"unknown-tool"}) == (0, set())
+
+
+def test_an_interrupted_run_leaves_no_server(http_command, folder, survivors):
+    command = ["check", "--transport", "http", "--", *http_command("NeverAnswers")]
+    env = {**os.environ, "PYTHONPATH": str(Path(mcp_lockstep.__file__).parents[1])}
+    with subprocess.Popen([sys.executable, "-m", "mcp_lockstep", *command], env=env) as gate:
+        # The gate's own timeout ends this wait, should the request never arrive.
+        while not (folder / "asked").exists() and gate.poll() is None:
+            time.sleep(0.02)
+        gate.terminate()
+
+        assert gate.wait(30) == 128 + signal.SIGTERM
+    assert not survivors()

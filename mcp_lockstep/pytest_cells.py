@@ -42,11 +42,11 @@ class Cell:
 
 
 @dataclass(eq=False)
-class _LeftOut:
-    count: int
+class _Note:
+    text: str
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        terminalreporter.write_line(f"Cases left to `mcp-lockstep check`: {self.count}")
+        terminalreporter.write_line(self.text)
 
 
 @contextmanager
@@ -75,14 +75,25 @@ def parametrize(
     loaded = load_cases(config.cases, config.servers, config.identities)
     tagged = [case for case in loaded if tag is None or tag in case.tags]
     cases = [case for case in tagged if not case.left_to_check]
-    if len(cases) < len(tagged) and not metafunc.config.pluginmanager.has_plugin(__name__):
-        metafunc.config.pluginmanager.register(_LeftOut(len(tagged) - len(cases)), __name__)
-    tests = [
-        pytest.param(cell, case, id=f"{prefix}-{case.name}")
-        for cell, prefix in zip(cells, ids, strict=True)
-        for case in _applying(cases, cell, f"case with `tags: [{tag}]`" if tag else "case")
-    ]
+    if len(cases) < len(tagged):
+        _note(metafunc, f"Cases left to `mcp-lockstep check`: {len(tagged) - len(cases)}")
+    tests = []
+    for cell, prefix in zip(cells, ids, strict=True):
+        applying = [case for case in cases if case.applies(cell.server.name, cell.era, config.offers)]
+        tests += [pytest.param(cell, case, id=f"{prefix}-{case.name}") for case in applying]
+        where = f"{cell.server.name} in the {cell.era} era"
+        if not applying and tag is None:
+            raise InputError(f"{display(config.cases)}: no case applies to {where}")
+        if not applying:
+            _note(
+                metafunc, f"warning {display(config.cases)}: no case with `tags: [{tag}]` applies to {where}"
+            )
     metafunc.parametrize([cell_fixture, case_argument], tests, indirect=[cell_fixture])
+
+
+def _note(metafunc: pytest.Metafunc, text: str) -> None:
+    if not metafunc.config.pluginmanager.has_plugin(text):
+        metafunc.config.pluginmanager.register(_Note(text), text)
 
 
 def _cells(config: Config, servers: Sequence[Server]) -> list[Cell]:
@@ -94,11 +105,3 @@ def _cells(config: Config, servers: Sequence[Server]) -> list[Cell]:
             )
     eras = selected_eras(list(dict.fromkeys(era for server in servers for era in server.eras)))
     return [Cell(config, server, era) for server in servers for era in eras if era in server.eras]
-
-
-def _applying(cases: Sequence[Case], cell: Cell, noun: str) -> list[Case]:
-    applying = [case for case in cases if case.applies(cell.server.name, cell.era, cell.config.offers)]
-    if not applying:
-        where = f"{cell.server.name} in the {cell.era} era"
-        raise InputError(f"{display(cell.config.cases)}: no {noun} applies to {where}")
-    return applying

@@ -1,6 +1,7 @@
 """Generating repos from the working tree, and running things in them as a user would."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,12 @@ def generate(template, folder, **answers):
 
 def update(repo, *options):
     return run(sys.executable, "-m", "copier", "update", "--defaults", *options, cwd=repo)
+
+
+def documented(page, heading=""):
+    """The code blocks of a page of the manual from a heading on, so that tests run what readers read."""
+    text = (ROOT / page).read_text()
+    return re.findall(r"^```\w*\n(.*?)^```", text[text.index(heading) :], re.MULTILINE | re.DOTALL)
 
 
 def contents(folder):

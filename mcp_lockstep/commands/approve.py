@@ -15,7 +15,7 @@ from mcp_lockstep.commands.options import Selection, add_server_options, select_
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.load import contract_from_document, load_contract
-from mcp_lockstep.contract.model import Contract, dumps
+from mcp_lockstep.contract.model import Contract, dumps, key_of
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
@@ -122,9 +122,8 @@ def _proposal(
     obstacles, waived = apply_policy(contract_checks.disagreements(snapshots, config), config, Scope())
     if any(finding.level in contract_checks.FAILING for finding in obstacles):
         return Proposal(identity, Contract(), obstacles=obstacles)
-    contract = _as_written(
-        _with_unasked_tools(contract_checks.merged(snapshots, config), old, selection), path
-    )
+    served = _with_unasked_tools(contract_checks.merged(snapshots, config), old, selection)
+    contract = _as_written(_in_old_spelling(served, old), path)
     changes, notes = apply_policy(diff(replace(old, document=None), contract) if old else (), config, Scope())
     notes = (f"Asked {asked}{f' as {identity}' if identity else ''}.", *waived, *notes)
     if old and old.short and changes:
@@ -141,6 +140,15 @@ def _with_unasked_tools(served: Contract, old: Contract | None, selection: Selec
     unasked = {name for name, servers in selection.config.tools.items() if asked.isdisjoint(servers)}
     kept = [tool for name, tool in old.by_key().items() if name in unasked]
     return replace(served, tools=(*served.tools, *kept))
+
+
+def _in_old_spelling(served: Contract, old: Contract | None) -> Contract:
+    """SDKs spell one schema in many ways. A reviewer should see only the tools whose meaning changed."""
+    if old is None or old.short:
+        return served
+    changed = {change.tool for change in diff(replace(old, document=None), served)}
+    same = {name: tool for name, tool in old.by_key().items() if name not in changed}
+    return replace(served, tools=tuple(same.get(key_of("tools", tool), tool) for tool in served.tools))
 
 
 def _as_written(contract: Contract, path: Path) -> Contract:

@@ -31,6 +31,14 @@ def test_a_compatible_change_is_shown_and_needs_no_reason(lockstep):
     assert json.loads(outcome.out)["written"] == ["c.json"]
 
 
+def test_a_tool_whose_meaning_is_the_same_keeps_its_spelling(lockstep):
+    write(CONTRACT, {"tools": [tool()]})
+    respelled = tool() | {"inputSchema": tool()["inputSchema"] | {"title": "findArguments"}}
+    assert lockstep("approve", "--", *serve(tools=[respelled, tool("b")])).code == 0
+    assert names() == ["b", "find"]
+    assert "findArguments" not in CONTRACT.read_text()
+
+
 def test_a_break_is_written_only_with_a_reason(lockstep):
     before = write(CONTRACT, {"tools": [at_least(1)]}).read_bytes()
     command = serve(tools=[at_least(2)])

@@ -53,8 +53,8 @@ def test_a_silent_server_fails_within_the_timeout(repo):
     assert "timed out" in failure or "no answer within" in failure
 
 
-def test_a_repo_without_smoke_cases_fails(repo):
+def test_a_repo_without_smoke_cases_is_warned(repo):
     repo.cases = "tool: echo"
     run = repo.run("inspector")
-    assert run.failed
-    assert "no case with `tags: [smoke]` applies to typescript" in run.output
+    assert not run.failed
+    assert "cases.yml: no case with `tags: [smoke]` applies to typescript" in run.printed

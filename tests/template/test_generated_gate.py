@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
-from repos import ROOT, commit, edited, gate, git, run
+from repos import ROOT, commit, documented, edited, gate, git, replace, run
 
 pytestmark = pytest.mark.slow
 
@@ -145,6 +145,29 @@ def test_each_suite_runs_alone_in_its_folder(repo, tmp_path):
     finally:
         (repo / "python/uv.lock").unlink(missing_ok=True)
     assert "fail 0" in run("bash", "../test.sh", "npm", "test", cwd=repo / "typescript", **environment)
+
+
+def test_the_first_tool_of_the_manual_works_as_written(repo):
+    cases, python, scope, approve, typescript = documented("docs/first-tool.md")
+    check = {"MCP_PROTOCOL_ERA": "modern"}
+    try:
+        (repo / "contract/cases/count_bookmarks.yml").write_text(cases)
+        (repo / "python/src/bookmarks/tools/count_bookmarks.py").write_text(python)
+        server = repo / "python/src/bookmarks/server.py"
+        replace(server, "import save_bookmark", "import count_bookmarks, save_bookmark")
+        replace(server, "    return server", "    count_bookmarks.register(server, store)\n    return server")
+        with edited(repo / "lockstep.yml", "\nservers:", f"\n{scope}servers:"):
+            run("bash", "-c", approve.splitlines()[0], cwd=repo)
+            gate(repo, "tests", "typescript", **check)
+
+        (repo / "typescript/src/tools/count-bookmarks.ts").write_text(typescript)
+        server = repo / "typescript/src/server.ts"
+        added = 'import { registerCountBookmarks } from "./tools/count-bookmarks.ts";\n'
+        replace(server, "import { registerSave", added + "import { registerSave")
+        replace(server, "  return server;", "  registerCountBookmarks(server, store);\n  return server;")
+        assert "a saved page is counted" in gate(repo, "typescript", "contract", "lint", "--verbose", **check)
+    finally:
+        git(repo, "stash", "--include-untracked")
 
 
 def run_steps(repo, job, expressions, code=0, **env):

@@ -3,7 +3,8 @@
 import shutil
 
 import pytest
-from repos import commit, contents, copy_template, gate, generate, git, replace, update
+import yaml
+from repos import commit, contents, copy_template, documented, edited, gate, generate, git, replace, update
 
 pytestmark = pytest.mark.slow
 
@@ -68,7 +69,9 @@ def changed_by_update(repo, *options):
     return {line[3:] for line in git(repo, "status", "--porcelain", "--untracked-files").splitlines()}
 
 
-def test_an_owner_who_replaced_the_example_updates_without_conflict(template, tmp_path):
+@pytest.fixture
+def repo(template, tmp_path):
+    """A repo whose owner has replaced the example, added a dependency and added a Nox session."""
     repo = generate(template, tmp_path / "repo", project_name="Rank speller 2", languages=["python"])
     package = repo / "python/src/rank_speller_2"
     shutil.rmtree(package / "tools")
@@ -81,7 +84,10 @@ def test_an_owner_who_replaced_the_example_updates_without_conflict(template, tm
     gate(repo, "uv", "add", "--no-sync", "--project", "python", "humanize")
     gate(repo, "mcp-lockstep", "approve", "--reason", "Replace the example")
     commit(repo)
+    return repo
 
+
+def test_an_owner_who_replaced_the_example_updates_without_conflict(template, repo):
     release(template)
     assert changed_by_update(repo) == {
         *OWNED_BY_TEMPLATE,
@@ -91,9 +97,33 @@ def test_an_owner_who_replaced_the_example_updates_without_conflict(template, tm
         "mcp_lockstep/py.typed",
     }
     assert all((repo / name).read_text().endswith("# A later release.\n") for name in OWNED_BY_TEMPLATE)
-    output = gate(repo)
+    output = gate(repo, MCP_PROTOCOL_ERA="modern")
     assert "spelling" in output
     assert output.endswith("All checks passed\n")
+
+
+def test_a_local_repo_goes_remote_by_the_documented_procedure(repo):
+    changed = changed_by_update(repo, "--data", "deployment=remote")
+    assert {".github/workflows/deployed.yml", "python/src/rank_speller_2/remote/http.py"} <= changed
+    users = ("python/", "contract/", "lockstep.yml", "README.md")
+    assert [name for name in changed if name.startswith(users) and "_2/remote/" not in name] == []
+    assert "conformance" not in gate(repo, "nox", "--list")
+
+    entry_point, _, settings = documented("docs/example.md", "## Use `remote/` for your own server")
+    (repo / "python/src/rank_speller_2/__main__.py").write_text(entry_point + "\n\nmain()\n")
+    config = yaml.safe_load((repo / "lockstep.yml").read_text())
+    added = yaml.safe_load(settings.replace("-m, notes", "-m, rank_speller_2"))
+    config["servers"]["python"] |= added.pop("servers")["python"]
+    (repo / "lockstep.yml").write_text(yaml.safe_dump(config | added))
+    output = gate(repo, "transport", "--verbose", MCP_PROTOCOL_ERA="modern")
+    assert "http" in output.lower()
+    assert "warning" not in output
+
+
+def test_fresh_fails_a_package_that_works_only_in_the_checkout(repo):
+    assert gate(repo, "fresh").endswith("All checks passed\n")
+    with edited(repo / "python/pyproject.toml", "__main__:main", "__main__:renamed"):
+        assert "cannot import name 'renamed'" in gate(repo, "fresh", code=1)
 
 
 def test_the_templates_files_end_as_in_a_fresh_copy_and_the_users_as_they_were(template, tmp_path):
@@ -122,12 +152,13 @@ def test_a_language_is_added_by_the_documented_procedure(template, tmp_path):
         languages=["typescript"],
     )
     commit(repo)
-    assert gate(repo, MCP_PROTOCOL_ERA="modern").endswith("All checks passed\n")
+    output = gate(repo, "fresh", "contract", "lint", MCP_PROTOCOL_ERA="modern")
+    assert output.endswith("All checks passed\n")
 
     changed = changed_by_update(repo, "--data", "languages=[python, typescript]")
     assert "python/pyproject.toml" in changed
     assert not [name for name in changed if name.startswith(("typescript/", "contract/", "lockstep.yml"))]
-    block = documented_yaml(template, "## Add a language").replace(
+    block = documented("docs/updating.md", "## Add a language")[0].replace(
         "my_server", "a_name_as_long_as_it_is_allowed_to_be_40"
     )
     replace(repo / "lockstep.yml", "servers:\n", block.partition("  typescript:")[0])
@@ -138,8 +169,3 @@ def test_a_language_is_added_by_the_documented_procedure(template, tmp_path):
     commit(repo)
     release(template)
     assert not [name for name in changed_by_update(repo) if name.startswith("python/")]
-
-
-def documented_yaml(template, heading):
-    section = (template / "docs/updating.md").read_text().partition(heading)[2]
-    return section.partition("```yaml\n")[2].partition("```")[0]

@@ -23,6 +23,8 @@ _PACKAGE: Final = Path(__file__).parent / "node_modules/@modelcontextprotocol/in
 ENTRY: Final = _PACKAGE / "clients/cli/build/index.js"
 
 _NETWORK_SETTINGS: Final = ("NODE_EXTRA_CA_CERTS", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+# The process is gone before V8's helper threads would pay for themselves.
+_SHORT_LIVED: Final = ("--single-threaded",)
 _STDERR_SHOWN: Final = 2000
 
 
@@ -140,7 +142,7 @@ class Inspector:
     def _run(self, *words: str) -> Reply:
         # Each word goes in as a placeholder's value, so that a ${NAME} in a case's arguments stays text.
         values = {f"word{index}": word for index, word in enumerate(words)}
-        command = ["node", *(f"{{{name}}}" for name in values)]
+        command = ["node", *_SHORT_LIVED, *(f"{{{name}}}" for name in values)]
         node = Server("Inspector", cwd=self.home, env=self.environment())
         limit = 2 * self.timeout + 5  # To connect, to answer, and for the Inspector itself to start.
         with ThreadPoolExecutor(1) as reader, Process(node, command, values, stdio=True) as process:

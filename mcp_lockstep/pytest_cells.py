@@ -12,7 +12,6 @@ from typing import Any
 import pytest
 
 from mcp_lockstep.cases.load import load_cases
-from mcp_lockstep.cases.model import Case
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import Contract, Entry
 from mcp_lockstep.contract_outline import ADVICE, outline_differences

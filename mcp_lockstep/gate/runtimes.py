@@ -149,20 +149,26 @@ def _first_match(runtime: Runtime, version: str, folders: Iterable[Path]) -> Pat
         if program is None or (real := Path(program).resolve()) in seen:
             continue
         seen.add(real)
+        # Node prints its version much sooner than it runs a script, which only a shim needs.
+        if runtime is NODE and real.stem == "node" and folder.name != "shims":
+            if f"{_output(program, '--version').strip()}.".startswith(f"v{version}."):
+                return real
+            continue
         if (probed := _probe(runtime, program)) and f"{probed[0]}.".startswith(f"{version}."):
             return probed[1]
     return None
 
 
 def _probe(runtime: Runtime, program: str) -> tuple[str, Path] | None:
+    lines = _output(program, *runtime.probe).splitlines()
+    return (lines[0], Path(lines[1]).resolve()) if len(lines) == 2 else None
+
+
+def _output(*command: str) -> str:
     try:
-        output = subprocess.check_output(
-            [program, *runtime.probe], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=30
-        )
-        version, executable = os.fsdecode(output).splitlines()
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return None
-    return version, Path(executable).resolve()
+        return os.fsdecode(subprocess.check_output(command, input=b"", stderr=subprocess.DEVNULL, timeout=30))
+    except (OSError, subprocess.SubprocessError):
+        return ""
 
 
 def _fetched(package: str, version: str) -> Path:

@@ -19,7 +19,10 @@ from mcp_lockstep.cases.state import environment
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.pytest_cells import Cell, parametrize, readable
-from mcp_lockstep.pytest_plugin.in_process import Lockstep
+from mcp_lockstep.startup import lasting_imports
+
+with lasting_imports():
+    from mcp_lockstep.pytest_plugin.in_process import Lockstep
 
 __all__ = ["Lockstep"]
 

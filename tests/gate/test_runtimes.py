@@ -13,7 +13,8 @@ find = runtimes.find.__wrapped__
 def program(path, version):
     """Answers the probe as a runtime of that version does."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f'#!/bin/sh\necho {version}\necho "$0"\n' if version else "#!/bin/sh\nexit 127\n")
+    answer = f'[ "$1" = --version ] && echo v{version} || printf "%s\\n" {version} "$0"'
+    path.write_text(f"#!/bin/sh\n{answer if version else 'exit 127'}\n")
     path.chmod(0o755)
     return path
 

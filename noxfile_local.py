@@ -48,7 +48,7 @@ def selftest(cell: Cell) -> None:
     cell.python_projects()
     cell.node_projects()
     cell.node_project("inspector")
-    chosen = cell.session.posargs or ["tests", "--numprocesses=auto", "--dist=loadfile"]
+    chosen = cell.session.posargs or ["tests", "--numprocesses=auto", "--dist=loadfile", "--durations=40"]
     cell.run("python", "-m", "pytest", "-c", "tests/pytest.ini", *chosen, project=with_dev_tools(cell))
 
 

@@ -1,10 +1,12 @@
 """Runs each check on every stdio server and era of the lockstep.yml at or above the working folder."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from inspector.driver import Inspector, stdio_target
+from inspector.process import InspectorProcess
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.installs import prepared
@@ -34,7 +36,13 @@ def scratch(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return tmp_path_factory.mktemp("scratch")
 
 
+@pytest.fixture(scope="session")
+def process(tmp_path_factory: pytest.TempPathFactory) -> Iterator[InspectorProcess]:
+    with InspectorProcess(tmp_path_factory.mktemp("home")) as process:
+        yield process
+
+
 @pytest.fixture
-def inspector(cell: Cell, scratch: Path, tmp_path: Path) -> Inspector:
+def inspector(cell: Cell, scratch: Path, process: InspectorProcess) -> Inspector:
     with readable():
-        return Inspector(stdio_target(cell.server, scratch), cell.era, tmp_path, cell.config.timeout)
+        return Inspector(stdio_target(cell.server, scratch), cell.era, process, cell.config.timeout)

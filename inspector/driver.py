@@ -3,28 +3,21 @@
 import json
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, Final, Literal
 
+from inspector.process import InspectorProcess
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result
 from mcp_lockstep.cases.playback import Request
 from mcp_lockstep.cases.state import environment
 from mcp_lockstep.eras import Era
-from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.errors import ServerError
 from mcp_lockstep.secrets import mask
 from mcp_lockstep.servers import Server, expand
-from mcp_lockstep.wire.process import Process
-
-_PACKAGE: Final = Path(__file__).parent / "node_modules/@modelcontextprotocol/inspector"
-# What `mcp-inspector --cli` loads. Starting it directly spares npx and the launcher.
-ENTRY: Final = _PACKAGE / "clients/cli/build/index.js"
 
 _NETWORK_SETTINGS: Final = ("NODE_EXTRA_CA_CERTS", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-# The process is gone before V8's helper threads would pay for themselves.
-_SHORT_LIVED: Final = ("--single-threaded",)
 _STDERR_SHOWN: Final = 2000
 
 
@@ -89,12 +82,11 @@ def url_target(
 
 @dataclass(frozen=True)
 class Inspector:
-    """Each call is a new Inspector, with a new connection, and on stdio a new server process."""
+    """Each call makes a new connection, and on stdio a new server process."""
 
     target: Mapping[str, Any]
     era: Era
-    home: Path
-    """An empty folder that stands in for the user's own settings and tokens."""
+    process: InspectorProcess
     timeout: float
 
     def handshake(self) -> Reply:
@@ -116,17 +108,12 @@ class Inspector:
         return self.call(request.method, *options)
 
     def call(self, method: str, *options: str) -> Reply:
-        if not ENTRY.is_file():
-            raise InputError(
-                "the Inspector is not installed; run `npm ci` in inspector/, or `bash test.sh inspector`"
-            )
         # In a file, since anyone on the machine can read a token or a secret on a command line.
-        settings = self.home / "target.json"
+        settings = self.process.home / "target.json"
         settings.touch(mode=0o600)
         settings.write_text(json.dumps({"mcpServers": {"target": self.target}}), encoding="utf-8")
         try:
             return self._run(
-                str(ENTRY),
                 f"--config={settings}",
                 "--server=target",
                 f"--protocol-era={self.era}",
@@ -140,36 +127,26 @@ class Inspector:
             settings.unlink()
 
     def _run(self, *words: str) -> Reply:
-        # Each word goes in as a placeholder's value, so that a ${NAME} in a case's arguments stays text.
-        values = {f"word{index}": word for index, word in enumerate(words)}
-        command = ["node", *_SHORT_LIVED, *(f"{{{name}}}" for name in values)]
-        node = Server("Inspector", cwd=self.home, env=self.environment())
         limit = 2 * self.timeout + 5  # To connect, to answer, and for the Inspector itself to start.
-        with ThreadPoolExecutor(1) as reader, Process(node, command, values, stdio=True) as process:
-            assert process.stdin is not None
-            assert process.stdout is not None
-            process.stdin.close()
-            output = reader.submit(process.stdout.read)
-            ended = process.wait(limit)
-        process.stdout.close()
+        code, stdout, log = self.process.call(words, self.environment(), limit)
         # Its note on our own choice of secret store would push the server's words out of sight.
         stderr = "".join(
-            line for line in mask(process.log()).splitlines(True) if not line.startswith("[mcp-inspector]")
+            line for line in mask(log).splitlines(True) if not line.startswith("[mcp-inspector]")
         )
-        if not ended or process.exit_code is None:
+        if code is None:
             raise ServerError(
                 f"the Inspector got no answer within {limit:g} s\n{stderr[-_STDERR_SHOWN:]}".rstrip()
             )
-        return Reply(process.exit_code, _result(output.result()), stderr)
+        return Reply(code, _result(stdout), stderr)
 
     def environment(self) -> dict[str, str]:
         passed = ["NODE_COMPILE_CACHE"]
         if "url" in self.target:
             passed += [*_NETWORK_SETTINGS, *map(str.lower, _NETWORK_SETTINGS)]
         return {name: os.environ[name] for name in passed if name in os.environ} | {
-            "MCP_STORAGE_DIR": str(self.home),
-            "MCP_INSPECTOR_OAUTH_STATE_PATH": str(self.home / "oauth.json"),
-            "MCP_CLIENT_CONFIG_PATH": str(self.home / "client.json"),
+            "MCP_STORAGE_DIR": str(self.process.home),
+            "MCP_INSPECTOR_OAUTH_STATE_PATH": str(self.process.home / "oauth.json"),
+            "MCP_CLIENT_CONFIG_PATH": str(self.process.home / "client.json"),
             "MCP_INSPECTOR_SECRET_STORE": "memory",  # The default is the user's keyring.
         }
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final
 
-from inspector.driver import Inspector, url_target
+from inspector.driver import Inspector, Reply, url_target
+from inspector.process import InspectorProcess
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERAS, Era, selected_eras
 from mcp_lockstep.errors import InputError
@@ -88,9 +89,14 @@ class TimedInspector(Inspector):
     def at(self, endpoint: Endpoint) -> "TimedInspector":
         return replace(self, target=url_target(endpoint.url, endpoint.headers, self.target["type"]))
 
+    def call(self, method: str, *options: str) -> Reply:
+        # A process for each call: none inherits another's connection or token, and each sample is cold.
+        with self.process:
+            return super().call(method, *options)
+
     def take_latency(self) -> float:
         """The seconds from the last call's first request to its end; 0 if it sent none."""
-        file = self.home / "latency-ms"
+        file = self.process.home / "latency-ms"
         seconds = float(file.read_text("utf-8")) / 1000 if file.exists() else 0
         file.unlink(missing_ok=True)
         return seconds
@@ -105,4 +111,4 @@ def inspecting(endpoint: Endpoint, era: Era, config: Config) -> Iterator[TimedIn
     path = node_path(_FOLDER.parent, config.node[0])
     target = url_target(endpoint.url, endpoint.headers, config.smoke.transport)
     with scratch_folder() as home:
-        yield TimedInspector(target, era, home, config.timeout, path)
+        yield TimedInspector(target, era, InspectorProcess(home), config.timeout, path)

@@ -60,15 +60,32 @@ def transport(cell: Cell) -> None:
 @gate.session("pr", servers=lambda server: server.install)
 def lint(cell: Cell) -> None:
     """Linters and type checkers."""
+    codes = []
     # >>> python
     for project in cell.python_projects():
-        cell.run("ruff", "check", project=project)
-        cell.run("ruff", "format", "--check", project=project)
-        cell.run("mypy", "--strict", "src", project=project)
+        codes.append(cell.exit_code("ruff", "check", project=project))
+        codes.append(cell.exit_code("ruff", "format", "--check", project=project))
+        codes.append(cell.exit_code("mypy", "--strict", "src", project=project))
     # <<< python
     # >>> typescript
     for project in cell.node_projects():
-        cell.run("npm", "run", "--silent", "lint", project=project)
+        codes.append(cell.exit_code("npm", "run", "--silent", "lint", project=project))
+    # <<< typescript
+    if any(codes):
+        cell.session.error("see above; `bash test.sh format` mends layout and imports")
+
+
+@gate.session(None, servers=lambda server: server.install)
+def format(cell: Cell) -> None:
+    """Rewrite the servers' layout and imports as `lint` wants them."""
+    # >>> python
+    for project in cell.python_projects():
+        cell.run("ruff", "check", "--fix-only", project=project)
+        cell.run("ruff", "format", project=project)
+    # <<< python
+    # >>> typescript
+    for project in cell.node_projects():
+        cell.run("npm", "run", "--silent", "format", project=project)
     # <<< typescript
 
 

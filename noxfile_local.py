@@ -10,6 +10,7 @@ from mcp_lockstep.gate.runtimes import NODE, fetch, find
 from mcp_lockstep.gate.toolbox import tool_python
 
 ROOT = Path(__file__).parent
+LOOSE_SCRIPTS = ("inspector/*.mjs", "inspector/remote/*.mjs", "benchmarks/**/*.mjs", "tests/**/*.mjs")
 gate = open_gate(ROOT)
 
 
@@ -26,18 +27,12 @@ def selflint(cell: Cell) -> None:
     tools = with_dev_tools(cell)
     cell.run("ruff", "check", project=tools)
     cell.run("ruff", "format", "--check", project=tools)
-    cell.run(
-        "mypy",
-        "mcp_lockstep",
-        "inspector",
-        "benchmarks",
-        "docs",
-        ".ci",
-        "noxfile.py",
-        __file__,
-        project=tools,
-    )
+    sources = ["mcp_lockstep", "inspector", "benchmarks", "docs", ".ci", "noxfile.py", "noxfile_local.py"]
+    cell.run("mypy", "--exclude=baseline/", *sources, project=tools)
     cell.run("shellcheck", "test.sh", "new.sh", ".ci/run", "benchmarks/baseline/run.sh", project=tools)
+    scripts = [str(file) for pattern in LOOSE_SCRIPTS for file in ROOT.glob(pattern)]
+    style = ["--error-on-warnings", "--indent-style=space", "--line-width=110"]
+    cell.run("biome", "check", *style, *scripts, project=Project(ROOT, cell.node_project("typescript").path))
     cell.run("actionlint", project=tools)
     cell.run("zizmor", "--offline", "--quiet", "--persona=pedantic", ".github", project=tools)
 
@@ -48,7 +43,13 @@ def selftest(cell: Cell) -> None:
     cell.python_projects()
     cell.node_projects()
     cell.node_project("inspector")
-    chosen = cell.session.posargs or ["tests", "--numprocesses=auto", "--dist=loadfile", "--durations=40"]
+    chosen = cell.session.posargs or [
+        "tests",
+        "--numprocesses=auto",
+        "--dist=loadfile",
+        "--no-loadscope-reorder",
+        "--durations=10",
+    ]
     cell.run("python", "-m", "pytest", "-c", "tests/pytest.ini", *chosen, project=with_dev_tools(cell))
 
 

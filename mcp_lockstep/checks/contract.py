@@ -71,12 +71,20 @@ def merged(snapshots: Snapshots, config: Config) -> Contract:
     return replace(first, tools=tuple(tools))
 
 
-def advice(findings: Iterable[Finding], options: Sequence[str] = ()) -> tuple[str, ...]:
+def advice(
+    findings: Iterable[Finding], options: Sequence[str] = (), servers: Sequence[str] = ()
+) -> tuple[str, ...]:
     """What to do about any drift. The options name a contract or a server that lockstep.yml does not."""
-    levels = {finding.level for finding in findings} & {"breaking", "review", "compatible"}
-    if not levels:
+    drift = [each for each in findings if each.level in ("breaking", "review", "compatible")]
+    if not drift:
         return ()
-    command = approve_command(options, with_reason="breaking" in levels)
+    command = approve_command(options, with_reason=any(each.level == "breaking" for each in drift))
+    drifted = {each.server for each in drift}
+    if None not in drifted and (steady := [name for name in servers if name not in drifted]):
+        return (
+            f"Not every server has changed. If the change is meant, make it in {', '.join(steady)} too "
+            f"(unless `tools` in lockstep.yml scopes it), then run: {command}",
+        )
     return (f"What is served differs from the contract. If that is meant, run: {command}",)
 
 

@@ -98,7 +98,7 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
             *results.notes,
             *([left_out] if stopped else []),
             *policy_notes,
-            *contract_checks.advice(findings, plan.approve_options),
+            *contract_checks.advice(findings, plan.approve_options, [server.name for server in plan.servers]),
         ),
         data={
             "groups": list(plan.groups),

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,8 +59,13 @@ class Cell:
     def node_project(self, folder: str | Path) -> Project:
         return Project(self.config.root / folder, installs.node_path(self.config.root / folder, self.node))
 
-    def run(self, *command: str, project: Project | None = None, env: Mapping[str, str] = {}) -> None:
+    def run(self, *command: str, project: Project | None = None) -> None:
         """Run a command in a project, or else in the repo's root. The session fails if it does."""
+        if code := self.exit_code(*command, project=project):
+            name = command[2] if command[1:2] == ("-m",) else Path(command[0]).name
+            self.session.error(f"{name} exited with code {code}")
+
+    def exit_code(self, *command: str, project: Project | None = None) -> int:
         project = project or Project(self.config.root, installs.lead_path(Path(sys.executable).parent))
         program = shutil.which(command[0], path=project.path)
         if program is None:
@@ -68,14 +73,12 @@ class Cell:
                 f"{display(project.folder)}: {command[0]} is not installed; add it to the project"
             )
         self.session.log(shlex.join(command))
-        environment = {**self._environment(), "PATH": project.path, **env}
+        environment = {**self._environment(), "PATH": project.path}
         with started([program, *command[1:]], cwd=project.folder, env=environment) as process:
             try:
-                code = process.wait(DEADLINE_SECONDS)
+                return process.wait(DEADLINE_SECONDS)
             except subprocess.TimeoutExpired:
                 self.session.error(f"{command[0]} did not finish within {DEADLINE_SECONDS // 60} minutes")
-        if code:
-            self.session.error(f"{Path(command[0]).name} exited with code {code}")
 
     def pytest(self, project: Project, *arguments: str, python: str = "python") -> None:
         with self._report(project.folder.name) as report:

@@ -89,7 +89,7 @@ def conclude(outcomes: Sequence[Outcome], left_out: Sequence[str], *, verbose: b
         for outcome in failed:
             print(f"  {_rerun(outcome.cell)}")
     elif left_out:
-        print("The checks that ran passed" if outcomes else "Nothing ran")
+        print("The checks that ran passed" if outcomes else "Nothing ran. For commits too, use --since main")
     else:
         print("All checks passed")
     return 1 if failed else 0

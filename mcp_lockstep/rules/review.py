@@ -19,8 +19,9 @@ SERVERS_DISAGREE: Final = Rule(
     summary="Two servers that share a contract offer different things",
     why="The servers in lockstep.yml are meant to stand in for each other. Whoever switches from one to the "
     "other meets every difference as a change that nobody approved.",
-    fix="Make the same change in each server. To let one lead, name the tool's servers under `tools` in "
-    "lockstep.yml.",
+    fix="Make the same change in each server. Mind optional arguments: pydantic's `X | None = None` accepts "
+    "null, as zod's `.nullish()` does and its `.optional()` does not. To let one server lead, name the "
+    "tool's servers under `tools` in lockstep.yml.",
 )
 
 TOOL_OUT_OF_SCOPE: Final = Rule(

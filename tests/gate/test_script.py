@@ -153,6 +153,20 @@ def test_a_new_version_and_a_session_of_the_user_reach_the_ci_matrix(repo):
     assert "no Nox session has the tag 'rp'" in gate(repo, "mcp-lockstep", "matrix", "--tag", "rp", code=2)
 
 
+def test_only_a_release_with_a_model_has_the_agent_session(repo):
+    def sessions(tag):
+        return {
+            cell["session"]
+            for cell in json.loads(gate(repo, "mcp-lockstep", "matrix", "--tag", tag))["include"]
+        }
+
+    assert "agent" not in sessions("release")
+    assert "no model" in gate(repo, "agent", code=1).lower()
+    model = "agent: {base_url: 'http://127.0.0.1:1/v1', model: any}\nservers:"
+    with edited(repo / "lockstep.yml", "\nservers:", f"\n{model}"):
+        assert "agent" in sessions("release") - sessions("pr")
+
+
 def test_a_nox_without_the_gates_libraries_runs_the_sessions(repo, tmp_path):
     run("uv", "venv", "--python", sys.executable, tmp_path / "plain", cwd=tmp_path)
     run("uv", "pip", "install", "--python", tmp_path / "plain", "nox", cwd=tmp_path)

@@ -24,7 +24,7 @@ def load(folder, text):
         (SERVER + "python:\n  - '3.12'\n  - 3.10", r":6: python\[1\]: .* in quotes"),
         (SERVER + "node: [24]", r":4: node\[0\]: .* in quotes"),
         (SERVER + "eras: [moden]", r":4: eras\[0\]: 'moden' is not allowed; did you mean 'modern'\?"),
-        (SERVER + "version: 2", ":4: version: this release reads format version 1"),
+        (SERVER + "version: 2", ":4: version: must be the number 1"),
         (SERVER + "    evn: {}", r":4: servers.main.evn: unknown key; did you mean 'env'\?"),
         (
             SERVER + "    env: {PORT: 012}",

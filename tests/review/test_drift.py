@@ -52,6 +52,8 @@ def test_even_a_compatible_change_is_drift_and_fails():
     assert findings[0].level in FAILING
     assert findings[0].rule in DRIFT_RULES
     assert advice(findings)[0].endswith("run: mcp-lockstep approve")
+    drifted = [each.server for each in findings]
+    assert "make it in steady too" in advice(findings, servers=[*drifted, "steady"])[0]
 
 
 def test_drift_names_its_server_and_is_not_reported_again_as_disagreement(monkeypatch):

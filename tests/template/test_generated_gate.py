@@ -82,6 +82,12 @@ def test_a_renamed_argument_fails_every_suite_with_both_names(repo, file, old, n
     assert all("query" in text and "needle" in text for text in failed.values())
 
 
+def test_the_break_in_the_readme_is_caught_as_shown(repo):
+    shown = documented("README.md", "Change `z.string()`")[0]
+    with edited(repo / SEARCH_TS, "query: z.string()", "query: z.string().min(3)"):
+        assert shown in gate(repo, "contract", code=1)
+
+
 def test_a_log_line_on_stdout_fails_transport(repo):
     with edited(
         repo / "typescript/src/main.ts", "import { serveStdio", 'console.log("ready!");\nimport { serveStdio'
@@ -148,7 +154,9 @@ def test_each_suite_runs_alone_in_its_folder(repo, tmp_path):
 
 
 def test_the_first_tool_of_the_manual_works_as_written(repo):
-    cases, python, scope, approve, typescript = documented("docs/first-tool.md")
+    cases, python, scope, approve, typescript, python_more, typescript_more, more_cases = documented(
+        "docs/first-tool.md"
+    )
     check = {"MCP_PROTOCOL_ERA": "modern"}
     try:
         (repo / "contract/cases/count_bookmarks.yml").write_text(cases)
@@ -165,7 +173,21 @@ def test_the_first_tool_of_the_manual_works_as_written(repo):
         added = 'import { registerCountBookmarks } from "./tools/count-bookmarks.ts";\n'
         replace(server, "import { registerSave", added + "import { registerSave")
         replace(server, "  return server;", "  registerCountBookmarks(server, store);\n  return server;")
-        assert "a saved page is counted" in gate(repo, "typescript", "contract", "lint", "--verbose", **check)
+        imports = (
+            'import { ResourceNotFoundError, ResourceTemplate } from "@modelcontextprotocol/server";\n'
+            'import * as z from "zod";\nimport { guarded } from "./replies.ts";\n'
+        )
+        replace(server, "import { homedir }", imports + "import { homedir }")
+        replace(server, "  return server;", typescript_more + "  return server;")
+        server = repo / "python/src/bookmarks/server.py"
+        imports = "from mcp.server.mcpserver.exceptions import ResourceNotFoundError\n"
+        replace(server, "from .store", imports + "from .store")
+        replace(server, "    return server", python_more + "    return server")
+        (repo / "contract/cases/more.yml").write_text(more_cases)
+        gate(repo, "format")
+        run("bash", "-c", approve.splitlines()[0], cwd=repo)
+        output = gate(repo, "contract", "transport", "lint", "--verbose", **check)
+        assert "warning" not in output
     finally:
         git(repo, "stash", "--include-untracked")
 

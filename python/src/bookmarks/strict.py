@@ -7,8 +7,14 @@ from mcp import MCPError
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
-from mcp_types import INVALID_PARAMS, CallToolResult, InputRequiredResult, TextContent, Tool
+from mcp_types import INVALID_PARAMS, CallToolResult, GetPromptResult, InputRequiredResult, TextContent, Tool
 from pydantic import BaseModel, ConfigDict
+
+
+class Input(BaseModel):
+    """The base of an object within a tool's arguments. A plain BaseModel would accept unknown fields."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Output(BaseModel):
@@ -25,7 +31,8 @@ def reply(text: str, output: Output) -> CallToolResult:
 class StrictServer(MCPServer):
     """The SDK alone ignores unknown arguments, converts wrong types and calls an unknown tool a tool error.
 
-    Raise ToolError for what the caller should read. Any other exception is logged and stays hidden.
+    For what the caller should read, raise ToolError in a tool and ResourceNotFoundError in a resource. Any
+    other exception is logged and stays hidden.
     """
 
     async def list_tools(self) -> list[Tool]:
@@ -52,3 +59,15 @@ class StrictServer(MCPServer):
             if isinstance(error.__cause__, ToolError):
                 raise error.__cause__ from None
             raise ToolError(f"Invalid arguments for tool {name}") from error.__cause__
+
+    async def get_prompt(
+        self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
+    ) -> GetPromptResult | InputRequiredResult:
+        prompt = next((prompt for prompt in await self.list_prompts() if prompt.name == name), None)
+        if prompt is None:
+            raise MCPError(INVALID_PARAMS, f"Prompt {name} not found")
+        known = {each.name for each in prompt.arguments or []}
+        required = {each.name for each in prompt.arguments or [] if each.required}
+        if wrong := (required - set(arguments or {})) | (set(arguments or {}) - known):
+            raise MCPError(INVALID_PARAMS, f"Invalid arguments for prompt {name}: {', '.join(sorted(wrong))}")
+        return await super().get_prompt(name, arguments, context)

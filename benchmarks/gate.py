@@ -21,7 +21,7 @@ import copier
 ROOT = Path(__file__).parent.parent
 Command = tuple[Path, Sequence[str]]
 # Set by the Nox session around this script; the baseline must not profit from them.
-OUTER = ("NODE_COMPILE_CACHE", "UV_PYTHON", "MCP_")
+OUTER = ("NODE_COMPILE_CACHE", "MCP_LOCKSTEP_NODE", "MCP_LOCKSTEP_PYTHON")
 START_UP = """
 import json, subprocess
 hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}

@@ -17,6 +17,7 @@ OUTER = (
     "GITHUB_",
     "MCP_PROTOCOL",
     "MCP_LOCKSTEP_NODE",
+    "MCP_LOCKSTEP_PYTHON",
     "MCP_LOCKSTEP_COMMAND",
     "UV_PYTHON",
     "NOX",

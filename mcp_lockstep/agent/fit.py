@@ -14,7 +14,7 @@ from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.findings import Finding, Rule
 from mcp_lockstep.rules import agent as rules
 
-# `delete_bookmrk` is this like `delete_bookmark`, and `save_bookmark` is not.
+# `delete_recrd` is this like `delete_record`, and `save_record` is not.
 _SLIP: Final = 0.85
 # With one of these, a schema may declare arguments beyond its `properties`.
 _OPENINGS: Final = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref")

@@ -108,8 +108,8 @@ class Cell:
         return {
             "MCP_LOCKSTEP_COMMAND": COMMAND,
             **installs.compile_cache(),
-            "UV_PYTHON": self.python,
             **os.environ,
+            installs.PYTHON_VARIABLE: self.python,
             installs.NODE_VARIABLE: self.node,
             **({ERA_VARIABLE: self.era} if self.era else {}),
         }

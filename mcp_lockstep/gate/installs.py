@@ -26,7 +26,8 @@ from mcp_lockstep.gate.toolbox import (
 )
 from mcp_lockstep.servers import Server
 
-# Carries a cell's Node version to the engine commands that the cell starts.
+# These carry a cell's versions to the engine commands that the cell starts.
+PYTHON_VARIABLE = "MCP_LOCKSTEP_PYTHON"
 NODE_VARIABLE = "MCP_LOCKSTEP_NODE"
 
 
@@ -35,12 +36,11 @@ def prepared(server: Server, config: Config) -> Server:
     if server.install is None:
         return server
     if server.install == "uv":
-        env = {"PATH": python_path(config.root, server.cwd, requested_python() or config.python[0])}
+        version = os.environ.get(PYTHON_VARIABLE) or requested_python() or config.python[0]
+        env = {"PATH": python_path(config.root, server.cwd, version)}
     else:
-        env = {
-            "PATH": node_path(server.cwd, os.environ.get(NODE_VARIABLE) or config.node[0]),
-            **compile_cache(),
-        }
+        version = os.environ.get(NODE_VARIABLE) or config.node[0]
+        env = {"PATH": node_path(server.cwd, version), **compile_cache()}
     return replace(server, env={**env, **server.env})
 
 

@@ -1,6 +1,6 @@
 """Time and peak memory of `mcp-lockstep diff` on 100 and on 1,000 tools.
 
-    python benchmarks/diff.py
+    bash test.sh nox -s benchmark -- diff
 
 Each figure is the best of three runs of the whole command, start-up included. Needs a POSIX system.
 """

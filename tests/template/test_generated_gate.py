@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from textwrap import indent
 from xml.etree import ElementTree
 
 import pytest
@@ -182,7 +183,7 @@ def test_the_first_tool_of_the_manual_works_as_written(repo):
         server = repo / "python/src/bookmarks/server.py"
         imports = "from mcp.server.mcpserver.exceptions import ResourceNotFoundError\n"
         replace(server, "from .store", imports + "from .store")
-        replace(server, "    return server", python_more + "    return server")
+        replace(server, "    return server", indent(python_more, "    ") + "    return server")
         (repo / "contract/cases/more.yml").write_text(more_cases)
         gate(repo, "format")
         run("bash", "-c", approve.splitlines()[0], cwd=repo)

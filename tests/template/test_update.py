@@ -116,7 +116,7 @@ def test_a_local_repo_goes_remote_by_the_documented_procedure(repo):
     config["servers"]["python"] |= added.pop("servers")["python"]
     (repo / "lockstep.yml").write_text(yaml.safe_dump(config | added))
     output = gate(repo, "transport", "--verbose", MCP_PROTOCOL_ERA="modern")
-    assert "http" in output.lower()
+    assert "python: tested modern (2026-07-28) over HTTP" in output
     assert "warning" not in output
 
 

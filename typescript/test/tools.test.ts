@@ -1,7 +1,8 @@
 // Handlers on an injected store. What a client can see belongs in contract/cases/.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { guarded } from "../src/replies.ts";
+import { ProtocolError } from "@modelcontextprotocol/server";
+import { guarded, ToolError } from "../src/replies.ts";
 import type { Bookmark, Store } from "../src/store.ts";
 import { saveBookmark } from "../src/tools/save-bookmark.ts";
 import { searchBookmarks } from "../src/tools/search-bookmarks.ts";
@@ -35,4 +36,11 @@ test("an unexpected failure is logged and shows no internals", async (t) => {
   const call = guarded("search_bookmarks", () => searchBookmarks(broken, "x"));
   await assert.rejects(call, { message: "Error executing tool search_bookmarks" });
   assert.equal(log.mock.callCount(), 1);
+});
+
+test("a failure meant for the caller reaches it unchanged", async () => {
+  for (const failure of [new ToolError("No such bookmark"), new ProtocolError(-32602, "No such page")]) {
+    const call = guarded("search_bookmarks", () => Promise.reject(failure));
+    await assert.rejects(call, (error) => error === failure);
+  }
 });

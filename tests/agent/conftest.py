@@ -1,14 +1,12 @@
 import json
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from agent.scripted import serving
 
 from mcp_lockstep import secrets
-from mcp_lockstep.cli import main
 
 SERVER = Path(__file__).with_name("notes_server.py")
 
@@ -25,51 +23,6 @@ def plain_environment(monkeypatch):
 def endpoint():
     with serving() as server:
         yield server
-
-
-@dataclass
-class Outcome:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def report(self):
-        return json.loads(self.out)
-
-    @property
-    def rules(self):
-        return [finding["rule"] for finding in self.report["findings"]]
-
-    @property
-    def broken(self):
-        """The key of the scenario that each finding is about."""
-        return [finding.get("path") for finding in self.report["findings"]]
-
-    @property
-    def message(self):
-        [finding] = self.report["findings"]
-        return finding["message"]
-
-    @property
-    def runs(self):
-        return json.loads(Path(self.report["scenarios"][0]["transcript"]).read_text("utf-8"))["runs"]
-
-    @property
-    def statuses(self):
-        return [call["status"] for call in self.runs[0]["calls"]]
-
-
-@pytest.fixture
-def lockstep(capsys):
-    def run(*words):
-        try:
-            code = main(list(map(str, words)))
-        except SystemExit as stop:
-            code = stop.code
-        return Outcome(code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture

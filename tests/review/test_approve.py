@@ -55,8 +55,8 @@ def test_a_break_is_written_only_with_a_reason(lockstep):
 
 
 def test_a_blank_reason_is_no_reason(lockstep):
-    with pytest.raises(SystemExit, match="2"):
-        lockstep("approve", "--reason", " ")
+    run = lockstep("approve", "--reason", " ")
+    assert (run.code, "argument --reason" in run.err) == (2, True), run.err
 
 
 @pytest.mark.parametrize("words", [["--", "unused"], ["--base", "main", "--reason", "Because."]])

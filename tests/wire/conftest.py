@@ -1,28 +1,10 @@
 import json
-import signal
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from mcp_lockstep import cli
 from mcp_lockstep.checks import probing
-
-
-@dataclass
-class Run:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def report(self):
-        return json.loads(self.out)
-
-    @property
-    def rules(self):
-        return [finding["rule"] for finding in self.report["findings"]]
 
 
 @pytest.fixture(autouse=True)
@@ -58,17 +40,6 @@ def configure(folder, planted):
         (folder / "lockstep.yml").write_text(json.dumps(config))
 
     return write
-
-
-@pytest.fixture
-def lockstep(capsys):
-    def run(*words):
-        return Run(cli.main([str(word) for word in words]), *capsys.readouterr())
-
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
-    yield run
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -173,8 +173,8 @@ def test_bad_usage_is_named_before_a_server_starts(settings, words, said, lockst
 
 @pytest.mark.parametrize("word", ["--timeout=0", "--timeout=nan", "--env=NAME", "--only=wires", "--era=new"])
 def test_a_bad_value_is_a_usage_error(word, lockstep):
-    with pytest.raises(SystemExit, match="2"):
-        lockstep("check", word, "--", "true")
+    run = lockstep("check", word, "--", "true")
+    assert (run.code, f"argument {word.partition('=')[0]}" in run.err) == (2, True), run.err
 
 
 def test_a_server_that_does_not_start_gives_the_end_of_its_stderr_without_secrets(lockstep):

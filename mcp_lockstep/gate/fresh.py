@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.documents import display, read
@@ -21,6 +21,7 @@ from mcp_lockstep.servers import Server
 _LEFT_BEHIND: Final = shutil.ignore_patterns(
     ".git", ".lockstep", ".nox", ".venv", ".*_cache", "node_modules", "dist", "uv.lock", "package-lock.json"
 )
+_SCRIPTS: Final = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 
 
 @contextmanager
@@ -48,11 +49,31 @@ def check_packages(cell: Cell) -> None:
         folder.mkdir()
         install = _install_wheel if server.install == "uv" else _install_tarball
         program, search_path = install(cell, server, folder)
-        entry = settings["servers"][server.name]
-        del entry["install"]
-        entry |= {"command": [str(program)], "cwd": str(folder), "env": {**server.env, "PATH": search_path}}
+        entry = as_installed(settings["servers"][server.name], str(program))
+        if server.http and "http" not in entry:
+            cell.session.warn(f"{server.name}: stdio only, since http.command does not extend command")
+        entry |= {"cwd": str(folder), "env": {**server.env, "PATH": search_path}}
+        settings["servers"][server.name] = entry
     path.write_text(json.dumps(settings), "utf-8")
     cell.lockstep("check", "--only=contract", *(f"--server={server.name}" for server in cell.servers))
+
+
+def as_installed(entry: dict[str, Any], program: str) -> dict[str, Any]:
+    """A server's entry in lockstep.yml, with its package's command in place of the checkout's."""
+    entry = {key: value for key, value in entry.items() if key != "install"}
+    stdio, http = entry.get("command", []), entry.get("http", {}).get("command", [])
+    if stdio:
+        entry["command"] = [program]
+    if not http:
+        return entry
+    if not stdio:
+        # A module or a program is found in the install. A script is left behind in the checkout.
+        replaced = next((count for count, word in enumerate(http, 1) if word.endswith(_SCRIPTS)), 0)
+    elif http[: len(stdio)] == stdio:
+        replaced = len(stdio)
+    else:
+        return {key: value for key, value in entry.items() if key not in ("http", "auth")}
+    return entry | {"http": entry["http"] | {"command": [program, *http[replaced:]] if replaced else http}}
 
 
 def _install_wheel(cell: Cell, server: Server, folder: Path) -> tuple[Path, str]:

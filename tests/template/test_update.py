@@ -126,6 +126,12 @@ def test_fresh_fails_a_package_that_works_only_in_the_checkout(repo):
         assert "cannot import name 'renamed'" in gate(repo, "fresh", code=1)
 
 
+def test_fresh_starts_a_remote_package_on_both_transports(template, tmp_path):
+    repo = generate(template, tmp_path / "repo", languages=["typescript"], deployment="remote")
+    output = gate(repo, "fresh", "--verbose", MCP_PROTOCOL_ERA="modern")
+    assert "typescript: tested modern (2026-07-28) over HTTP" in output
+
+
 def test_the_templates_files_end_as_in_a_fresh_copy_and_the_users_as_they_were(template, tmp_path):
     repo = generate(template, tmp_path / "repo")
     (repo / "typescript/src/store.ts").unlink()

@@ -6,8 +6,6 @@ import subprocess
 import pytest
 from auth.parcels import IDENTITIES, play, repo, rules
 
-from mcp_lockstep.cli import main
-
 ADD = "tool: add_parcel, arguments: {label: %s}"
 LIST = "tool: list_parcels, expect: {text: '%s'}"
 REFUSED_WRITE = f"steps: [{{as: viewer, {ADD % 'a'}, expect: {{error: %s}}}}, {{{LIST % ''}}}]"
@@ -21,15 +19,14 @@ ADMIN = {**IDENTITIES, "root": {"scopes": ["read", "admin"], "contract": "contra
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, lockstep):
     monkeypatch.chdir(tmp_path)
     for name in ("CI", "MCP_PROTOCOL_ERA"):
         monkeypatch.delenv(name, raising=False)
 
     def run(*words):
-        code = main([*words, "--format=json"])
-        output = capsys.readouterr()
-        return code, json.loads(output.out)["findings"] if output.out else output.err
+        outcome = lockstep(*words, "--format=json")
+        return outcome.code, outcome.findings if outcome.out else outcome.err
 
     return run
 

@@ -1,27 +1,22 @@
 """No case vanishes: it is played, counted in a note, or refused."""
 
-import json
-
 import pytest
 from auth.parcels import repo
-
-from mcp_lockstep.cli import main
 
 PLAIN = "{tool: list_parcels}"
 SLOW_AND_WRONG = "{tool: list_parcels, tags: [slow], expect: {text: never}}"
 
 
 @pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
+def check(tmp_path, monkeypatch, lockstep):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MCP_PROTOCOL_ERA", raising=False)
 
     def check(cases, *words, **settings):
         repo(tmp_path, eras=["modern"], cases="cases.yml", **settings)
         (tmp_path / "cases.yml").write_text("".join(f"- {case}\n" for case in cases))
-        code = main(["check", "--only=cases", "--format=json", *words])
-        output = capsys.readouterr()
-        return code, " ".join(json.loads(output.out)["notes"]) if output.out else output.err
+        outcome = lockstep("check", "--only=cases", "--format=json", *words)
+        return outcome.code, " ".join(outcome.report["notes"]) if outcome.out else outcome.err
 
     return check
 

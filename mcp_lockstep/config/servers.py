@@ -52,6 +52,8 @@ class Server:
     install: Literal["uv", "npm"] | None = None
     runtime: Literal["python", "node"] | None = None
     """`mcp-lockstep gate` tries each of its versions. Other commands start the server as it is."""
+    build: str | tuple[str, ...] = ()
+    """Runs in `cwd` before the server starts: a line for a shell, or the words of a command."""
     publish: bool = False
     restart: bool = True
     reset: tuple[str, ...] = ()

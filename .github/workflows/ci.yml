@@ -90,8 +90,12 @@ jobs:
           cache: ${{ matrix.session != 'package' && 'npm' || '' }}
           package-manager-cache: false
           cache-dependency-path: "**/package-lock.json"
+      - name: Allow the user namespaces that the sandbox needs
+        if: ${{ runner.os == 'Linux' }}
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Run the session
         env:
+          MCP_LOCKSTEP_SANDBOX: ${{ runner.os == 'Linux' && 'required' || '' }}
           SESSION: ${{ matrix.session }}
           OPENAI_API_KEY: ${{ matrix.session == 'agent' && secrets.OPENAI_API_KEY || '' }}
           MCP_LOCKSTEP_MODEL_KEY: ${{ matrix.session == 'agent' && secrets.MCP_LOCKSTEP_MODEL_KEY || '' }}

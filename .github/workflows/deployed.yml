@@ -44,6 +44,8 @@ jobs:
     timeout-minutes: 15
     permissions:
       contents: read
+    env:
+      MCP_LOCKSTEP_SANDBOX: required
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -53,6 +55,8 @@ jobs:
       - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
         with:
           enable-cache: false
+      - name: Allow the user namespaces that the sandbox needs
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - name: Check the deployment
         env:
           MCP_SMOKE_URL: ${{ inputs.url || vars.MCP_SMOKE_URL }}

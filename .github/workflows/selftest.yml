@@ -25,4 +25,8 @@ jobs:
           persist-credentials: false
           # The update tests generate repos from the first release's commit.
           fetch-depth: 0
+      - name: Allow the user namespaces that the sandbox needs
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+        env:
+          MCP_LOCKSTEP_SANDBOX: required

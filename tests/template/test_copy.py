@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 NOT_GENERATED = re.compile(
     r"(tests|template|benchmarks|docs|\.ci)/|(copier\.yml|new\.sh|noxfile_local\.py|README\.md|LICENSE)$"
-    r"|pyproject\.toml$"
+    r"|CHANGELOG\.md$|pyproject\.toml$"
     r"|\.github/workflows/selftest\.yml$|contract/approvals\.json$"
 )
 VENDORED = ("mcp_lockstep/", "inspector/", "typescript/lockstep/")
@@ -45,9 +45,8 @@ def test_the_root_is_an_instance_of_the_template(template, remote_repo):
     assert generated.pop("mcp_lockstep/LICENSE") == (ROOT / "LICENSE").read_text()
     for name in ("README.md", ".copier-answers.yml", "pyproject.toml", "mcp_lockstep/checksums.txt"):
         del generated[name]
-    for name in [
-        name for name in generated if name.endswith("LICENSE") or name.startswith("mcp_lockstep/docs/")
-    ]:
+    manual = ("mcp_lockstep/docs/", "mcp_lockstep/CHANGELOG.md")
+    for name in [name for name in generated if name.endswith("LICENSE") or name.startswith(manual)]:
         del generated[name]
     for folder in VENDORED:
         del generated[f"{folder}.gitattributes"], generated[f"{folder}.ignore"]

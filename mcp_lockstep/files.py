@@ -1,14 +1,17 @@
-"""Writing a file so that a crash leaves the old content or the new, never a mix."""
+"""Writing a file so that a crash leaves the old content or the new, never a mix, and no writer is lost."""
 
 import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.errors import InputError
 
 _BUSY_SECONDS: Final = 2 if os.name == "nt" else 0
+_TURN_SECONDS: Final = 120
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -28,6 +31,25 @@ def write_atomically(path: Path, text: str) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+@contextmanager
+def only_writer(folder: Path) -> Iterator[None]:
+    """Wait for other processes that read and then write files in the folder, and keep them out meanwhile."""
+    import filelock
+
+    lock = folder / ".mcp-lockstep.lock"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = filelock.SoftFileLock(lock).acquire(timeout=_TURN_SECONDS)
+    except filelock.Timeout as error:
+        raise InputError(
+            f"{folder}: another run is still writing there; if none is, delete {lock}"
+        ) from error
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}") from error
+    with held:
+        yield
 
 
 def move(source: Path, target: Path) -> None:

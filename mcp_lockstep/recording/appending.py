@@ -12,12 +12,13 @@ import yaml
 from mcp_lockstep import documents
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.files import write_atomically
+from mcp_lockstep.files import only_writer, write_atomically
 
 
 def append_case(path: Path, case: str) -> None:
     """`case` is an entry of a YAML list."""
-    write_atomically(path, with_case(path, case))
+    with only_writer(path.resolve().parent):
+        write_atomically(path, with_case(path, case))
 
 
 def with_case(path: Path, case: str) -> str:

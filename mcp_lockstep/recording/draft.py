@@ -81,13 +81,14 @@ class Draft:
             self.respell()
 
     def lines(self, case_file: Path, name: str | None, era: Era | None) -> Iterator[str]:
-        """The case as an entry of a list, in pieces that each end a line."""
+        """The case as an entry of a list, in pieces."""
         self.respell()
         if self._keys is None:
             self._keys = self._files.keys(case_file)
         eras = {"eras": [era or self.era]} if era or self.era else {}
         yield from (comment(note, 0) for note in self._files.notes)
-        yield list_item({"name": name or self._title(), **eras, **self._keys}) + "\n  steps:\n"
+        yield list_item({"name": name or self._title(), "tags": ["recorded"], **eras, **self._keys})
+        yield "\n  steps:\n"
         for (text,) in self._database.execute("SELECT text FROM texts ORDER BY step"):
             yield text
 

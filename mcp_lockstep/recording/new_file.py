@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from mcp_lockstep.files import only_writer
+
 
 class NewFile:
     def __init__(self, wanted: Path) -> None:
@@ -12,20 +14,17 @@ class NewFile:
 
     def write(self, lines: Callable[[Path], Iterable[str]]) -> None:
         """Atomically, and under the first free name. A file that someone has edited meanwhile stays."""
-        self._wanted.parent.mkdir(parents=True, exist_ok=True)
-        is_ours = self._written is not None and self._written == _stamp(self.path)
-        if not is_ours:
-            self.path = next(path for path in _numbered(self._wanted) if not os.path.lexists(path))
-        draft = self.path.with_name(f".{self.path.name}.{os.getpid()}.tmp")
-        try:
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-                file.writelines(lines(self.path))
-            if not is_ours:  # Another recorder may have taken the name by now.
-                self.path = next(path for path in _numbered(self._wanted) if _claim(path))
-            self._written = _stamp(draft)
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        draft = self._wanted.with_name(f".{self._wanted.name}.{os.getpid()}.tmp")
+        with only_writer(self._wanted.parent):
+            try:
+                with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+                    file.writelines(lines(self._wanted))
+                if self._written is None or self._written != _stamp(self.path):
+                    self.path = next(path for path in _numbered(self._wanted) if not os.path.lexists(path))
+                self._written = _stamp(draft)
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
 
 
 def _numbered(path: Path) -> Iterator[Path]:
@@ -33,14 +32,6 @@ def _numbered(path: Path) -> Iterator[Path]:
     yield path
     for number in range(2, 1_000_000):
         yield path.with_name(f"{path.stem}-{number}{path.suffix}")
-
-
-def _claim(path: Path) -> bool:
-    try:
-        path.touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

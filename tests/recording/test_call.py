@@ -1,9 +1,15 @@
 import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from recording.hosting import NOTES, PLAIN
+from repos import ROOT
 
 from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.recording import appending
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path", "with_node")
 
@@ -78,6 +84,22 @@ def test_save_appends_a_case_that_passes_and_keeps_the_comments(call, lockstep, 
     assert all(line[line.index("#") :] in after for line in (before or "").splitlines() if "#" in line)
     assert after.count("\r") == (after.count("\n") if "\r" in (before or "") else 0)
     assert lockstep("check", "--only=cases", "--era=legacy", "--cases", path, "--", *PLAIN).code == 0
+
+
+def test_saves_at_the_same_time_keep_every_case(tmp_path, monkeypatch):
+    write = appending.write_atomically
+    monkeypatch.setattr(appending, "write_atomically", lambda *what: (time.sleep(0.05), write(*what)))
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: appending.append_case(tmp_path / "a.yml", f"- tool: t{n}\n"), range(6)))
+    assert len(load_cases(tmp_path / "a.yml")) == 6
+    assert [path.name for path in tmp_path.iterdir()] == ["a.yml"]
+
+
+def test_a_save_that_was_killed_does_not_hold_up_the_next(call, tmp_path):
+    script = "import os, pathlib, mcp_lockstep.files as f\nwith f.only_writer(pathlib.Path()): os._exit(9)"
+    assert subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": str(ROOT)}).returncode == 9
+    assert call("echo", {}, "--save=a.yml").code == 0
+    assert load_cases(tmp_path / "a.yml")[0].tags == ("recorded",)
 
 
 def test_a_broken_case_file_is_named_before_the_call(call, tmp_path):

@@ -45,6 +45,12 @@ class Finding:
     """The requests that the fake upstream received meanwhile, one on each line."""
     rerun: str | None = field(default=None, compare=False)
     """A command that plays only that case."""
+    shows_in: tuple[str, ...] | None = field(default=None, compare=False)
+    """The other tools, prompts and resources in which the same difference of behaviour shows."""
+    digest: str | None = field(default=None, compare=False)
+    """A hash of every call that showed a difference of behaviour, with the new server's answers."""
+    token: str | None = field(default=None, compare=False)
+    """What `approve --finding` takes to accept a difference of behaviour."""
 
     def as_json(self) -> dict[str, Any]:
         values = ((each.name, getattr(self, each.name)) for each in fields(self))
@@ -66,10 +72,18 @@ class Report:
     """The same facts for programs: further top-level keys of the JSON report."""
     verbose: bool = False
     """Show people each finding, also those that are usually folded into another."""
+    left_out: tuple[str, ...] = ()
+    """One short sentence for each thing that the run did not cover. A summary of many runs shows them."""
 
     @property
     def failed(self) -> bool:
         return any(finding.level in self.failing for finding in self.findings)
+
+    @property
+    def reach(self) -> str | None:
+        """`9 of 10 tools`, for a run that counts the tools that it reached."""
+        counts = self.data.get("reach")
+        return f"{counts['tools_reached']} of {counts['tools']} tools" if counts and counts["tools"] else None
 
     def joined(self, other: "Report") -> "Report":
         """With another run of the same command, on other servers or files."""
@@ -84,4 +98,5 @@ class Report:
             findings=(*self.findings, *other.findings),
             notes=tuple(dict.fromkeys((*self.notes, *other.notes))),
             data=data,
+            left_out=tuple(dict.fromkeys((*self.left_out, *other.left_out))),
         )

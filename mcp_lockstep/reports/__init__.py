@@ -15,6 +15,7 @@ from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.reports import github, markdown, text
 from mcp_lockstep.reports.inert import printable
 from mcp_lockstep.reports.suite_results import Status, Suite
+from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.secrets import mask, mask_credentials, mask_json, mask_name
 
 FORMATS: Final = ("text", "json", "markdown", "junit", "github")
@@ -23,7 +24,7 @@ GATE_FILE_VARIABLE: Final = "MCP_LOCKSTEP_GATE_FILE"
 # The fields of a finding that are masked. The others hold our own words, such as the rule and the level.
 _MASKERS: Final = {
     **dict.fromkeys(("message", "witness", "evidence", "resource", "log", "upstream", "rerun"), mask),
-    **dict.fromkeys(("tool", "prompt", "case", "path"), mask_name),
+    **dict.fromkeys(("tool", "prompt", "case", "path", "shows_in"), mask_name),
     **dict.fromkeys(("server", "identity", "file"), mask_credentials),
 }
 
@@ -42,9 +43,14 @@ def emit(report: Report, format: str, junit: Path | None = None, *, stream: Text
         github.append_summary(markdown.render(report))
     if junit:
         write_atomically(junit, _render(report, "junit") + "\n")
-    if report.findings:
-        findings = [each.as_json() for each in report.findings]
-        _tell_gate(findings=findings, notes=report.notes, failing=list(report.failing))
+    _tell_gate(
+        findings=[finding.as_json() for finding in report.findings],
+        notes=report.notes,
+        failing=list(report.failing),
+        reach=report.reach,
+        left_out=report.left_out,
+        accept=next((note for note in report.notes if f"{typed_program()} approve" in note), None),
+    )
     return int(report.failed)
 
 
@@ -95,7 +101,8 @@ def _render(report: Report, format: str, colour: bool = False) -> str:
     if format == "json":
         findings = [finding.as_json() for finding in report.findings]
         notes = {"notes": report.notes} if report.notes else {}
-        return json.dumps({"findings": findings, **notes, **report.data}, indent=2)
+        left_out = {"left_out": report.left_out} if report.left_out else {}
+        return json.dumps({"findings": findings, **notes, **left_out, **report.data}, indent=2)
     if format == "junit":
         from mcp_lockstep.reports import junit
 
@@ -118,6 +125,7 @@ def _without_secrets(report: Report) -> Report:
         title=mask_name(report.title),
         findings=tuple(map(_masked_finding, report.findings)),
         notes=tuple(map(mask, report.notes)),
+        left_out=tuple(map(mask, report.left_out)),
         data={key: mask_json(value, mask_name) for key, value in report.data.items()},
     )
 

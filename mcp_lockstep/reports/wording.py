@@ -185,12 +185,14 @@ def some_names(names: Sequence[str]) -> str:
 
 
 def verdict(report: Report) -> str:
-    """`failed (1 breaking, 2 warnings)`"""
+    """`failed (1 breaking, 2 warnings)`, or `passed: 9 of 10 tools`"""
     counts = Counter(entry.finding.level for entry in entries(report.findings))
     tally = _listed(
         f"{count} {level}{'s' * (count > 1 and level in ('error', 'warning'))}"
         for level, count in counts.items()
     )
+    if report.reach and not report.failed:
+        return f"passed: {report.reach}" + (f" ({tally})" if tally else "")
     return f"{'failed' if report.failed else 'passed'} ({tally or 'no findings'})"
 
 

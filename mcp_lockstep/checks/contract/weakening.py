@@ -16,10 +16,17 @@ _APPROVE: Final = "If it is meant, record why with `mcp-lockstep approve --base 
 
 def weakenings(old: Config, new: Config, published: Contract, contract: Contract) -> list[Finding]:
     """`published` is the base's contract, and `contract` today's."""
-    servers = _successors(old.servers, new.servers, lambda each: (each.command, each.http, each.url))
+    servers = server_successors(old, new)
     findings = [*_of_servers(old, servers), *_of_scopes(old, new, servers, published, contract)]
     findings += _of_identities(old, new, grown=bool(contract.by_key().keys() - published.by_key().keys()))
     return [replace(each, file=new.file) for each in findings]
+
+
+def server_successors(old: Config, new: Config) -> dict[str, Server]:
+    """By its name in `old`, what each server is in `new`. The only server stays itself under any name."""
+    if len(old.servers) == len(new.servers) == 1:
+        return dict(zip(old.servers, new.servers.values(), strict=True))
+    return _successors(old.servers, new.servers, lambda server: (server.command, server.http, server.url))
 
 
 def _successors(

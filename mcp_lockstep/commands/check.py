@@ -145,7 +145,12 @@ def _plan(args: argparse.Namespace, selection: Selection, tools: frozenset[str])
         if name in flagged or (args.only and name not in groups) or not (selection.from_config or args.only):
             continue
         path = getattr(config, name)
-        if path.exists() or _is_declared(name, selection):
+        if name == "cases" and selection.entries:
+            cause = f"{args.config} is a host's file, so its servers get no case unless --cases names one"
+            if args.only:
+                raise InputError(cause)
+            notes += [f"{cause}."] if path.exists() else []
+        elif path.exists() or _is_declared(name, selection):
             groups.add(name)
         # A server without a safe tool has no cases, and the session that asks for them must still pass.
         elif not args.only or (name == "cases" and selection.from_config and len(groups) > 1):
@@ -181,7 +186,7 @@ def _plan(args: argparse.Namespace, selection: Selection, tools: frozenset[str])
 
 def _is_declared(key: str, selection: Selection) -> bool:
     """Whether lockstep.yml names the file. Where `init` puts a server's cases, there may be none yet."""
-    if not selection.from_config or selection.entries:
+    if not selection.inherits_cases:
         return False
     config, server = selection.config, selection.servers[0]
     data = documents.read(Path(config.file)).data
@@ -199,7 +204,7 @@ def _with_cases(plan: Plan, args: argparse.Namespace, selection: Selection) -> P
     from mcp_lockstep.cases.selection import left_by_tags, named, select
 
     config, path = plan.config, args.cases or plan.config.cases
-    declared = config.servers if selection.from_config and not selection.entries else {}
+    declared = config.servers if selection.inherits_cases else {}
     loaded = load_cases(path, declared, config.identities) if declared else load_cases(path)
     chosen = select(loaded, config, declared.values(), tags=args.tag, skip_tags=args.skip_tag)
     notes = [*plan.notes, *left_by_tags(loaded, chosen)]

@@ -28,7 +28,10 @@ def chosen_entries(entries: Sequence[Entry], names: Sequence[str]) -> tuple[list
 
 
 def config_for(entries: Sequence[Entry], *, given_headers: bool) -> Config:
-    """A server that the nearest lockstep.yml also names takes its contract, eras and waivers from there."""
+    """A server that the nearest lockstep.yml also names takes its contract, eras and waivers from there.
+
+    It takes no allowance: those were given to a server on test data, and a host's works on real data.
+    """
     servers = _servers_of(entries, given_headers=given_headers)
     if given_headers and sum(bool(each.url) for each in servers) > 1:
         raise InputError("--header would be sent to several URLs; choose one server with --server")
@@ -41,7 +44,14 @@ def config_for(entries: Sequence[Entry], *, given_headers: bool) -> Config:
         placed[server.name] = replace(
             server, contract=twin.contract, cases=twin.cases, eras=server.eras or twin.eras
         )
-    return replace(declared, servers=placed, identities={}, mentions=())
+    return replace(
+        declared,
+        servers=placed,
+        identities={},
+        mentions=(),
+        generate=replace(declared.generate, allow=()),
+        compare=declared.compare and replace(declared.compare, allow=()),
+    )
 
 
 def with_own_files(server: Server, root: Path) -> Server:

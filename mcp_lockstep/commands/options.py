@@ -53,6 +53,11 @@ class Selection:
     def has_contract(self) -> bool:
         return self.from_config and self.config.contract.exists()
 
+    @property
+    def inherits_cases(self) -> bool:
+        """Whether the cases of lockstep.yml are meant for these servers. A host's work on real data."""
+        return self.from_config and not self.entries
+
     def eras(self, server: Server) -> tuple[Era, ...]:
         """The eras that a server must speak in this run. Empty where they are to be detected."""
         return (self.era,) if self.era else server.eras

@@ -9,6 +9,8 @@ from mcp_lockstep.eras import Era
 # A change is breaking, review or compatible; a fault is an error or a warning.
 Level = Literal["breaking", "error", "review", "warning", "compatible"]
 LEVELS: Final[tuple[Level, ...]] = ("breaking", "error", "review", "warning", "compatible")
+# What a person says that a change is, as they approve it.
+ChangeKind = Literal["fix", "feature", "break", "internal"]
 
 
 class _Absent(Enum):
@@ -51,6 +53,8 @@ class Finding:
     """A hash of every call that showed a difference of behaviour, with the new server's answers."""
     token: str | None = field(default=None, compare=False)
     """What `approve --finding` takes to accept a difference of behaviour."""
+    approved: ChangeKind | None = None
+    """What an approval has accepted this difference of behaviour as. It then fails no run."""
 
     def as_json(self) -> dict[str, Any]:
         values = ((each.name, getattr(self, each.name)) for each in fields(self))
@@ -77,7 +81,10 @@ class Report:
 
     @property
     def failed(self) -> bool:
-        return any(finding.level in self.failing for finding in self.findings)
+        return any(map(self.fails, self.findings))
+
+    def fails(self, finding: Finding) -> bool:
+        return finding.level in self.failing and not finding.approved
 
     @property
     def reach(self) -> str | None:

@@ -31,7 +31,7 @@ def annotations(report: Report) -> Iterator[str]:
             wording.explanation(finding),
             wording.more_like_it(entry.alike) if entry.alike else "",
         )
-        kind = "error" if finding.level in report.failing else harmless
+        kind = "error" if report.fails(finding) else harmless
         yield command(kind, "\n".join(filter(None, lines)), properties)
 
 

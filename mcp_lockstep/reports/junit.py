@@ -24,7 +24,7 @@ def render(report: Report) -> str:
         for key, value in (("file", finding.file), ("line", finding.line)):
             if value:
                 test.set(key, one_line(str(value)))
-        if finding.level in report.failing:
+        if report.fails(finding):
             failure = SubElement(test, "failure", type=finding.level, message=one_line(finding.message))
             failure.text = wording.explanation(finding)
         else:

@@ -186,7 +186,8 @@ def some_names(names: Sequence[str]) -> str:
 
 def verdict(report: Report) -> str:
     """`failed (1 breaking, 2 warnings)`, or `passed: 9 of 10 tools`"""
-    counts = Counter(entry.finding.level for entry in entries(report.findings))
+    findings = (entry.finding for entry in entries(report.findings))
+    counts = Counter("approved" if finding.approved else finding.level for finding in findings)
     tally = _listed(
         f"{count} {level}{'s' * (count > 1 and level in ('error', 'warning'))}"
         for level, count in counts.items()

@@ -96,6 +96,8 @@ class Case:
     files: Mapping[str, Any] = field(default_factory=dict)
     """By their paths below {scratch}: text, JSON, a `WithMode`, or a Path to copy. A folder's ends in /."""
     env: Mapping[str, str] = field(default_factory=dict)
+    variables: tuple[str, ...] = ()
+    """The names that its steps use as `${NAME}`."""
 
     def applies(self, server: str, era: Era, offers: Offers) -> bool:
         """Whether the case is meant for this server and era."""

@@ -68,6 +68,7 @@ class CaseReader:
             scope=self.scope(entry, at),
             files=self.files(entry, at),
             env=entry.get("env", {}),
+            variables=tuple(entry.get("variables", ())),
         )
 
     def steps(self, entries: list[Mapping[str, Any]], at: Pointer, *, setup: bool) -> Iterator[Step]:

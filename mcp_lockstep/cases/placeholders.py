@@ -1,15 +1,32 @@
-"""Carrying values from one step's answer into later steps."""
+"""Carrying values from one step's answer into later steps, and from variables into a case."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, Final
 
 from mcp_lockstep.cases import portable_regex
-from mcp_lockstep.cases.case import Capture
+from mcp_lockstep.cases.case import Capture, Case
 from mcp_lockstep.cases.matchers import parsed, show
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.secrets import register_variable
 
 PLACEHOLDER: Final = re.compile(r"\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_WITH_DOLLAR: Final = re.compile(rf"(\$?){PLACEHOLDER.pattern}")
+
+
+def variable_values(case: Case, server_env: Mapping[str, str]) -> dict[str, str]:
+    """For `fill`, each under `$NAME`: the value written out in the server's `env`, or else the gate's own."""
+    values = {}
+    for name in case.variables:
+        written = server_env.get(name)
+        value = os.environ.get(name, "") if written is None or "${" in written else written
+        if not value.strip():
+            raise InputError(f"{case.file}:{case.line}: the case needs the variable {name}, which is not set")
+        register_variable(name, value)
+        values[f"${name}"] = value.strip()
+    return values
 
 
 def captured(capture: Capture, answer: Mapping[str, Any]) -> Any:
@@ -59,12 +76,13 @@ def fill_text(template: str, values: Mapping[str, Any], *, literal: bool = False
     """With `literal`, the template is a regex, in which each value matches only itself."""
 
     def replace(match: re.Match[str]) -> str:
-        if match[1] not in values:
+        dollar, name = ("", f"${match[2]}") if match[1] and f"${match[2]}" in values else match.groups()
+        if name not in values:
             return match[0]
-        value = values[match[1]]
+        value = values[name]
         text = (
             value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         )
-        return portable_regex.escape(text) if literal else text
+        return dollar + (portable_regex.escape(text) if literal else text)
 
-    return PLACEHOLDER.sub(replace, template)
+    return _WITH_DOLLAR.sub(replace, template)

@@ -1,6 +1,6 @@
 """Playing a case without any I/O, so that every kind of client can drive the same rules.
 
-playback = Playback(case, server.name, era, scratch)
+playback = Playback(case, server.name, era, scratch, env=server.env)
 while request := playback.next_request():
     if differences := playback.take(send(request.method, request.params)):
         fail(request.report(differences))
@@ -14,7 +14,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, fields, judge
-from mcp_lockstep.cases.placeholders import captured, fill, fill_text
+from mcp_lockstep.cases.placeholders import captured, fill, fill_text, variable_values
 from mcp_lockstep.cases.questions import Ask, Questions, capabilities_for
 from mcp_lockstep.cases.upstream_script import ScriptedReply
 from mcp_lockstep.documents.validate import suggestion
@@ -74,14 +74,22 @@ class StepRequest:
 
 
 class Playback:
-    """Captures go into `values`, if given, so that a later case can use them."""
+    """Captures go into `values`, if given, so that a later case can use them. `env` is the server's."""
 
     def __init__(
-        self, case: Case, server: str, era: Era, scratch: Path | str, values: dict[str, Any] | None = None
+        self,
+        case: Case,
+        server: str,
+        era: Era,
+        scratch: Path | str,
+        values: dict[str, Any] | None = None,
+        *,
+        env: Mapping[str, str] = {},
     ) -> None:
         self._case, self._server, self._era = case, server, era
         self._values = {} if values is None else values
         self._values["scratch"] = str(scratch)
+        self._values |= variable_values(case, env)
         self._steps = list(case.steps)
         asks = [ask for step in case.steps for ask in step.asks]
         self.capabilities = capabilities_for(asks)

@@ -181,7 +181,11 @@ def register_variables(text: str) -> None:
     """Have the value of each `${NAME}` in the text masked from now on. Unset ones are skipped."""
     for name in dict.fromkeys(re.findall(r"\$\{(\w+)\}", text)):
         if name in os.environ:
-            _hidden.update(dict.fromkeys(hidden_in_variable(name, os.environ[name])))
+            register_variable(name, os.environ[name])
+
+
+def register_variable(name: str, value: str) -> None:
+    _hidden.update(dict.fromkeys(hidden_in_variable(name, value)))
 
 
 def register_config(config: Config) -> None:

@@ -59,7 +59,9 @@ class LongCall:
 
     def begin(self, caller: Caller, values: dict[str, Any]) -> Call:
         last = replace(self.case, steps=self.case.steps[-1:])
-        request = Playback(last, caller.server.name, caller.era, caller.scratch, values).next_request()
+        request = Playback(
+            last, caller.server.name, caller.era, caller.scratch, values, env=caller.server.env
+        ).next_request()
         assert request
         upstream = caller.upstream if self.held else None
         if upstream:

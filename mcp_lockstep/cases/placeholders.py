@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Final
 
 from mcp_lockstep.cases import portable_regex
@@ -27,6 +28,16 @@ def variable_values(case: Case, server_env: Mapping[str, str]) -> dict[str, str]
         register_variable(name, value)
         values[f"${name}"] = value.strip()
     return values
+
+
+def with_variables(case: Case, server_env: Mapping[str, str]) -> Case:
+    """The case with its variables filled into its calls, for a sequence that starts from it."""
+    values = variable_values(case, server_env)
+    steps = (
+        replace(step, target=fill_text(step.target, values), arguments=fill(step.arguments, values))
+        for step in case.steps
+    )
+    return replace(case, steps=tuple(steps)) if values else case
 
 
 def captured(capture: Capture, answer: Mapping[str, Any]) -> Any:
@@ -75,7 +86,7 @@ def fill(template: Any, values: Mapping[str, Any], *, expectation: bool = False)
 def fill_text(template: str, values: Mapping[str, Any], *, literal: bool = False) -> str:
     """With `literal`, the template is a regex, in which each value matches only itself."""
 
-    def replace(match: re.Match[str]) -> str:
+    def spelt(match: re.Match[str]) -> str:
         dollar, name = ("", f"${match[2]}") if match[1] and f"${match[2]}" in values else match.groups()
         if name not in values:
             return match[0]
@@ -85,4 +96,4 @@ def fill_text(template: str, values: Mapping[str, Any], *, literal: bool = False
         )
         return dollar + (portable_regex.escape(text) if literal else text)
 
-    return _WITH_DOLLAR.sub(replace, template)
+    return _WITH_DOLLAR.sub(spelt, template)

@@ -102,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace, config: Config) -> Agent:
-    flags = {each.name: value for each in fields(Agent) if (value := getattr(args, each.name))}
+    flags = {each.name: value for each in fields(Agent) if (value := getattr(args, each.name, None))}
     if args.scenarios:
         flags["scenarios"] = str(args.scenarios.absolute())
     merged = {**(asdict(config.agent) if config.agent else {}), **flags}

@@ -85,6 +85,8 @@ _passed: dict[str, str] = {}
 """Each spelling of each registered value, with the name under which it was passed."""
 _hidden: dict[Hidden, None] = {}
 """What is masked besides the credentials, as an ordered set."""
+_variables: dict[str, str] = {}
+"""The name of each registered variable, by its value."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,7 @@ def register_variables(text: str) -> None:
 
 
 def register_variable(name: str, value: str) -> None:
+    _variables.setdefault(value.strip(), name)
     _hidden.update(dict.fromkeys(hidden_in_variable(name, value)))
 
 

@@ -33,13 +33,6 @@ _URL_ADVICE: Final = """\
     # Cases run against this server as it is. Name a `reset` command before you write one that changes
     # anything.
 """
-_ENDING: Final = """\
-
-# `check --generate` calls the tools marked readOnlyHint, and those named here.
-generate:
-  allow: []
-"""
-
 
 # Every machine has these, so they are no secrets to be set.
 _ALWAYS_SET: Final = ("HOME", "PATH", "USER")
@@ -75,12 +68,16 @@ def settings_for(
         for each in servers
     }
     body = "".join(entries.values())
-    variables = dict.fromkeys(name for name in re.findall(r"\$\{(\w+)\}", body) if name not in _ALWAYS_SET)
     text = _HEADING_FOR_SEVERAL if servers[0].contract else _HEADING.format(eras=flow(servers[0].eras))
     text += _VERSIONS * bool(versions) + "".join(f"{key}: {flow(each)}\n" for key, each in versions.items())
-    text += f"\nservers:\n{body}{_URL_ADVICE if all(each.url for each in servers) else _ADVICE}{_ENDING}"
+    text += f"\nservers:\n{body}{_URL_ADVICE if all(each.url for each in servers) else _ADVICE}"
     paths = tuple(dict.fromkeys(writer.local_paths))
-    return Settings(text, entries, tuple(variables), paths, any(map(_is_local, servers)))
+    return Settings(text, entries, variables_in(body), paths, any(map(_is_local, servers)))
+
+
+def variables_in(text: str) -> tuple[str, ...]:
+    """The variables that a lockstep.yml names, and that must be set wherever the gate runs."""
+    return tuple(dict.fromkeys(name for name in re.findall(r"\$\{(\w+)\}", text) if name not in _ALWAYS_SET))
 
 
 def _is_local(server: Server) -> bool:
@@ -116,6 +113,8 @@ class _Writer:
                 self.local_paths += [str(server.cwd)] * (not server.cwd.is_relative_to(self.repository))
         if server.runtime:
             yield f"runtime: {server.runtime}"
+        if server.build:
+            yield f"build: {flow(server.build)}"
         for key, entries in (("env", server.env), ("headers", server.headers)):
             yield from [f"{key}:"] * bool(entries)
             for name, text in entries.items():

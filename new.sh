@@ -7,7 +7,7 @@ if [ $# -eq 0 ]; then
   exit 2
 fi
 case "$1" in
-  /*) folder="$1" ;;
+  /* | [A-Za-z]:[/\\]* | \\\\*) folder="$1" ;;
   *) folder="$PWD/$1" ;;
 esac
 

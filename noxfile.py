@@ -57,7 +57,7 @@ def transport(cell: Cell) -> None:
     cell.lockstep("check", "--only=wire,cases,generate", "--skip-tag=slow", *cell.session.posargs)
 
 
-@gate.session("pr" if gate.config.compare else None, servers=lambda server: not server.url)
+@gate.session("pr", servers=lambda server: not server.url)
 def compare(cell: Cell) -> None:
     """The same calls on each server and on its copy at the base branch; each reads what the other stored."""
     servers = [f"--server={server.name}" for server in cell.servers]

@@ -3,18 +3,17 @@
 import argparse
 import importlib
 import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import Final
 
 from mcp_lockstep import __version__
-from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.errors import LockstepError, report_os_error
 from mcp_lockstep.launch.signals import exit_code_after, interrupt_on_termination
 
 COMMANDS: Final = {
     "check": "check a server: lint, wire checks, contract, cases",
-    "gate": "run `check` and the Inspector over eras and runtime versions, then `diff --base`",
+    "gate": "run `check` and the Inspector over eras and versions, then `diff` and `compare` with the base",
     "snapshot": "print a server's contract",
     "diff": "compare two contracts by meaning",
     "compare": "make the same calls on two servers, and prove what they do differently",
@@ -39,19 +38,23 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     interrupt_on_termination()
     try:
-        code: int = args.run(args)
+        code = _run(args)
         sys.stdout.flush()
+    except KeyboardInterrupt as interrupt:
+        return exit_code_after(interrupt)
+    except OSError as error:
+        return report_os_error(error)
+    return code
+
+
+def _run(args: argparse.Namespace) -> int:
+    try:
+        code: int = args.run(args)
     except LockstepError as error:
         from mcp_lockstep.reports import print_error
 
         print_error(error, getattr(args, "format", "text"), getattr(args, "junit", None))
         return error.exit_code
-    except KeyboardInterrupt as interrupt:
-        return exit_code_after(interrupt)
-    except BrokenPipeError:
-        # The reader has gone (`| head`); keep Python from failing again as it flushes on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     return code
 
 

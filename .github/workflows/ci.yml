@@ -69,6 +69,14 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     steps:
+      - name: Fetch the commit that a forced push replaced
+        if: ${{ github.event.forced }}
+        continue-on-error: true # The gate says so if it lacks that commit.
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.event.before }}
+          persist-credentials: false
+          fetch-depth: 0
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
@@ -84,12 +92,20 @@ jobs:
             mcp_lockstep/toolchain/locks/*.txt
             */pyproject.toml
             */uv.lock
+      # setup-node keys its cache by files alone. With one key, the first cell to end would save its own
+      # cache for all, though it may have installed nothing.
+      - name: Give this cell its own key for npm's cache
+        env:
+          SESSION: ${{ matrix.session }}
+        run: mkdir -p .lockstep && echo "$SESSION" > .lockstep/npm-cache-key
       - uses: actions/setup-node@820762786026740c76f36085b0efc47a31fe5020 # v7.0.0
         with:
           node-version: ${{ matrix.node }}
           cache: ${{ matrix.session != 'package' && 'npm' || '' }}
           package-manager-cache: false
-          cache-dependency-path: "**/package-lock.json"
+          cache-dependency-path: |
+            **/package-lock.json
+            .lockstep/npm-cache-key
       - name: Allow the user namespaces that the sandbox needs
         if: ${{ runner.os == 'Linux' }}
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0

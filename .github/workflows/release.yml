@@ -71,7 +71,21 @@ jobs:
           node-version: "24" # The npm of Node 22 is too old for trusted publishing.
           package-manager-cache: false
       - name: Publish
-        env:
-          CHANNEL: ${{ contains(github.ref_name, '-') && 'next' || 'latest' }}
-        run: for file in ./dist/npm/*.tgz; do npm publish "$file" --access public --tag "$CHANNEL"; done
+        # `latest` is what `npm install` takes, so neither a pre-release nor a fix of an older line may move it.
+        run: |
+          for file in ./dist/npm/*.tgz; do
+            manifest="$(tar -xzOf "$file" package/package.json)"
+            name="$(node -p 'JSON.parse(process.argv[1]).name' "$manifest")"
+            version="$(node -p 'JSON.parse(process.argv[1]).version.split("+")[0]' "$manifest")"
+            channel=next
+            if [[ "$GITHUB_REF_NAME" =~ ^v[0-9.]+(\+.*)?$ && "$version" != *-* ]]; then
+              if ! latest="$(npm view "$name" dist-tags.latest 2> view.log)"; then
+                grep -q E404 view.log || { cat view.log; exit 1; }
+              fi
+              # With a tilde, `sort -V` puts a pre-release before its release.
+              newest="$(printf '%s\n' "$(tr - '~' <<< "$latest")" "$version" | sort -V | tail -n 1)"
+              if [ "$newest" = "$version" ]; then channel=latest; else channel="release-${version%.*}"; fi
+            fi
+            npm publish "$file" --access public --tag "$channel"
+          done
   # <<< typescript

@@ -33,12 +33,14 @@ def print_utf8() -> None:
 @cache
 def _open(root: Path) -> "Gate":
     from mcp_lockstep.errors import LockstepError
+    from mcp_lockstep.gate.conflicts import refuse_conflicts
     from mcp_lockstep.toolchain.toolbox import enter_gate
 
     print_utf8()
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     try:
+        refuse_conflicts(root)
         # Nox has already moved to the noxfile's folder, which would break a relative `-f`.
         enter_gate(["-m", "nox", *words[:split], "-f", str(root / "noxfile.py"), *words[split:]])
         from mcp_lockstep.gate.sessions import Gate

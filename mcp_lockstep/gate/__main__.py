@@ -13,21 +13,27 @@ sys.dont_write_bytecode = False
 
 
 def main() -> int:
-    from mcp_lockstep.errors import LockstepError
+    from mcp_lockstep.errors import LockstepError, report_os_error
     from mcp_lockstep.gate import print_utf8
+    from mcp_lockstep.gate.conflicts import refuse_conflicts
     from mcp_lockstep.toolchain.toolbox import enter_gate
 
     print_utf8()
     try:
+        refuse_conflicts(ROOT)
         enter_gate([__file__, *sys.argv[1:]])
         from mcp_lockstep.gate.script import run_script
 
-        return run_script(ROOT, sys.argv[1:])
+        code = run_script(ROOT, sys.argv[1:])
+        sys.stdout.flush()
     except LockstepError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
         return 130
+    except OSError as error:
+        return report_os_error(error)
+    return code
 
 
 raise SystemExit(main())

@@ -1,5 +1,6 @@
 """A cell is one session on one Python, Node and era. Its methods run that session's commands."""
 
+import json
 import os
 import re
 import shlex
@@ -19,6 +20,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate import stray_tests, symptoms
 from mcp_lockstep.gate.output import Relay, safe_text
 from mcp_lockstep.gate.suite_report import SuiteReport
+from mcp_lockstep.gate.symptoms import Kind, Symptom
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.scratch import temporary_folder
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
@@ -32,6 +34,10 @@ COMMAND = "bash test.sh mcp-lockstep"
 DEADLINE_SECONDS = 30 * 60
 GRACE_SECONDS = 5
 _NODE_TESTS = "test/**/*.test.ts"
+_NODE_FILTER = re.compile(r"--test-(?:name-pattern|skip-pattern|only|shard|rerun-failures)\b\S*")
+_JUNIT = "junit.xml"
+_RUNNERS = Path(__file__).resolve().with_name("runners")
+_PYTEST_PLUGIN = "lockstep_pytest_report"
 
 
 @dataclass(frozen=True)
@@ -82,11 +88,16 @@ class Cell:
         # The cache is one folder, which parallel cells would fight over.
         pytest = [python, "-m", "pytest", *arguments, "-p", "no:cacheprovider"]
         logs = ["-o", "junit_logging=all", "-o", "junit_log_passing_tests=false"]
-        report = self._suite(
-            project.folder.name,
-            project,
-            lambda file: [*pytest, *logs, f"--junitxml={file}", *self.session.posargs],
-        )
+        with temporary_folder() as folder:
+            plugin = Path(shutil.copy(_RUNNERS / f"{_PYTEST_PLUGIN}.py", folder))
+            search_path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(folder))))
+            junit = f"--junitxml={folder / _JUNIT}"
+            command = [*pytest, "-p", _PYTEST_PLUGIN, *logs, junit, *self.session.posargs]
+            report = self._suite(project.folder.name, project, command, folder, {"PYTHONPATH": search_path})
+            ending = json.loads(plugin.with_suffix(".json").read_bytes())
+        if ending["stopped"]:
+            self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
+        symptoms.record(symptoms.of_tests_left_out(ending["deselected"], "deselected"))
         if not arguments:
             self._refuse_uncollected(project, pytest, report)
 
@@ -96,46 +107,58 @@ class Cell:
         files = sorted(file.relative_to(project.folder).as_posix() for file in found)
         if not files:
             raise InputError(f"{display(project.folder)}: no test file matches {pattern or _NODE_TESTS}")
-        node = ["node", "--test", "--test-reporter=spec", "--test-reporter-destination=stdout"]
-        node += ["--test-reporter=junit"]
-        self._suite(
-            project.folder.name,
-            project,
-            lambda file: [*node, f"--test-reporter-destination={file}", *self.session.posargs, *files],
-            not_tests={*files, *(str(project.folder.resolve() / file) for file in files)},
-        )
+        node = ["node", "--test", f"--import={(_RUNNERS / 'refuse-exit.mjs').as_uri()}"]
+        node += ["--test-reporter=spec", "--test-reporter-destination=stdout"]
+        node += [f"--test-reporter={(_RUNNERS / 'junit-with-stderr.mjs').as_uri()}"]
+        not_tests = {*files, *(str(project.folder.resolve() / file) for file in files)}
+        with temporary_folder() as folder:
+            command = [*node, f"--test-reporter-destination={folder / _JUNIT}", *self.session.posargs, *files]
+            self._suite(project.folder.name, project, command, folder, not_tests=not_tests)
+        # node:test does not report the tests that a filter left out.
+        for flag in _NODE_FILTER.findall(
+            " ".join([os.environ.get("NODE_OPTIONS", ""), *self.session.posargs])
+        ):
+            symptoms.record([Symptom(Kind.LEFT_OUT, text=f"Only the tests that {flag} selects were run.")])
 
     def lockstep(self, command: str, *arguments: str, tools: str = "gate") -> None:
         """Run an `mcp-lockstep` command that gives a report. `tools` names the lock that it needs."""
         python = sys.executable if tools == "gate" else str(tool_python(tools))
         format = "github" if os.environ.get("GITHUB_ACTIONS") == "true" else "text"
         lockstep = [python, "-m", "mcp_lockstep", command, f"--format={format}"]
-        self._suite(command, None, lambda file: [*lockstep, f"--junit={file}", *arguments])
+        with temporary_folder() as folder:
+            self._suite(command, None, [*lockstep, f"--junit={folder / _JUNIT}", *arguments], folder)
 
     def _suite(
         self,
         part: str,
         project: Project | None,
-        command_for: Callable[[Path], Sequence[str]],
+        command: Sequence[str],
+        folder: Path,
+        env: Mapping[str, str] = {},
         not_tests: Collection[str] = (),
     ) -> SuiteReport:
-        """Run a command that writes JUnit XML to the file that it is given. It fails if it ran no test."""
+        """Run a command that writes JUnit XML into a temporary folder. It fails if it ran no test."""
         words = re.findall(r"[\w.]+", re.sub(r"\w+=", "", f"{self.session.name} {part}"))
         published = self.reports / f"{'-'.join(dict.fromkeys(words))}.xml"
         published.unlink(missing_ok=True)
-        with temporary_folder() as folder:
-            command = command_for(folder / "junit.xml")
-            # A project's tests make their scratch folders here, so those go however the tests end.
-            env = {"TMPDIR": str(folder)} if project else {GATE_FILE_VARIABLE: str(folder / "findings.json")}
-            code = self._show(command, project, env)
-            report = SuiteReport(folder / "junit.xml")
-            symptoms.record(symptoms.of_command(folder / "findings.json", list(self.config.servers)))
-        if project and code:
-            own = [server for server in self.servers if server.cwd == project.folder] or self.servers
-            symptoms.record(symptoms.of_tests(report.failures(), [server.name for server in own]))
+        # A project's tests make their scratch folders here, so those go however the tests end.
+        own = {"TMPDIR": str(folder)} if project else {GATE_FILE_VARIABLE: str(folder / "findings.json")}
+        code = self._show(command, project, {**env, **own})
+        report = SuiteReport(folder / _JUNIT)
+        symptoms.record(symptoms.of_command(folder / "findings.json", list(self.config.servers)))
+        failures = list(report.failures()) if project else []
+        if project:
+            tested = [server for server in self.servers if server.cwd == project.folder] or self.servers
+            symptoms.record(symptoms.of_tests(failures, [server.name for server in tested]))
+            for reason, names in report.skipped().items():
+                symptoms.record(
+                    symptoms.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped")
+                )
         ran = report.tests_run(not_tests)
         report.publish(published)
         self._require_success(command, code)
+        if failures:
+            self.session.error("a test failed, though its runner exited with code 0")
         if ran < 1:
             self.session.error("no test ran")
         return report

@@ -15,10 +15,9 @@ from typing import Final
 
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
+from mcp_lockstep.gate.conflicts import CHECKSUMS
 from mcp_lockstep.git import git_output
 
-_ANSWERS: Final = ".copier-answers.yml"
-_CHECKSUMS: Final = "mcp_lockstep/checksums.txt"
 _LAST_REPORTED: Final = ".lockstep/last-update-reported"
 
 
@@ -37,7 +36,7 @@ def lost_edits_notice(root: Path) -> str:
     The notice stays while the update is uncommitted or is the newest commit. After that, each checkout
     outside CI gets it once, in case the gate did not run there in time.
     """
-    if not (root / _CHECKSUMS).is_file():
+    if not (root / CHECKSUMS).is_file():
         return ""
     try:
         return _describe(_edits_to_report(root))
@@ -46,10 +45,10 @@ def lost_edits_notice(root: Path) -> str:
 
 
 def _edits_to_report(root: Path) -> list[LostEdit]:
-    # Every update rewrites the answers file.
-    if _git_lines(root, "diff", "--name-only", "HEAD", "--", _ANSWERS):
+    # An update that removes a file rewrites the list of checksums.
+    if _git_lines(root, "status", "--porcelain", "--untracked-files=all", "--", CHECKSUMS):
         return _find_lost_edits(root, "HEAD")
-    updates = _git_lines(root, "rev-list", "--max-count=1", "HEAD", "--", _ANSWERS)
+    updates = _git_lines(root, "rev-list", "--max-count=1", "HEAD", "--", CHECKSUMS)
     if not updates:
         return []
     update, record = updates[0], root / _LAST_REPORTED
@@ -66,9 +65,9 @@ def _find_lost_edits(root: Path, before_update: str) -> list[LostEdit]:
     (commit,) = _git_lines(root, "rev-parse", "--short", "--verify", before_update)
     listing = git_output(root, "ls-tree", "-r", "-z", "--name-only", commit)
     old_paths = set(os.fsdecode(listing).split("\0"))
-    written = _parse_checksums((root / _CHECKSUMS).read_bytes())
-    if _CHECKSUMS in old_paths:
-        written |= _parse_checksums(_read(root, commit, _CHECKSUMS))
+    written = _parse_checksums((root / CHECKSUMS).read_bytes())
+    if CHECKSUMS in old_paths:
+        written |= _parse_checksums(_read(root, commit, CHECKSUMS))
     template_paths = {path for _, path in written}
     present = {path for path in template_paths if (root / path).is_file()}
 

@@ -37,7 +37,8 @@ def run_order(
     cells, serial = list_cells(order.sessions)
     if not order.matrix:
         cells = on_first_versions(cells, order.sessions or {cell.name for cell in cells})
-    untouched = () if changed is None else untouched_sessions(changed, load_config(root / FILE_NAME))
+    config = load_config(root / FILE_NAME)
+    untouched = () if changed is None else untouched_sessions(changed, config)
     first = [cell for cell in cells if cell in failed_before]
     rest = [cell for cell in cells if cell not in first and cell.name not in untouched]
     outcomes = run_cells(root, first, serial=serial, jobs=order.jobs, posargs=order.posargs) if first else []
@@ -49,5 +50,6 @@ def run_order(
     ran = {each.cell for each in outcomes}
     left_out = dict.fromkeys(cell.name for cell in cells if cell.name in untouched and cell not in ran)
     whole = [] if order.matrix else order.sessions or [cell.name for cell in cells]
-    code = summary.conclude(outcomes, list(left_out), verbose=order.verbose, whole=whole)
+    hint = summary.missing_secrets_hint(config)
+    code = summary.conclude(outcomes, list(left_out), verbose=order.verbose, whole=whole, hint=hint)
     return Run(code, frozenset(each.cell for each in outcomes if not each.passed), complete)

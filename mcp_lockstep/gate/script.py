@@ -15,7 +15,7 @@ from mcp_lockstep.gate.cell import COMMAND
 from mcp_lockstep.gate.changes import changed_files
 from mcp_lockstep.gate.order import Order, run_order
 from mcp_lockstep.gate.plan import NOX_FILTERS, session_names
-from mcp_lockstep.toolchain.installs import lead_path, uv_program
+from mcp_lockstep.toolchain.installs import lead_path, pip_mirror, uv_program
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, requested_python
 from mcp_lockstep.toolchain.toolbox import become
 
@@ -80,7 +80,7 @@ def _run_tool(root: Path, tool: str, *arguments: str) -> NoReturn:
     config = load_config(root / FILE_NAME)
     if tool == "uv":
         path = lead_path(find(PYTHON, requested_python() or config.python[0]).parent)
-        become([uv_program(), *arguments], {**os.environ, "PATH": path})
+        become([uv_program(), *arguments], {**pip_mirror(), **os.environ, "PATH": path})
     path = lead_path(find(NODE, config.node[0]).parent)
     program = shutil.which(tool, path=path)
     if program is None:

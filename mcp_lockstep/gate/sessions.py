@@ -2,6 +2,8 @@
 
 import itertools
 import runpy
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -91,5 +93,14 @@ class Gate:
 
     def include(self, name: str) -> None:
         """Register the sessions of another file, if it exists."""
-        if (path := self.config.root / name).exists():
-            runpy.run_path(str(path))
+        path = self.config.root / name
+        try:
+            if path.exists():
+                runpy.run_path(str(path))
+        # After `sys.exit(0)` in that file, Nox would pass without having run a session.
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            place = next((f":{frame.lineno}" for frame in frames[::-1] if frame.filename == str(path)), "")
+            cause = "".join(traceback.format_exception_only(error)).strip()
+            print(safe_text(f"error: {name}{place}: cannot be loaded: {cause}"), file=sys.stderr)
+            raise SystemExit(LockstepError.exit_code) from None

@@ -44,11 +44,25 @@ class SuiteReport:
 
     def failures(self) -> Iterator[FailedTest]:
         for test in self._root.iter("testcase"):
+            if test.find("skipped[@type='todo']") is not None:  # node:test lets such a test fail.
+                continue
             for failure in (*test.findall("failure"), *test.findall("error")):
                 captured = "\n".join(test.findtext(each, "") for each in ("system-out", "system-err"))
                 log = re.sub(r"(?m)^-+ Captured \w+ -+$", "", captured)
                 name = test.get("name", "").replace("&quot;", '"')
                 yield FailedTest(name, _essence(failure.text or failure.get("message", "")), log)
+
+    def skipped(self) -> dict[str, list[str]]:
+        """The names of the tests and modules that were skipped or are to do, by the reason given."""
+        names: dict[str, list[str]] = {}
+        for test in self._root.iter("testcase"):
+            skipped = test.find("skipped")
+            if skipped is not None and skipped.get("type") != "pytest.xfail":
+                # pytest ends a tuple with a whole module's reason. node:test writes `true` for none.
+                of_module = re.search(r"Skipped: (.*)['\"]\)$", skipped.text or "")
+                reason = of_module[1] if of_module else skipped.get("message", "")
+                names.setdefault("" if reason == "true" else reason, []).append(test.get("name", ""))
+        return names
 
     def python_modules(self) -> set[str]:
         """The dotted names of pytest's modules and classes. A module that was skipped whole is a test."""
@@ -66,4 +80,6 @@ def _essence(failure: str) -> str:
         return "\n".join(re.findall(r"(?m)^(?:>  .*|E  .*|(?!.*site-packages|\.\./)\S+\.py:\d+:.*)", failure))
     if wrapped := re.search(r"(?s)\n *cause: \[?(.*?)\]?(?: \{\n.*)?,?\n\}\s*$", failure):
         return log_excerpt(re.sub(r"(?m)^  ", "", wrapped[1]))
+    if "\n    at " in failure:  # What a file that failed as a whole wrote to stderr.
+        return log_excerpt(failure.strip().removeprefix("[").removesuffix("]"))
     return failure.strip()

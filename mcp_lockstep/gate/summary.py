@@ -1,5 +1,6 @@
 """What test.sh prints: progress, then a grid, then the causes of what failed."""
 
+import json
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.causes import Sighting, causes_of
@@ -42,7 +44,11 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        return f"{'FAIL' if not self.passed else 'warn' if self.warned else 'ok':<4} {self.seconds:5.1f}s"
+        passed = "warn" if self.warned else "ok*" if self.told(Kind.LEFT_OUT) else "ok"
+        return f"{passed if self.passed else 'FAIL':<4} {self.seconds:5.1f}s"
+
+    def told(self, kind: Kind) -> list[str]:
+        return [symptom.text for symptom in self.symptoms if symptom.kind is kind]
 
 
 class Progress:
@@ -92,15 +98,22 @@ def keep_logs(root: Path, outcomes: Sequence[Outcome]) -> None:
 
 
 def conclude(
-    outcomes: Sequence[Outcome], left_out: Sequence[str], *, verbose: bool, whole: Collection[str] = ()
+    outcomes: Sequence[Outcome],
+    left_out: Sequence[str],
+    *,
+    verbose: bool,
+    whole: Collection[str] = (),
+    hint: str = "",
 ) -> int:
     """Print the end of a run, and return its exit code.
 
-    `whole` names the sessions whose name alone selects the cells that ran.
+    `whole` names the sessions whose name alone selects the cells that ran. `hint` is shown if one failed.
     """
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
     print(f"\n{_base(outcomes)}")
+    for line in _not_covered(outcomes):
+        say(line)
     failed = [outcome for outcome in outcomes if not outcome.passed]
     causes = causes_of([each for outcome in outcomes for each in _sightings(outcome)])
     for line in digest_lines(causes, [outcome.cell for outcome in outcomes]):
@@ -113,7 +126,11 @@ def conclude(
     print()
     if left_out:
         print(f"Left out, since no changed file touches them: {', '.join(left_out)}")
+    shares = dict.fromkeys(share for outcome in outcomes for share in outcome.told(Kind.REACH))
+    reach = safe_text(f": {'; '.join(shares)}") if shares else ""
     if failed:
+        if hint:
+            say(hint)
         more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
         print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
         passing = {outcome.cell.name for outcome in outcomes if outcome.passed}
@@ -121,19 +138,59 @@ def conclude(
         words = (each.cell.name if each.cell.name in by_name else _quoted(each.cell) for each in failed)
         print(f"  bash test.sh {' '.join(dict.fromkeys(words))}")
     elif left_out:
-        print("The checks that ran passed" if outcomes else "Nothing ran. For commits too, use --since main")
+        print(
+            f"The checks that ran passed{reach}"
+            if outcomes
+            else "Nothing ran. For commits too, use --since main"
+        )
     elif all(outcome.cell.name == "format" for outcome in outcomes):
         print("Formatted. No check ran")
     else:
-        print("All checks passed")
+        print(f"All checks passed{reach}")
     return 1 if failed else 0
+
+
+def missing_secrets_hint(config: Config) -> str:
+    """Why a variable that lockstep.yml names has no value, in a run to which GitHub gives no secrets."""
+    unset = sorted({name for name in re.findall(r"\$\{(\w+)\}", repr(config)) if not os.environ.get(name)})
+    lacking = f"{', '.join(unset)} {'has' if len(unset) == 1 else 'have'} no value in this run"
+    if unset and os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
+        return (
+            f"{lacking}. Dependabot's runs get only Dependabot's own secrets: "
+            "add yours under Settings, Secrets and variables, Dependabot."
+        )
+    if unset and _is_from_fork():
+        return (
+            f"{lacking}. A pull request from a fork gets no secrets: "
+            "once a maintainer has read it, they can push it to a branch of this repository."
+        )
+    return ""
+
+
+def _is_from_fork() -> bool:
+    try:
+        request = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]
+        # A fork that was deleted is null.
+        return bool((request["head"]["repo"] or {}).get("full_name") != request["base"]["repo"]["full_name"])
+    except (KeyError, OSError, ValueError):
+        return False
+
+
+def _not_covered(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    sessions: dict[str, dict[str, None]] = {}
+    for outcome in outcomes:
+        for sentence in outcome.told(Kind.LEFT_OUT):
+            sessions.setdefault(sentence, {})[outcome.cell.name] = None
+    lines = [f"  {', '.join(names)}: {sentence}" for sentence, names in sessions.items()]
+    if lines:
+        yield from ("", "* Left out:", *lines)
 
 
 def _sightings(outcome: Outcome) -> Iterator[Sighting]:
     """Where a cell's commands gave no account of a failure or a warning, its output has to serve."""
     if outcome.cell.name in _REPORTING:
         return
-    found = list(outcome.symptoms)
+    found = [symptom for symptom in outcome.symptoms if symptom.kind <= Kind.WARNING]
     if not any(each.finding for each in found):
         found += (Symptom(Kind.WARNING, text=each) for each in _WARNING.findall(outcome.output))
     if outcome.passed:  # The session may have expected a command to fail.
@@ -201,5 +258,5 @@ def _paint(text: str) -> str:
     if not _on_terminal() or os.environ.get("NO_COLOR"):
         return text
     colours = {"ok": 32, "warn": 33, "warning": 33, "review": 33, "compatible": 32}
-    words = r"\b(ok|warn|FAIL)(?= +\d)|^(breaking|error|review|warning|compatible)(?= )"
+    words = r"\b(ok|warn|FAIL)(?=\*? +\d)|^(breaking|error|review|warning|compatible)(?= )"
     return re.sub(words, lambda word: f"\x1b[{colours.get(word[0], 31)}m{word[0]}\x1b[0m", text)

@@ -12,6 +12,7 @@ from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.gate.suite_report import FailedTest
+from mcp_lockstep.reports.wording import some_names
 from mcp_lockstep.rules.registry import group_of
 
 # The first lines of what the suites in both languages say about a case and about the contract.
@@ -35,6 +36,10 @@ class Kind(IntEnum):
     OUTPUT = 7
     """All that is known is what the cell printed."""
     WARNING = 8
+    LEFT_OUT = 9
+    """No fault, but something that a pass does not cover."""
+    REACH = 10
+    """The share of the tools that a command reached."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,9 @@ def of_command(file: Path, servers: Sequence[str]) -> Iterator[Symptom]:
         kind = Kind.NO_START if told["exit_code"] == ServerError.exit_code else Kind.BAD_INPUT
         yield Symptom(kind, frozenset(named), text=message)
         return
+    yield from (Symptom(Kind.LEFT_OUT, text=sentence) for sentence in told.get("left_out", ()))
+    if told.get("reach"):
+        yield Symptom(Kind.REACH, text=told["reach"])
     advice = "\n".join(note for note in told["notes"] if _ADVICE.search(note))
     for finding in (Finding(**each) for each in told["findings"]):
         about = frozenset(filter(None, [finding.server]))
@@ -97,10 +105,20 @@ def of_tests(tests: Iterable[FailedTest], servers: Sequence[str]) -> Iterator[Sy
         about, text = frozenset(named or servers), test.message
         if logged := log_excerpt(test.log):
             text += "\nlogged meanwhile:\n" + "\n".join(f"  {line}" for line in logged.splitlines())
-        # The same test has another id in each era.
-        title = re.sub(r"\[(?:[\w.-]+?-)?(?:legacy|modern)\b-?", "[", test.name).replace("[]", "")
+        title = _without_era(test.name)
         if step := _STEP.match(text):
             title = re.sub(r"^test_\w+\[(.*)\]$", r"\1", title)
             yield Symptom(Kind.SUITE_CASE, about, title, text, step[1] or step[2])
         else:
             yield Symptom(Kind.OUTLINE if _OUTLINE.match(text) else Kind.TEST, about, title, text)
+
+
+def of_tests_left_out(names: Sequence[str], why: str) -> Iterator[Symptom]:
+    if titles := list(dict.fromkeys(map(_without_era, names))):
+        count = "1 test was" if len(titles) == 1 else f"{len(titles)} tests were"
+        yield Symptom(Kind.LEFT_OUT, text=f"{count} {why}: {some_names(titles)}")
+
+
+def _without_era(test: str) -> str:
+    """The same test has another id in each era."""
+    return re.sub(r"\[(?:[\w.-]+?-)?(?:legacy|modern)\b-?", "[", test).replace("[]", "")

@@ -1,4 +1,4 @@
-"""`conda.py CHANNEL SPEC FOLDER [PLATFORM]` installs one conda package, with no conda on the machine.
+"""`conda.py CHANNEL SPEC FOLDER CACHE [PLATFORM]` installs one conda package, with no conda on the machine.
 
 It is a script of its own because py-rattler is large, and is installed only where a runtime is missing.
 """
@@ -6,18 +6,24 @@ It is a script of its own because py-rattler is large, and is installed only whe
 import asyncio
 import os
 import sys
+from pathlib import Path
 
 import rattler
 
 
-async def install(channel: str, spec: str, folder: str, foreign: str | None = None) -> None:
+async def install(channel: str, spec: str, folder: str, cache: str, foreign: str | None = None) -> None:
     platform = rattler.Platform(foreign) if foreign else rattler.Platform.current()
     # These say what this machine has. Of another, only that it runs Windows is known.
     build = rattler.BuildString("0")
     windows = rattler.GenericVirtualPackage(rattler.PackageName("__win"), rattler.Version("10"), build)
     virtual = [windows] if foreign else [each.into_generic() for each in rattler.VirtualPackage.detect()]
-    records = await rattler.solve([channel], [spec], platforms=[platform, "noarch"], virtual_packages=virtual)
-    await rattler.install(records, folder, platform=platform, show_progress=False)
+    gateway = rattler.Gateway(cache_dir=Path(cache, "repodata"))
+    records = await rattler.solve(
+        [channel], [spec], gateway=gateway, platforms=[platform, "noarch"], virtual_packages=virtual
+    )
+    await rattler.install(
+        records, folder, cache_dir=Path(cache, "pkgs"), platform=platform, show_progress=False
+    )
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""Installing a project's dependencies once for all cells, and again only when its lock changes."""
+"""Installing a project once for all cells, and again when its lock or its packages change."""
 
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -30,6 +30,9 @@ from mcp_lockstep.toolchain.workspaces import workspace_of
 # These carry a cell's versions to the engine commands that the cell starts.
 PYTHON_VARIABLE = "MCP_LOCKSTEP_PYTHON"
 NODE_VARIABLE = "MCP_LOCKSTEP_NODE"
+# What changes when a package is added, removed or replaced by hand. npm lists all its installs in the first.
+_NODE_INSTALLED = (".package-lock.json", ".bin/*", "*/package.json", "@*/*/package.json")
+_PYTHON_INSTALLED = (f"{BIN}/*", "lib/*/site-packages/*", "Lib/site-packages/*")
 
 
 def prepared(server: Server, config: Config) -> Server:
@@ -72,16 +75,18 @@ def python_environment(root: Path, project: Path, version: str) -> Path:
     def install() -> None:
         python = find(PYTHON, version)
         announce(f"Installing {display(project)} for Python {version}")
+        shutil.rmtree(environment, ignore_errors=True)  # uv would trust a package whose files are gone.
         if lock.exists():
             sync = ["sync", "--locked", "--all-groups", "--compile-bytecode", "--python", str(python)]
             uv(*sync, cwd=project, UV_PROJECT_ENVIRONMENT=str(environment))
         else:
             _install_unlocked(project, python, environment)
 
-    stamp = environment / "lockstep-stamp"
-    if not (environment / BIN / "python").exists() and os.name != "nt":
-        stamp.unlink(missing_ok=True)  # The interpreter that it links to was removed.
-    _once(stamp, digest(project / "pyproject.toml", lock, project / "requirements.txt"), install)
+    def state() -> str:
+        manifests = (project / "pyproject.toml", lock, project / "requirements.txt")
+        return digest(*manifests, environment / "pyvenv.cfg", *_names(environment, _PYTHON_INSTALLED))
+
+    _once(environment / "lockstep-stamp", state, install)
     return environment
 
 
@@ -130,18 +135,38 @@ def node_path(project: Path, version: str) -> str:
             )
         announce(f"Installing {display(root)} with {manager}")
         if manager == "npm":
+            shutil.rmtree(root / "node_modules", ignore_errors=True)  # Without a lock, npm keeps strays.
             command = ["ci"] if lock.exists() else ["install", "--no-package-lock"]
             npm(*command, "--include=dev", cwd=root, path=path)
         else:
             locking = "--frozen-lockfile" if lock.exists() else "--no-lockfile"
             install_step([str(program), "install", locking], cwd=root, env={"PATH": path, "CI": "true"})
 
-    manifests = (folder / "package.json" for folder in (root, *workspace.members))
-    _once(root / "node_modules" / ".lockstep-stamp", digest(*manifests, lock), install)
+    def state() -> str:
+        parts: list[str | Path] = [lock]
+        for folder in (root, *workspace.members):
+            installed = _names(folder / "node_modules", _NODE_INSTALLED)
+            manifests = [folder / "node_modules" / name for name in installed if name.endswith(".json")]
+            parts += [folder / "package.json", *installed, *manifests]
+        return digest(*parts)
+
+    _once(root / "node_modules" / ".lockstep-stamp", state, install)
     return path
 
 
+def _names(folder: Path, patterns: Sequence[str]) -> list[str]:
+    """What the patterns find, without byte code and broken links."""
+    found = (path for pattern in patterns for path in folder.glob(pattern) if path.name != "__pycache__")
+    return sorted(path.relative_to(folder).as_posix() for path in found if path.exists())
+
+
 def lead_path(*folders: Path) -> str:
+    for folder in folders:
+        if named := next((path for path in (folder, *folder.parents) if os.pathsep in path.name), None):
+            raise SetupError(
+                f"{named}: no program below this folder can be on a PATH, which uses {os.pathsep!r} as its "
+                "separator. Rename the folder"
+            )
     return os.pathsep.join([*map(str, folders), *os.get_exec_path()])
 
 
@@ -153,7 +178,7 @@ def npm(*arguments: str, cwd: Path, path: str) -> None:
 
 
 def uv(*arguments: str, cwd: Path | None = None, **env: str) -> None:
-    install_step([uv_program(), *arguments], cwd=cwd, env={**_pip_mirror(), **env})
+    install_step([uv_program(), *arguments], cwd=cwd, env={**pip_mirror(), **env})
 
 
 def uv_program() -> str:
@@ -163,9 +188,14 @@ def uv_program() -> str:
 
 
 @cache
-def _pip_mirror() -> dict[str, str]:
+def pip_mirror() -> dict[str, str]:
     """Someone without uv has told only pip about their mirror, and uv does not read pip's settings."""
-    if shutil.which("uv") or {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys():
+    # In a cell, the PATH leads with the gate's own uv.
+    users = [entry for entry in os.get_exec_path() if not Path(entry).is_relative_to(cache_folder())]
+    if (
+        shutil.which("uv", path=os.pathsep.join(users))
+        or {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & os.environ.keys()
+    ):
         return {}
     asked = subprocess.run(
         [sys.executable, "-m", "pip", "config", "get", "global.index-url"],
@@ -178,12 +208,12 @@ def _pip_mirror() -> dict[str, str]:
     return {"UV_DEFAULT_INDEX": index} if index else {}
 
 
-def _once(stamp: Path, key: str, install: Callable[[], None]) -> None:
-    """Install unless the stamp holds the key, which is the digest of what was installed last."""
+def _once(stamp: Path, state: Callable[[], str], install: Callable[[], None]) -> None:
+    """Install unless `state` is as the last install left it. It digests the manifests and the packages."""
 
     def current() -> bool:
         try:
-            return stamp.read_text("utf-8") == key
+            return stamp.read_text("utf-8") == state()
         except FileNotFoundError:
             return False
 
@@ -193,4 +223,4 @@ def _once(stamp: Path, key: str, install: Callable[[], None]) -> None:
         if not current():
             stamp.unlink(missing_ok=True)
             install()
-            write_atomically(stamp, key)
+            write_atomically(stamp, state())

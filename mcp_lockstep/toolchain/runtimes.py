@@ -119,7 +119,10 @@ def fetch(package: str, version: str, *platform: str) -> Path:
                 python = tool_python("fetch")
             channel = os.environ.get("MCP_LOCKSTEP_CHANNEL") or "conda-forge"
             script = Path(__file__).with_name("conda.py")
-            install_step([python, "-I", script, channel, f"{package}={version}", folder, *platform])
+            downloads = cache_folder() / "downloads" / "conda"
+            install_step(
+                [python, "-I", script, channel, f"{package}={version}", folder, downloads, *platform]
+            )
             (folder / ".complete").touch()
     return folder
 

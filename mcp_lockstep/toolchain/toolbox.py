@@ -24,6 +24,7 @@ INSTALL_SECONDS: Final = 900
 BIN: Final = "Scripts" if os.name == "nt" else "bin"
 PYTHON: Final = "python.exe" if os.name == "nt" else "python"
 _LOCKS: Final = Path(__file__).parent / "locks"
+_FILE_LIST: Final = "installed-files"
 _CACHE_ADVICE: Final = "Set MCP_LOCKSTEP_CACHE to a folder that you can write to, on a disk with free space."
 _DISK_FAULT: Final = (
     r"(?i)no space left|quota exceeded|read-only file system|permission denied|not a directory"
@@ -79,7 +80,7 @@ def tool_python(name: str, lock: Path | None = None) -> Path:
     lock = lock or _LOCKS / f"{name}.txt"
     pointer = cache_folder() / "tools" / f"{name}-{digest(lock, sysconfig.get_platform())}"
     with using_cache():
-        if pointer.is_file() and (python := Path(os.fsdecode(pointer.read_bytes()))).is_file():
+        if pointer.is_file() and _is_whole(python := Path(os.fsdecode(pointer.read_bytes())), lock):
             return python
         # Built under a name of its own and published by one rename: two first runs cannot mix their files.
         folder = pointer.with_name(f"{pointer.name}-{os.urandom(3).hex()}")
@@ -92,6 +93,25 @@ def tool_python(name: str, lock: Path | None = None) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             raise
     return folder / BIN / PYTHON
+
+
+def _is_whole(python: Path, lock: Path) -> bool:
+    """Whether an environment still has every file that was installed. Cleaners of caches take single ones."""
+    if not python.is_file():
+        return False
+    folder = python.parents[1]
+    if not (folder / _FILE_LIST).is_file() or digest(folder / "requirements.txt") != digest(lock):
+        return False
+    return _files_in(folder).issuperset((folder / _FILE_LIST).read_bytes().split(b"\0"))
+
+
+def _files_in(folder: Path) -> set[bytes]:
+    """Relative paths, without byte code, which Python makes again."""
+    top, files = os.fsencode(folder), set[bytes]()
+    for parent, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if name != b"__pycache__"]
+        files.update(b"%s/%s" % (parent[len(top) :], name) for name in names)
+    return files
 
 
 def enter_gate(arguments: Sequence[str]) -> None:
@@ -147,7 +167,7 @@ def _installer_caches() -> dict[str, str]:
     # Reading `folder/.` fails if it is a file.
     if all(folder and os.access(f"{folder}/.", os.R_OK | os.W_OK) for folder in existing):
         return {}
-    names = {"UV_CACHE_DIR": "uv", "npm_config_cache": "npm", "RATTLER_CACHE_DIR": "conda"}
+    names = {"UV_CACHE_DIR": "uv", "npm_config_cache": "npm"}
     return {variable: str(cache_folder() / "downloads" / name) for variable, name in names.items()}
 
 
@@ -166,3 +186,4 @@ def _install(folder: Path, lock: Path) -> None:
             raise SetupError(f"{error}\nInstall uv, or this Python's venv module (python3-venv).") from error
         install_step([python, "-m", "pip", "install", *requirements], env={"PIP_USER": "0"})
     shutil.copyfile(lock, folder / "requirements.txt")
+    (folder / _FILE_LIST).write_bytes(b"\0".join(_files_in(folder)))

@@ -13,6 +13,7 @@ from mcp_lockstep import secrets
 from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import Cell, Project
+from mcp_lockstep.gate.symptoms import Kind, take_recorded
 from mcp_lockstep.toolchain.installs import lead_path
 from mcp_lockstep.toolchain.runtimes import NODE, find
 
@@ -45,6 +46,8 @@ def run_suite(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     node = find(NODE, load_config(ROOT / "lockstep.yml").node[0])
     project = Project(tmp_path / "server", lead_path(Path(sys.executable).parent, node.parent))
+
+    take_recorded()
 
     def run(runner, files, *posargs):
         settings = {"package.json": '{"type": "module"}', "pytest.ini": "[pytest]\ntestpaths = tests\n"}
@@ -89,6 +92,93 @@ def test_node_fails_when_no_test_ran(run_suite, text, posargs):
 def test_pytest_fails_when_no_test_ran(run_suite, text, posargs, cause):
     with pytest.raises(Aborted, match=cause):
         run_suite("pytest", {"tests/test_a.py": text}, *posargs)
+
+
+def recorded(kind):
+    return "\n".join(symptom.text for symptom in take_recorded() if symptom.kind is kind)
+
+
+@pytest.mark.parametrize(
+    "leaving",
+    [
+        'import { after } from "node:test"; after(() => process.exit(0));',
+        'import { exit } from "node:process"; test("leaves", () => exit());',
+        "process.exit(0);",
+    ],
+)
+def test_a_node_file_that_exits_fails_and_names_the_line(run_suite, leaving):
+    text = f'{NODE_TEST}{leaving}\ntest("fails", () => {{ throw new Error("no"); }});'
+    with pytest.raises(Aborted, match="exited with code 1"):
+        run_suite("node_test", {"test/a.test.ts": text, "test/b.test.ts": NODE_TEST})
+    told = recorded(Kind.TEST)
+    assert "process.exit() ended this file" in told
+    assert "a.test.ts:3" in told
+
+
+@pytest.mark.parametrize("posargs", [[], ["--test-force-exit"]])
+def test_an_exit_of_a_child_a_thread_or_the_runner_is_no_early_end(run_suite, posargs):
+    text = """
+        import assert from "node:assert";
+        import { fork } from "node:child_process";
+        import { once } from "node:events";
+        import { Worker } from "node:worker_threads";
+        test("forks", async () => assert.equal((await once(fork("./leaves.js"), "exit"))[0], 0));
+        test("threads", async () => assert.equal((await once(new Worker("./leaves.js"), "exit"))[0], 0));
+    """
+    files = {"test/a.test.ts": IMPORT + text, "test/empty.test.ts": "", "leaves.js": "process.exit(0);"}
+    assert run_suite("node_test", files, *posargs)[:2] == ["forks", "threads"]
+    assert take_recorded() == ()
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (
+            {"tests/test_b.py": "import pytest\ndef test_b(): pytest.exit('x', 0)"},
+            "stopped .* test_b.py:2: x",
+        ),
+        (
+            {
+                "tests/test_b.py": "def test_b(): assert 0",
+                "conftest.py": "def pytest_sessionfinish(session): session.exitstatus = 0",
+            },
+            "a test failed, though",
+        ),
+    ],
+)
+def test_pytests_exit_code_0_is_not_enough(run_suite, files, cause):
+    with pytest.raises(Aborted, match=cause):
+        run_suite("pytest", {"tests/test_a.py": PYTHON_TEST, **files})
+
+
+def test_a_syntax_error_in_a_node_file_is_told(run_suite):
+    with pytest.raises(Aborted):
+        run_suite("node_test", {"test/a.test.ts": f"{IMPORT}test((("})
+    told = recorded(Kind.TEST)
+    assert "SyntaxError" in told
+    assert "a.test.ts:2" in told
+
+
+def test_what_pytest_skips_or_deselects_is_told(run_suite, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'not other'")
+    files = {
+        "tests/test_a.py": PYTHON_TEST + PYTHON_TEST.replace("adds", "other"),
+        "tests/test_b.py": f"import pytest\npytest.importorskip('absent')\n{PYTHON_TEST}",
+    }
+    run_suite("pytest", files)
+    assert recorded(Kind.LEFT_OUT).splitlines() == [
+        "1 test was skipped (could not import 'absent': No module named 'absent'): tests.test_b",
+        "1 test was deselected: test_other",
+    ]
+
+
+def test_what_node_skips_or_filters_is_told(run_suite):
+    text = NODE_TEST + 'test.skip("a", () => {}); test.todo("b", () => { throw new Error("soon"); });'
+    run_suite("node_test", {"test/a.test.ts": text}, "--test-skip-pattern=slow")
+    assert recorded(Kind.LEFT_OUT).splitlines() == [
+        "2 tests were skipped: a; b",
+        "Only the tests that --test-skip-pattern=slow selects were run.",
+    ]
 
 
 def test_a_filter_that_leaves_one_test_passes(run_suite):

@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
+from mcp_lockstep.config import load_config
 from mcp_lockstep.gate.plan import PlannedCell
-from mcp_lockstep.gate.summary import Outcome, conclude
-from mcp_lockstep.gate.symptoms import Kind, Symptom
+from mcp_lockstep.gate.summary import Outcome, conclude, missing_secrets_hint
+from mcp_lockstep.gate.symptoms import Kind, Symptom, of_command
 
 DIFF = "nox > python -m mcp_lockstep diff --base=auto\nBase: main (1234abcd).\n"
 
@@ -39,6 +42,8 @@ def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=(
         (ran("a"), "ok"),
         (ran("a", output="warning of a kind"), "warn"),
         (ran("a", symptoms=(Symptom(Kind.WARNING),)), "warn"),
+        (ran("a", symptoms=(Symptom(Kind.LEFT_OUT),)), "ok*"),
+        (ran("a", symptoms=(Symptom(Kind.REACH),)), "ok"),
         (ran("a", symptoms=(Symptom(Kind.TEST),)), "ok"),
         (ran("a", passed=False, output="warning of a kind"), "FAIL"),
     ],
@@ -75,3 +80,44 @@ def test_a_session_is_rerun_by_its_name_only_if_all_its_cells_failed(capsys):
     ]
     conclude(outcomes, [], verbose=False, whole="ab")
     assert capsys.readouterr().out.endswith("""  bash test.sh a "b(era='modern')"\n""")
+
+
+def test_a_pass_says_how_much_it_reached_and_what_it_left_out(capsys, tmp_path):
+    told = {
+        "findings": [],
+        "notes": [],
+        "failing": [],
+        "reach": "9 of 10 tools",
+        "left_out": ["No case calls x."],
+    }
+    (tmp_path / "told.json").write_text(json.dumps(told))
+    symptoms = tuple(of_command(tmp_path / "told.json", []))
+    assert conclude([ran("a", symptoms=symptoms), ran("b", symptoms=symptoms)], [], verbose=False) == 0
+    ending = "* Left out:\n  a, b: No case calls x.\n\nAll checks passed: 9 of 10 tools\n"
+    assert capsys.readouterr().out.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("actor", "head", "value", "hint"),
+    [
+        ("dependabot[bot]", {"full_name": "us/server"}, "", "only Dependabot's own secrets"),
+        ("someone", {"full_name": "them/server"}, "", "A pull request from a fork"),
+        ("someone", None, "", "A pull request from a fork"),
+        ("someone", {"full_name": "them/server"}, "set", None),
+        ("someone", {"full_name": "us/server"}, "", None),
+    ],
+)
+def test_a_failed_run_without_secrets_names_that_cause(
+    tmp_path, monkeypatch, capsys, actor, head, value, hint
+):
+    (tmp_path / "lockstep.yml").write_text("servers: {a: {command: [a], env: {KEY: '${API_KEY}'}}}")
+    request = {"head": {"repo": head}, "base": {"repo": {"full_name": "us/server"}}}
+    (tmp_path / "event.json").write_text(json.dumps({"pull_request": request}))
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
+    monkeypatch.setenv("GITHUB_ACTOR", actor)
+    monkeypatch.setenv("API_KEY", value)
+    found = missing_secrets_hint(load_config(tmp_path / "lockstep.yml"))
+    conclude([ran("a", passed=False)], [], verbose=False, hint=found)
+    output = capsys.readouterr().out
+    assert ("API_KEY has no value in this run" in output) == bool(hint)
+    assert (hint or "") in output

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 NOT_GENERATED = re.compile(
     r"(tests|template|benchmarks|docs|\.ci)/|(copier\.yml|new\.sh|noxfile_local\.py|README\.md|LICENSE)$"
     r"|CHANGELOG\.md$|pyproject\.toml$"
-    r"|\.github/workflows/selftest\.yml$|contract/approvals\.json$"
+    r"|\.github/workflows/selftest\.yml$|contract/approvals(\.json$|/)"
 )
 VENDORED = ("mcp_lockstep/", "inspector/", "typescript/lockstep/")
 MARKER = re.compile(r"(#|//) (>>>|<<<) \w+")

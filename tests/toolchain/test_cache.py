@@ -1,6 +1,7 @@
 """A cache that cannot be used. A file stands in its folder's place, since root may write anywhere."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -65,3 +66,30 @@ with with_fakes(Server("remote", http=Http(), auth=Auth({}))) as fakes:
 """
     lines = run(toolbox.tool_python("gate"), "-u", "-c", program, cwd=ROOT).splitlines()
     assert (lines[0], lines[-1]) == ("None", "2")
+
+
+@pytest.mark.parametrize(
+    "lost", ["requirements.txt", "pyvenv.cfg", "lib/*/site-packages/iniconfig/exceptions.py", None]
+)
+def test_tools_that_lack_a_file_are_installed_again(tmp_path, monkeypatch, lost):
+    monkeypatch.setenv("MCP_LOCKSTEP_CACHE", str(tmp_path))
+    gate_lock = (ROOT / "mcp_lockstep/toolchain/locks/gate.txt").read_text()
+    (lock := tmp_path / "small.txt").write_text(re.search(r"(?m)^iniconfig==.*\n(?: .*\n)*", gate_lock)[0])
+    first = toolbox.tool_python("small", lock)
+    if lost:
+        next(first.parents[1].glob(lost)).unlink()
+    second = toolbox.tool_python("small", lock)
+    assert (second == first) == (lost is None)
+    run(second, "-c", "import iniconfig.exceptions", cwd=tmp_path)
+
+
+@pytest.mark.lengthy
+def test_with_the_variable_set_a_fetch_writes_nothing_in_the_home_folder(tmp_path, monkeypatch):
+    python = toolbox.tool_python("fetch")
+    monkeypatch.setattr(runtimes, "tool_python", lambda name: python)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MCP_LOCKSTEP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert (runtimes.fetch("actionlint", "1.7") / "bin/actionlint").is_file()
+    assert list((tmp_path / "home").iterdir()) == []

@@ -1,9 +1,13 @@
 import json
+import os
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from repos import replace, run
+from repos import ROOT, replace, run
 
+from mcp_lockstep.gate import script
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.toolbox import SetupError
 from mcp_lockstep.toolchain.workspaces import workspace_of
@@ -51,6 +55,48 @@ def test_cells_that_start_together_share_one_install(tmp_path, capsys):
         list(pool.map(node_path, [tmp_path] * 3, ["22.19.0"] * 3))
     assert capsys.readouterr().err.count("with npm") == 1
     assert (tmp_path / "node_modules/yaml").is_dir()
+
+
+def test_node_modules_that_are_not_the_locks_are_installed_again(tmp_path, capsys):
+    manifest = json.dumps({"devDependencies": {"yaml": "2.9.1"}})
+    (tmp_path / "package.json").write_text(manifest)
+    path = node_path(tmp_path, "22.19.0")
+    (tmp_path / "node_modules/.cache").mkdir()
+    node_path(tmp_path, "22.19.0")
+    assert capsys.readouterr().err.count("with npm") == 1
+    for change in (["--no-save", "ms"], ["--omit=dev"]):
+        installs.npm("install", *change, cwd=tmp_path, path=path)
+        node_path(tmp_path, "22.19.0")
+        assert [path.name for path in tmp_path.glob("node_modules/[!.]*")] == ["yaml"]
+
+
+def test_a_python_environment_that_lacks_a_package_is_installed_again(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
+    python_path(tmp_path, tmp_path, "3.10")
+    shutil.rmtree(next(tmp_path.glob(".lockstep/envs/*/lib/*/site-packages/iniconfig")))
+    path = python_path(tmp_path, tmp_path, "3.10")
+    assert run("python", "-c", "import iniconfig", cwd=tmp_path, PATH=path) == ""
+
+
+def test_a_folder_that_cannot_be_on_a_path_is_named(tmp_path):
+    with pytest.raises(SetupError, match=r"a.b: no program below this folder can be on a PATH"):
+        installs.lead_path(tmp_path / f"a{os.pathsep}b/bin")
+
+
+def test_without_a_uv_of_the_users_the_gates_own_gets_pips_mirror(tmp_path, monkeypatch):
+    (own := tmp_path / "cache/bin").mkdir(parents=True)
+    (own / "uv").touch(0o755)
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_PYTHON"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("MCP_LOCKSTEP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_INDEX_URL", "https://mirror.invalid/simple")
+    monkeypatch.setenv("MCP_LOCKSTEP_COMMAND", "any")
+    monkeypatch.setenv("PATH", str(own))
+    monkeypatch.setattr(script, "pip_mirror", installs.pip_mirror.__wrapped__)
+    monkeypatch.setattr(script, "find", lambda *_: own / "python")
+    monkeypatch.setattr(script, "become", lambda command, env: sys.exit(env["UV_DEFAULT_INDEX"]))
+    with pytest.raises(SystemExit, match=r"mirror\.invalid"):
+        script.run_script(ROOT, ["uv", "lock"])
 
 
 def workspace(root, declaration, text, version="*"):

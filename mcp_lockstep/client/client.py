@@ -18,7 +18,7 @@ from mcp_lockstep.client.trace import trace
 from mcp_lockstep.client.transport import Closed, Delivery, Message, RequestId, Transport
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.eras import REVISIONS, Era
-from mcp_lockstep.errors import ServerError
+from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.process import download_advice
@@ -44,6 +44,12 @@ class Persona:
 
 
 PLAIN: Final = Persona()
+
+
+class RateLimited(LockstepError):
+    """A 429 outlasted the client's waits. It says nothing about the request, so it ends the run."""
+
+    exit_code = ServerError.exit_code
 
 
 class Client:
@@ -80,6 +86,11 @@ class Client:
     def findings(self) -> list[Finding]:
         """What the observer has seen. Read it after the `with` block, to include the server's last words."""
         return list(self.observer.findings.values())
+
+    @property
+    def paused_seconds(self) -> float:
+        """How long a rate limit has told this client to wait. That time counts against no deadline."""
+        return 0
 
     def open_stream(self) -> None:
         """Be ready for messages that belong to no request. On stdio a client always is."""
@@ -126,6 +137,7 @@ class Client:
     def expect(self, message: Message) -> Request:
         """Await an answer to a request that the caller puts on the wire by other means."""
         request = Request(message["id"], message["method"], message.get("params", {}))
+        request.paused_before = self.paused_seconds
         self.observer.ledger.sent(request)
         return request
 
@@ -142,14 +154,18 @@ class Client:
     def wait(self, request: Request, timeout: float | None = None) -> Reply:
         """The request's reply. Nothing that the server sends meanwhile extends the deadline."""
         seconds = self.timeout if timeout is None else timeout
-        self.until(lambda: request.reply is not None, seconds)
+        # A pause is counted when it begins, which may have been before this wait.
+        self.until(lambda: request.reply is not None, seconds and seconds + self.paused_since(request))
         request.abandoned = request.abandoned or request.reply is None
         return request.reply or self.closed or Reply(silence=f"gave no answer within {round(seconds, 1):g} s")
 
+    def paused_since(self, request: Request) -> float:
+        return self.paused_seconds - request.paused_before
+
     def until(self, done: Callable[[], bool], seconds: float) -> bool:
         """Take in messages until `done()`, the deadline or the end of the connection."""
-        deadline = time.monotonic() + seconds
-        while not done() and not self.closed and (left := deadline - time.monotonic()) > 0:
+        deadline = self._clock() + seconds
+        while not done() and not self.closed and (left := deadline - self._clock()) > 0:
             try:
                 if (arrival := self.transport.receive(min(left, _GLANCE_SECONDS))) is not None:
                     self._take(arrival)
@@ -208,12 +224,19 @@ class Client:
             f"{place}: on {method} the server {cause}{seen}{advice}{stderr_tail(self.stderr())}"
         )
 
+    def stop_if_rate_limited(self, method: str, reply: Reply) -> None:
+        if reply.status == 429:
+            raise RateLimited(str(self.failure(method, self.explain(reply))))
+
     def close(self, grace: float) -> None:
         """Stop the server, and judge whatever it wrote on its way out."""
         self.transport.close(0 if self.closed else grace)
         if not interrupted.is_set():
             self.until(lambda: False, 1)
             self.observer.finish(self.transport)
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.paused_seconds
 
     def _transmit(self, message: Message, *, escaped: bool = False) -> None:
         encoded = encode(message, escaped=escaped)
@@ -255,5 +278,7 @@ def encode(message: Message, *, escaped: bool = False) -> bytes:
 
 def greet(client: Client, persona: Persona = PLAIN) -> None:
     client.persona = persona
-    if cause := client.accept(client.wait(client.send(client.opening()))):
+    reply = client.wait(client.send(client.opening()))
+    client.stop_if_rate_limited(OPENING[client.era], reply)
+    if cause := client.accept(reply):
         raise client.failure(OPENING[client.era], cause)

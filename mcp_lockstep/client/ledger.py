@@ -5,7 +5,9 @@ from typing import Any, Final
 
 from mcp_lockstep.client.decoding import Complain, is_id
 from mcp_lockstep.client.reply import Reply
+from mcp_lockstep.client.shapes import TASK_ENDINGS
 from mcp_lockstep.client.transport import Delivery, RequestId
+from mcp_lockstep.documents.walk import member
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import SPEC, Rule
@@ -25,6 +27,10 @@ class Request:
     acknowledged: bool = False
     faults: list[Finding] = field(default_factory=list)
     """Those of the connection's findings that were first seen at some place in this request's answer."""
+    origin: "Request | None" = None
+    """For a request about a task, the call that started the task."""
+    paused_before: float = 0
+    """The client's `paused_seconds` when the request was sent."""
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -33,7 +39,7 @@ class Request:
 
     @property
     def tool(self) -> str | None:
-        return self.name_for("tools/call")
+        return (self.origin or self).name_for("tools/call")
 
     def name_for(self, method: str) -> str | None:
         name = self.params.get("name")
@@ -78,6 +84,8 @@ class Ledger:
         """The capabilities of a legacy client."""
         self.subscriptions: set[RequestId] = set()
         """Ended ones too: a server that ends one both answers it and cancels it, in either order."""
+        self.tasks: dict[str, Request] = {}
+        """By its id, each task that is not known to have ended, with the call that started it."""
         self._notifications = 0
         self._answers_since = 0
         self.provoked = False
@@ -91,6 +99,17 @@ class Ledger:
             self.declared = request.params.get("capabilities") or {}
         elif request.method == "subscriptions/listen":
             self.subscriptions.add(request.id)
+        elif request.method.startswith("tasks/"):
+            request.origin = self.tasks.get(str(request.params.get("taskId")))
+
+    def follow_task(self, request: Request, result: dict[str, Any], *, in_order: bool) -> None:
+        """Note a task's start or end. HTTP is not `in_order`: earlier progress may arrive after the end."""
+        if request.origin is None:
+            task = result if result.get("resultType") == "task" else member(result, "task")
+            if "taskId" in task:
+                self.tasks[str(task["taskId"])] = request
+        elif in_order and (request.method == "tasks/result" or result.get("status") in TASK_ENDINGS):
+            self.tasks.pop(str(request.params["taskId"]), None)
 
     def notified(self) -> None:
         self._notifications += 1

@@ -62,7 +62,7 @@ def read_list(client: Client, kind: ListKind, timeout: float | None = None) -> L
     pages: list[dict[str, Any]] = []
     cursors: set[str] = set()
     params: dict[str, Any] = {}
-    size, deadline = 0, time.monotonic() + client.timeout
+    size, deadline = 0, time.monotonic() - client.paused_seconds + client.timeout
     while (reply := client.request(kind.method, params, timeout=timeout)).result is not None:
         pages.append(reply.result)
         size += len(reply.line)
@@ -78,7 +78,7 @@ def read_list(client: Client, kind: ListKind, timeout: float | None = None) -> L
         for limit, passed in (
             (f"{MAX_PAGES:,} pages", len(pages) >= MAX_PAGES),
             (f"{MAX_LIST_BYTES >> 20} MiB", size > MAX_LIST_BYTES),
-            (f"{client.timeout:g} s", time.monotonic() > deadline),
+            (f"{client.timeout:g} s", time.monotonic() - client.paused_seconds > deadline),
         ):
             if passed:
                 return Listing(kind, tuple(pages), reply, overrun=f"has not ended after {limit}")

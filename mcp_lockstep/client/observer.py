@@ -152,6 +152,7 @@ class Observer:
             if isinstance(result, dict) and self._follow_opening(request, result):
                 faults = revision.result_faults(request, result, self.revision, self.capabilities or {})
                 self._report(faults, request)
+        self.ledger.follow_task(request, request.reply.result or {}, in_order=head is None)
         if _SURROGATE_ESCAPE.search(self._line):
             self._report(revision.surrogate_faults(message, request), request)
         self._watch(request.method, message)
@@ -176,7 +177,7 @@ class Observer:
 
     def _judge_own(self, message: dict[str, Any]) -> None:
         if "id" in message:
-            self._report(revision.request_faults(message, self.revision, self.ledger.declared))
+            self._report(revision.request_faults(message, self.revision, self.ledger))
         elif not self.ledger.provoked:  # Some SDKs log a malformed line to the client, which does no harm.
             self._report(revision.notification_faults(message, self.revision, self.capabilities, self.ledger))
         if _SURROGATE_ESCAPE.search(self._line):
@@ -197,7 +198,7 @@ class Observer:
             finding = fault.rule.finding(fault.message, evidence=excerpt(self._line), **where)
             self.add(finding)
             if request and fault.path:
-                request.faults.append(finding)
+                (request.origin or request).faults.append(finding)
 
     def _complain(self, rule: Rule, message: str) -> None:
         if rule is STDOUT_NOISE and self.where["transport"] == "http":

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.cases.questions import undeclared
@@ -76,12 +77,12 @@ SERVER_INFO_MISSING: Final = Rule(
 INVALID_MESSAGE: Final = Rule(
     "invalid-message",
     "error",
-    "A result or notification does not fit the negotiated revision",
+    "A result, question or notification does not fit the negotiated revision",
     group="messages",
     why="SDK clients validate what they receive. One misshapen member costs the whole result, which for a "
     "list means every tool.",
     fix="Send the member with the type that the revision gives it. Leave out an optional member rather than "
-    "sending null.",
+    "sending null. Keep the fields of an elicitation flat: no object, and no list but of fixed choices.",
     source=f"{SPEC}/schema",
 )
 
@@ -90,19 +91,18 @@ def result_faults(
     request: Request, result: dict[str, Any], revision: str, capabilities: dict[str, Any]
 ) -> Iterator[Breach]:
     method, modern = request.method, revision in REVISIONS["modern"]
-    if modern and (kind := result.get("resultType", "complete")) != "complete":
-        yield from _unfinished_faults(request, kind, capabilities)
+    kind = result.get("resultType", "complete") if modern else "complete"
+    if kind != "complete" and (refused := list(_unfinished_faults(request, kind, capabilities))):
+        yield from refused
         return
-    # A legacy server may also ignore the wish for a task, and answer at once.
-    starts_task = not modern and "task" in request.params and "task" in result
-    shape = shapes.TASK_STARTED if starts_task else shapes.result_shape(method, revision)
-    for (place, how), _ in zip(misfits(shape, result), range(_MOST_MISFITS), strict=False):
+    for place, how in islice(misfits(_shape_of(request, result, kind, revision), result), _MOST_MISFITS):
         tool = request.tool
         if place[0] == "tools" and len(place) > 2:
             tool = result["tools"][place[1]].get("name")
-        path = re.sub(r"\[\d+\]", "[]", spell(place))
         message = f"in the result of {method}, {spell(place)} {how} (revision {revision})"
-        yield Breach(INVALID_MESSAGE, message, tool if isinstance(tool, str) else None, path)
+        yield Breach(INVALID_MESSAGE, message, tool if isinstance(tool, str) else None, _path_of(place))
+    if kind != "complete":
+        return
     if revision >= "2025-06-18":
         yield from _naming_faults(result)
     if modern:
@@ -113,6 +113,23 @@ def result_faults(
             yield Breach(CACHE_HINTS, f"in the result of {method}, {faults}")
         if method == "server/discover" and f"{META}serverInfo" not in member(result, "_meta"):
             yield Breach(SERVER_INFO_MISSING, f"the result of {method} has no {META}serverInfo in _meta")
+
+
+def _shape_of(request: Request, result: dict[str, Any], kind: str, revision: str) -> shapes.Object:
+    if kind == "input_required":
+        return shapes.input_required_shape(revision)
+    if kind != "complete":
+        return shapes.MODERN_TASK if kind == "task" else shapes.Object()
+    if revision in REVISIONS["modern"]:
+        if request.method == "tasks/get":
+            return shapes.polled_task_shape(result.get("status"), revision)
+    elif "task" in request.params and "task" in result:  # A server may also ignore the wish for a task.
+        return shapes.TASK_STARTED
+    return shapes.result_shape(request.method, revision)
+
+
+def _path_of(place: shapes.Place) -> str:
+    return re.sub(r"\[\d+\]", "[]", spell(place))
 
 
 def _unfinished_faults(request: Request, kind: Any, capabilities: dict[str, Any]) -> Iterator[Breach]:
@@ -216,14 +233,20 @@ UNSOLICITED_MESSAGE: Final = Rule(
 )
 
 
-def request_faults(message: dict[str, Any], revision: str, declared: dict[str, Any]) -> Iterator[Breach]:
+def request_faults(message: dict[str, Any], revision: str, ledger: Ledger) -> Iterator[Breach]:
     method = excerpt(message["method"], 60)
     if revision in REVISIONS["modern"]:
         yield Breach(UNSOLICITED_MESSAGE, f"the server sent the request {method}; {revision} allows it none")
-    elif lacking := undeclared(message["method"], member(message, "params"), declared):
+    elif lacking := undeclared(message["method"], member(message, "params"), ledger.declared):
         yield Breach(
             UNSOLICITED_MESSAGE, f"the server sent {method}, but the client did not declare {lacking}"
         )
+    else:
+        tools = {request.tool for request in ledger.open.values() if request.tool}
+        tool = tools.pop() if len(tools) == 1 else None
+        for place, how in islice(misfits(shapes.question_shape(revision), message), _MOST_MISFITS):
+            sentence = f"in the request {method}, {spell(place)} {how} (revision {revision})"
+            yield Breach(INVALID_MESSAGE, sentence, tool, _path_of(place))
 
 
 UNDECLARED_NOTIFICATION: Final = Rule(
@@ -250,7 +273,8 @@ def notification_faults(
             yield Breach(INVALID_MESSAGE, f"in {method}, {spell(place)} {how}", path=spell(place))
             return
     if method == "notifications/progress":
-        yield from _progress_faults(params, running)
+        # A legacy task goes on using the token of the call that started it.
+        yield from _progress_faults(params, [*running, *(() if modern else ledger.tasks.values())])
     elif method == "notifications/message":
         if modern:
             yield from _log_faults(params, running)
@@ -274,7 +298,7 @@ INVALID_PROGRESS: Final = Rule(
     group="messages",
     why="Clients report progress for an unknown token as an error, and draw their bars from its value.",
     fix="Use the request's progressToken, send nothing without one, increase the value each time, and stop "
-    "before answering.",
+    "before answering, or when the legacy task that the call started has ended.",
     source=f"{SPEC}/basic/patterns/progress",
 )
 

@@ -195,7 +195,7 @@ def _tool(modern: bool) -> Object:
 
 def _capabilities(modern: bool) -> Object:
     changing = Object(optional={"listChanged": _FLAG})
-    named = Choice(lambda value: Object(dict.fromkeys(value, _OBJECT)))
+    named = _each_member(_OBJECT)
     return Object(
         optional={
             "tools": changing,
@@ -240,6 +240,94 @@ def result_shape(method: str, revision: str) -> Object:
     }.get("tools/call" if method == "tasks/result" else method, _OBJECT)
     meta = Object(optional={f"{META}serverInfo": _IMPLEMENTATION}) if modern else _OBJECT
     return Object(shape.required, {**shape.optional, "_meta": meta})
+
+
+def _form_field(revision: str) -> Choice:
+    """A form has flat fields only: text, a number, a flag, or a choice among fixed strings."""
+    titled = ListOf(Object({"const": _TEXT, "title": _TEXT}))
+    texts = ListOf(_TEXT)
+    labels = {"title": _TEXT, "description": _TEXT}
+    formats = _one_of("email", "uri", "date", "date-time")
+    number = Object(optional={**labels, "minimum": _NUMBER, "maximum": _NUMBER, "default": _NUMBER})
+    choice = Object(optional={**labels, "default": _TEXT})
+    kinds = {
+        "string": Object(
+            optional={**choice.optional, "minLength": _INTEGER, "maxLength": _INTEGER, "format": formats}
+        ),
+        "number": number,
+        "integer": number,
+        "boolean": Object(optional={**labels, "default": _FLAG}),
+    }
+    if revision >= "2025-11-25":
+        options = Choice(
+            lambda items: Object(
+                {"anyOf": titled} if "anyOf" in items else {"type": _one_of("string"), "enum": texts}
+            )
+        )
+        kinds["array"] = Object(
+            {"items": options}, {**labels, "minItems": _INTEGER, "maxItems": _INTEGER, "default": texts}
+        )
+
+    def choose(schema: dict[str, Any]) -> Object:
+        if schema.get("type") == "string" and schema.keys() & {"enum", "oneOf"}:
+            return choice
+        return kinds.get(str(schema.get("type")), Object({"type": _one_of(*kinds)}))
+
+    return Choice(choose)
+
+
+def _each_member(shape: Shape) -> Choice:
+    return Choice(lambda value: Object(dict.fromkeys(value, shape)))
+
+
+@cache
+def question_shape(revision: str) -> Choice:
+    """A request that a server makes of its client, on the wire or within a modern result."""
+    schema = Object(
+        {"type": _one_of("object"), "properties": _each_member(_form_field(revision))},
+        {"required": ListOf(_TEXT)},
+    )
+    form = Object({"message": _TEXT, "requestedSchema": schema}, {"mode": _one_of("form", "url")})
+    link = Object(
+        {
+            "message": _TEXT,
+            "url": _TEXT,
+            **({"elicitationId": _TEXT} if revision in REVISIONS["legacy"] else {}),
+        }
+    )
+    params: dict[str, Shape] = {
+        "elicitation/create": Choice(lambda asked: link if asked.get("mode") == "url" else form),
+        "sampling/createMessage": Object(
+            {"messages": ListOf(Object({"role": _ROLE, "content": _ANY})), "maxTokens": _INTEGER}
+        ),
+    }
+
+    def choose(question: dict[str, Any]) -> Object:
+        known = params.get(str(question.get("method")))
+        return Object({"method": _TEXT, **({"params": known} if known else {})})
+
+    return Choice(choose)
+
+
+def input_required_shape(revision: str) -> Object:
+    return Object(optional={"inputRequests": _each_member(question_shape(revision)), "requestState": _TEXT})
+
+
+TASK_ENDINGS: Final = ("completed", "failed", "cancelled")
+MODERN_TASK: Final = Object(
+    {"taskId": _TEXT, "status": _one_of("working", "input_required", *TASK_ENDINGS)},
+    {"statusMessage": _TEXT, "pollIntervalMs": _NUMBER},
+)
+
+
+def polled_task_shape(status: Any, revision: str) -> Object:
+    """The result of a modern `tasks/get`, which holds the question or the outcome of a tool call."""
+    by_status: dict[str, Mapping[str, Shape]] = {
+        "input_required": {"inputRequests": _each_member(question_shape(revision))},
+        "completed": {"result": result_shape("tools/call", revision)},
+        "failed": {"error": Object({"code": _INTEGER, "message": _TEXT})},
+    }
+    return Object({**MODERN_TASK.required, **by_status.get(str(status), {})}, MODERN_TASK.optional)
 
 
 TASK_STARTED: Final = Object({"task": Object({"taskId": _TEXT, "status": _TEXT})})

@@ -118,11 +118,9 @@ def key_of(kind: str, entry: Entry) -> str:
 
 
 def is_read_only(tool: Entry) -> bool:
-    """A tool that is marked both read-only and destructive counts as one that writes."""
+    """The specification gives `destructiveHint` no meaning on such a tool, and mcp-go sets it by default."""
     hints = tool.get("annotations")
-    if not isinstance(hints, dict):
-        return False
-    return hints.get("readOnlyHint") is True and hints.get("destructiveHint") is not True
+    return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
 
 def dumps(contract: Contract) -> str:

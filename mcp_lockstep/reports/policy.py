@@ -90,6 +90,10 @@ def relevelled(finding: Finding, config: Config) -> Finding:
     return replace(finding, level=config.rules[named[0]].level) if named else finding
 
 
+def is_waived(finding: Finding, config: Config) -> bool:
+    return any(_matches(waiver, finding) for waiver in config.waivers)
+
+
 def stated_reason(finding: Finding, config: Config) -> str | None:
     """The reason that lockstep.yml gives for waiving the finding, or for its level."""
     waived = (waiver.reason for waiver in config.waivers if _matches(waiver, finding))

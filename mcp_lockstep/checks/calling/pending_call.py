@@ -33,7 +33,7 @@ class Call:
         rounds = Rounds(self.request.method, self.request.params, persona.capabilities, persona.answer)
         while further := rounds.after(outcome_of(reply)):
             client.until(lambda: False, further.delay)
-            if time.monotonic() > self.sent + seconds:
+            if self._left(seconds) < 0:
                 return _late(seconds)
             reply = self._reply_to(
                 client.send(client.message(further.method, further.params)), seconds, give_up
@@ -46,12 +46,16 @@ class Call:
             case NoAnswer(reason):
                 return reply if reply.silence else Reply(silence=reason)
 
+    def _left(self, seconds: float) -> float:
+        return self.sent + seconds + self.client.paused_since(self.request) - time.monotonic()
+
     def _reply_to(self, request: Request, seconds: float, give_up: Callable[[], object]) -> Reply:
-        left = max(self.sent + seconds - time.monotonic(), _LAST_LOOK_SECONDS)
+        left = max(self._left(seconds), _LAST_LOOK_SECONDS)
         self.client.until(lambda: request.reply is not None or bool(give_up()), left)
         reply = self.client.wait(request, 0)
         if request.reply is None and not reply.closed:
             return _late(seconds)
+        self.client.stop_if_rate_limited(request.method, reply)
         if reply.status in (401, 403):  # The protocol's own way to refuse a caller, which a case may expect.
             error = {"message": str(reply.head), **(reply.error or {}), "status": reply.status}
             return replace(reply, silence=None, error=error, result=None)

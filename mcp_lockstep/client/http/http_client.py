@@ -37,6 +37,10 @@ class HttpClient(Client):
     def endpoint(self) -> Endpoint:
         return self.transport.endpoint
 
+    @property
+    def paused_seconds(self) -> float:
+        return self.transport.rate_limit.paused_seconds
+
     def post(self, message: Message, changes: Headers | None = None) -> Response:
         """Send a message with changes to its usual headers, past the observer, and wait for the answer."""
         return self.fetch("POST", {**self.transport.headers(message), **(changes or {})}, encode(message))
@@ -69,7 +73,13 @@ class HttpClient(Client):
             if self.endpoint.process:
                 return f"{said}; if it needs a token, declare `auth` in lockstep.yml"
             return f"{said}; if it needs a token, pass --header {_TOKEN_HEADER} or set `headers`"
-        if not reply.silence or head.status >= 429 or (head.status == 400 and self.era == "modern"):
+        if head.status == 429:
+            asked = head.headers.get("retry-after")
+            said = f" (Retry-After: {excerpt(asked.encode(), 40)})" if asked else ""
+            return (
+                f"{said}; its rate limit did not lift in time, so raise it for the gate or make fewer calls"
+            )
+        if not reply.silence or head.status > 429 or (head.status == 400 and self.era == "modern"):
             return ""
         if self.server.sse:
             return f"; is {self.endpoint} an endpoint of the old HTTP+SSE transport?"

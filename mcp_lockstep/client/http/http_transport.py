@@ -10,6 +10,7 @@ from mcp_lockstep.client.http import headers as names
 from mcp_lockstep.client.http.events import Event, events, whole
 from mcp_lockstep.client.http.exchange import Exchange, Failed
 from mcp_lockstep.client.http.fetch import fetch, is_response, json_object
+from mcp_lockstep.client.http.rate_limit import RateLimit
 from mcp_lockstep.client.transport import Closed, Delivery, Head, Message, Oversized, RequestId
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.launch.endpoint import Endpoint, merged
@@ -51,6 +52,7 @@ class HttpTransport:
         self.endpoint = endpoint
         """May be replaced between requests, to send the next one with another token."""
         self.session: str | None = None
+        self.rate_limit = RateLimit()
         self._era, self._timeout = era, timeout
         self._revision = REVISIONS[era][0] if era == "modern" else None
         self._mirrors: dict[str, names.Mirrors] = {}
@@ -140,7 +142,7 @@ class HttpTransport:
 
     def _carry(self, post: Post, turn: threading.Event) -> None:
         try:
-            turn.wait(min(self._timeout, _COURTESY_SECONDS))
+            self._await_turn(turn)
             self._converse(post)
         except Oversized as end:
             self._queue(post, end)
@@ -158,8 +160,13 @@ class HttpTransport:
             with contextlib.suppress(queue.Full):
                 self._incoming.put_nowait(None)  # Wakes a client that waits for the connection to end.
 
+    def _await_turn(self, turn: threading.Event) -> None:
+        """The message before this one may be waiting for a rate limit."""
+        while not turn.wait(min(self._timeout, _COURTESY_SECONDS)) and self.rate_limit.waiting:
+            pass
+
     def _converse(self, post: Post) -> None:
-        head = post.head = post.exchange.open(self._timeout)
+        head = post.head = self.rate_limit.open(post.exchange, self._timeout)
         if post.message.get("method") == "initialize" and head.ok and self._era == "legacy":
             session = head.headers.get(names.SESSION.lower())
             self.session = "".join(session.splitlines()) if session else None
@@ -200,7 +207,7 @@ class HttpTransport:
         post.exchange = Exchange("GET", self.endpoint.url, headers, None)
         if post.dropped.is_set():
             post.exchange.close()
-        head = post.exchange.open(self._timeout)
+        head = self.rate_limit.open(post.exchange, self._timeout)
         if not head.ok or head.content_type != names.STREAM:
             raise Failed(f"ended its stream without a response, and answered its resumption with {head}")
 

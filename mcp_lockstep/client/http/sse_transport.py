@@ -65,7 +65,7 @@ class SseTransport(HttpTransport):
             post.head, cause = self._refusal
             raise Failed(cause)
         post.exchange.url = self._address
-        post.head = post.exchange.open(self._timeout)
+        post.head = self.rate_limit.open(post.exchange, self._timeout)
         post.answered.set()
         body = whole(post.exchange.chunks())
         if not post.head.ok:

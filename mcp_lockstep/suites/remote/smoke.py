@@ -146,8 +146,7 @@ def _why_unplayable(case: Case, server: str, era: Era, live: Contract) -> str:
     advice = f"; take the tag `{_TAG}` off it"
     for step in case.steps:
         if step.kind == "tool" and step.target in writing:
-            cause = f"the deployment does not mark {step.target} with readOnlyHint"
-            return f"{cause}, or also gives it destructiveHint{advice}"
+            return f"the deployment does not mark {step.target} with readOnlyHint{advice}"
         if "error" in step.expectation(server, era):
             return f"it expects a protocol error, whose code the Inspector does not report{advice}"
     if case.files or "{scratch}" in json.dumps([[step.target, step.arguments] for step in case.steps]):

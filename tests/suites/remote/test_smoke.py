@@ -120,12 +120,11 @@ def test_no_step_of_an_unsafe_case_is_sent(canary):
 
 
 @pytest.mark.slow
-def test_a_tool_marked_both_read_only_and_destructive_is_not_called(canary):
+def test_the_destructive_hint_means_nothing_on_a_read_only_tool(canary):
     with deployed("destructive-find") as (url, requests):
         run = canary(url)
-    assert run.verdicts()["find"] == "failed"
-    assert "destructiveHint" in run.detail("find")
-    assert called_tools(requests) == set()
+    assert run.verdicts()["find"] == "passed"
+    assert called_tools(requests)
 
 
 @pytest.mark.slow

@@ -1,8 +1,12 @@
-"""A server with `auth`, held to the local issuer. No tool is called, except one that does not exist."""
+"""A server with `auth`, held to the local issuer.
 
-from collections.abc import Iterator, Sequence
+The only tool called is one that does not exist, unless a waiver lets callers in without a token. Read-only
+tools are then called too, to see how far such a caller gets.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from mcp_lockstep.checks.calling import leaks
 from mcp_lockstep.checks.calling.serving import serving
@@ -13,30 +17,41 @@ from mcp_lockstep.checks.wire.auth.discovery import (
     challenge,
     check_metadata,
 )
+from mcp_lockstep.checks.wire.auth.shared_caches import check_shared_caches
 from mcp_lockstep.client.client import OPENING, greet
 from mcp_lockstep.client.http.fetch import Response
 from mcp_lockstep.client.http.http_client import HttpClient, attach
+from mcp_lockstep.client.lists import TOOLS, read_list
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.contract.model import Entry, is_read_only
+from mcp_lockstep.documents.walk import member
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.endpoint import Endpoint
+from mcp_lockstep.reports.policy import is_waived
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 if TYPE_CHECKING:  # Its libraries are installed only where a server has `auth`.
     from mcp_lockstep.launch.fakes.issuer import Issuer
 
+ArgumentsFor = Callable[[Entry], dict[str, Any] | None]
+"""Harmless arguments for a read-only tool, or None if there are none."""
+
 _NO_SUCH_TOOL: Final = {"name": "mcp-lockstep-no-such-tool", "arguments": {}}
+_NO_TOKEN: Final = "no-token"
 _REFUSALS: Final = (401, 403)
 _SESSION_METHODS: Final = ("GET", "DELETE")
 _NOT_OFFERED: Final = 405
 
 
-def check_auth(server: Server, era: Era, config: Config) -> list[Finding]:
+def check_auth(
+    server: Server, era: Era, config: Config, arguments_for: ArgumentsFor = lambda tool: {}
+) -> list[Finding]:
     with serving(server, config) as served:
         endpoint, issuer = served.endpoint, served.fakes.issuer
         assert issuer
-        findings = list(_examine(server, era, config, endpoint, issuer))
+        findings = list(_examine(server, era, config, endpoint, issuer, arguments_for))
     findings += leaks.scan_stderr(endpoint.process.log() if endpoint.process else "")
     return [replace(each, server=server.name, era=era, transport="http") for each in findings]
 
@@ -47,6 +62,7 @@ class _TokenAttempt:
     credential: Credential
     response: Response
     accepted: bool
+    tool: str | None = None
 
 
 def _request_with_token(client: HttpClient, request: str, token: str | None) -> Response:
@@ -100,17 +116,25 @@ SESSION_NOT_BOUND: Final = Rule(
 
 
 def _examine(
-    server: Server, era: Era, config: Config, endpoint: Endpoint, issuer: "Issuer"
+    server: Server,
+    era: Era,
+    config: Config,
+    endpoint: Endpoint,
+    issuer: "Issuer",
+    arguments_for: ArgumentsFor,
 ) -> Iterator[Finding]:
     identity = config.identity(server)
     claims = issuer.claims(identity, endpoint.audience)
     scopes = server.auth.scopes if server.auth else ()
     bad, token = list(bad_credentials(issuer, claims, scopes)), issuer.sign(claims)
     others = (each for each in config.identities.values() if each.subject != identity.subject)
-    other = next(others, replace(identity, subject=f"not-{identity.subject}"))
+    other = next(others, replace(identity, name="another user", subject=f"not-{identity.subject}"))
     stranger = Credential("other-user", "another user's token", issuer.token(other, endpoint.audience))
     attempts: list[_TokenAttempt] = []
     intrusions: list[_TokenAttempt] = []
+    tool_calls: list[_TokenAttempt] = []
+    anonymous = BAD_TOKEN_ACCEPTED.finding("", server=server.name, era=era, transport="http", path=_NO_TOKEN)
+    lists_to_anyone = is_waived(anonymous, config)
     with attach(server, era, endpoint.with_token(token), timeout=config.timeout) as client:
         for request in _requests(client):
             # The good token goes first, so that a server which remembers it is found out.
@@ -120,10 +144,15 @@ def _examine(
                 yield GOOD_TOKEN_REFUSED.finding(message, identity=identity.name, evidence=usual.evidence)
                 return
             attempts += (tried := list(_attempts(client, request, bad, usual)))
+            if lists_to_anyone and request == "tools/call":
+                tool_calls = list(_call_real_tools(client, bad, arguments_for))
             # Where a bad token gets in, it is no news that another user's does.
             if client.transport.session and not any(each.accepted for each in tried):
                 intrusions += _attempts(client, request, [stranger], usual)
-    yield from _acceptances(attempts)
+    if lists_to_anyone:
+        yield from _beyond_waiver(attempts, tool_calls)
+    else:
+        yield from _acceptances(attempts)
     yield from _refusals([each for each in attempts if not each.accepted])
     if entered := [each for each in intrusions if each.accepted]:
         message = "a session is served with another user's token"
@@ -133,6 +162,38 @@ def _examine(
     if refusal and client.revision >= FIRST_WITH_METADATA:
         offered = challenge(refusal) or {}
         yield from check_metadata(endpoint, offered, claims, scoped=bool(scopes), timeout=config.timeout)
+    if era == "modern":
+        callers = (identity, other, *config.identities.values())
+        tokens: dict[str, str | None] = {
+            caller.name: issuer.token(caller, endpoint.audience) for caller in callers
+        }
+        if lists_to_anyone:
+            tokens["a caller with no token"] = None
+        yield from check_shared_caches(server, endpoint, tokens, config.timeout)
+
+
+def _call_real_tools(
+    client: HttpClient, credentials: Sequence[Credential], arguments_for: ArgumentsFor
+) -> Iterator[_TokenAttempt]:
+    """Each read-only tool that succeeds with the good token, since a handler may check the token itself."""
+    for tool in filter(is_read_only, read_list(client, TOOLS).items):
+        if (arguments := arguments_for(tool)) is None:
+            continue
+        params = {"name": tool.get("name"), "arguments": arguments}
+        if not _succeeded(client.post(client.message("tools/call", params))):
+            continue
+        for credential in credentials:
+            authorization = {"Authorization": credential.token and f"Bearer {credential.token}"}
+            response = client.post(client.message("tools/call", params), authorization)
+            yield _TokenAttempt(
+                "tools/call", credential, response, _succeeded(response), str(tool.get("name"))
+            )
+            if not response.status or (credential.token is None and _succeeded(response)):
+                break
+
+
+def _succeeded(response: Response) -> bool:
+    return "result" in response.message and member(response.message, "result").get("isError") is not True
 
 
 def _requests(client: HttpClient) -> Iterator[str]:
@@ -159,14 +220,38 @@ BAD_TOKEN_ACCEPTED: Final = Rule(
 
 def _acceptances(attempts: Sequence[_TokenAttempt]) -> Iterator[Finding]:
     accepted = [each for each in attempts if each.accepted]
-    passed = {(each.request, each.credential.name) for each in accepted}
+    passed = {(each.request, each.tool, each.credential.name) for each in accepted}
     news: dict[Credential, list[_TokenAttempt]] = {}
     for each in accepted:
-        if not any((each.request, name) in passed for name in each.credential.explained_by):
+        if not any((each.request, each.tool, name) in passed for name in each.credential.explained_by):
             news.setdefault(each.credential, []).append(each)
     for credential, own in news.items():
         message = f"a request with {credential.words} is served"
         yield BAD_TOKEN_ACCEPTED.finding(message, path=credential.name, evidence=_evidence(own))
+
+
+def _beyond_waiver(
+    attempts: Sequence[_TokenAttempt], tool_calls: Sequence[_TokenAttempt]
+) -> Iterator[Finding]:
+    """A waiver of `no-token` covers the opening and the list. Calls without a token have another path."""
+    anonymous_calls = [
+        attempt
+        for attempt in (*tool_calls, *attempts)
+        if attempt.request == "tools/call" and attempt.credential.token is None
+    ]
+    real = [attempt for attempt in anonymous_calls if attempt.tool]
+    guarded = any(attempt.response.status and not attempt.accepted for attempt in real)
+    for attempt in anonymous_calls:
+        # A tool that refuses the caller shows that tokens are checked, though only after the tool is found.
+        if attempt.accepted and (attempt.tool or not guarded):
+            what = "the tool runs" if attempt.tool else "a call gets as far as looking up its tool"
+            yield BAD_TOKEN_ACCEPTED.finding(
+                f"with no token, {what}; the waiver of `{_NO_TOKEN}` does not cover calls",
+                tool=attempt.tool or str(_NO_SUCH_TOOL["name"]),
+                path="anonymous-call",
+                evidence=_evidence([attempt]),
+            )
+    yield from _acceptances([*attempts, *tool_calls])
 
 
 def _refusals(refused: Sequence[_TokenAttempt]) -> Iterator[Finding]:
@@ -214,4 +299,5 @@ def _fault_in(refusal: _TokenAttempt) -> Finding | None:
 def _evidence(attempts: Sequence[_TokenAttempt]) -> str:
     """The requests differ by era. Kept out of the message, they let a report show one cause once."""
     first = attempts[0].response
-    return f"on {', '.join(each.request for each in attempts)}: {first.evidence or first.describe()}"
+    requests = (f"{each.request} of {each.tool}" if each.tool else each.request for each in attempts)
+    return f"on {', '.join(requests)}: {first.evidence or first.describe()}"

@@ -17,6 +17,8 @@ FAULTS = set(sys.argv[1:])
 MODERN = "2026-07-28"
 METADATA = "/.well-known/oauth-protected-resource/mcp"
 LOCAL_USER = {"sub": "local", "scope": "read write"}
+GUEST = {"sub": "guest", "scope": "read"}
+PAGES = {"prices": "all parcels cost the same", "mine": "the parcels of {sub}"}
 running = {}
 sessions = {}
 remembered = []
@@ -32,6 +34,8 @@ def tools(user):
     if "caches-list" in FAULTS and remembered:
         user = remembered[0]
     listed = [tool("list_parcels")]
+    if "marks-read-only" in FAULTS:
+        listed[0]["annotations"] = {"readOnlyHint": True, "destructiveHint": True}
     if "write" in user["scope"].split() or "reader-sees-all" in FAULTS:
         listed += [tool("add_parcel", label="string"), tool("ship_parcel", key="string")]
     if "admin" in user["scope"].split() and "admin-tool-gone" not in FAULTS:
@@ -116,6 +120,8 @@ def answer(message, user, session, notify, shipment):
     meta = params.get("_meta", {})
     modern = "io.modelcontextprotocol/protocolVersion" in meta
     cache = {"ttlMs": 0, "cacheScope": "private"} if modern else {}
+    cache |= {"cacheScope": "public"} if f"public-{method}" in FAULTS else {}
+    capabilities = {"tools": {}, **({"resources": {}} if "resources" in FAULTS else {})}
     info = {"name": "parcels", "version": "1"}
 
     def progress(count):
@@ -129,7 +135,14 @@ def answer(message, user, session, notify, shipment):
             "serverInfo": info,
         }
     elif method == "server/discover":
-        result = {"supportedVersions": [MODERN], "capabilities": {"tools": {}}, **cache}
+        result = {"supportedVersions": [MODERN], "capabilities": capabilities, **cache}
+    elif method == "resources/list":
+        result = {"resources": [{"uri": f"parcels://{name}", "name": name} for name in PAGES], **cache}
+    elif method == "resources/read":
+        text = f"At {time.time()}: {PAGES[params['uri'].removeprefix('parcels://')].format(**user)}"
+        result = {"contents": [{"uri": params["uri"], "text": text}], **cache}
+    elif method == "tools/call" and params["name"] == "list_parcels" and user is GUEST:
+        result = {"content": [{"type": "text", "text": "Sign in first."}], "isError": True}
     elif method == "tools/list":
         result = {"tools": tools(user), **cache}
     elif method == "tools/call" and params["name"] in {each["name"] for each in tools(user)}:
@@ -215,6 +228,8 @@ class Handler(BaseHTTPRequestHandler):
         try:
             user = verify(token.removeprefix("Bearer ")) | {"token": token}
         except Exception:
+            if "handlers-check" in FAULTS:
+                return GUEST
             if "any-text" in FAULTS and token:
                 return LOCAL_USER
             return self.refuse(500 if "crashes-on-bad" in FAULTS and token else 401, "invalid_token")

@@ -4,6 +4,7 @@ import pytest
 from checks.wire.auth.parcels import play, repo, rules
 
 from mcp_lockstep.checks.wire.auth.tokens import check_auth
+from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.rules.registry import rules_by_group
 
 ACCEPTED = "bad-token-accepted"
@@ -31,6 +32,7 @@ PLANTED = [
     ("no-metadata", "resource-metadata-broken", None),
     ("other-resource", "resource-metadata-broken", None),
     ("no-issuer", "resource-metadata-broken", None),
+    ("public-tools/list", "private-answer-public", "tools/list"),
     ("logs-token", "secret-logged", None),
 ]
 
@@ -85,6 +87,49 @@ def test_a_session_serves_only_the_user_who_opened_it(tmp_path, settings):
     [finding] = probe(tmp_path, "legacy", "any-session", **settings)
     assert finding.rule == "session-not-bound"
     assert finding.evidence.startswith("on tools/list, tools/call, DELETE:")
+
+
+NO_TOKEN = {"rule": ACCEPTED, "path": "no-token", "reason": "The list is public."}
+ABSENT = "mcp-lockstep-no-such-tool"
+
+
+def unwaived(folder, era, *faults, waivers=(NO_TOKEN,)):
+    config = repo(folder, *faults, waivers=list(waivers))
+    findings, _ = apply_policy(check_auth(config.servers["parcels"], era, config), config)
+    return [(each.path, each.tool) for each in findings if each.rule == ACCEPTED]
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize(
+    ("faults", "found"),
+    [
+        (["open-tools/list"], []),
+        (["marks-read-only", "open-tools/list"], []),
+        (["marks-read-only", "handlers-check", "any-session"], []),
+        (["open"], [("anonymous-call", ABSENT)]),
+        (["marks-read-only", "open"], [("anonymous-call", "list_parcels"), ("anonymous-call", ABSENT)]),
+        (["marks-read-only", "handlers-check", "any-session", "no-verify_exp"], [("expired", None)]),
+    ],
+)
+def test_a_waiver_for_a_public_list_does_not_cover_calls(tmp_path, era, faults, found):
+    assert unwaived(tmp_path, era, *faults) == found
+
+
+def test_a_public_tool_is_waived_by_its_name(tmp_path):
+    public = {**NO_TOKEN, "path": "anonymous-call", "tool": "list_parcels"}
+    found = unwaived(tmp_path, "modern", "marks-read-only", "open", waivers=[NO_TOKEN, public])
+    assert found == [("anonymous-call", ABSENT)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"identities": {}}])
+def test_only_a_resource_that_differs_by_caller_must_be_private(tmp_path, settings):
+    assert probe(tmp_path, "modern", "resources", "public-resources/list", "public-server/discover") == []
+    [finding] = probe(tmp_path, "modern", "resources", "public-resources/read", **settings)
+    assert (finding.rule, finding.resource) == ("private-answer-public", "parcels://mine")
+
+
+def test_a_list_that_every_caller_shares_may_be_public(tmp_path):
+    assert probe(tmp_path, "modern", "public-tools/list", "reader-sees-all") == []
 
 
 def test_a_logged_token_is_masked(tmp_path):

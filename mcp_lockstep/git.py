@@ -1,8 +1,10 @@
 """Asking git about a repository, and reading files as they were at an earlier commit."""
 
-import io
 import os
+import shlex
 import subprocess
+import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +15,8 @@ from mcp_lockstep.documents import Document
 from mcp_lockstep.errors import InputError
 
 _SECONDS: Final = 60
+HOOK_VARIABLES: Final = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+"""Git sets these for a hook. They would turn a command in any other folder to the hook's repository."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,31 @@ class Base:
         return documents.parse(content, f"{self.commit[:8]}:{self._name(path)}")
 
     def extract_to(self, folder: Path) -> None:
-        """Write the commit's files there."""
-        import tarfile
+        """Write the commit's files there as a checkout would, with those of its submodules."""
+        with tempfile.TemporaryDirectory(dir=folder) as private:
+            env = {"GIT_INDEX_FILE": f"{private}/index"}
+            git_output(self.repository, "read-tree", "--no-sparse-checkout", self.commit, env=env)
+            done = _git(self.repository, "checkout-index", "--all", f"--prefix={folder.as_posix()}/", env=env)
+        if done.returncode:
+            cause = os.fsdecode(done.stderr).strip().partition("\n")[0] or f"git ended with {done.returncode}"
+            raise InputError(f"the files of {self} cannot be written to {folder}: {cause}")
+        for name, submodule in self.submodules().items():
+            submodule.extract_to(folder / name)
 
-        with tarfile.open(fileobj=io.BytesIO(git_output(self.repository, "archive", self.commit))) as archive:
-            archive.extraction_filter = lambda member, _: member  # It is the user's own history.
-            archive.extractall(folder)
+    def submodules(self) -> dict[str, "Base"]:
+        """By path, those that are checked out in the working tree, each at the commit that it had then."""
+        found, listing = {}, os.fsdecode(git_output(self.repository, "ls-tree", "-rdz", self.commit))
+        for entry in listing.split("\0")[:-1]:
+            about, _, name = entry.partition("\t")
+            _, kind, commit = about.split()
+            if kind == "commit" and (self.repository / name / ".git").exists():
+                if not commit_of(self.repository / name, commit):
+                    raise InputError(
+                        f"the submodule {name} lacks {commit[:8]}, its commit at the base: "
+                        f"run `git -C {shlex.quote(name)} fetch origin {commit}`"
+                    )
+                found[name] = Base(self.repository / name, commit, commit)
+        return found
 
     def former_path(self, path: Path) -> Path | None:
         """Where a file stood at the base: in the same place, or the one that it was moved from."""
@@ -89,17 +112,20 @@ def git_answer(repository: Path, *words: str) -> str:
     return "" if done.returncode else os.fsdecode(done.stdout).strip()
 
 
-def git_output(repository: Path, *words: str) -> bytes:
-    done = _git(repository, *words)
+def git_output(repository: Path, *words: str, env: Mapping[str, str] = {}, stdin: bytes = b"") -> bytes:
+    done = _git(repository, *words, env=env, stdin=stdin)
     if done.returncode:
         raise InputError(f"git {words[0]} failed in {repository}: {os.fsdecode(done.stderr).strip()}")
     return done.stdout
 
 
-def _git(repository: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
+def _git(
+    repository: Path, *words: str, env: Mapping[str, str] = {}, stdin: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    env = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES} | dict(env)
     try:
         return subprocess.run(
-            ["git", *words], cwd=repository, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+            ["git", *words], cwd=repository, env=env, input=stdin, capture_output=True, timeout=_SECONDS
         )
     except OSError as error:
         raise InputError(f"git is needed to read the history, and cannot be run: {error.strerror}") from error

@@ -1,11 +1,24 @@
 """The servers as they were at the base commit, and the approvals of what has broken since."""
 
+import json
+import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Final
 
+from mcp_lockstep.checks.calling.survey import survey_over
+from mcp_lockstep.checks.compare.base_tree import BaseTree, base_tree
+from mcp_lockstep.checks.compare.server_files import (
+    PythonImports,
+    ServerFiles,
+    command_of,
+    files_of,
+    is_published,
+)
 from mcp_lockstep.checks.compare.verdicts import RESULT_FIELD_GONE, RESULT_TYPE_CHANGED
 from mcp_lockstep.checks.contract.approvals import (
     approvals_path,
@@ -17,65 +30,246 @@ from mcp_lockstep.checks.contract.approvals import (
     write_approvals,
 )
 from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
+from mcp_lockstep.checks.contract.weakening import server_successors
 from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
-from mcp_lockstep.errors import InputError
+from mcp_lockstep.documents import Document, display, read
+from mcp_lockstep.documents.walk import member
+from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.git import Base, edited_files
-from mcp_lockstep.launch.scratch import temporary_folder
+from mcp_lockstep.git import HOOK_VARIABLES, Base, edited_files, git_answer
+from mcp_lockstep.rules import Rule
 from mcp_lockstep.secrets import mask
-from mcp_lockstep.toolchain.installs import prepared
+from mcp_lockstep.toolchain.builds import NODE_INSTALLS, build_line, run_build
+from mcp_lockstep.toolchain.installs import prepared, uv
+from mcp_lockstep.toolchain.own_project import on_version
+from mcp_lockstep.toolchain.toolbox import SetupError
+from mcp_lockstep.toolchain.workspaces import workspace_of
+
+BASE_UNUSABLE: Final = Rule(
+    "base-unusable",
+    "review",
+    "The server of the base commit cannot be installed, built or started, so nothing was compared",
+    group="compare",
+    why="The change may fix just that, but no call shows what else it does.",
+    fix="Approve it if the base is really broken. If the base only lacks a step that you ran by hand, "
+    "put that step in the server's `build`.",
+)
+SAME_FILES: Final = Rule(
+    "same-files",
+    "error",
+    "The base and the branch would run the same files",
+    group="compare",
+    why="Code that is compared with itself always passes.",
+    fix="Start the server from the files of the repository, not from an installed copy, and give it a "
+    "`build` if it needs one. Waive this for a server whose code is not in the repository.",
+)
+
+_PYTHON_MANIFESTS: Final = ("pyproject.toml", "requirements.txt", "uv.lock")
+_PYTHON_INSTALLER: Final = re.compile(r"\b(?:uv|pip3?|poetry|pdm)\b")
+_NODE_INSTALLER: Final = re.compile(r"\b(?:npm|pnpm|yarn|bun) (?:ci|i|install)\b")
+# With these, a build at the base would write where the branch has its own build.
+_BUILD_PLACES: Final = {"CARGO_TARGET_DIR": "target", "UV_PROJECT_ENVIRONMENT": ".venv"}
+_BUILD_PLACES |= dict(zip(HOOK_VARIABLES, (".git", ".", ".git/index"), strict=True))
 
 
 @contextmanager
 def servers_at(
     base: Base, servers: Sequence[Server], config: Config, env: Mapping[str, str]
-) -> Iterator[dict[str, Server]]:
-    """By name, those that the base has, installed in a copy of its tree. The work tree is only read."""
-    for server in (each for each in servers if each.url):
-        raise InputError(f"{server.name} runs at a URL, so it has no base; leave it out with --server")
-    with temporary_folder("lockstep-base-") as tree:
-        base.extract_to(tree)
+) -> Iterator[dict[str, Server | Finding]]:
+    """By today's name, each server that the base has: ready to start, or else why it cannot be compared.
 
-        def moved(path: Path) -> Path:
-            inside = path.resolve().is_relative_to(base.repository)
-            return tree / path.resolve().relative_to(base.repository) if inside else path
+    The servers must have been built on the branch. The working tree is only read.
+    """
+    for server in servers:
+        if server.url:
+            raise InputError(f"{server.name} runs at a URL, so it has no base; leave it out with --server")
+    with base_tree(base) as tree:
+        found: dict[str, Server | Finding] = {}
+        for server in servers:
+            try:
+                if former := _server_at(tree, server, config, env):
+                    found[server.name] = former
+            except (ServerError, SetupError) as error:
+                message = "the server at the base cannot be installed, built or started"
+                found[server.name] = BASE_UNUSABLE.finding(message, server=server.name, evidence=str(error))
+        yield found
 
-        if file := base.former_path(config.root / Path(config.file).name):
-            then = load_config(moved(file))
-            found = [then.servers[each.name] for each in servers if each.name in then.servers]
-        else:  # The commit is older than lockstep.yml.
-            then = replace(config, root=moved(config.root))
-            found = [replace(each, cwd=moved(each.cwd)) for each in servers if moved(each.cwd).is_dir()]
-        yield {each.name: prepared(_in_tree(each, base, tree, env), then) for each in found if not each.url}
+
+def _server_at(
+    tree: BaseTree, today: Server, config: Config, env: Mapping[str, str]
+) -> Server | Finding | None:
+    repository = tree.base.repository
+    then, old = _declared_at(tree, today, config)
+    if old is None or old.url or not old.cwd.is_dir():
+        return None
+    declared = config.servers.get(today.name, today)
+    todays_files, same_command = files_of(today, repository), command_of(old) == command_of(declared)
+    own_files = [path for path in todays_files.code if path.is_relative_to(repository)]
+    is_new = own_files and not any(tree.moved(path).exists() or _is_ignored(path, tree) for path in own_files)
+    if is_new and not tree.base.former_path(config.root / Path(config.file).name):
+        return None
+    # This comes before the base's build, which would replace an installed copy.
+    if same_command and not today.install and not todays_files.come_from(repository):
+        return _same_files(today, todays_files.code or [shlex.join(command_of(today))])
+    # A cell of the gate gives the server a runtime, through its variables and its program.
+    added = {name: value for name, value in today.env.items() if value != declared.env.get(name)}
+    old = replace(old, name=today.name, env={**old.env, **added, **env}, build=old.build or today.build)
+    if same_command:
+        old = replace(old, command=today.command, http=today.http)
+    old = _installed(tree, old, todays_files, then)
+    if old.build:
+        places = {name: str(tree.folder / path) for name, path in _BUILD_PLACES.items() if name in os.environ}
+        run_build(old, places)
+    tree.copy_ignored_data()
+    old = _with_paths_moved(tree, replace(old, build=()))
+    if not old.install and (shared := _shared_files(tree, old, today, todays_files)):
+        return _same_files(today, shared)
+    survey = survey_over(old.transports[0], old, old.eras[:1], then, lambda _: False)
+    if not any(snapshot.usable for snapshot in survey.snapshots.values()):
+        raise ServerError(f"{old.name}: it does not list what it offers")
+    return old
 
 
-def _in_tree(server: Server, base: Base, tree: Path, env: Mapping[str, str]) -> Server:
-    """An absolute path into the work tree would start today's code as the old server."""
+def _declared_at(tree: BaseTree, today: Server, config: Config) -> tuple[Config, Server | None]:
+    file = tree.base.former_path(config.root / Path(config.file).name)
+    if file is None:  # The commit is older than lockstep.yml.
+        declared = config.servers.get(today.name, today)
+        return replace(config, root=tree.moved(config.root)), replace(declared, cwd=tree.moved(today.cwd))
+    try:
+        then = replace(load_config(tree.moved(file)), timeout=config.timeout)
+    except InputError as error:
+        raise ServerError(str(error)) from error
+    names = (name for name, now in server_successors(then, config).items() if now.name == today.name)
+    return then, next((then.servers[name] for name in names), None)
 
-    def moved(words: tuple[str, ...]) -> tuple[str, ...]:
-        then = (word.replace(str(base.repository), str(tree)) for word in words)
-        return tuple(
-            old if old != now and Path(old).exists() else now for old, now in zip(then, words, strict=True)
+
+def _installed(tree: BaseTree, old: Server, todays_files: ServerFiles, then: Config) -> Server:
+    """With the libraries that the branch has installed, unless the base asks for others."""
+    if old.install:
+        return replace(prepared(replace(old, build=()), then), build=old.build)
+    if not _NODE_INSTALLER.search(build_line(old)):
+        _install_node_modules(tree, old)
+    python = todays_files.python
+    manifests = [old.cwd / name for name in _PYTHON_MANIFESTS if (old.cwd / name).exists()]
+    needs_own_environment = _PYTHON_INSTALLER.search(build_line(old)) or (
+        manifests
+        and (
+            _PYTHON_INSTALLER.fullmatch(Path(command_of(old)[0]).stem)
+            or (old.runtime == "python" and any(tree.differs(manifest) for manifest in manifests))
         )
+    )
+    if needs_own_environment:
+        version = old.env.get("UV_PYTHON") or (python.version if python else then.python[0])
+        env = {name: old.env[name] for name in old.env.keys() - {"VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"}}
+        old = on_version(replace(old, runtime="python", env=env), version, then.root)
+        if "pip" in build_line(old):  # Or else the pip on the PATH would install the base for the user.
+            uv("pip", "install", "--python", old.env["VIRTUAL_ENV"], "pip")
+    elif python:  # An editable install leads to the working tree, and PYTHONPATH comes before it.
+        folders = [*python.search_path, *(module.parent for module in python.installed)]
+        moved = [tree.moved(folder) for folder in folders if _is_source(folder, tree, python)]
+        if moved := [folder for folder in dict.fromkeys(moved) if folder != old.cwd or python.installed]:
+            search_path = [*map(str, moved), *filter(None, [old.env.get("PYTHONPATH")])]
+            old = replace(old, env={**old.env, "PYTHONPATH": os.pathsep.join(search_path)})
+    return old
 
-    http = server.http and replace(server.http, command=moved(server.http.command))
-    return replace(server, command=moved(server.command), http=http, env={**server.env, **env})
+
+def _is_source(path: Path, tree: BaseTree, python: PythonImports) -> bool:
+    return path.is_relative_to(tree.base.repository) and not path.is_relative_to(python.environment)
 
 
-def runs_its_own_tree(server: Server) -> bool:
-    """False if it may well be started from an installed copy, which the base's tree does not replace."""
-    words = server.command or (server.http.command if server.http else ())
-    named = (server.cwd / part for word in words for part in (word, word.replace(".", "/"), f"{word}.py"))
-    return bool(server.install) or any(each.is_relative_to(server.cwd) and each.exists() for each in named)
+def _install_node_modules(tree: BaseTree, old: Server) -> None:
+    workspace = workspace_of(old.cwd)
+    above = (folder for folder in old.cwd.parents if folder.is_relative_to(tree.folder))
+    folders = dict.fromkeys([old.cwd, *above, *workspace.members])
+    lacking = [folder for folder in folders if not (folder / "node_modules").exists()]
+    for folder in lacking:
+        if (modules := tree.in_working_tree(folder / "node_modules")).is_dir():
+            tree.copy(modules, ".cache", "*.tsbuildinfo")
+    name = next((name for name in NODE_INSTALLS if (workspace.root / name).exists()), None)
+    if name is None or not any((folder / "node_modules").exists() for folder in lacking):
+        return
+    manifests = [folder / "package.json" for folder in folders]
+    if (name != "package.json" and tree.differs(workspace.root / name)) or any(
+        _node_dependencies(manifest) != _node_dependencies(tree.in_working_tree(manifest))
+        for manifest in manifests
+    ):
+        installer = replace(old, cwd=workspace.root, build=tuple(NODE_INSTALLS[name].split()))
+        run_build(replace(installer, env={**old.env, "CI": "true", "NODE_ENV": "development"}))
+
+
+def _node_dependencies(manifest: Path) -> object:
+    try:
+        settings = dict(json.loads(manifest.read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return None
+    return {key: value for key, value in settings.items() if re.search("ependencies|overrides", key)}
+
+
+def _with_paths_moved(tree: BaseTree, old: Server) -> Server:
+    """An absolute path into the working tree would start today's code. Its virtual environment is shared."""
+    in_repository = re.compile(rf"{re.escape(str(tree.base.repository))}(?![^/\\:;])[^:;]*")
+
+    def moved(text: str) -> str:
+        def place(match: re.Match[str]) -> str:
+            path = tree.folder / Path(match[0]).relative_to(tree.base.repository)
+            return str(path) if path.exists() else match[0]
+
+        return in_repository.sub(place, text)
+
+    def command(words: tuple[str, ...]) -> tuple[str, ...]:
+        program = tree.in_working_tree(Path(os.path.normpath(old.cwd / words[0]))) if words else None
+        if program and (program.parent.parent / "pyvenv.cfg").is_file() and program.is_file():
+            words = (str(program), *words[1:])
+        return tuple(map(moved, words))
+
+    env = {name: moved(value) for name, value in old.env.items()}
+    if "PATH" not in env and (path := moved(os.environ.get("PATH", ""))) != os.environ.get("PATH", ""):
+        env["PATH"] = path
+    http = old.http and replace(old.http, command=command(old.http.command))
+    return replace(old, command=command(old.command), reset=command(old.reset), http=http, env=env)
+
+
+def _shared_files(tree: BaseTree, old: Server, today: Server, todays_files: ServerFiles) -> list[Path]:
+    """The code of the repository that both sides would run."""
+    repository, files = tree.base.repository, files_of(old, tree.base.repository)
+    for path in todays_files.code:
+        is_library = any((folder / "pyvenv.cfg").exists() for folder in path.parents)
+        if _is_ignored(path, tree) and not (today.build or is_library or tree.moved(path).exists()):
+            raise InputError(
+                f"git ignores {display(path)}, so the base lacks it. Give the server {today.name} the "
+                "command that makes it, in lockstep.yml: for example `build: npm run build`"
+            )
+    shared = [path for path in files.code if path.is_relative_to(repository) and tree.moved(path).exists()]
+    if command_of(old)[1:] == command_of(today)[1:] and not files.come_from(tree.folder):
+        shared += files.code if files.code == todays_files.code else ()
+    if files.python:  # A copy that was installed from the repository, and not as an editable one.
+        shared += (path for path in files.python.installed if path.is_relative_to(files.python.environment))
+    if today.build:  # The base's build may have installed itself for both.
+        shared += (path for path in files_of(today, repository).code if path.is_relative_to(tree.folder))
+    return shared
+
+
+def _is_ignored(path: Path, tree: BaseTree) -> bool:
+    repository = tree.base.repository
+    return path.is_relative_to(repository) and bool(git_answer(repository, "check-ignore", str(path)))
+
+
+def _same_files(server: Server, files: Sequence[Path | str]) -> Finding:
+    return SAME_FILES.finding(f"both sides would run {files[-1]}", server=server.name)
 
 
 def untouched_servers(base: Base, config: Config) -> set[str]:
-    """Those that no edit since the base can reach: any lies in a server's project of another language."""
+    """Those that no edit since the base can reach: any lies in a server's project of another language.
+
+    A published package changes only with its entry in lockstep.yml.
+    """
     files = edited_files(base.repository, base.commit)
 
     def is_untouched(server: Server) -> bool:
+        if is_published(server):
+            return not _is_redeclared(base, config, server)
         own = server.cwd.resolve()
         # A project may depend on a neighbour in the same language.
         others = (each for each in config.servers.values() if each.install not in (None, server.install))
@@ -84,6 +278,14 @@ def untouched_servers(base: Base, config: Config) -> set[str]:
         return all(any(map(file.is_relative_to, foreign)) for file in files)
 
     return {name for name, server in config.servers.items() if is_untouched(server)}
+
+
+def _is_redeclared(base: Base, config: Config, server: Server) -> bool:
+    def entry(document: Document) -> object:
+        return member(member(document.data, "servers"), server.name)
+
+    file = base.former_path(config.root / Path(config.file).name)
+    return file is not None and entry(base.read(file)) != entry(read(config.root / Path(config.file).name))
 
 
 def _approved_breaks(base: Base, config: Config) -> list[tuple[Mapping[str, str], str]]:
@@ -135,3 +337,7 @@ def approve(findings: Sequence[Finding], reason: str, config: Config) -> Path | 
     record = approvals_path(config.contract)
     write_approvals(record, [*load_approvals(record), new_approval(breaks, Contract(), reason, None, config)])
     return record
+
+
+def runs_its_own_tree(server: Server | Finding) -> bool:
+    return isinstance(server, Server)

@@ -1,0 +1,81 @@
+"""Running a server's `build` command once for each run, however many cells and threads need the server."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.files import write_atomically
+from mcp_lockstep.git import git_answer, repository_of
+from mcp_lockstep.toolchain.locking import exclusive
+from mcp_lockstep.toolchain.toolbox import SetupError, announce, digest, install_step
+
+RUN_VARIABLE: Final = "MCP_LOCKSTEP_RUN"
+"""Processes that have the same value here belong to one run, and share its builds."""
+_THIS_PROCESS: Final = os.urandom(8).hex()
+_LINE_VARIABLE: Final = "MCP_LOCKSTEP_BUILD"
+NODE_INSTALLS: Final = {
+    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+    "pnpm-workspace.yaml": "pnpm install",
+    "yarn.lock": "yarn install --frozen-lockfile",
+    "package-lock.json": "npm ci",
+    "package.json": "npm install",
+}
+"""The first of these files that a project has says how to install it."""
+
+
+def built(server: Server, config: Config) -> Server:
+    """The server, after its `build` has run. An edit during the run makes it run again."""
+    if not server.build:
+        return server
+    from mcp_lockstep.toolchain.installs import state_folder
+
+    def state() -> str:
+        return digest(os.environ.get(RUN_VARIABLE, _THIS_PROCESS), *_source_times(server.cwd))
+
+    stamp = state_folder(config.root) / "builds" / digest(str(server.cwd.resolve()), build_line(server))
+    # One lock for all the servers of a repo, since their builds may write the same files.
+    with exclusive(stamp.parent):
+        if not stamp.is_file() or stamp.read_text("utf-8") != state():
+            stamp.unlink(missing_ok=True)
+            run_build(server)
+            write_atomically(stamp, state())
+    return server
+
+
+def run_build(server: Server, defaults: Mapping[str, str] = {}) -> None:
+    """With this process's variables, then `defaults`, then those of the server that hold no placeholder."""
+    env = {**defaults, **{name: value for name, value in server.env.items() if "{" not in value}}
+    if not isinstance(server.build, str):
+        program, *arguments = server.build
+        # Windows finds npm.cmd only by this search.
+        found = shutil.which(program, path=env.get("PATH")) if Path(program).name == program else None
+        command = [found or program, *arguments]
+    elif os.name == "nt":  # Quotes in the line reach cmd unchanged only through a variable.
+        command, env[_LINE_VARIABLE] = ["cmd", "/d", "/c", f"%{_LINE_VARIABLE}%"], server.build
+    else:
+        command = ["sh", "-c", server.build]
+    announce(f"Building {server.name}: {build_line(server)}")
+    try:
+        install_step(command, cwd=server.cwd, env=env)
+    except SetupError as error:
+        raise ServerError(f"{server.name}: the build did not succeed: {error}") from error
+
+
+def build_line(server: Server) -> str:
+    return server.build if isinstance(server.build, str) else shlex.join(server.build)
+
+
+def _source_times(folder: Path) -> list[str]:
+    """When each file that git tracks, or would track, was last written."""
+    repository = repository_of(folder)
+    if repository is None:
+        return []
+    names = git_answer(repository, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")
+    files = (repository / name for name in names)
+    return [f"{file!r} {file.stat().st_mtime_ns}" for file in files if file.is_file()]

@@ -70,8 +70,11 @@ _PYTHON_MANIFESTS: Final = ("pyproject.toml", "requirements.txt", "uv.lock")
 _PYTHON_INSTALLER: Final = re.compile(r"\b(?:uv|pip3?|poetry|pdm)\b")
 _NODE_INSTALLER: Final = re.compile(r"\b(?:npm|pnpm|yarn|bun) (?:ci|i|install)\b")
 # With these, a build at the base would write where the branch has its own build.
-_BUILD_PLACES: Final = {"CARGO_TARGET_DIR": "target", "UV_PROJECT_ENVIRONMENT": ".venv"}
-_BUILD_PLACES |= dict(zip(HOOK_VARIABLES, (".git", ".", ".git/index"), strict=True))
+_BUILD_PLACES: Final = {
+    "CARGO_TARGET_DIR": "target",
+    "UV_PROJECT_ENVIRONMENT": ".venv",
+    **dict(zip(HOOK_VARIABLES, (".git", ".", ".git/index"), strict=True)),
+}
 
 
 @contextmanager

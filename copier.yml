@@ -15,7 +15,7 @@ _envops:
   undefined: jinja2.StrictUndefined
 
 _external_data:
-  previous: .copier-answers.yml
+  previous: "{= _copier_conf.answers_file =}"
 
 _exclude:
   - "{% include 'template/ownership.jinja' %}"
@@ -30,6 +30,16 @@ _message_after_update: |
   Look at `git status`, because Copier exits 0 on a conflict too. Then run `bash test.sh`: if this update
   moved or removed a file that you had edited, that run names the file and shows how to get your edit back.
 
+# Never asked. Copier ends in a traceback when a validator refuses what `--data` gave. The one error of a template that it
+# prints as a plain line is an undefined value, so this looks up the refusal as an attribute, before any validator runs.
+given_answers_checked:
+  type: str
+  when: false
+  default: >-
+    {% from 'template/answers.jinja' import check_given with context %}
+    {% set refusal = check_given(_copier_conf.data).split() | join(' ') %}
+    {= none[refusal] if refusal else '' =}
+
 example:
   type: str
   help: What the server starts with
@@ -43,7 +53,7 @@ project_name:
   help: The server's name (its package is named after it)
   default: "{= 'my-server' if example == 'minimal' else 'bookmarks' =}"
   validator: >-
-    {% from 'template/answers.jinja' import check_name %}{= check_name(project_name) =}
+    {% from 'template/answers.jinja' import check_name with context %}{= check_name(project_name) =}
 
 languages:
   type: str
@@ -103,8 +113,7 @@ github_repository:
   default: ""
   when: *first_copy
   validator: >-
-    {% if github_repository and not github_repository | regex_search('^[A-Za-z0-9-]+/[A-Za-z0-9._-]+\\Z') %}
-    Write it as OWNER/NAME, without https://github.com/ in front.{% endif %}
+    {% from 'template/answers.jinja' import check_repository %}{= check_repository(github_repository) =}
 
 # Computed, never asked.
 files:

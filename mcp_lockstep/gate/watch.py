@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import pickle
+import re
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -28,6 +29,11 @@ _QUIET_MILLISECONDS: Final = 20
 _TICK_MILLISECONDS: Final = 100
 # More files than this are a checkout or a build. Git is not asked about each.
 _MOST_ASKED: Final = 500
+_SOURCE: Final = re.compile(
+    r"\.(pyi?|[cm]?[jt]sx?|go|rs|java|kts?|cs|rb|php|swift|c|cpp|h|sh|sql|toml)$"
+    r"|(^|/)(lockstep\.yml|package(-lock)?\.json|tsconfig\.json|uv\.lock|requirements\.txt)$"
+    r"|(^|/)(contract|cases)/"
+)
 
 
 class _Round(Child):
@@ -69,6 +75,7 @@ def watch(root: Path, order: Order, changed: Collection[Path] | None) -> NoRetur
     unchecked = None if changed is None else set(changed)
     failed: Collection[PlannedCell] = ()
     saved: set[Path] = set()
+    edited: set[Path] = set()
     with temporary_folder() as folder, contextlib.ExitStack() as stack:
         rounds = (_Round(root, folder / str(number)) for number in itertools.count())
         standby = next(rounds)
@@ -77,19 +84,43 @@ def watch(root: Path, order: Order, changed: Collection[Path] | None) -> NoRetur
             with standby as current:
                 current.begin(order, saved, unchecked, failed)
                 standby = next(rounds)
-                saved = set()
-                while not saved and current.exit_code is None:
-                    saved = next(saves)
+                saved, written = _saves_during(current, saves, edited)
                 current.muted = current.exit_code is None
                 if not current.muted and (run := current.result()):
                     failed, unchecked = run.failed, set() if run.complete else unchecked
+            if written:
+                print(f"\nTaken for a server's own writes, which start no round: {_names(written)}")
             if not saved:
                 print("\nWatching for saves. Ctrl-C ends it.", flush=True)
             saved = saved or next(filter(None, saves))
             unchecked = None if unchecked is None else unchecked | saved
-            names = safe_text(some_names(sorted(map(display, saved))))
+            edited |= saved
             clear = "\r\x1b[K" * sys.stdout.isatty()
-            print(f"{clear}\nSaved {names}{'. The earlier run is dropped.' * current.muted}", flush=True)
+            print(
+                f"{clear}\nSaved {_names(saved)}{'. The earlier run is dropped.' * current.muted}", flush=True
+            )
+
+
+def _saves_during(
+    current: _Round, saves: Iterator[set[Path]], edited: Collection[Path]
+) -> tuple[set[Path], set[Path]]:
+    """Wait for a save or the round's end. Returns the saved files, and those that a server may have written.
+
+    Nothing says who wrote a file, so only code, settings, cases and files that were saved before count.
+    """
+    saved: set[Path] = set()
+    written: set[Path] = set()
+    ended = False
+    while not saved and not ended:
+        ended = current.exit_code is not None  # One more tick brings the round's last writes.
+        files = next(saves)
+        saved = {file for file in files if file in edited or _SOURCE.search(display(file))}
+        written |= files - saved
+    return saved, written
+
+
+def _names(files: Collection[Path]) -> str:
+    return safe_text(some_names(sorted(map(display, files))))
 
 
 def _saves(root: Path) -> Iterator[set[Path]]:

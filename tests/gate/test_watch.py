@@ -139,3 +139,15 @@ def test_inspect_serves_the_page_with_the_server_on_a_scratch_state(repo):
         assert (name, server["protocolEra"]) == ("typescript", "modern")
         assert server["env"]["BOOKMARKS_FILE"] == f"{scratch}/bookmarks.json"
     assert not Path(scratch).exists()
+
+
+def test_what_a_server_writes_in_its_folder_neither_drops_a_round_nor_starts_one(repo):
+    (repo / "orders.sh").write_text(
+        "for turn in 1 2 3; do date +%N | tee -a notes.json > $turn-$$.txt; sleep 0.2; done"
+    )
+    with running(repo, "--watch", "obeys") as until:
+        output = until("Watching")
+        assert cells(output) == [("ok", "obeys")]
+        assert "a server's own writes, which start no round: 1-" in output
+        (repo / "data.csv").touch()
+        assert re.findall("Saved .*", until("Watching")) == ["Saved data.csv"]

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 import yaml
+from copier.errors import UserMessageError
 from repos import ROOT, belongs_to_owner, commit, contents, copy_template, generate, git, run, source_files
 
 from mcp_lockstep.config import load_config
@@ -131,6 +132,13 @@ def test_no_lock_names_a_registry():
     ] == []
 
 
+def test_every_package_that_the_python_example_installs_is_a_refused_name():
+    lists = "".join(file.read_text() for file in ROOT.glob("template/reserved-*.txt"))
+    folders = ROOT.glob(".lockstep/envs/python-*/lib/*/site-packages/*.dist-info")
+    installed = {folder.name.partition("-")[0].lower() for folder in folders}
+    assert installed - set(lists.split()) == {"bookmarks"}
+
+
 def test_the_engine_knows_nothing_of_the_example():
     engine = [
         name for name in source_files(ROOT) if name.startswith(("mcp_lockstep/", "typescript/lockstep/"))
@@ -169,6 +177,10 @@ def test_first_copy_answers_go_to_lockstep_yml_alone(template, tmp_path, pythons
         ({"project_name": "2fast"}, "starting with a letter"),
         ({"project_name": 'a"; rm -rf'}, "ASCII letters and digits"),
         ({"project_name": "Calendar"}, 'Try "calendar-server"'),
+        ({"project_name": "dist"}, 'Try "dist-server"'),
+        ({"project_name": "annotated-types"}, "a dependency already uses"),
+        ({"languages": "python"}, r"a list in brackets, such as \[python\]"),
+        ({"deployment": "cloud"}, "not one of local and remote"),
         ({"languages": []}, "at least one"),
         ({"languages": ["rust"]}, "rust"),
         ({"license": "the MIT licence"}, "Write an id from"),
@@ -181,7 +193,7 @@ def test_first_copy_answers_go_to_lockstep_yml_alone(template, tmp_path, pythons
     ids=str,
 )
 def test_a_bad_answer_is_explained_and_writes_nothing(template, tmp_path, answer, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(UserMessageError, match=message):
         generate(template, tmp_path / "new", **answer)
     assert not (tmp_path / "new").exists()
 

@@ -117,7 +117,8 @@ def test_the_jobs_that_publish_get_exactly_the_files_that_passed(repo):
     assert [step["run"] for step in jobs["pypi"]["steps"] if "run" in step] == [verify]
     run("bash", "-ec", verify, cwd=repo)
     # The step runs with a function in the place of npm, so nothing is sent.
-    sent = run("bash", "-ec", f'npm() {{ echo "$@"; }}; {publish}', cwd=repo, CHANNEL="latest")
+    npm = 'npm() { [ "$1" = view ] || echo "$@"; }'
+    sent = run("bash", "-ec", f"{npm}; {publish}", cwd=repo, GITHUB_REF_NAME="v0.1.0")
     assert sent == "publish ./dist/npm/my-server-0.1.0.tgz --access public --tag latest\n"
     next(dist.glob("pypi/*.whl")).write_bytes(b"other")
     assert "FAILED" in run("bash", "-ec", verify, cwd=repo, code=1)

@@ -3,6 +3,7 @@
 import compileall
 import re
 import shutil
+import sys
 
 import pytest
 import yaml
@@ -140,3 +141,16 @@ def test_a_root_project_of_the_owners_is_a_conflict_that_one_command_settles(tem
     git(repo, "checkout", "HEAD", "--", "pyproject.toml")
     assert (repo / "pyproject.toml").read_text() == project
     assert git(repo, "diff", "--name-only", "--diff-filter=U") == ""
+
+
+@pytest.mark.lengthy
+def test_a_repo_with_its_own_answers_file_and_a_name_that_is_now_refused_updates(template, tmp_path):
+    repo = tmp_path / "repo"
+    answers = ["--data=project_name=colorama", "--data=languages=[typescript]", "--answers-file=.answers.yml"]
+    copy = [sys.executable, "-m", "copier", "copy", "--defaults", f"--vcs-ref={FIRST_RELEASE}", *answers]
+    run(*copy, template, repo, cwd=tmp_path)
+    commit(repo)
+    update(repo, "--answers-file=.answers.yml")
+    assert yaml.safe_load((repo / ".answers.yml").read_text())["project_name"] == "colorama"
+    assert git(repo, "status", "--porcelain", "typescript/src", "lockstep.yml") == ""
+    assert (repo / "mcp_lockstep/checksums.txt").exists()

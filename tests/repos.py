@@ -52,6 +52,10 @@ def gate(repo, *words, code=0, **env):
     return run("bash", "test.sh", *words, cwd=repo, code=code, **env)
 
 
+def all_passed(output):
+    return output.splitlines()[-1].startswith("All checks passed")
+
+
 def git(repo, *words):
     return run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *words, cwd=repo)
 

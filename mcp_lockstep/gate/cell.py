@@ -141,6 +141,9 @@ class Cell:
         words = re.findall(r"[\w.]+", re.sub(r"\w+=", "", f"{self.session.name} {part}"))
         published = self.reports / f"{'-'.join(dict.fromkeys(words))}.xml"
         published.unlink(missing_ok=True)
+        for server in self.servers:
+            if project and server.build:
+                installs.prepared(server, self.config)
         # A project's tests make their scratch folders here, so those go however the tests end.
         own = {"TMPDIR": str(folder)} if project else {GATE_FILE_VARIABLE: str(folder / "findings.json")}
         code = self._show(command, project, {**env, **own})

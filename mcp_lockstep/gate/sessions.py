@@ -1,6 +1,7 @@
 """Turning the functions of a noxfile into Nox sessions, over the versions and eras in lockstep.yml."""
 
 import itertools
+import os
 import runpy
 import sys
 import traceback
@@ -21,6 +22,7 @@ from mcp_lockstep.gate.cell import Cell
 from mcp_lockstep.gate.output import safe_text
 from mcp_lockstep.launch.signals import interrupt_on_termination
 from mcp_lockstep.secrets import register_config
+from mcp_lockstep.toolchain.builds import RUN_VARIABLE
 from mcp_lockstep.toolchain.installs import state_folder
 from mcp_lockstep.toolchain.runtimes import requested_python
 
@@ -41,6 +43,7 @@ class Gate:
         self.pythons = (python,) if (python := requested_python()) else self.config.python
         self.eras = selected_eras([era for era in ERAS if any(era in (s.eras or ERAS) for s in self.servers)])
         nox.options.error_on_missing_interpreters = True
+        os.environ.setdefault(RUN_VARIABLE, os.urandom(8).hex())  # So that all cells share one build.
         interrupt_on_termination()
 
     @property

@@ -20,6 +20,7 @@ from mcp_lockstep.gate.digest import digest_lines
 from mcp_lockstep.gate.output import safe_text
 from mcp_lockstep.gate.plan import PlannedCell
 from mcp_lockstep.gate.symptoms import Kind, Symptom
+from mcp_lockstep.reports.wording import some_names
 from mcp_lockstep.toolchain.installs import state_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
 
@@ -112,6 +113,8 @@ def conclude(
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
     print(f"\n{_base(outcomes)}")
+    if accepted := _told(outcomes, Kind.ACCEPTED):
+        say(f"Accepted differences: {some_names(accepted)}")
     for line in _not_covered(outcomes):
         say(line)
     failed = [outcome for outcome in outcomes if not outcome.passed]
@@ -126,11 +129,11 @@ def conclude(
     print()
     if left_out:
         print(f"Left out, since no changed file touches them: {', '.join(left_out)}")
-    shares = dict.fromkeys(share for outcome in outcomes for share in outcome.told(Kind.REACH))
+    shares = _told(outcomes, Kind.REACH)
     reach = safe_text(f": {'; '.join(shares)}") if shares else ""
     if failed:
-        if hint:
-            say(hint)
+        for line in filter(None, (*_told(failed, Kind.ADVICE), hint)):
+            say(line)
         more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
         print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
         passing = {outcome.cell.name for outcome in outcomes if outcome.passed}
@@ -174,6 +177,11 @@ def _is_from_fork() -> bool:
         return bool((request["head"]["repo"] or {}).get("full_name") != request["base"]["repo"]["full_name"])
     except (KeyError, OSError, ValueError):
         return False
+
+
+def _told(outcomes: Sequence[Outcome], kind: Kind) -> list[str]:
+    """Each text once, however many cells gave it."""
+    return list(dict.fromkeys(text for outcome in outcomes for text in outcome.told(kind)))
 
 
 def _not_covered(outcomes: Sequence[Outcome]) -> Iterator[str]:

@@ -18,7 +18,6 @@ from mcp_lockstep.rules.registry import group_of
 # The first lines of what the suites in both languages say about a case and about the contract.
 _STEP: Final = re.compile(r"\S.*?:\d+: (?:setup: )?(?:tool (\S+)|\S+ lists no tool '(\S+)'|prompt|resource)")
 _OUTLINE: Final = re.compile(r"\S+ \(\w+\) differs from ")
-_ADVICE: Final = re.compile(r"mcp-lockstep (?:approve|compare --reason)")
 
 
 class Kind(IntEnum):
@@ -40,6 +39,10 @@ class Kind(IntEnum):
     """No fault, but something that a pass does not cover."""
     REACH = 10
     """The share of the tools that a command reached."""
+    ACCEPTED = 11
+    """A difference that an approval covers."""
+    ADVICE = 12
+    """The command that accepts the differences."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,6 @@ class Symptom:
     title: str = ""
     """The name of a test."""
     text: str = ""
-    """For a finding, what its command advised."""
     tool: str | None = None
     finding: Finding | None = None
 
@@ -80,12 +82,16 @@ def of_command(file: Path, servers: Sequence[str]) -> Iterator[Symptom]:
         kind = Kind.NO_START if told["exit_code"] == ServerError.exit_code else Kind.BAD_INPUT
         yield Symptom(kind, frozenset(named), text=message)
         return
-    yield from (Symptom(Kind.LEFT_OUT, text=sentence) for sentence in told.get("left_out", ()))
-    if told.get("reach"):
-        yield Symptom(Kind.REACH, text=told["reach"])
-    advice = "\n".join(note for note in told["notes"] if _ADVICE.search(note))
+    yield from (Symptom(Kind.LEFT_OUT, text=sentence) for sentence in told["left_out"])
+    for kind, text in ((Kind.REACH, told["reach"]), (Kind.ADVICE, told["accept"])):
+        if text:
+            yield Symptom(kind, text=text)
     for finding in (Finding(**each) for each in told["findings"]):
         about = frozenset(filter(None, [finding.server]))
+        if finding.approved:
+            subject = finding.tool or finding.prompt or finding.resource or finding.server
+            yield Symptom(Kind.ACCEPTED, text=f"{subject} ({finding.approved})")
+            continue
         if finding.level not in told["failing"]:
             kind = Kind.WARNING
         else:
@@ -93,9 +99,7 @@ def of_command(file: Path, servers: Sequence[str]) -> Iterator[Symptom]:
         # A changed contract shows in the diff of its file. Changed behaviour shows nowhere else.
         to_review = finding.level == "review" and group_of(finding) == "compare"
         if kind is not Kind.WARNING or finding.level == "warning" or to_review:
-            yield Symptom(
-                kind, about, text=advice * (kind is Kind.CHANGE), tool=finding.tool, finding=finding
-            )
+            yield Symptom(kind, about, tool=finding.tool, finding=finding)
 
 
 def of_tests(tests: Iterable[FailedTest], servers: Sequence[str]) -> Iterator[Symptom]:

@@ -30,6 +30,7 @@ with lasting_imports():
     from mcp_lockstep.reports import emit, print_error
     from mcp_lockstep.reports.policy import apply_policy
     from mcp_lockstep.secrets import register_config
+    from mcp_lockstep.toolchain.builds import RUN_VARIABLE
     from mcp_lockstep.toolchain.installs import prepared
 
 _POLL_SECONDS: Final = 0.01
@@ -43,6 +44,7 @@ def main(file: Path) -> None:
     root = Path.cwd()
     config = load_config(root / FILE_NAME)
     register_config(config)
+    os.environ[RUN_VARIABLE] = os.urandom(8).hex()
     if order.sessions or all(_nearest_cases_pass(each, saved, config) for each in config.servers.values()):
         file.with_suffix(".result").write_bytes(pickle.dumps(run_order(root, order, unchecked, failed)))
 

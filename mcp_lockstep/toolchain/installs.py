@@ -14,6 +14,7 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display
 from mcp_lockstep.files import write_atomically
+from mcp_lockstep.toolchain.builds import built
 from mcp_lockstep.toolchain.locking import exclusive
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, requested_python
 from mcp_lockstep.toolchain.toolbox import (
@@ -38,14 +39,14 @@ _PYTHON_INSTALLED = (f"{BIN}/*", "lib/*/site-packages/*", "Lib/site-packages/*")
 def prepared(server: Server, config: Config) -> Server:
     """The server with its project installed, and that project's runtime first on its PATH."""
     if server.install is None:
-        return server
+        return built(server, config)
     if server.install == "uv":
         version = os.environ.get(PYTHON_VARIABLE) or requested_python() or config.python[0]
         env = {"PATH": python_path(config.root, server.cwd, version)}
     else:
         version = os.environ.get(NODE_VARIABLE) or config.node[0]
         env = {"PATH": node_path(server.cwd, version), **compile_cache()}
-    return replace(server, env={**env, **server.env})
+    return built(replace(server, env={**env, **server.env}), config)
 
 
 def compile_cache() -> dict[str, str]:

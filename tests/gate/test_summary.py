@@ -1,11 +1,14 @@
+import io
 import json
 
 import pytest
 
 from mcp_lockstep.config import load_config
+from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.gate.plan import PlannedCell
 from mcp_lockstep.gate.summary import Outcome, conclude, missing_secrets_hint
 from mcp_lockstep.gate.symptoms import Kind, Symptom, of_command
+from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit
 
 DIFF = "nox > python -m mcp_lockstep diff --base=auto\nBase: main (1234abcd).\n"
 
@@ -82,19 +85,37 @@ def test_a_session_is_rerun_by_its_name_only_if_all_its_cells_failed(capsys):
     assert capsys.readouterr().out.endswith("""  bash test.sh a "b(era='modern')"\n""")
 
 
-def test_a_pass_says_how_much_it_reached_and_what_it_left_out(capsys, tmp_path):
-    told = {
-        "findings": [],
-        "notes": [],
-        "failing": [],
-        "reach": "9 of 10 tools",
-        "left_out": ["No case calls x."],
-    }
-    (tmp_path / "told.json").write_text(json.dumps(told))
-    symptoms = tuple(of_command(tmp_path / "told.json", []))
+@pytest.fixture
+def symptoms_of(tmp_path, monkeypatch):
+    """What the gate learns from a command that ends with a report."""
+
+    def learn(report):
+        monkeypatch.setenv(GATE_FILE_VARIABLE, str(tmp_path / "told.json"))
+        emit(report, "text", stream=io.StringIO())
+        return tuple(of_command(tmp_path / "told.json", []))
+
+    return learn
+
+
+def test_a_pass_says_what_it_reached_accepted_and_left_out(capsys, symptoms_of):
+    accepted = Finding("change-approved", "review", "differs", tool="search", approved="fix")
+    reach = {"reach": {"tools": 10, "tools_reached": 9}}
+    symptoms = symptoms_of(
+        Report("", (accepted,), frozenset({"review"}), data=reach, left_out=("No case calls x.",))
+    )
     assert conclude([ran("a", symptoms=symptoms), ran("b", symptoms=symptoms)], [], verbose=False) == 0
-    ending = "* Left out:\n  a, b: No case calls x.\n\nAll checks passed: 9 of 10 tools\n"
-    assert capsys.readouterr().out.endswith(ending)
+    assert capsys.readouterr().out.endswith(
+        "Accepted differences: search (fix)\n\n"
+        "* Left out:\n  a, b: No case calls x.\n\nAll checks passed: 9 of 10 tools\n"
+    )
+
+
+def test_the_command_that_accepts_a_difference_is_shown_once_and_whole(capsys, symptoms_of):
+    advice = f"To accept it: mcp-lockstep approve --as fix --finding {'x' * 900}"
+    findings = tuple(Finding("tool-removed", "breaking", f"{n} is gone", tool=str(n)) for n in range(40))
+    symptoms = symptoms_of(Report("", findings, notes=(advice,)))
+    conclude([ran(name, passed=False, symptoms=symptoms) for name in "ab"], [], verbose=False)
+    assert capsys.readouterr().out.count(advice) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
-from repos import ROOT, commit, documented, edited, gate, git, replace, run
+from repos import ROOT, all_passed, commit, documented, edited, gate, git, replace, run
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def failures(output):
 
 def test_the_gate_passes_in_both_eras_without_a_warning(first_run):
     _, output = first_run
-    assert output.endswith("\nAll checks passed\n")
+    assert all_passed(output)
     for session in ("tests", "typescript", "inspector", "transport"):
         assert re.search(rf"^{session} .* ok +[\d.]+s +ok +[\d.]+s$", output, re.MULTILINE), output
     assert "warn" not in output

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from repos import (
     ROOT,
+    all_passed,
     belongs_to_owner,
     commit,
     contents,
@@ -42,7 +43,7 @@ def repo(template, tmp_path_factory):
 
 def test_it_passes_its_gate_without_a_warning(repo):
     output = gate(repo, **MODERN)
-    assert (output.endswith("\nAll checks passed\n"), "warn" in output) == (True, False), output
+    assert (all_passed(output), "warn" in output) == (True, False), output
 
 
 @pytest.mark.lengthy
@@ -153,5 +154,5 @@ def test_the_guide_to_fastmcp_works_as_written(template, tmp_path):
     shutil.rmtree(repo / "contract/cases")
     (repo / "contract/cases").mkdir()
     (repo / "contract/cases/greet.yml").write_text(cases)
-    assert run("bash", "-ec", last_commands, cwd=repo).endswith("All checks passed\n")
+    assert all_passed(run("bash", "-ec", last_commands, cwd=repo))
     assert "over HTTP" in next((repo / ".lockstep/logs").glob("transport*")).read_text()

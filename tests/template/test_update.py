@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import yaml
-from repos import commit, copy_template, documented, edited, gate, generate, git, replace, update
+from repos import all_passed, commit, copy_template, documented, edited, gate, generate, git, replace, update
 
 pytestmark = [pytest.mark.slow, pytest.mark.lengthy]
 
@@ -102,7 +102,7 @@ def test_an_owner_who_replaced_the_example_updates_without_conflict(template, re
     output = gate(repo, MCP_PROTOCOL_ERA="modern")
     assert "spelling" in output
     assert "mcp_lockstep/py.typed is gone" in output
-    assert output.endswith("All checks passed\n")
+    assert all_passed(output)
 
 
 def test_a_local_repo_goes_remote_by_the_documented_procedure(repo):
@@ -124,7 +124,7 @@ def test_a_local_repo_goes_remote_by_the_documented_procedure(repo):
 
 
 def test_fresh_fails_a_package_that_works_only_in_the_checkout(repo):
-    assert gate(repo, "fresh").endswith("All checks passed\n")
+    assert all_passed(gate(repo, "fresh"))
     with edited(repo / "python/pyproject.toml", "__main__:main", "__main__:renamed"):
         assert "cannot import name 'renamed'" in gate(repo, "fresh", code=1)
 
@@ -144,7 +144,7 @@ def test_a_language_is_added_by_the_documented_procedure(template, tmp_path):
     )
     commit(repo)
     output = gate(repo, "fresh", "contract", "lint", MCP_PROTOCOL_ERA="modern")
-    assert output.endswith("All checks passed\n")
+    assert all_passed(output)
 
     changed = changed_by_update(repo, "--data", "languages=[python, typescript]")
     assert "python/pyproject.toml" in changed
@@ -154,7 +154,7 @@ def test_a_language_is_added_by_the_documented_procedure(template, tmp_path):
     )
     replace(repo / "lockstep.yml", "servers:\n", block.partition("  typescript:")[0])
     output = gate(repo, "tests", "contract", "lint", MCP_PROTOCOL_ERA="modern")
-    assert output.endswith("All checks passed\n")
+    assert all_passed(output)
 
     shutil.rmtree(repo / "python")
     commit(repo)

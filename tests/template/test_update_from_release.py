@@ -10,6 +10,7 @@ import yaml
 from repos import (
     FIRST_RELEASE,
     ROOT,
+    all_passed,
     belongs_to_owner,
     commit,
     copy_template,
@@ -107,7 +108,7 @@ def test_the_owners_files_stay_the_rest_is_as_in_a_new_repo_and_the_gate_passes(
     assert [name for name in after if after[name] != expected[name]] == []
 
     output = gate(repo, MCP_PROTOCOL_ERA=era)
-    assert output.endswith("\nAll checks passed\n")
+    assert all_passed(output)
     assert "spelling" in output
     assert "warn" not in output
     assert read_files(repo) == after

@@ -29,7 +29,7 @@ def repo(template, tmp_path_factory):
 
 def test_the_python_suite_passes_and_prints_to_a_code_page(windows, repo):
     output = windows.run(GATE, "tests", "--verbose", cwd=repo, PYTHONIOENCODING="cp1252")
-    assert output.rstrip().endswith("All checks passed")
+    assert output.splitlines()[-1].startswith("All checks passed")
 
 
 def test_a_session_may_print_what_the_code_page_lacks(windows, repo):

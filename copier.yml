@@ -27,7 +27,7 @@ _message_after_copy: |
 
 _message_after_update: |
   If you added a language or changed to remote, finish with the steps in mcp_lockstep/docs/guides/updating.md.
-  Look at `git status`, because Copier exits 0 on a conflict too. Then run `bash test.sh`: if this update
+  Then run `bash test.sh`. It names any conflict, on which Copier exits 0 too. If this update
   moved or removed a file that you had edited, that run names the file and shows how to get your edit back.
 
 # Never asked. Copier ends in a traceback when a validator refuses what `--data` gave. The one error of a template that it

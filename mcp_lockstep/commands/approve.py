@@ -1,12 +1,13 @@
-"""`mcp-lockstep approve`: make what the servers offer the contract, and record why anything broke."""
+"""`mcp-lockstep approve`: accept what has changed, in the contract and in behaviour, and record why."""
 
 import argparse
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Final
+from typing import Final, get_args
 
 from mcp_lockstep import documents
 from mcp_lockstep.checks.calling.leaks import passed_secrets
@@ -15,17 +16,31 @@ from mcp_lockstep.checks.contract import drift as contract_checks
 from mcp_lockstep.checks.contract.approvals import (
     Approval,
     Reasons,
-    approvals_path,
-    load_approvals,
     names_of,
     new_approval,
+    place_of,
+    record_of,
     unproven_as_breaking,
+    usual_kind,
+    with_breaks,
+    write_approval,
+)
+from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED, compare_with_base
+from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
+from mcp_lockstep.checks.contract.behaviour_approvals import (
+    ShownDifference,
+    accepting_command,
+    check_kind,
+    from_token,
+    is_approvable,
+    scope_of,
     write_approvals,
 )
-from mcp_lockstep.checks.contract.base_branch import compare_with_base
-from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
+from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.identities import survey_identities
+from mcp_lockstep.checks.contract.last_run import LastRun, last_runs
 from mcp_lockstep.checks.contract.whole_offer import whole_offers
+from mcp_lockstep.commands.diff import FAILING
 from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import contract_from_document, load_contract
@@ -35,8 +50,8 @@ from mcp_lockstep.contract.pins import narrowed, pin_of, refuse_unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import LEVELS, Finding, Report
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.findings import LEVELS, ChangeKind, Finding, Report
+from mcp_lockstep.reports import add_format_option, emit, print_progress
 from mcp_lockstep.reports.policy import apply_policy, check_policy, config_or_defaults
 from mcp_lockstep.rules import SPEC, Rule
 
@@ -55,11 +70,44 @@ class Proposal:
     """The file to write, unless it is to stay as it is."""
     obstacles: tuple[Finding, ...] = ()
     """Why the servers have no one contract to approve."""
+    approvals: tuple[Approval, ...] = ()
+    """With `--base`, those that it already has."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """The differences of behaviour that `approve` is to accept."""
+
+    differences: Sequence[ShownDifference] = ()
+    left: Sequence[Finding] = ()
+    """The findings that still fail afterwards."""
+    notes: Sequence[str] = ()
+
+
+def add_kind_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--as",
+        dest="kind",
+        choices=get_args(ChangeKind),
+        help="what the change is, for the release notes and the version (default: break for a breaking "
+        "finding, else fix)",
+    )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_kind_option(parser)
     parser.add_argument(
-        "--reason", type=_words, metavar="TEXT", help="why clients must adapt; a break needs one"
+        "--reason",
+        type=_words,
+        metavar="TEXT",
+        help="the release note; a break and a change of behaviour need one",
+    )
+    parser.add_argument(
+        "--finding",
+        action="append",
+        default=[],
+        metavar="TOKEN",
+        help="start no server: accept this finding, as `compare` printed it in CI; repeatable",
     )
     parser.add_argument(
         "--reason-for",
@@ -67,12 +115,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         nargs=2,
         metavar=("NAME", "TEXT"),
-        help="the reason for the breaks of one tool, prompt or resource, or of one TOOL.ARGUMENT",
+        help="the reason for the changes of one tool, prompt or resource, or of one TOOL.ARGUMENT",
     )
     parser.add_argument(
         "--base",
         metavar="GITREF",
-        help="start no server: record the reason for the breaks that the contract already has since GITREF",
+        help="leave the contract as it is, and record the reason for what has changed since GITREF",
     )
     parser.add_argument(
         "--contract", type=Path, metavar="FILE", help="this file, not the one in lockstep.yml"
@@ -87,21 +135,99 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("approve does not run where CI is set: a person approves, and commits the result")
     if blank := next((name for name, text in args.reason_for if not text.strip()), None):
         raise InputError(f"--reason-for {blank} must say why, in words")
-    reasons = Reasons({name: text.strip() for name, text in args.reason_for}, args.reason)
-    if args.base is None:
+    reasons = Reasons({name: text.strip() for name, text in args.reason_for}, args.reason, args.kind)
+    if (args.kind or args.finding) and not (args.reason or args.reason_for):
+        raise InputError(f'{"--as" if args.kind else "--finding"} needs --reason "what changed, and why"')
+    if args.base is None and not args.finding:
         selection = select_servers(args)
-        check_policy(selection.config)
+        config = selection.config
+        check_policy(config)
         parts = selection.parts(attrgetter("contract"))
         if parts[1:] and (args.tool or args.contract):
             raise InputError("these servers do not share a contract, so choose one with --server")
         proposals = [each for part in parts for each in _for_servers(part, args.contract, args.tool)]
+        servers = selection.servers if selection.from_config and not selection.entries else ()
     elif any(
         (args.tool, args.command, args.server, args.env, args.era, args.url, args.header, args.transport)
     ):
-        raise InputError("approve --base starts no server, so it takes no options for one")
+        option = "--finding" if args.finding else "--base"
+        raise InputError(f"approve {option} takes no options for a server")
     else:
-        proposals = _from_base(config_or_defaults(args.config), args.base, args.contract)
-    return emit(_approve(proposals, reasons), args.format, args.junit)
+        config = config_or_defaults(args.config)
+        proposals = [] if args.base is None else _from_base(config, args.base, args.contract)
+        servers = tuple(config.servers.values())
+    if obstacles := tuple(replace(f, identity=each.identity) for each in proposals for f in each.obstacles):
+        note = "Nothing was written: the servers must list all that they offer, and agree on it."
+        report = Report("approve", obstacles, frozenset(LEVELS), (note,), {"written": []})
+    else:
+        names = [server.name for server in servers if not server.url]
+        report = _approve(proposals, _behaviour(args, config, names, proposals), reasons, config)
+    return emit(report, args.format, args.junit)
+
+
+def _behaviour(
+    args: argparse.Namespace, config: Config, servers: Sequence[str], proposals: Sequence[Proposal]
+) -> Behaviour:
+    """What the last comparison found. If the code has changed since, the servers are compared again."""
+    if args.finding:
+        return Behaviour([shown for token in args.finding for shown in from_token(token, config)])
+    if args.contract or args.tool or not servers:
+        return Behaviour()
+    runs = last_runs(config, servers)
+    if args.base is not None and runs and runs[0].base.commit != find_base(config.root, args.base).commit:
+        runs = []
+    if current := [run for run in runs if run.is_current(config)]:
+        return Behaviour([shown for run in current for shown in run.unapproved(config)])
+    outdated = [run for run in runs if run.unapproved(config) and _has_the_same_base(run, config)]
+    # A bare `--reason` may be meant for the contract alone.
+    of_the_contract = args.base is not None or any(proposal.changes for proposal in proposals)
+    if (args.reason or args.reason_for) and (args.kind or outdated or not of_the_contract):
+        return _compared_again(args, config, servers, outdated)
+    return Behaviour()
+
+
+def _has_the_same_base(run: LastRun, config: Config) -> bool:
+    """On the default branch, a commit moves the base, and what the run found is then in the past."""
+    with suppress(InputError, NoBase):
+        return find_base(config.root, run.base.ref).commit == run.base.commit
+    return False
+
+
+def _compared_again(
+    args: argparse.Namespace, config: Config, servers: Sequence[str], outdated: Sequence[LastRun]
+) -> Behaviour:
+    """The reason is for what the outdated runs showed, so a difference in another place is not accepted."""
+    from mcp_lockstep.commands import compare
+
+    ref = outdated[0].base.ref if outdated else args.base or "auto"
+    try:
+        if not code_edits(find_base(config.root, ref), config):
+            return Behaviour()
+    except NoBase:
+        return Behaviour()
+    parser = argparse.ArgumentParser()
+    compare.configure(parser)
+    # The servers are those that `approve` was given, unless the last run's options say otherwise.
+    given = {key: value for key, value in vars(args).items() if key not in ("reason", "kind")}
+    words = [f"--base={ref}", *(outdated[0].options if outdated else ())]
+    options = parser.parse_args(words, argparse.Namespace(**given))
+    options.server = list(servers)
+    print_progress(f"approve: no comparison of this code was found, so running `compare --base {ref}`")
+    report = compare.report_of(options, select_servers(options))
+    found = [
+        shown
+        for run in last_runs(config, servers)
+        if run.is_current(config)
+        for shown in run.unapproved(config)
+    ]
+    seen = {scope_of(finding) for run in outdated for finding in run.findings}
+    accepted = [shown for shown in found if not seen or scope_of(shown.finding) in seen]
+    scopes = {scope_of(shown.finding) for shown in accepted}
+    left = [
+        finding for finding in report.findings if report.fails(finding) and scope_of(finding) not in scopes
+    ]
+    note = "The code has changed since the last comparison, which did not show all of this."
+    return Behaviour(accepted, left, [note] if seen and left else [])
 
 
 def _for_servers(selection: Selection, file: Path | None, tools: Sequence[str]) -> list[Proposal]:
@@ -251,19 +377,20 @@ def _from_base(config: Config, ref: str, only: Path | None) -> list[Proposal]:
     except NoBase as cause:
         raise InputError(f"there is no base to compare the contract with: {cause}") from cause
     return [
-        Proposal(each.config, each.identity, each.contract, each.findings, each.notes)
+        Proposal(
+            each.config, each.identity, each.contract, each.findings, each.notes, approvals=each.approvals
+        )
         for each in compare_with_base(config, base, only)
     ]
 
 
-def _approve(proposals: Sequence[Proposal], reasons: Reasons) -> Report:
-    if obstacles := tuple(replace(f, identity=each.identity) for each in proposals for f in each.obstacles):
-        note = "Nothing was written: the servers must list all that they offer, and agree on it."
-        return Report("approve", obstacles, frozenset(LEVELS), (note,), {"written": []})
+def _approve(proposals: Sequence[Proposal], behaviour: Behaviour, reasons: Reasons, config: Config) -> Report:
     changes = tuple(replace(change, identity=each.identity) for each in proposals for change in each.changes)
-    notes = [note for each in proposals for note in each.notes]
+    notes = [*(note for each in proposals for note in each.notes), *behaviour.notes]
     breaks = [change for change in changes if change.level == "breaking"]
-    reasons.check_names(breaks)
+    differences = [shown.finding for shown in behaviour.differences]
+    reasons.check_names([*breaks, *differences])
+    check_kind(behaviour.differences, reasons)
     if unexplained := [change for change in breaks if not reasons.of(change)]:
         names = ", ".join(dict.fromkeys(names_of(change)[-1] for change in unexplained))
         notes.append(
@@ -271,24 +398,59 @@ def _approve(proposals: Sequence[Proposal], reasons: Reasons) -> Report:
             f"or --reason-for NAME TEXT for each of: {names}."
         )
         return Report("approve", changes, notes=tuple(notes), data={"written": []})
-    records: dict[Path, list[Approval]] = {}
-    for each in proposals:
-        for reason, explained in reasons.share_out(each.changes).items():
-            approval = new_approval(explained, each.contract, reason, each.identity, each.config)
-            records.setdefault(approvals_path(each.config.contract), []).append(approval)
-    written = []
-    # The reason goes first, so that a crash cannot leave a break without one.
-    for record, approvals in records.items():
-        write_approvals(record, [*load_approvals(record), *approvals])
-        written.append(display(record))
+    # The reasons go first, so that a crash cannot leave a break without one.
+    paths = _write_breaks(proposals, reasons) + write_approvals(behaviour.differences, reasons, config)
+    paths = paths or _write_release_note(proposals, reasons)
+    if breaks and reasons.kind not in (None, "break"):
+        notes.append(f"A break of the contract is always recorded as a break, and not as a {reasons.kind}.")
+    if reasons.others and not paths:
+        notes.append("No change lacks a reason, so this one was not recorded.")
     for each in proposals:
         if each.path:
             write_atomically(each.path, dumps(each.contract))
-            written.append(display(each.path))
-    if reasons.others and reasons.others not in map(reasons.of, breaks):
-        notes.append("No break lacks a reason, so this one was not recorded.")
-    notes.append(f"Wrote {' and '.join(written)}; commit the result." if written else "Nothing to approve.")
-    return Report("approve", changes, frozenset(), tuple(notes), {"written": written})
+            paths.append(each.path)
+    written = list(map(display, paths))
+    if written:
+        notes.append(f"Wrote {' and '.join(written)}; commit the result.")
+    judged = [
+        replace(finding, approved=reasons.kind or usual_kind([finding])) if reasons.of(finding) else finding
+        for finding in differences
+    ]
+    left = [*behaviour.left, *(f for f in judged if not f.approved and f.level in FAILING["review"])]
+    if not left:
+        notes += [] if written else ["Nothing to approve."]
+        return Report("approve", (*changes, *judged), frozenset(), tuple(notes), {"written": written})
+    if waiting := list(filter(is_approvable, left)):
+        notes.append(
+            f"These changes of behaviour are not accepted. If meant, run: {accepting_command(waiting)}"
+        )
+    return Report("approve", tuple(left), FAILING["review"], tuple(notes), {"written": written})
+
+
+def _write_breaks(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:
+    written = []
+    for each in proposals:
+        breaks = (change for change in each.changes if change.level == "breaking")
+        for (reason, kind), explained in replace(reasons, kind="break").share_out(breaks).items():
+            approval = new_approval(reason, kind, each.config, each.identity)
+            written.append(write_approval(with_breaks(approval, explained, each.contract), each.config))
+    return written
+
+
+def _write_release_note(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:
+    """For a reason that nothing needed: it goes with the contract's other changes."""
+    written = []
+    for each in proposals:
+        noted = {place_of(record) for approval in each.approvals for record in approval.changes}
+        changes = [
+            record_of(change)
+            for change in each.changes
+            if change.rule != BREAK_APPROVED.id and place_of(record_of(change)) not in noted
+        ]
+        if changes and reasons.others:
+            approval = new_approval(reasons.others, reasons.kind or "fix", each.config, each.identity)
+            written.append(write_approval(replace(approval, changes=changes), each.config))
+    return written
 
 
 def _words(text: str) -> str:

@@ -1,4 +1,4 @@
-"""`mcp-lockstep changelog`: release notes from the contract's changes, and the bump that they need."""
+"""`mcp-lockstep changelog`: release notes from the contract and the approvals, and the bump that fits."""
 
 import argparse
 from pathlib import Path

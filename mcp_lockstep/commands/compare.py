@@ -5,28 +5,42 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.checks.compare import since_base
 from mcp_lockstep.checks.compare.comparison import Settings, compare
+from mcp_lockstep.checks.contract.approvals import Reasons
+from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
+from mcp_lockstep.checks.contract.behaviour_approvals import (
+    BehaviourApprovals,
+    ShownDifference,
+    accepting_command,
+    check_kind,
+    is_approvable,
+    with_tokens,
+    write_approvals,
+)
+from mcp_lockstep.checks.contract.code_edits import code_edits
+from mcp_lockstep.checks.contract.last_run import LastRun, save_run
+from mcp_lockstep.commands.approve import add_kind_option
 from mcp_lockstep.commands.diff import FAILING
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.files import write_atomically
+from mcp_lockstep.files import only_writer, write_atomically
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.git import Base
 from mcp_lockstep.reports import add_format_option, emit, print_progress
 from mcp_lockstep.reports.policy import apply_policy, check_policy
-from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.secrets import mask
 
@@ -55,11 +69,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="also let each side read what the other stored, as --base does",
     )
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="write each finding's case there")
-    parser.add_argument("--reason", metavar="TEXT", help="with --base: approve the breaks, and record why")
+    parser.add_argument("--reason", metavar="TEXT", help="with --base: approve what is found, and record why")
+    add_kind_option(parser)
     parser.add_argument(
-        "--fail-on",
-        choices=FAILING,
-        help="the mildest change that fails (default: review; with --base, breaking)",
+        "--fail-on", choices=FAILING, default="review", help="the mildest change that fails (default: review)"
     )
     add_format_option(parser)
     add_server_options(parser)
@@ -67,19 +80,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
-    selections = [_side(args, name) for name in ("old", "new")] if args.old else [select_servers(args)]
-    check_policy(selections[0].config)
+    selection = _side(args, "old") if args.old else select_servers(args)
+    return emit(report_of(args, selection), args.format, args.junit)
+
+
+def report_of(args: argparse.Namespace, selection: Selection) -> Report:
+    """With `--old`, the selection is that side. With `--base`, what is found is kept for `approve`."""
+    check_policy(selection.config)
     if args.old:
-        old, new = (each.installed().servers[0] for each in selections)
-        report = _report([(old, new)], _settings(args, selections[0]))
+        old, new = (side.installed().servers[0] for side in (selection, _side(args, "new")))
+        report = _report([(old, new)], _settings(args, selection))
     elif args.base is not None:
-        report = _since_base(args, selections[0])
+        report = _since_base(args, selection)
     else:
-        report = _of_twins(args, selections[0])
+        report = _of_twins(args, selection)
     if args.save:
-        report = replace(report, notes=(*report.notes, _save(report.findings, args.save)))
-    failing = FAILING[args.fail_on or ("review" if args.base is None else "breaking")]
-    return emit(replace(report, failing=failing | {"error"}), args.format, args.junit)
+        with only_writer(args.save):
+            report = replace(report, notes=(*report.notes, _save(report.findings, args.save)))
+    return replace(report, failing=FAILING[args.fail_on] | {"error"})
 
 
 def _settings(args: argparse.Namespace, selection: Selection) -> Settings:
@@ -120,7 +138,9 @@ def _check_usage(args: argparse.Namespace) -> None:
         if getattr(args, name) is not None and not getattr(args, name).strip():
             raise InputError(f"--{name} is empty")
     if args.reason and args.base is None:
-        raise InputError("--reason approves the breaks since a commit; add --base GITREF")
+        raise InputError("--reason approves the changes since a commit; add --base GITREF")
+    if args.kind and not args.reason:
+        raise InputError('--as needs --reason "what changed, for the release notes"')
     if args.reason and os.environ.get("CI"):
         raise InputError("--reason does not work where CI is set: a person approves, and commits the result")
 
@@ -144,7 +164,7 @@ def _side(args: argparse.Namespace, name: str) -> Selection:
 
 def _cases(path: Path | None, selection: Selection) -> list[Case]:
     config = selection.config
-    if not selection.from_config:
+    if not selection.inherits_cases:
         return load_cases(path) if path else []
     return (
         load_cases(path or config.cases, config.servers, config.identities)
@@ -187,66 +207,89 @@ def _report(pairs: Iterable[tuple[Server, Server]], settings: Settings) -> Repor
 
 
 def _since_base(args: argparse.Namespace, selection: Selection) -> Report:
-    from mcp_lockstep.checks.compare.since_base import untouched_servers
-    from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-
-    title = f"compare --base {args.base}"
+    title, config = f"compare --base {args.base}", selection.config
     try:
-        base = find_base(selection.config.root, args.base)
+        base = find_base(config.root, args.base)
     except NoBase as cause:
+        if args.reason:
+            raise InputError(f"there is nothing to approve, as there is no base: {cause}") from cause
         note = f"Base: none. There is nothing to compare with: {cause}."
-        return Report(title, notes=(note,), data={"base": None})
+        return Report(title, notes=(note,), data={"base": None}, left_out=("no base to compare with",))
     report = Report(title, notes=(f"Base: {base}{base.reason and f', {base.reason}'}.",))
-    untouched = untouched_servers(base, selection.config) if args.base == "auto" else set()
-    edited = tuple(each for each in selection.servers if each.name not in untouched)
-    parts = [_part_since(base, args, each) for each in replace(selection, servers=edited).parts()]
-    if idle := ", ".join(each.name for each in selection.servers if each.name in untouched):
-        parts.append(
-            Report(title, notes=(f"No call was made to {idle}: no edit since the base reaches it.",))
-        )
+    untouched = since_base.untouched_servers(base, config) if args.base == "auto" else set()
+    edited = tuple(server for server in selection.servers if server.name not in untouched)
+    parts = [_judged_since(base, args, part) for part in replace(selection, servers=edited).parts()]
+    if idle := ", ".join(server.name for server in selection.servers if server.name in untouched):
+        note = f"No call was made to {idle}: no edit since the base reaches it."
+        parts.append(Report(title, notes=(note,)))
     report = reduce(Report.joined, parts, report)
-    if any(each.level == "breaking" for each in report.findings):
-        advice = (
-            "A break needs a recorded reason. If it is meant, run this and commit the result: "
-            f"{typed_program()} compare "
-            f'--reason "why clients must adapt" {shlex.join(_repeated_options(args))}'
-        )
-        report = replace(report, notes=(*report.notes, advice))
+    failing = FAILING[args.fail_on]
+    if waiting := [finding for finding in report.findings if finding.token and finding.level in failing]:
+        report = replace(report, notes=(*report.notes, _how_to_accept(waiting, args)))
     return replace(report, data={"base": base.commit, **report.data})
 
 
+def _how_to_accept(findings: Sequence[Finding], args: argparse.Namespace) -> str:
+    """What a run in CI found does not reach the author's machine, so the command carries it there."""
+    options = [shlex.quote(f"--config={args.config}")] if args.config else []
+    if os.environ.get("CI") or args.format == "github":
+        options += dict.fromkeys(f"--finding {finding.token}" for finding in findings)
+    return f"If this is meant, run this and commit the result: {accepting_command(findings, options)}"
+
+
 def _repeated_options(args: argparse.Namespace) -> list[str]:
-    """Those that decide which calls are made."""
-    single = ("base", "config", "cases", "calls", "seed", "era", "transport")
+    """Those that decide which calls are made, but for `--env`, whose values may be secret."""
+    single = ("calls", "seed", "era", "transport", "timeout")
     words = [f"--{name}={getattr(args, name)}" for name in single if getattr(args, name) is not None]
-    words += [f"--{name}={each}" for name in ("server", "allow", "tool") for each in getattr(args, name)]
-    return [*words, *(f"--env={name}={value}" for name, value in args.env), *["--allow-all"] * args.allow_all]
+    words += [f"--{option}={name}" for option in ("allow", "tool") for name in getattr(args, option)]
+    if args.cases:
+        words.append(f"--cases={args.cases.resolve()}")
+    return [*words, "--allow-all"] if args.allow_all else words
 
 
-def _part_since(base: Base, args: argparse.Namespace, selection: Selection) -> Report:
+def _judged_since(base: Base, args: argparse.Namespace, selection: Selection) -> Report:
     """For servers that share a contract and cases."""
-    from mcp_lockstep.checks.compare import since_base
+    config, installed = selection.config, selection.installed()
+    edits = code_edits(base, config)
+    compared = cache(lambda since: _compared_since(since, args, selection, installed.servers))
 
-    config, notes = selection.config, list[str]()
-    settings = replace(_settings(args, selection), approved=since_base.with_approved_breaks(base, config))
+    def judged(since: Base) -> list[Finding]:
+        approvals, own = (
+            BehaviourApprovals(since, config),
+            edits if since == base else code_edits(since, config),
+        )
+        return [approvals.judged(finding, own, judged) for finding in compared(since).findings]
+
+    findings, notes = judged(base), list(compared(base).notes)
+    differences = [ShownDifference(finding, edits.state) for finding in findings if is_approvable(finding)]
+    for server in selection.servers:
+        own = [shown.finding for shown in differences if shown.finding.server == server.name]
+        save_run(LastRun(server.name, base, _repeated_options(args), edits.state, own), args.era, config)
+    if args.reason:
+        reasons = Reasons({}, args.reason.strip(), args.kind)
+        check_kind(differences, reasons)
+        written = " and ".join(map(display, write_approvals(differences, reasons, config)))
+        notes.append(f"Wrote {written}; commit the result." if written else "Nothing to approve.")
+        findings = judged(base)
+    return replace(compared(base), findings=tuple(with_tokens(findings, edits.state)), notes=tuple(notes))
+
+
+def _compared_since(
+    base: Base, args: argparse.Namespace, selection: Selection, installed: Sequence[Server]
+) -> Report:
+    config = selection.config
+    broken = BehaviourApprovals(base, config).with_broken_contract
     with since_base.servers_at(base, selection.servers, config, dict(args.env)) as former:
-        notes += (
-            f"{each.name} is new since the base." for each in selection.servers if each.name not in former
-        )
-        current = [each for each in selection.installed().servers if each.name in former]
-        notes += (
-            f"{name} has no `install`, and its command names no file of the repo. If that starts an "
-            "installed copy, both sides ran the same code."
-            for name, server in former.items()
-            if not since_base.runs_its_own_tree(server)
-        )
-        pairs = ((replace(former[each.name], name=f"{each.name} at the base"), each) for each in current)
-        report = _report(pairs, settings)
-    findings = since_base.with_approvals(report.findings, base, config)
-    if args.reason and (record := since_base.approve(findings, args.reason.strip(), config)):
-        findings = since_base.with_approvals(report.findings, base, config)
-        notes.append(f"Wrote {display(record)}; commit the result.")
-    return replace(report, findings=findings, notes=(*notes, *report.notes))
+        pairs = [
+            (replace(old, name=f"{server.name} at the base"), server)
+            for server in installed
+            if isinstance(old := former.get(server.name), Server)
+        ]
+        report = _report(pairs, replace(_settings(args, selection), approved=broken))
+    obstacles, policy = apply_policy((old for old in former.values() if isinstance(old, Finding)), config)
+    new = [f"{server.name} is new since the base" for server in installed if server.name not in former]
+    notes = (*(f"{sentence}." for sentence in new), *policy)
+    return report.joined(Report("compare", obstacles, notes=notes, left_out=tuple(new)))
 
 
 def _save(findings: Iterable[Finding], folder: Path) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from mcp_lockstep.findings import Finding
@@ -14,7 +14,7 @@ from mcp_lockstep.secrets import mask, mask_json, mask_name
 from mcp_lockstep.semver import BUMPS, Bump, Version
 
 FORMATS: Final = ("markdown", "text", "json")
-_HEADINGS: Final = {"breaking": "Breaking changes", "added": "Added", "changed": "Changed"}
+_HEADINGS: Final = {"breaking": "Breaking changes", "added": "Added", "changed": "Changed", "fixed": "Fixed"}
 _LONGEST_WITNESS: Final = 200
 
 _Spelling = Callable[[str], str]
@@ -25,16 +25,27 @@ class Change:
     finding: Finding
     bump: Bump
     reason: str | None = None
-    """Why a break was let through."""
+    """What its approval, or its waiver, says."""
 
     @property
     def section(self) -> str:
         if self.bump == "major":
             return "breaking"
+        if self.finding.approved:
+            return "added" if self.finding.approved == "feature" else "fixed"
         return "added" if self.finding.rule.endswith(("-added", "-revealed")) else "changed"
 
     def __str__(self) -> str:
-        return _sentence(self.finding, str, str)
+        return _sentence(self.headline, str, str)
+
+    @property
+    def headline(self) -> Finding:
+        """A finding of `compare` quotes made-up calls, so its approval's reason tells users more."""
+        return (
+            replace(self.finding, message=self.reason)
+            if self.finding.approved and self.reason
+            else self.finding
+        )
 
 
 @dataclass(frozen=True)
@@ -117,8 +128,8 @@ def verdict(notes: ReleaseNotes) -> str:
 
 
 def _item(change: Change, text: _Spelling, name: _Spelling) -> str:
-    lines = [f"- {_sentence(change.finding, text, name)}"]
-    if change.reason:
+    lines = [f"- {_sentence(change.headline, text, name)}"]
+    if change.reason and not change.finding.approved:
         lines.append(f"  - Why: {text(change.reason)}")
     witness = mask(wording.witness(change.finding))
     if change.section == "breaking" and 0 < len(witness) <= _LONGEST_WITNESS:

@@ -2,7 +2,16 @@ import json
 from pathlib import Path
 
 import pytest
-from checks.contract.builders import APPROVALS, CONTRACT, at_least, serve, tool, write, write_config
+from checks.contract.builders import (
+    APPROVALS,
+    CONTRACT,
+    SHARED_APPROVALS,
+    at_least,
+    serve,
+    tool,
+    write,
+    write_config,
+)
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -50,7 +59,7 @@ def test_a_break_is_written_only_with_a_reason(lockstep):
     assert "--reason" in refused.out
 
     assert lockstep("approve", "--reason", 'One "é"\nis too few.', "--", *command).code == 0
-    [approval] = json.loads(APPROVALS.read_text(encoding="utf-8"))["approvals"]
+    [approval] = (json.loads(file.read_bytes()) for file in APPROVALS.iterdir())
     assert approval["reason"] == 'One "é"\nis too few.'
     assert [(each["tool"], each["path"]) for each in approval["breaks"]] == [("find", "q")]
     assert '"minLength": 2' in CONTRACT.read_text()
@@ -96,9 +105,13 @@ def test_a_scoped_tool_is_merged_in_and_survives_a_run_without_its_server(lockst
 
 def test_a_broken_record_of_approvals_is_never_overwritten(lockstep):
     before = write(CONTRACT, {"tools": [tool()]}).read_bytes()
-    APPROVALS.write_text("<<<<<<< HEAD\n")
+    SHARED_APPROVALS.write_text("<<<<<<< HEAD\n")
     outcome = lockstep("approve", "--reason", "Gone.", "--", *serve(tools=[]))
-    assert (outcome.code, CONTRACT.read_bytes(), APPROVALS.read_text()) == (2, before, "<<<<<<< HEAD\n")
+    assert (outcome.code, CONTRACT.read_bytes(), SHARED_APPROVALS.read_text()) == (
+        2,
+        before,
+        "<<<<<<< HEAD\n",
+    )
     assert "contract/approvals.json:1" in outcome.err
 
 

@@ -69,10 +69,9 @@ def test_init_gates_each_server_of_a_hosts_file_with_its_own_files(lockstep):
     serve(tools=[tool("memo")])
     for words in ((), ("--config=.mcp.json",), ("--config=.mcp.json", "--server=my notes")):
         assert ("my-notes", "tool-removed") in found(lockstep("check", *LISTS, *words), "server", "rule")
-    assert lockstep("approve", "--reason=Renamed.", "--format=json").report["written"] == [
-        "contract/my-notes/approvals.json",
-        "contract/my-notes/tools.contract.json",
-    ]
+    approval, contract = lockstep("approve", "--reason=Renamed.", "--format=json").report["written"]
+    assert approval.startswith("contract/my-notes/approvals/")
+    assert contract == "contract/my-notes/tools.contract.json"
     assert lockstep("check", *LISTS).code == 0
     assert "choose one with --server" in lockstep("snapshot").err
 

@@ -1,4 +1,4 @@
-"""The servers as they were at the base commit, and the approvals of what has broken since."""
+"""The servers as they were at the base commit."""
 
 import json
 import os
@@ -19,28 +19,15 @@ from mcp_lockstep.checks.compare.server_files import (
     files_of,
     is_published,
 )
-from mcp_lockstep.checks.compare.verdicts import RESULT_FIELD_GONE, RESULT_TYPE_CHANGED
-from mcp_lockstep.checks.contract.approvals import (
-    approvals_path,
-    approvals_since,
-    is_of_the_contract,
-    load_approvals,
-    new_approval,
-    place_of,
-    write_approvals,
-)
-from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
 from mcp_lockstep.checks.contract.weakening import server_successors
 from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.documents import Document, display, read
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.git import HOOK_VARIABLES, Base, edited_files, git_answer
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.secrets import mask
 from mcp_lockstep.toolchain.builds import NODE_INSTALLS, build_line, run_build
 from mcp_lockstep.toolchain.installs import prepared, uv
 from mcp_lockstep.toolchain.own_project import on_version
@@ -289,58 +276,3 @@ def _is_redeclared(base: Base, config: Config, server: Server) -> bool:
 
     file = base.former_path(config.root / Path(config.file).name)
     return file is not None and entry(base.read(file)) != entry(read(config.root / Path(config.file).name))
-
-
-def _approved_breaks(base: Base, config: Config) -> list[tuple[Mapping[str, str], str]]:
-    """Each with its reason."""
-    approvals = approvals_since(base, config, base.former_path(config.contract))
-    return [(each, approval.reason) for approval in approvals for each in approval.breaks]
-
-
-def with_approved_breaks(base: Base, config: Config) -> set[str]:
-    """The tools and prompts whose contract was broken with an approval."""
-    breaks = (each for each, _ in _approved_breaks(base, config) if is_of_the_contract(each))
-    return {each[key] for each in breaks for key in ("tool", "prompt") if key in each}
-
-
-def with_approvals(findings: Sequence[Finding], base: Base, config: Config) -> tuple[Finding, ...]:
-    """A break is approved by a record of the same rule and place that the base does not have yet.
-
-    The approved break of an output schema also covers that field of the results.
-    """
-    breaks = _approved_breaks(base, config)
-    reasons = {(each.get("rule"), place_of(each)): reason for each, reason in breaks}
-    outputs = {
-        (each.get("tool"), _field_of(each.get("path"))): reason
-        for each, reason in breaks
-        if each.get("side") == "output"
-    }
-
-    def judged(finding: Finding) -> Finding:
-        reason = reasons.get((finding.rule, place_of(finding.as_json())))
-        if finding.rule in (RESULT_FIELD_GONE.id, RESULT_TYPE_CHANGED.id):
-            reason = reason or outputs.get((finding.tool, _field_of(finding.path)))
-        if finding.level != "breaking" or reason is None:
-            return finding
-        message = f"{finding.message} (approved: {reason})"
-        return replace(finding, rule=BREAK_APPROVED.id, level=BREAK_APPROVED.level, message=message)
-
-    return tuple(map(judged, findings))
-
-
-def _field_of(path: str | None) -> str:
-    return re.split(r"[.\[\]]+", (path or "").rstrip("[]*."))[-1]
-
-
-def approve(findings: Sequence[Finding], reason: str, config: Config) -> Path | None:
-    """Returns the file that was written, if there was a break to approve."""
-    breaks = [replace(each, message=mask(each.message)) for each in findings if each.level == "breaking"]
-    if not breaks:
-        return None
-    record = approvals_path(config.contract)
-    write_approvals(record, [*load_approvals(record), new_approval(breaks, Contract(), reason, None, config)])
-    return record
-
-
-def runs_its_own_tree(server: Server | Finding) -> bool:
-    return isinstance(server, Server)

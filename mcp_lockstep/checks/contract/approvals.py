@@ -1,73 +1,95 @@
-"""The committed record of why each break was let through. Its keys are described in the schema."""
+"""The committed record of why each change was let through. Its keys are described in the schema."""
 
 import json
 import os
+import re
 import shlex
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep import documents
+from mcp_lockstep.checks.contract.base_commit import is_merged
+from mcp_lockstep.checks.contract.code_edits import CodeState
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import SUBJECTS, Contract, Entry
 from mcp_lockstep.documents import Document
 from mcp_lockstep.documents.validate import suggestion, validate
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import Finding
-from mcp_lockstep.git import Base
+from mcp_lockstep.findings import ChangeKind, Finding
+from mcp_lockstep.git import Base, git_output
 from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.rules.registry import rule_modules
+from mcp_lockstep.secrets import mask, mask_name
 
-FILE_NAME: Final = "approvals.json"
-
+_FOLDER: Final = "approvals"
+# Earlier releases kept all approvals in this one file.
+_SHARED_FILE: Final = "approvals.json"
 _PLACE: Final = ("tool", "prompt", "resource", "side", "path")
+_WORDS_IN_A_NAME: Final = 5
+
+Record = Mapping[str, Any]
+"""What an approval keeps of one finding."""
 
 
 @dataclass(frozen=True)
 class Approval:
     id: str
+    """The name of its file, without `.json`."""
     date: str
     reason: str
-    breaks: Sequence[Mapping[str, str]]
-    approved: Mapping[str, Sequence[Entry]]
+    kind: ChangeKind = "break"
+    breaks: Sequence[Record] = ()
+    """Of the contract, or of what lockstep.yml demands."""
+    approved: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
     """What was broken, as it stood afterwards: a further break in the same place shows against it."""
+    changes: Sequence[Record] = ()
+    """Changes of the contract that need no approval. The reason is only for the release notes."""
+    behaviour: Sequence[Record] = ()
+    """What `compare` found."""
+    state: CodeState | None = None
+    """The code that showed this behaviour. Earlier releases did not record it."""
     identity: str | None = None
     """Whose contract was broken, if not the main one."""
     contract: str | None = None
     """The name of its file, if that is a server's own: several contracts may share a folder."""
+    commit: str | None = None
+    """The commit that brought it to this branch, if it has been committed."""
 
 
 @dataclass(frozen=True)
 class Reasons:
-    """Those that a person gave on the command line."""
+    """What a person said on the command line."""
 
     by_name: Mapping[str, str]
     others: str | None
+    kind: ChangeKind | None = None
 
     def of(self, change: Finding) -> str | None:
         return next((self.by_name[name] for name in names_of(change) if name in self.by_name), self.others)
 
-    def share_out(self, changes: Iterable[Finding]) -> dict[str, list[Finding]]:
-        """The breaks that each reason explains."""
-        explained: dict[str, list[Finding]] = {}
+    def share_out(self, changes: Iterable[Finding]) -> dict[tuple[str, ChangeKind], list[Finding]]:
+        """The changes that each reason explains, apart for each kind of change."""
+        explained: dict[tuple[str, ChangeKind], list[Finding]] = {}
         for change in changes:
-            if change.level == "breaking" and (reason := self.of(change)):
-                explained.setdefault(reason, []).append(change)
+            if reason := self.of(change):
+                explained.setdefault((reason, self.kind or usual_kind([change])), []).append(change)
         return explained
 
-    def check_names(self, breaks: Iterable[Finding]) -> None:
-        """Under a misspelt name, a break would get the wrong reason."""
-        known = {name for change in breaks for name in names_of(change)}
+    def check_names(self, changes: Iterable[Finding]) -> None:
+        """Under a misspelt name, a change would get the wrong reason."""
+        known = {name for change in changes for name in names_of(change)}
         for name in self.by_name.keys() - known:
             hint = suggestion(name, known) if known else "no break lacks a reason"
             raise InputError(f"--reason-for {name}: nothing of that name is broken; {hint}")
 
 
-def approvals_path(contract: Path) -> Path:
-    return contract.with_name(FILE_NAME)
+def usual_kind(changes: Iterable[Finding]) -> ChangeKind:
+    return "break" if any(change.level == "breaking" for change in changes) else "fix"
 
 
 def approve_command(options: Sequence[str], *, with_reason: bool) -> str:
@@ -92,61 +114,139 @@ def place_of(change: Mapping[str, Any]) -> tuple[str | None, ...]:
     return tuple(change.get(key) for key in _PLACE)
 
 
-def is_of_the_contract(change: Mapping[str, Any]) -> bool:
-    """The approval of a change of behaviour excuses no change of the contract in the same tool."""
-    return ".compare." not in rule_modules().get(change.get("rule", ""), "")
+def record_of(change: Finding) -> dict[str, Any]:
+    place = {key: mask_name(value) for key in _PLACE if (value := getattr(change, key)) is not None}
+    return {"rule": change.rule, **place, "message": mask(change.message)}
 
 
-def new_approval(
-    breaks: Iterable[Finding], contract: Contract, reason: str, identity: str | None, config: Config
-) -> Approval:
-    recorded = [
-        {key: value for key in ("rule", *_PLACE, "message") if (value := getattr(each, key)) is not None}
-        for each in breaks
-    ]
+def new_approval(reason: str, kind: ChangeKind, config: Config, identity: str | None = None) -> Approval:
+    """One that covers nothing yet. The random end of its name keeps two branches from conflicting."""
+    reason, date = mask(reason), time.strftime("%Y-%m-%d")
+    words = re.findall(r"[a-z0-9]{1,20}", reason.lower())[:_WORDS_IN_A_NAME]
+    name = "-".join([date, *words, os.urandom(3).hex()])
+    return Approval(name, date, reason, kind, identity=identity, contract=_file_name(config))
+
+
+def with_breaks(approval: Approval, breaks: Sequence[Finding], contract: Contract) -> Approval:
     approved = {}
     for kind, subject in SUBJECTS.items():
-        broken = {each.get(subject) for each in recorded}
+        broken = {getattr(change, subject) for change in breaks}
         if entries := [
             entry for key, entry in contract.with_hidden_tools().by_key(kind).items() if key in broken
         ]:
             approved[kind] = entries
-    date = time.strftime("%Y-%m-%d")
-    return Approval(os.urandom(6).hex(), date, reason, recorded, approved, identity, _file_name(config))
+    return replace(approval, breaks=list(map(record_of, breaks)), approved=approved)
 
 
 def _file_name(config: Config) -> str | None:
     return config.contract.name if config.own_contract else None
 
 
-def load_approvals(path: Path) -> list[Approval]:
-    return approvals_in(documents.read(path)) if path.exists() else []
+def write_approval(approval: Approval, config: Config) -> Path:
+    """With a line for each key and each finding. A broken shared file would fail the gate, so it is named."""
+    if (shared := config.contract.with_name(_SHARED_FILE)).exists():
+        _approvals_in(documents.read(shared), shared)
+    keys = {
+        "version": 1,
+        "as": approval.kind,
+        "reason": approval.reason,
+        "date": approval.date,
+        "contract": approval.contract,
+        "identity": approval.identity,
+        "breaks": approval.breaks,
+        "approved": approval.approved,
+        "changes": approval.changes,
+        "behaviour": approval.behaviour,
+        "code": approval.state and approval.state.code,
+        "untracked": approval.state and approval.state.untracked,
+    }
+    lines = (f'  "{key}": {_spelt(value)}' for key, value in keys.items() if value)
+    path = config.contract.with_name(_FOLDER) / f"{approval.id}.json"
+    write_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    return path
 
 
-def approvals_since(base: Base, config: Config, former_contract: Path | None) -> list[Approval]:
-    """An approval that is already on the base branch does not excuse a new break, however alike."""
-    path = approvals_path(config.contract)
-    approvals = [each for each in load_approvals(path) if each.contract == _file_name(config)]
-    places = {path, approvals_path(former_contract or path)} if approvals else set()
-    spent = {each.id for place in places if base.holds(place) for each in approvals_in(base.read(place))}
-    return [approval for approval in approvals if approval.id not in spent]
+def _spelt(value: object) -> str:
+    """Only the reason is for people alone, and keeps its accents."""
+    if isinstance(value, list):
+        return "[\n" + ",\n".join(f"    {json.dumps(record)}" for record in value) + "\n  ]"
+    return json.dumps(value, ensure_ascii=not isinstance(value, str))
 
 
-def approvals_in(document: Document) -> list[Approval]:
-    validate(document, "approvals")
-    return [Approval(**entry) for entry in document.data["approvals"]]
+def approvals_since(base: Base, config: Config, former_contract: Path | None = None) -> list[Approval]:
+    """Those that the base does not have, oldest first. One that it has excuses nothing, however alike.
+
+    An approval that was merged still counts once its file is deleted. `former_contract` is where the
+    contract stood at the base.
+    """
+    contracts = {config.contract, former_contract or base.former_path(config.contract) or config.contract}
+    places = [path.with_name(name) for path in contracts for name in (_FOLDER, _SHARED_FILE)]
+    spent = set(_ids_at(base, places))
+    committed: dict[str, Approval] = {}
+    for approval in _in_history(base, places):
+        first = committed.get(approval.id, approval)
+        committed[approval.id] = replace(approval, commit=first.commit)
+    files = [
+        config.contract.with_name(_SHARED_FILE),
+        *sorted(config.contract.parent.glob(f"{_FOLDER}/*.json")),
+    ]
+    present = {
+        approval.id: approval
+        for file in files
+        if file.exists() and file.stem not in spent
+        for approval in _approvals_in(documents.read(file), file)
+    }
+    found = [
+        replace(present.pop(name, approval), commit=approval.commit)
+        for name, approval in committed.items()
+        if name in present or is_merged(base, approval.commit)
+    ]
+    return [
+        approval
+        for approval in (*found, *present.values())
+        if approval.id not in spent and approval.contract == _file_name(config)
+    ]
 
 
-def write_approvals(path: Path, approvals: Iterable[Approval]) -> None:
-    records = ",\n".join(map(_spelt, approvals))
-    write_atomically(path, f'{{\n  "version": 1,\n  "approvals": [\n{records}\n  ]\n}}\n')
+def _ids_at(base: Base, places: Sequence[Path]) -> Iterator[str]:
+    listing = git_output(base.repository, "ls-tree", "-rz", "--name-only", base.commit, "--", *_names(places))
+    for file in (base.repository / name for name in os.fsdecode(listing).split("\0")[:-1]):
+        if file.name == _SHARED_FILE:
+            yield from (approval.id for approval in _approvals_in(base.read(file), file))
+        else:
+            yield file.stem
 
 
-def _spelt(approval: Approval) -> str:
-    """A line for each field and each break. Only the reason is for people alone, and keeps its accents."""
-    fields = {key: json.dumps(value) for key, value in asdict(approval).items() if value is not None}
-    fields["reason"] = json.dumps(approval.reason, ensure_ascii=False)
-    fields["breaks"] = (
-        "[\n" + ",\n".join(f"        {json.dumps(each)}" for each in approval.breaks) + "\n      ]"
-    )
-    return "    {\n" + ",\n".join(f'      "{key}": {text}' for key, text in fields.items()) + "\n    }"
+def _in_history(base: Base, places: Sequence[Path]) -> Iterator[Approval]:
+    """Each version of each approval, in the order of the commits and merges since the base."""
+    walk = ("log", "--first-parent", "-m", "--reverse", "--no-show-signature", f"{base.commit}..HEAD")
+    shown = ("--no-renames", "--diff-filter=AM", "--name-only", "-z", "--format=%x01%H")
+    listing = os.fsdecode(git_output(base.repository, *walk, *shown, "--", *_names(places)))
+    for entry in listing.split("\x01")[1:]:
+        commit, *names = (word.strip("\n") for word in entry.split("\0"))
+        for file in (base.repository / name for name in names if name.endswith(".json")):
+            with suppress(InputError):  # A commit that held a broken file can never be fixed.
+                document = Base(base.repository, commit, commit).read(file)
+                yield from (replace(approval, commit=commit) for approval in _approvals_in(document, file))
+
+
+def _names(places: Iterable[Path]) -> list[str]:
+    return [f":(literal){place.resolve()}" for place in places]
+
+
+def _approvals_in(document: Document, file: Path) -> list[Approval]:
+    if file.name == _SHARED_FILE:
+        validate(document, "approvals")
+        return [_with_behaviour_apart(Approval(**entry)) for entry in document.data["approvals"]]
+    validate(document, "approval")
+    keys = {key: value for key, value in document.data.items() if key != "version"}
+    code, untracked = keys.pop("code", None), keys.pop("untracked", {})
+    return [Approval(file.stem, kind=keys.pop("as"), state=code and CodeState(code, untracked), **keys)]
+
+
+def _with_behaviour_apart(approval: Approval) -> Approval:
+    """The shared file lists what `compare` found among the breaks of the contract."""
+    of_compare = {rule for rule, module in rule_modules().items() if ".compare." in module}
+    behaviour = [record for record in approval.breaks if record.get("rule") in of_compare]
+    breaks = [record for record in approval.breaks if record not in behaviour]
+    return replace(approval, breaks=breaks, behaviour=behaviour)

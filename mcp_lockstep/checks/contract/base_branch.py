@@ -9,7 +9,6 @@ from typing import Final
 from mcp_lockstep.checks.contract.approvals import (
     Approval,
     approvals_since,
-    is_of_the_contract,
     place_of,
     unproven_as_breaking,
 )
@@ -43,6 +42,8 @@ class Comparison:
     """The findings before any waiver, level or approval."""
     reasons: Mapping[tuple[str | None, ...], str]
     """By `place_of`, why each approved break was let through."""
+    approvals: tuple[Approval, ...]
+    """Those of this contract since the base."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,14 @@ def compare_with_base(config: Config, base: Base, only: Path | None = None) -> I
             changes += weakenings(old_config, config, old or Contract(), contract)
             changes += _dropped_cases(old_config, config, base)
         findings, notes = apply_policy(map(unproven_as_breaking, changes), config)
-        approvals = approvals_since(base, each.config, (successions[0] if each.identity else each).former)
-        reasons = _reasons([own for own in approvals if own.identity == each.identity], contract, config)
+        since = approvals_since(base, each.config, (successions[0] if each.identity else each).former)
+        approvals = tuple(approval for approval in since if approval.identity == each.identity)
+        reasons = _reasons(approvals, contract, config)
         judged = tuple(_judged(finding, reasons, each.path) for finding in findings)
         notes = (note, *notes, *(config_notes if is_first else ()))
-        yield Comparison(each.config, each.identity, contract, judged, notes, old, tuple(changes), reasons)
+        yield Comparison(
+            each.config, each.identity, contract, judged, notes, old, tuple(changes), reasons, approvals
+        )
 
 
 def _successions(config: Config, old: Config | None, base: Base) -> list[_Succession]:
@@ -168,7 +172,7 @@ def _reasons(
     """The reasons for each place that has not been broken further since its last approval."""
     given: dict[tuple[str | None, ...], dict[str, None]] = {}
     standing = set()
-    for approval in approvals:
+    for approval in (approval for approval in approvals if approval.breaks):
         # An approval holds a short tool in the full spelling.
         approved = replace(contract_from_lists(approval.approved), short=contract.short)
         since = (
@@ -176,7 +180,7 @@ def _reasons(
             for change in diff(approved, contract.with_hidden_tools())
         )
         broken_again = {place_of(change.as_json()) for change in since if change.level == "breaking"}
-        for place in map(place_of, filter(is_of_the_contract, approval.breaks)):
+        for place in map(place_of, approval.breaks):
             given.setdefault(place, {})[approval.reason] = None
             if place not in broken_again:
                 standing.add(place)
@@ -186,9 +190,9 @@ def _reasons(
 BREAK_APPROVED: Final = Rule(
     "break-approved",
     "review",
-    "The contract has a breaking change since the base commit, and its reason is recorded",
+    "A change since the base commit breaks clients, and its reason is recorded",
     group="review",
-    why="Clients written for the old contract still fail. The break no longer fails the run, but whoever "
+    why="Clients written for the old server still fail. The break no longer fails the run, but whoever "
     "reviews the pull request should see it beside its reason.",
     fix="Nothing, if the reason holds. Tell the server's users before the release.",
 )

@@ -26,6 +26,11 @@ class NoBase(Exception):
     """`auto` has nothing to compare with, and the run may pass all the same. The message says why."""
 
 
+@dataclass(frozen=True)
+class ReleaseBase(Base):
+    """A base that clients have had for a while, so that many merged changes may lie between it and HEAD."""
+
+
 def find_base(folder: Path, ref: str) -> Base:
     """Raises InputError where a base should exist and cannot be found."""
     ref = (os.environ.get(BASE_VARIABLE) or AUTO) if ref == AUTO else ref
@@ -39,6 +44,16 @@ def find_base(folder: Path, ref: str) -> Base:
     shallow = git_output(repository, "rev-parse", "--is-shallow-repository").strip() == b"true"
     history = _History(repository, shallow, event)
     return history.base_of_event() if ref == AUTO else history.merge_base(ref)
+
+
+def is_merged(base: Base, commit: str | None) -> bool:
+    """Whether a commit since the base has been through the gate, or is still part of the change in hand."""
+    if commit is None or isinstance(base, ReleaseBase):
+        return commit is not None
+    history = _History(base.repository, shallow=False, event=ci_event(base.repository))
+    branches = list(history.default_branches())
+    listing = ("for-each-ref", f"--contains={commit}", *branches)
+    return bool(branches and git_answer(base.repository, *listing))
 
 
 def version_tags(repository: Path, series: str, *filters: str) -> list[VersionTag]:
@@ -95,7 +110,8 @@ class _History:
             hint = "; fetch it, or set `fetch-depth: 0` in actions/checkout" if fetched else ""
             raise InputError(f"git knows no commit {name!r}{hint}")
         if common := git_answer(self.repository, "merge-base", "HEAD", commit):
-            return Base(self.repository, name, common, reason)
+            is_release = parse_tag(name) and commit_of(self.repository, f"refs/tags/{name}")
+            return (ReleaseBase if is_release else Base)(self.repository, name, common, reason)
         hint = f" in this shallow clone; {FETCH_HISTORY}" if self.shallow else f"; {_NAME_IT}"
         raise InputError(f"HEAD and {name} have no commit in common{hint}")
 
@@ -103,18 +119,27 @@ class _History:
         """The commit itself and no merge base: after a forced push, clients have what was overwritten."""
         before = self.event.before
         if before.strip("0"):
-            if commit := commit_of(self.repository, before):
+            if commit := commit_of(self.repository, before) or self._fetched(before):
                 return Base(
                     self.repository, commit, commit, f"where {self.event.branch} stood before the push"
                 )
+            if not self.shallow and (tag := self._release_tag()):
+                reason = f"the last release, as the overwritten commit {before[:8]} could not be fetched"
+                return self.merge_base(f"refs/tags/{tag}", reason)
             hint = FETCH_HISTORY if self.shallow else f"after a forced push, run `git fetch origin {before}`"
             raise InputError(f"the commit before this push, {before[:8]}, is missing: {hint}; or {_NAME_IT}")
-        for ref in self._default_branches():
+        for ref in self.default_branches():
             if not ref.endswith(f"/{self.event.branch}"):
                 return self.merge_base(ref, f"which the new branch {self.event.branch} started from")
         if self._release_tag():
             return self._earlier_release()
         raise NoBase(f"this is the first push of {self.event.branch}")
+
+    def _fetched(self, commit: str) -> str | None:
+        """A forced push leaves the overwritten commit on no branch, so even a whole clone lacks it."""
+        if not self.shallow and re.fullmatch(r"[0-9a-f]{40,64}", commit):
+            git_answer(self.repository, "fetch", "--no-tags", "--no-recurse-submodules", "origin", commit)
+        return commit_of(self.repository, commit)
 
     def _earlier_release(self) -> Base:
         if tag := self._release_tag():
@@ -126,7 +151,8 @@ class _History:
             raise InputError(
                 f"this shallow clone lacks the commit that clients have: {FETCH_HISTORY}; or {_NAME_IT}"
             )
-        return Base(self.repository, parent, parent, "the commit before this one, as no release is tagged")
+        reason = "the commit before this one, as no release is tagged"
+        return ReleaseBase(self.repository, parent, parent, reason)
 
     def _release_tag(self) -> str | None:
         """The highest version before HEAD, in the series of the tag under test."""
@@ -137,7 +163,7 @@ class _History:
         return highest_release(tags).name if tags else None
 
     def _on_default_branch(self) -> Base:
-        refs = list(self._default_branches())
+        refs = list(self.default_branches())
         if not refs:
             hint = f"{FETCH_HISTORY}, or {_NAME_IT}" if self.shallow else _NAME_IT
             raise InputError(f"there is no default branch (origin/HEAD, main or master); {hint}")
@@ -147,7 +173,7 @@ class _History:
             refs = refs[1:] if at_head else refs
         return self.merge_base(refs[0], "where this branch left the default one")
 
-    def _default_branches(self) -> Iterator[str]:
+    def default_branches(self) -> Iterator[str]:
         """The likeliest first. Full names, since a tag or a local branch may be called origin/main too."""
         usual = git_answer(self.repository, "config", "init.defaultBranch")
         names = (self.event.default_branch, "HEAD", *_MAIN_BRANCHES, usual, "trunk")

@@ -5,24 +5,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.checks.contract.approvals import (
-    approvals_since,
-    is_of_the_contract,
-    place_of,
-    unproven_as_breaking,
-)
+from mcp_lockstep.checks.contract.approvals import place_of, unproven_as_breaking
 from mcp_lockstep.checks.contract.base_branch import Comparison, compare_with_base
 from mcp_lockstep.checks.release.tags import Release
+from mcp_lockstep.checks.release.taken_back import still_in_effect
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import Contract
-from mcp_lockstep.findings import Finding
+from mcp_lockstep.findings import ChangeKind, Finding, Level
 from mcp_lockstep.git import Base
 from mcp_lockstep.reports.policy import relevelled, stated_reason
 from mcp_lockstep.reports.release_notes import Change, ReleaseNotes
-from mcp_lockstep.semver import Bump
+from mcp_lockstep.semver import BUMPS, Bump
 
+_BUMPS: Final[dict[ChangeKind, Bump]] = {
+    "fix": "patch",
+    "feature": "minor",
+    "break": "major",
+    "internal": "none",
+}
 # No call is accepted, refused or answered differently after one of these.
 _WORDING: Final = ("description-changed", "title-changed", "instructions-changed", "annotation-changed")
 # These need an approval because the gate tests less. They take nothing from a client.
@@ -50,7 +52,8 @@ def release_notes(config: Config, since: Release | None, only: Path | None = Non
         for each in _of_contract(comparison, config)
         if (each.finding.rule, place_of(each.finding.as_json()), each.finding.message) not in known
     )
-    changes += _of_behaviour(since.base, main.config, main.published, main.contract)
+    by_file = {each.config.contract: each for each in (*reversed(others), main) if not each.identity}
+    changes += (change for comparison in by_file.values() for change in _of_behaviour(comparison, since.base))
     return ReleaseNotes(tuple(changes), since.base, since.version)
 
 
@@ -67,7 +70,13 @@ def _of_contract(comparison: Comparison, config: Config) -> Iterator[Change]:
         bump = _bump(finding)
         approved = comparison.reasons.get(place_of(found.as_json())) if bump == "major" else None
         explained = "breaking" in (found.level, finding.level)
-        yield Change(finding, bump, approved or (stated_reason(found, config) if explained else None))
+        reason = approved or (stated_reason(found, config) if explained else None)
+        for approval in comparison.approvals if bump != "major" else ():
+            if (found.rule, place_of(found.as_json())) in (
+                (r["rule"], place_of(r)) for r in approval.changes
+            ):
+                bump, reason = max(bump, _BUMPS[approval.kind], key=BUMPS.index), approval.reason
+        yield Change(finding, bump, reason)
 
 
 def _bump(change: Finding) -> Bump:
@@ -76,15 +85,16 @@ def _bump(change: Finding) -> Bump:
     return "patch" if change.rule in _WORDING else "minor"
 
 
-def _of_behaviour(base: Base, config: Config, published: Contract, contract: Contract) -> Iterator[Change]:
-    """The breaks that `compare --base` found behind an unchanged schema, as their approvals record them."""
+def _of_behaviour(comparison: Comparison, base: Base) -> Iterator[Change]:
+    """What `compare --base` found behind the schemas, for the tools that users had and still have."""
+    published, contract = comparison.published or Contract(), comparison.contract
     kept = published.with_hidden_tools().by_key().keys() & contract.with_hidden_tools().by_key().keys()
-    for approval in approvals_since(base, config, base.former_path(config.contract)):
-        for recorded in approval.breaks:
-            if not is_of_the_contract(recorded) and recorded.get("tool") in (None, *kept):
-                where = {
-                    key: recorded[key] for key in ("tool", "prompt", "resource", "path") if key in recorded
-                }
-                message = recorded.get("message", "its behaviour changed")
-                finding = Finding(recorded["rule"], "breaking", message, **where)  # type: ignore[arg-type]
-                yield Change(finding, "major", approval.reason)
+    approvals = [approval for approval in comparison.approvals if approval.behaviour]
+    for approval in still_in_effect(approvals, base, comparison.config) if approvals else ():
+        for record in approval.behaviour:
+            if approval.kind != "internal" and record.get("tool") in (None, *kept):
+                where = {key: record[key] for key in ("tool", "prompt", "resource", "path") if key in record}
+                level: Level = "breaking" if approval.kind == "break" else "review"
+                message = record.get("message", "its behaviour changed")
+                finding = Finding(record["rule"], level, message, approved=approval.kind, **where)
+                yield Change(finding, _BUMPS[approval.kind], approval.reason)

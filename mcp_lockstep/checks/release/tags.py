@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_lockstep.checks.contract.base_commit import FETCH_HISTORY, find_base, highest_release, version_tags
+from mcp_lockstep.checks.contract.base_commit import (
+    FETCH_HISTORY,
+    ReleaseBase,
+    find_base,
+    highest_release,
+    version_tags,
+)
 from mcp_lockstep.checks.contract.ci_event import ci_event
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.git import Base, commit_of, git_answer, repository_of
@@ -61,7 +67,7 @@ def release_at(folder: Path, ref: str) -> Release:
     """A tag stands for its own commit, even on another branch: that is the one that users have."""
     repository, name = repository_of(folder), ref.removeprefix("refs/tags/")
     commit = commit_of(repository, f"refs/tags/{name}") if repository else None
-    base = Base(repository, name, commit) if repository and commit else find_base(folder, ref)
+    base = ReleaseBase(repository, name, commit) if repository and commit else find_base(folder, ref)
     named = parse_tag(name) if commit else None
     series = named.series if named else ""
     tag = max(version_tags(base.repository, series, f"--points-at={base.commit}"), default=None)

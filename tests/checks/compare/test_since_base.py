@@ -46,8 +46,8 @@ def test_the_gate_is_told_how_to_approve_a_break(since, tracker, tmp_path_factor
     monkeypatch.setenv(GATE_FILE_VARIABLE, str(told))
     tracker("server", FIELD_GONE)
     since("main")
-    [symptom] = of_command(told, ["main"])
-    assert 'mcp-lockstep compare --reason "why clients must adapt" --base=main' in symptom.text
+    [symptom] = (found for found in of_command(told, ["main"]) if found.finding)
+    assert 'mcp-lockstep approve --as break --reason "why clients must adapt"' in symptom.text
 
 
 def test_an_approval_that_the_base_holds_excuses_nothing(since, tracker, tmp_path):
@@ -66,11 +66,11 @@ def test_nobody_approves_in_ci(since, tracker, tmp_path, monkeypatch):
     assert not (tmp_path / "contract").exists()
 
 
-def test_a_change_for_review_is_shown_and_fails_only_on_request(since, tracker):
+def test_a_change_for_review_fails_unless_only_breaks_are_to(since, tracker):
     tracker("server", ("Nothing found.", "No match."))
     shown = since("main")
-    assert (shown.code, shown.rules) == (0, ["result-changed"])
-    assert since("main", "--fail-on=review").code == 1
+    assert (shown.code, shown.rules) == (1, ["result-changed"])
+    assert since("main", "--fail-on=breaking").code == 0
 
 
 def test_the_automatic_base_makes_calls_only_once_a_file_differs(since, tracker):

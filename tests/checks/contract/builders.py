@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 CONTRACT = Path("contract/tools.contract.json")
-APPROVALS = Path("contract/approvals.json")
+APPROVALS = Path("contract/approvals")
+SHARED_APPROVALS = Path("contract/approvals.json")
 TEXT = {"type": "string"}
 
 

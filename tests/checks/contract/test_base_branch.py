@@ -38,9 +38,9 @@ def test_a_regenerated_contract_fails_until_the_command_that_it_names_is_run(sin
     command = json.loads(outcome.out)["notes"][-1].partition("mcp-lockstep ")[2]
     assert lockstep(*shlex.split(command)).code == 0
     assert (since().code, since().rules) == (0, ["break-approved"])
-    recorded = APPROVALS.read_bytes()
+    recorded = list(APPROVALS.iterdir())
     assert lockstep(*shlex.split(command)).code == 0
-    assert APPROVALS.read_bytes() == recorded
+    assert list(APPROVALS.iterdir()) == recorded
 
 
 def test_an_approved_break_is_shown_with_its_reason_and_witness(since, approve):

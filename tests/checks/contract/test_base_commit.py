@@ -129,7 +129,18 @@ def test_a_forced_push_is_compared_with_what_it_overwrote(since, event, clone):
     event("push", before=before)
     assert verdict(since("auto")) == (1, before)
     clone()
-    assert (since("auto").code, f"git fetch origin {before}" in since("auto").err) == (2, True)
+    assert verdict(since("auto")) == (1, before), "a clone lacks that commit until it is fetched"
+
+
+def test_an_overwritten_commit_that_cannot_be_fetched_gives_way_to_the_last_release(since, event):
+    released, lost = head(), "1" * 40
+    edit()
+    commit()
+    commit()
+    event("push", before=lost)
+    assert (since("auto").code, f"git fetch origin {lost}" in since("auto").err) == (2, True)
+    git("tag", "v1.0.0", released)
+    assert verdict(since("auto")) == (1, released)
 
 
 def test_a_push_to_another_branch_is_compared_with_the_default_one(since, event):

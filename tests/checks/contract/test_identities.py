@@ -119,6 +119,7 @@ def test_a_break_for_one_identity_needs_a_reason(tmp_path, run):
     assert run("approve", "--reason=Audits moved.")[0] == 0
     assert run("diff", "--base=HEAD")[0] == 0
 
-    (tmp_path / "contract/approvals.json").unlink()
+    for file in tmp_path.glob("contract/approvals/*"):
+        file.unlink()
     code, findings = run("diff", "--base=HEAD")
     assert (code, places(findings)) == (1, {("tool-removed", "root", "audit_parcels")})

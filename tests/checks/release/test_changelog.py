@@ -1,7 +1,7 @@
 import pytest
 from checks.contract.builders import (
-    APPROVALS,
     CONTRACT,
+    SHARED_APPROVALS,
     TEXT,
     at_least,
     commit,
@@ -117,7 +117,7 @@ def test_an_approved_break_of_behaviour_is_listed_if_users_had_the_tool(notes):
     edit(at_least(1), tool("more"))
     breaks = [{"rule": "call-now-fails", "tool": name, "message": "it fails"} for name in ("find", "more")]
     approval = {"id": "a", "date": "", "reason": "Unsafe.", "breaks": breaks, "approved": {}}
-    write(APPROVALS, {"version": 1, "approvals": [approval]})
+    write(SHARED_APPROVALS, {"version": 1, "approvals": [approval]})
     assert summary(notes()) == [("added", "tool-added", None), ("breaking", "call-now-fails", "Unsafe.")]
 
 

@@ -1,0 +1,257 @@
+"""Approvals of what `compare --base` finds: writing them, and judging which findings they still cover."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final
+from urllib.parse import quote, unquote
+
+from mcp_lockstep.checks.contract.approvals import (
+    Approval,
+    Reasons,
+    Record,
+    approvals_since,
+    new_approval,
+    place_of,
+    record_of,
+    usual_kind,
+    write_approval,
+)
+from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
+from mcp_lockstep.checks.contract.base_commit import ReleaseBase, is_merged
+from mcp_lockstep.checks.contract.code_edits import CodeEdits, CodeState, code_edits, start_of_change
+from mcp_lockstep.config import Config
+from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import ChangeKind, Finding
+from mcp_lockstep.git import Base
+from mcp_lockstep.reports.policy import relevelled, unknown_rule
+from mcp_lockstep.reports.wording import typed_program
+from mcp_lockstep.rules import Rule
+from mcp_lockstep.rules.registry import rule_modules, rule_named
+
+_KINDS_OF_SUBJECT: Final = ("tool", "prompt", "resource")
+_TOKEN: Final = re.compile(
+    r"([\w-]+):([^:]+):(?:(tool|prompt|resource)=([^:]+))?:([^:]*):([0-9a-f]{10}(?:\.[0-9a-f]+)*)"
+)
+# The findings that an approved break of the output schema covers, in that field of the results.
+_OF_A_FIELD: Final = ("result-field-gone", "result-type-changed")
+
+CHANGE_APPROVED: Final = Rule(
+    "change-approved",
+    "review",
+    "A server behaves differently than at the base commit, and an approval says why",
+    group="review",
+    why="It no longer fails the run, but whoever reviews the pull request should see it beside its reason.",
+    fix="Nothing, if the reason holds.",
+)
+
+
+@dataclass(frozen=True)
+class ShownDifference:
+    """A finding of `compare --base`, with the code that showed it."""
+
+    finding: Finding
+    state: CodeState
+
+
+def is_approvable(finding: Finding) -> bool:
+    """An error says that the comparison itself failed, so there is no change to accept."""
+    return not finding.approved and "error" not in (finding.level, rule_named(finding.rule).level)
+
+
+def scope_of(finding: Finding) -> tuple[str | None, ...]:
+    """What one approval of the finding covers, in any era."""
+    return finding.server, finding.rule, *place_of(record_of(finding))
+
+
+class BehaviourApprovals:
+    """The approvals since a base, for servers that share a contract."""
+
+    def __init__(self, base: Base, config: Config) -> None:
+        self._base, self._config = base, config
+        self._approvals = approvals_since(base, config)
+
+    @property
+    def with_broken_contract(self) -> set[str]:
+        """The tools and prompts whose contract was broken with an approval."""
+        breaks = (record for approval in self._approvals for record in approval.breaks)
+        return {record[key] for record in breaks for key in ("tool", "prompt") if key in record}
+
+    def covering(self, finding: Finding, is_current: Callable[[CodeState], bool]) -> list[Approval]:
+        """An approval holds while the code is as it was. After an edit, it holds if no answer has changed."""
+        found = [
+            approval
+            for approval, record in self._in_place_of(finding)
+            if approval.state is None
+            or is_current(approval.state)
+            or finding.digest in record.get("digests", ())
+        ]
+        return found or [
+            approval
+            for approval in self._approvals
+            for record in approval.breaks
+            if finding.rule in _OF_A_FIELD
+            and (record.get("side"), record.get("tool")) == ("output", finding.tool)
+            and _field_of(record.get("path")) == _field_of(finding.path)
+        ]
+
+    def judged(
+        self, finding: Finding, edits: CodeEdits, findings_since: Callable[[Base], Iterable[Finding]]
+    ) -> Finding:
+        """Marked as approved, if it is. `findings_since` compares the servers with a later commit."""
+        if not is_approvable(finding):
+            return finding
+        approvals = self.covering(finding, edits.fits)
+        merged = self._merged_for(finding) if not approvals or isinstance(self._base, ReleaseBase) else []
+        if approvals or (merged and not self._changed_since(merged[-1], finding, findings_since)):
+            return _as_approved(finding, [*merged, *approvals])
+        if lapsed := [approval for approval, _ in self._in_place_of(finding)] or merged:
+            cause = f"the code has changed again since the approval {lapsed[-1].id}"
+            finding = replace(finding, message=f"{finding.message} ({cause})")
+        return finding
+
+    def _in_place_of(self, finding: Finding) -> list[tuple[Approval, Record]]:
+        return [
+            (approval, record)
+            for approval in self._approvals
+            for record in approval.behaviour
+            if (record.get("server", finding.server), record["rule"], *place_of(record)) == scope_of(finding)
+        ]
+
+    def _merged_for(self, finding: Finding) -> list[Approval]:
+        """Those of earlier pull requests for the same tool. Their changes may add up to another finding."""
+        return [
+            approval
+            for approval in self._approvals
+            if any(self._shares_subject(record, finding) for record in approval.behaviour)
+            and is_merged(self._base, approval.commit)
+            and (isinstance(self._base, ReleaseBase) or self._held_when_merged(approval))
+        ]
+
+    def _shares_subject(self, record: Record, finding: Finding) -> bool:
+        # A server that lockstep.yml no longer names may have been renamed.
+        if record.get("server") != finding.server and record.get("server") in self._config.servers:
+            return False
+        subject = next((record[kind] for kind in _KINDS_OF_SUBJECT if kind in record), None)
+        return subject in _subjects(finding) if subject else record["rule"] == finding.rule
+
+    def _held_when_merged(self, approval: Approval) -> bool:
+        state = approval.state
+        return bool(state and start_of_change(self._base, self._config, state, approval.commit))
+
+    def _changed_since(
+        self, approval: Approval, finding: Finding, findings_since: Callable[[Base], Iterable[Finding]]
+    ) -> bool:
+        """Whether the finding's tools have changed without an approval since this one was merged."""
+        assert approval.commit
+        later = replace(self._base, ref=approval.commit, commit=approval.commit)
+        subjects = _subjects(finding)
+        return bool(code_edits(later, self._config)) and any(
+            other.server == finding.server
+            and other.level in ("breaking", "error", "review")
+            and not other.approved
+            and (subjects & _subjects(other) or not subjects or not _subjects(other))
+            for other in findings_since(later)
+        )
+
+
+def _subjects(finding: Finding) -> set[str]:
+    return set(filter(None, (finding.tool, finding.prompt, finding.resource, *(finding.shows_in or ()))))
+
+
+def _field_of(path: str | None) -> str:
+    return re.split(r"[.\[\]]+", (path or "").rstrip("[]*."))[-1]
+
+
+def _as_approved(finding: Finding, approvals: Sequence[Approval]) -> Finding:
+    kinds: tuple[ChangeKind, ...] = ("break", "feature", "fix", "internal")
+    kind = min((approval.kind for approval in approvals), key=kinds.index)
+    rule = BREAK_APPROVED if kind == "break" else CHANGE_APPROVED
+    reasons = "; ".join(dict.fromkeys(approval.reason for approval in approvals))
+    message = f"{finding.message} (approved: {reasons})"
+    return replace(finding, rule=rule.id, level=rule.level, message=message, approved=kind, evidence=None)
+
+
+def check_kind(differences: Iterable[ShownDifference], reasons: Reasons) -> None:
+    if reasons.kind == "internal" and any(_subjects(shown.finding) for shown in differences):
+        raise InputError(
+            "--as internal is only for code that no call reached, and a client can see this change; "
+            "approve it as a fix, a feature or a break"
+        )
+
+
+def write_approvals(differences: Sequence[ShownDifference], reasons: Reasons, config: Config) -> list[Path]:
+    """One file for each contract, reason and kind of change."""
+    groups: dict[tuple[Path, str], list[ShownDifference]] = {}
+    for shown in differences:
+        own = config.for_server(config.servers[shown.finding.server or ""])
+        groups.setdefault((own.contract, shown.state.code), []).append(shown)
+    written = []
+    for group in groups.values():
+        own = config.for_server(config.servers[group[0].finding.server or ""])
+        for (reason, kind), findings in reasons.share_out(shown.finding for shown in group).items():
+            records = [
+                {**record_of(same[0]), "server": same[0].server, "digests": _digests(same)}
+                for same in _by_scope(findings).values()
+            ]
+            approval = replace(new_approval(reason, kind, own), behaviour=records, state=group[0].state)
+            written.append(write_approval(approval, own))
+    return written
+
+
+def _by_scope(findings: Iterable[Finding]) -> dict[tuple[str | None, ...], list[Finding]]:
+    groups: dict[tuple[str | None, ...], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(scope_of(finding), []).append(finding)
+    return groups
+
+
+def _digests(findings: Iterable[Finding]) -> list[str]:
+    return sorted({finding.digest for finding in findings if finding.digest})
+
+
+def with_tokens(findings: Sequence[Finding], state: CodeState) -> list[Finding]:
+    """A token is `RULE:SERVER:tool=NAME:PATH:HASHES`, spelt so that no shell needs it quoted."""
+    groups = _by_scope(filter(is_approvable, findings))
+
+    def token(finding: Finding) -> str:
+        record = record_of(finding)
+        subject = "".join(f"{kind}={quote(record[kind])}" for kind in _KINDS_OF_SUBJECT if kind in record)
+        hashes = ".".join([state.code, *_digests(groups[scope_of(finding)])])
+        path = quote(record.get("path", ""))
+        return ":".join((finding.rule, quote(finding.server or ""), subject, path, hashes))
+
+    return [
+        replace(finding, token=token(finding)) if is_approvable(finding) else finding for finding in findings
+    ]
+
+
+def from_token(token: str, config: Config) -> list[ShownDifference]:
+    """One difference for each era that gave other answers."""
+    match = _TOKEN.fullmatch(token.strip())
+    if match is None:
+        raise InputError(f"--finding {token}: that is no whole token; copy it from the report of `compare`")
+    rule, server, kind, name, path, hashes = (unquote(part or "") for part in match.groups())
+    if rule not in rule_modules():
+        raise InputError(f"--finding {token}: {unknown_rule(rule, rule_modules())}")
+    if server not in config.servers:
+        hint = suggestion(server, config.servers)
+        raise InputError(f"--finding {token}: {config.file} has no server {server!r}; {hint}")
+    place = {"server": server, "path": path or None} | ({kind: name} if kind else {})
+    summary = rule_named(rule).summary
+    finding = relevelled(rule_named(rule).finding(summary[0].lower() + summary[1:], **place), config)
+    if not is_approvable(finding):
+        raise InputError(f"--finding {token}: {rule} is an error, which no approval covers")
+    code, *digests = hashes.split(".")
+    return [
+        ShownDifference(replace(finding, digest=digest), CodeState(code, {})) for digest in digests or [""]
+    ]
+
+
+def accepting_command(findings: Sequence[Finding], options: Sequence[str] = ()) -> str:
+    """The options are quoted for a shell already."""
+    kind = usual_kind(findings)
+    reason = "why clients must adapt" if kind == "break" else "what changed, for the release notes"
+    return " ".join([typed_program(), "approve", "--as", kind, f'--reason "{reason}"', *options])

@@ -11,7 +11,8 @@ from typing import Any, Final
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import KEYS, SUBJECTS, Contract, Entry
 from mcp_lockstep.contract.offer import CLIENT_NEEDS, Offer, offer_in
-from mcp_lockstep.documents import Document, Pointer, read
+from mcp_lockstep.contract.saved_lists import Saved, read_saved, saved_lists, unwrapped
+from mcp_lockstep.documents import Document, Pointer
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.json_schema.keywords import TYPE_NAMES
 
@@ -19,7 +20,7 @@ _ANY_TYPE: Final[dict[str, Any]] = {"types": []}
 
 
 def load_contract(path: Path) -> Contract:
-    return contract_from_document(read(Path(path)))
+    return contract_from_document(read_saved(Path(path)))
 
 
 def refuse_unknown_tools(config: Config, known: Iterable[Contract]) -> None:
@@ -50,21 +51,18 @@ def contract_from_document(document: Document) -> Contract:
     lists: dict[str, list[Entry]] = {}
     pointers: dict[tuple[str, str], Pointer] = {}
     short = set()
-    at, data = _unwrapped(document)
-    for kind, (pointer, entries) in _lists_in(document, at, data).items():
-        if not isinstance(entries, list):
-            raise document.error(pointer, "must be a list")
-        lists[kind] = list(entries)
-        for index, entry in enumerate(entries):
-            if not isinstance(entry, dict) or not isinstance(entry.get(KEYS[kind]), str):
-                raise document.error(
-                    [*pointer, index], f"must be an object with a {KEYS[kind]!r} that is text"
-                )
-            pointers.setdefault((kind, entry[KEYS[kind]]), (*pointer, index))
+    for kind, saved in saved_lists(document).items():
+        entries = lists[kind] = [entry.data for entry in saved]
+        for entry in saved:
+            if not isinstance(entry.data, dict) or not isinstance(entry.data.get(KEYS[kind]), str):
+                raise document.error(entry.at, f"must be an object with a {KEYS[kind]!r} that is text")
+            pointers.setdefault((kind, entry.data[KEYS[kind]]), tuple(entry.at))
         if kind == "tools":
             for index in _short_tools(entries):
-                lists[kind][index] = _expand(document, (*pointer, index), entries[index])
+                entries[index] = _expand(document, saved[index].at, entries[index])
                 short.add(entries[index]["name"])
+    whole = unwrapped(Saved([], document.data))
+    at, data = whole.at, whole.data
     contract = replace(
         contract_from_lists(lists), short=frozenset(short), document=document, pointers=pointers
     )
@@ -92,32 +90,6 @@ def _with_offer(contract: Contract, document: Document, offer: Offer) -> Contrac
     )
     offer = replace(offer, tools=hidden, needs={name: tuple(named) for name, named in needs.items()})
     return replace(contract, tools=tuple(t for t in contract.tools if t["name"] not in needs), offer=offer)
-
-
-def _unwrapped(document: Document) -> tuple[Pointer, Any]:
-    """What is inside any number of JSON-RPC replies, with its pointer."""
-    data, pointer = document.data, []
-    while isinstance(data, dict) and "result" in data and KEYS.keys().isdisjoint(data):
-        data = data["result"]
-        pointer.append("result")
-    return pointer, data
-
-
-def _lists_in(document: Document, pointer: Pointer, data: Any) -> dict[str, tuple[Pointer, Any]]:
-    """Each list that the file holds, with its pointer."""
-    if isinstance(data, list):
-        return {"tools": (pointer, data)}
-    if isinstance(data, dict) and not KEYS.keys().isdisjoint(data):
-        return {
-            kind: ([*pointer, kind], data[kind])
-            for kind in KEYS
-            if kind in data and (kind == "tools" or data[kind] is not None)
-        }
-    if isinstance(data, dict) and "error" in data:
-        raise document.error([*pointer, "error"], "this is an error reply, not a list of tools")
-    raise document.error(
-        pointer, 'not a contract: expected {"tools": [...]}, a list of tools or {"result": ...}'
-    )
 
 
 def _short_tools(tools: list[Entry]) -> list[int]:

@@ -1,0 +1,265 @@
+"""Finding the lists in a saved file, and spelling them as the protocol does.
+
+People save them from JSON-RPC replies, from an SDK's objects, and from requests to a model's API.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep import documents
+from mcp_lockstep.contract.model import KEYS, Entry
+from mcp_lockstep.documents import Document, Pointer
+from mcp_lockstep.documents.strict_json import parse_json
+from mcp_lockstep.documents.walk import values
+from mcp_lockstep.json_schema.keywords import SIZES, map_subschemas
+
+
+def _folded(key: str) -> str:
+    return key.replace("_", "").lower()
+
+
+def _by_folded(names: str) -> dict[str, str]:
+    return {_folded(name): name for name in names.split()}
+
+
+# Each table below goes by folded keys, so that `input_schema` and `InputSchema` are `inputSchema`.
+_ENVELOPES: Final = ("result", "toolconfig", "config")
+_LISTS: Final = _by_folded(" ".join(KEYS)) | {"functions": "tools", "functiondeclarations": "tools"}
+_TOOL_WRAPPERS: Final = ("function", "toolspec")
+_SCHEMAS: Final = {
+    **dict.fromkeys(("inputschema", "parameters", "parametersjsonschema", "paramsjsonschema"), "inputSchema"),
+    **dict.fromkeys(("outputschema", "response", "responsejsonschema"), "outputSchema"),
+}
+_MEMBERS: Final = _by_folded(
+    "name title description annotations execution icons arguments required uri uriTemplate mimeType size "
+    "readOnlyHint destructiveHint idempotentHint openWorldHint taskSupport lastModified audience priority "
+    "src sizes theme _meta"
+)
+# These tell a model's API how to use a tool, and say nothing about the tool.
+_API_SETTINGS: Final = ("type", "strict", "cachecontrol", "deferloading")
+_GEMINI_KEYWORDS: Final = _by_folded(f"anyOf additionalProperties {' '.join(SIZES)}") | {
+    "defs": "$defs",
+    "ref": "$ref",
+}
+_MESSAGE_LINE: Final = re.compile(r"(?:data: ?)?(\{.*\})|data:|(?:event|id|retry|):.*|")
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One object of the file, with its place."""
+
+    at: Pointer
+    data: Any
+
+
+def read_saved(path: Path) -> Document:
+    """Messages on a line each, as a stdio server or an event stream sends them, are read as a list."""
+    text = documents.read_text(path)
+    lines = [_MESSAGE_LINE.fullmatch(line.strip()) for line in text.split("\n")]
+    messages = [line[1] or "" for line in lines if line]
+    if not all(lines) or sum(map(bool, messages)) < (1 if re.search(r"(?m)^data:", text) else 2):
+        return documents.read(path)
+    joined = "\n".join(message and f"{message}," for message in messages).rstrip(",\n")
+    return parse_json(f"[{joined}]", documents.display(path))
+
+
+def unwrapped(saved: Saved) -> Saved:
+    """What is inside any number of replies or requests."""
+    while isinstance(saved.data, dict) and not _list_keys(saved.data):
+        key = next((key for key in saved.data if _folded(key) in _ENVELOPES and saved.data[key]), None)
+        if key is None:
+            break
+        saved = Saved([*saved.at, key], saved.data[key])
+    return saved
+
+
+def saved_lists(document: Document) -> dict[str, list[Saved]]:
+    """The entries of each list in the file. Raises InputError for what cannot be a whole list."""
+    lists: dict[str, list[Saved]] = {}
+    unfinished: dict[str, Pointer | None] = {}
+    for page in _pages(document):
+        for kind, listed in _lists_on(page):
+            if not isinstance(listed.data, list):
+                raise document.error(listed.at, "must be a list")
+            if kind in lists and not unfinished[kind]:
+                raise document.error(listed.at, f"the file already has a whole list of {kind}; keep only one")
+            lists.setdefault(kind, []).extend(_entries(document, kind, listed))
+            unfinished[kind] = _cursor_on(page)
+    for kind, cursor in unfinished.items():
+        if cursor:
+            advice = "save every page in one list, or use `mcp-lockstep snapshot`, which reads them all"
+            raise document.error(cursor, f"more {kind} follow this page; {advice}")
+    if not lists:
+        raise document.error(
+            unwrapped(Saved([], document.data)).at,
+            'not a contract: expected {"tools": [...]}, a list of tools or {"result": ...}',
+        )
+    if not any(_is_foreign(kind, entry) for kind, entries in lists.items() for entry in entries):
+        return lists
+    return {kind: [_respelt(document, kind, entry) for entry in entries] for kind, entries in lists.items()}
+
+
+def _pages(document: Document) -> list[Saved]:
+    whole = unwrapped(Saved([], document.data))
+    parts = _items(whole) if isinstance(whole.data, list) else []
+    pages = [unwrapped(part) for part in parts] if parts and all(map(_is_page, parts)) else [whole]
+    for page in pages:
+        if isinstance(page.data, dict) and page.data.get("error") and not _list_keys(page.data):
+            raise document.error([*page.at, "error"], "this is an error reply, not a list of tools")
+    return pages
+
+
+def _is_page(part: Saved) -> bool:
+    """A message, or an object that holds lists as a result does. Gemini groups its tools in other objects."""
+    if not isinstance(part.data, dict) or "name" in part.data:
+        return False
+    return any(_folded(key) in ("jsonrpc", "result", *map(_folded, KEYS)) for key in part.data)
+
+
+def _list_keys(data: dict[str, Any]) -> list[str]:
+    return [key for key in data if _folded(key) in _LISTS and (key == "tools" or data[key] is not None)]
+
+
+def _lists_on(page: Saved) -> Iterator[tuple[str, Saved]]:
+    if isinstance(page.data, list):
+        yield "tools", page
+    elif isinstance(page.data, dict):
+        for key in _list_keys(page.data):
+            yield _LISTS[_folded(key)], Saved([*page.at, key], page.data[key])
+
+
+def _cursor_on(page: Saved) -> Pointer | None:
+    for key, value in page.data.items() if isinstance(page.data, dict) else ():
+        if (_folded(key) == "nextcursor" and value is not None) or (_folded(key) == "hasmore" and value):
+            return [*page.at, key]
+    return None
+
+
+def _items(listed: Saved) -> list[Saved]:
+    return [Saved([*listed.at, index], item) for index, item in enumerate(listed.data)]
+
+
+def _entries(document: Document, kind: str, listed: Saved) -> list[Saved]:
+    if kind != "tools":
+        return _items(listed)
+    tools = [tool for item in _items(listed) for tool in _tools_in(item)]
+    if listed.data and not tools:
+        raise document.error(
+            listed.at, "holds only what is built into a model's API, and no tool of a server"
+        )
+    return tools
+
+
+def _tools_in(item: Saved) -> Iterator[Saved]:
+    """A model's API wraps a tool or a group of tools, and lists its own built-in ones beside them."""
+    if not isinstance(item.data, dict) or "inputSchema" in item.data:
+        yield item
+        return
+    for key, inner in item.data.items():
+        if _folded(key) in _TOOL_WRAPPERS and isinstance(inner, dict):
+            yield Saved([*item.at, key], inner)
+            return
+        if _LISTS.get(_folded(key)) == "tools" and isinstance(inner, list):
+            yield from (tool for part in _items(Saved([*item.at, key], inner)) for tool in _tools_in(part))
+            return
+    if not _is_built_in(item.data):
+        yield item
+
+
+def _is_built_in(tool: Entry) -> bool:
+    """Such as `{"type": "web_search"}`, `{"googleSearch": {}}` or Bedrock's `{"cachePoint": {...}}`."""
+    keys = {_folded(key) for pointer, _ in values(tool) for key in pointer if isinstance(key, str)}
+    if keys & {"description", "properties", *_SCHEMAS}:
+        return False
+    if isinstance(tool.get("type"), str):
+        return tool["type"] not in ("function", "custom")
+    return bool(tool) and "name" not in keys and all(isinstance(part, dict | None) for part in tool.values())
+
+
+def _is_foreign(kind: str, entry: Saved) -> bool:
+    """A server's own spelling is kept as it is, mistakes included, so that lint can name them."""
+    data = entry.data
+    if not isinstance(data, dict):
+        return False
+    is_dumped = bool(data.keys() & {"meta", "_meta"}) and None in data.values()
+    if kind != "tools" or is_dumped:
+        return is_dumped or KEYS[kind] not in data
+    is_wrapped = any(_folded(str(key)) in (*_TOOL_WRAPPERS, "functiondeclarations") for key in entry.at)
+    if "inputSchema" in data:
+        return is_wrapped
+    return is_wrapped or "type" in data or "name" not in data or bool(_schema_like(data))
+
+
+def _schema_like(tool: Entry) -> list[str]:
+    """The keys that may hold a tool's arguments, in a tool that has no `inputSchema`."""
+    known = (*_MEMBERS.keys() - {"arguments"}, "properties", "outputschema", "clientneeds")
+    return [
+        key
+        for key, value in tool.items()
+        if _folded(key) not in known
+        and (isinstance(value, dict | list) or re.search("schema|param|args", _folded(key)))
+    ]
+
+
+def _respelt(document: Document, kind: str, entry: Saved) -> Saved:
+    if not isinstance(entry.data, dict) or _folded(KEYS[kind]) not in map(_folded, entry.data):
+        return entry
+    spelt: Entry = {}
+    for key, value in entry.data.items():
+        if value is None or (kind == "tools" and _folded(key) in _API_SETTINGS):
+            continue
+        if side := kind == "tools" and _SCHEMAS.get(_folded(key)):
+            if not isinstance(value, dict):
+                raise document.error([*entry.at, key], "must be a JSON Schema, as an object")
+            spelt[side] = _json_schema(value)
+        else:
+            spelt |= _members({key: value})
+    if kind == "tools" and spelt.keys().isdisjoint(("inputSchema", "properties", "required")):
+        for key in _schema_like(spelt):
+            cause = "may hold the tool's arguments, in a form that is not read; save them as `inputSchema`"
+            raise document.error([*entry.at, key], cause)
+        spelt["inputSchema"] = {"type": "object"}  # A model's API lets a tool without arguments leave it out.
+    return Saved(entry.at, spelt)
+
+
+def _members(value: Any) -> Any:
+    """With the protocol's keys and without nulls. What the protocol does not define stays as it is."""
+    if isinstance(value, list):
+        return [_members(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    named = {_MEMBERS.get(_folded(key), key): part for key, part in value.items() if part is not None}
+    return {
+        key: _members(part) if _folded(key) in _MEMBERS.keys() - {"meta"} else part
+        for key, part in named.items()
+    }
+
+
+def _json_schema(schema: dict[str, Any]) -> Any:
+    if schema.keys() == {"json"}:  # Bedrock.
+        return schema["json"]
+    return _from_gemini(schema) if schema.get("type") == "OBJECT" else schema
+
+
+def _from_gemini(schema: Any) -> Any:
+    """Gemini has types in capitals, `nullable`, keywords in snake case, and sizes that may be text."""
+    if not isinstance(schema, dict):
+        return schema
+    spelt = {
+        _GEMINI_KEYWORDS.get(_folded(key), key): value
+        for key, value in schema.items()
+        if value is not None and _folded(key) not in ("nullable", "propertyordering")
+    }
+    spelt |= {key: int(spelt[key]) for key in SIZES if re.fullmatch(r"\d{1,19}", str(spelt.get(key)))}
+    if isinstance(spelt.get("$ref"), str):
+        spelt["$ref"] = spelt["$ref"].replace("#/defs/", "#/$defs/")
+    if isinstance(spelt.get("type"), str):
+        spelt["type"] = spelt["type"].lower()
+    spelt = map_subschemas(spelt, _from_gemini)
+    if not schema.get("nullable"):
+        return spelt
+    notes = {key: spelt.pop(key) for key in ("title", "description", "default") if key in spelt}
+    return {**notes, "anyOf": [spelt, {"type": "null"}]}

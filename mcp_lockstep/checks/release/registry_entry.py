@@ -1,6 +1,7 @@
 """server.json, by which the MCP registry lists a server, against the packages that were built."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,6 +47,13 @@ def _built(listed: dict[str, Any], packages: Sequence[Package]) -> Package | Non
 
 
 def _mistakes(data: dict[str, Any], packages: Sequence[Package]) -> Mistakes:
+    # Only GitHub knows how an account is spelt: its addresses work in any letter case.
+    namespace, granted = (
+        data["name"].partition("/")[0],
+        f"io.github.{os.environ.get('GITHUB_REPOSITORY_OWNER')}",
+    )
+    if namespace != granted and namespace.lower() == granted.lower():
+        yield ["name"], f"the registry minds letter case, and lets this repo publish only under {granted}/"
     for index, listed in enumerate(data.get("packages", [])):
         package = _built(listed, packages)
         if package is None and listed.get("version") == PLACEHOLDER:

@@ -12,7 +12,7 @@ from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
 
-START_SECONDS: Final = 10
+START_SECONDS: Final = 30
 MOST_TOOLS: Final = 128
 MOST_CHARACTERS: Final = 2048
 
@@ -24,7 +24,7 @@ SLOW_START: Final = Rule(
     why=f"Codex gives up after {START_SECONDS} s unless told otherwise, and the session has no tools. Time "
     "spent waiting for a processor is not counted, so a busy machine is not the cause.",
     fix="Answer first. Load models, build indexes and connect to services when a tool first needs them.",
-    source="https://github.com/doobidoo/mcp-memory-service/issues/561",
+    source="https://github.com/openai/codex/blob/main/codex-rs/codex-mcp/src/rmcp_client.rs",
     clients=("Codex",),
     needs=("chance",),
 )
@@ -33,7 +33,7 @@ SLOW_START: Final = Rule(
 @contextmanager
 def timed_start(subject: Subject) -> Iterator[None]:
     """Not for a server's first start, which may fill caches."""
-    with OwnTime(processes_of(subject.client), START_SECONDS / 25) as clock:
+    with OwnTime(processes_of(subject.client), START_SECONDS / 50) as clock:
         yield
     if clock.seconds > START_SECONDS:
         subject.report(SLOW_START, f"the server took more than {START_SECONDS} s to be ready")

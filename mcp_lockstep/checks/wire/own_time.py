@@ -15,6 +15,8 @@ from mcp_lockstep.client.stdio import StdioTransport
 Processes = Callable[[], Iterable[psutil.Process]]
 
 _HELD_UP: Final = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP, psutil.STATUS_STOPPED)
+# Windows and macOS call every live process "running". There, an idle processor shows that none waits for one.
+_THREADS_HAVE_STATUS: Final = sys.platform == "linux"
 
 
 def processes_of(client: Client) -> Processes:
@@ -45,24 +47,32 @@ class OwnTime(contextlib.AbstractContextManager["OwnTime"]):
     def _count(self) -> None:
         if self._stopped.wait(self._step / 2):  # Most waits are over by then, and cost nothing.
             return
-        used, _ = self._sample()
-        since = time.monotonic()
+        used, idle, since = _used(self._processes()), psutil.cpu_times().idle, time.monotonic()
         while not self._stopped.wait(self._step):
-            before, (used, held_up) = used, self._sample()
+            processes = list(self._processes())
+            used_before, used = used, _used(processes)
+            idle_before, idle = idle, psutil.cpu_times().idle
             # A step that took far longer shows that the gate itself was held up.
             passed, since = min(time.monotonic() - since, 2 * self._step), time.monotonic()
-            self.seconds += min(passed, max(used - before, 0)) if held_up else passed
-
-    def _sample(self) -> tuple[float, bool]:
-        """The processor time so far, and whether any thread wants a processor or the disk."""
-        used, held_up = 0.0, False
-        for process in self._processes():
-            with contextlib.suppress(psutil.Error):
-                used += sum(process.cpu_times()[:4])
-                held_up = held_up or any(each.status() in _HELD_UP for each in _threads(process))
-        return used, held_up
+            held_up = _held_up(processes, machine_busy=idle - idle_before < passed / 2)
+            self.seconds += min(passed, max(used - used_before, 0)) if held_up else passed
 
 
-def _threads(process: psutil.Process) -> Iterable[psutil.Process]:
-    """On Linux the status of a process is only that of its first thread."""
-    return (psutil.Process(each.id) for each in process.threads()) if sys.platform == "linux" else [process]
+def _used(processes: Iterable[psutil.Process]) -> float:
+    used = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            used += sum(process.cpu_times()[:4])
+    return used
+
+
+def _held_up(processes: Iterable[psutil.Process], *, machine_busy: bool) -> bool:
+    """Whether any thread may be waiting for a processor or the disk."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if _THREADS_HAVE_STATUS:
+                if any(psutil.Process(thread.id).status() in _HELD_UP for thread in process.threads()):
+                    return True
+            elif machine_busy or process.status() == psutil.STATUS_STOPPED:
+                return True
+    return False

@@ -28,10 +28,12 @@ HOST_TOOL_NAME_DOT: Final = Rule(
     "warning",
     "A tool's name holds a dot",
     group="lint",
-    why="The specification allows dots, but Codex accepts only letters, digits, underscores and hyphens.",
+    why="The specification allows dots, but OpenAI's API takes none in a tool's name. Codex shows the model "
+    "an underscore instead, so instructions that name the tool no longer match it. A host that passes the "
+    "name on has its request refused.",
     fix="Use an underscore.",
-    source="https://github.com/CaviraOSS/LongMemory/pull/37",
-    clients=("OpenAI Codex",),
+    source="https://github.com/openai/codex/blob/main/codex-rs/codex-mcp/src/mcp/mod.rs",
+    clients=("OpenAI",),
 )
 HOST_TOOL_NAME_LONG: Final = Rule(
     "host-tool-name-long",
@@ -48,7 +50,11 @@ HOST_TOOL_NAME_LONG: Final = Rule(
 
 def refused_name(name: str) -> Iterator[LintFault]:
     if "." in name:
-        yield LintFault(HOST_TOOL_NAME_DOT, ("name",), "the name holds a dot, which OpenAI Codex refuses")
+        yield LintFault(
+            HOST_TOOL_NAME_DOT,
+            ("name",),
+            "the name holds a dot, which OpenAI's API refuses and Codex rewrites",
+        )
     if len(name) > _LONGEST_NAME:
         hosts = "Cursor and OpenAI" if len(name) > 64 else "Cursor"
         yield LintFault(

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from repos import ROOT
@@ -41,3 +42,14 @@ def test_each_placeholder_becomes_its_own_packages_version():
 def test_what_the_registry_would_refuse_is_named(old, new, told):
     with pytest.raises(InputError, match=told):
         filled_in(entry(old, new), BUILT)
+
+
+def test_the_namespace_is_spelt_as_github_spells_the_owner(monkeypatch):
+    name = "io.github.octocat/bookmarks"
+    built = [replace(package, claimed=name) for package in BUILT]
+    for owner in ("octocat", "a-fork"):
+        monkeypatch.setenv("GITHUB_REPOSITORY_OWNER", owner)
+        assert json.loads(filled_in(entry(NAME, name), built))["name"] == name
+    monkeypatch.setenv("GITHUB_REPOSITORY_OWNER", "OctoCat")
+    with pytest.raises(InputError, match=r"publish only under io\.github\.OctoCat/"):
+        filled_in(entry(NAME, name), built)

@@ -3,12 +3,14 @@
 import json
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from mcp_lockstep.checks.calling import late_lists
-from mcp_lockstep.checks.wire import host_limits
+from mcp_lockstep.checks.wire import host_limits, own_time
 from mcp_lockstep.checks.wire.own_time import OwnTime
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -50,6 +52,20 @@ def test_time_in_which_a_process_is_kept_from_running_is_not_its_own():
         child.kill()
 
     assert clock.seconds < 0.1
+
+
+@pytest.mark.parametrize("machine_idle", [True, False])
+def test_where_every_process_is_said_to_run_an_idle_processor_shows_that_it_sleeps(monkeypatch, machine_idle):
+    monkeypatch.setattr(own_time, "_THREADS_HAVE_STATUS", False)
+    monkeypatch.setattr(psutil, "cpu_times", lambda: SimpleNamespace(idle=time.monotonic() * machine_idle))
+    steps = []
+    sleeper = SimpleNamespace(cpu_times=lambda: (0, 0, 0, 0), status=lambda: psutil.STATUS_RUNNING)
+
+    with OwnTime(lambda: steps.append(1) or [sleeper], 0.01) as clock:
+        while len(steps) < 5:
+            time.sleep(0.01)
+
+    assert (clock.seconds > 0) == machine_idle
 
 
 @pytest.mark.parametrize(

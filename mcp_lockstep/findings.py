@@ -55,6 +55,8 @@ class Finding:
     """What `approve --finding` takes to accept a difference of behaviour."""
     approved: ChangeKind | None = None
     """What an approval has accepted this difference of behaviour as. It then fails no run."""
+    new_words: str | None = field(default=None, compare=False)
+    """The words that a description or the instructions gained. No waiver covers them."""
 
     def as_json(self) -> dict[str, Any]:
         values = ((each.name, getattr(self, each.name)) for each in fields(self))

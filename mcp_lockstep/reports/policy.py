@@ -63,6 +63,9 @@ def apply_policy(
     waived: Counter[Waiver] = Counter()
     for finding in findings:
         matching = [waiver for waiver in config.waivers if _matches(waiver, finding)]
+        if matching and finding.new_words:
+            finding = replace(finding, message=f"{finding.message} (a waiver does not cover new words)")
+            matching = []
         waived.update(matching)
         if not matching:
             standing.append(finding)
@@ -91,12 +94,14 @@ def relevelled(finding: Finding, config: Config) -> Finding:
 
 
 def is_waived(finding: Finding, config: Config) -> bool:
-    return any(_matches(waiver, finding) for waiver in config.waivers)
+    return not finding.new_words and any(_matches(waiver, finding) for waiver in config.waivers)
 
 
 def stated_reason(finding: Finding, config: Config) -> str | None:
     """The reason that lockstep.yml gives for waiving the finding, or for its level."""
-    waived = (waiver.reason for waiver in config.waivers if _matches(waiver, finding))
+    waived = (
+        waiver.reason for waiver in config.waivers if _matches(waiver, finding) and not finding.new_words
+    )
     levels = (config.rules[rule].reason for rule in _rules_of(finding) if rule in config.rules)
     return next(waived, None) or next(levels, None)
 

@@ -11,6 +11,7 @@ from mcp_lockstep.checks.contract.approvals import approve_command
 from mcp_lockstep.checks.contract.whole_offer import as_pinned, common_offer
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import SCOPE_KEYS
+from mcp_lockstep.contract.dates import with_pinned_dates
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.lint import in_era, lint
 from mcp_lockstep.contract.model import Contract
@@ -68,7 +69,7 @@ def check_contract(snapshots: Snapshots, approved: Contract, config: Config) -> 
     drift = []
     for (server, era), snapshot in snapshots.items():
         expected, served = (_offered(each, config, server) for each in as_pinned(snapshot, approved))
-        found = changes(expected, comparable(served, era, expected))
+        found = changes(expected, with_pinned_dates(comparable(served, era, expected), expected))
         drift += [replace(change, server=server, era=era) for change in found]
     drifted = {_subject(finding) for finding in drift}
     if not (drift or approved.short):  # Whatever equals one contract agrees.

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
-from typing import Final
+from typing import Any, Final
 
+from mcp_lockstep.contract.dates import without_dates
 from mcp_lockstep.json_schema.values import canonical, masked
 
 _SENTENCE: Final = re.compile(r"(?s).+?(?:[.!?]\s+|[\n\u3002]\s*|\Z)")
@@ -18,6 +19,10 @@ _CONTEXT: Final = 30
 _LONGEST_REMOVAL: Final = 200
 # Edits with no more than this many characters between them read better as one.
 _NEAR: Final = 8
+# A number, a version, a hexadecimal id or an absolute path.
+_VALUE: Final = re.compile(
+    r"\b(?=[a-f]*\d)[\da-f]+(?:[.:-][\da-f]+)*\b|\d+|(?<![^\s(`'\"])(?:/|[A-Z]:\\)[\w./\\-]*\w"
+)
 _PADDING: Final = re.compile(r"\s{9,}")
 
 _Span = tuple[int, int, int, int]
@@ -37,6 +42,16 @@ def changed_words(before: str, after: str) -> str:
             span = (start, span[1], new_start, span[3])
         spans.append(span)
     return "; ".join(_described(before, after, span) for span in spans) or "in a part that is masked"
+
+
+def new_words(before: Any, after: Any) -> str | None:
+    """The words that a text gained. A date, number or path in place of another is not new."""
+    old, new = (
+        _VALUE.sub("0", without_dates(masked(text))) if isinstance(text, str) else ""
+        for text in (before, after)
+    )
+    spans = _spans(old, new, (0, len(old), 0, len(new)), re.compile(r"\w+|\W"))
+    return " ".join(word for _, _, start, end in spans for word in new[start:end].split()) or None
 
 
 def quoted(text: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from mcp_lockstep.contract.changes.allowance import SECONDS, BudgetShare
+from mcp_lockstep.contract.changes.changed_words import new_words
 from mcp_lockstep.contract.changes.details import detail_changes
 from mcp_lockstep.contract.changes.renames import Traits, likely_renames
 from mcp_lockstep.contract.changes.schema_pair import (
@@ -207,7 +208,8 @@ class _EntryPair:
             ):
                 yield self._schema_finding(change, "input", ["arguments"], ["arguments"])
         for rule, message, path in detail_changes(self.kind, before, after):
-            yield self._entry_finding(rule, message, path.split("."), path=path)
+            added = new_words(before.get(path), after.get(path)) if path == "description" else None
+            yield self._entry_finding(rule, message, path.split("."), path=path, new_words=added)
 
     def _as_pinned(self, before: Entry, after: Entry) -> tuple[Entry, Entry]:
         if self.old_key in self.old.short and self.new_key not in self.new.short:
@@ -240,7 +242,15 @@ class _EntryPair:
         place = place or self.old.place(self.kind, self.old_key, old_pointer)
         where = {"side": side, "path": spell_path(change.path) or None, "witness": change.witness, **place}
         level = change.level or change.rule.level
-        return _finding(change.rule, change.message, self.kind, self.old_key, level=level, **where)
+        return _finding(
+            change.rule,
+            change.message,
+            self.kind,
+            self.old_key,
+            level=level,
+            new_words=change.new_words,
+            **where,
+        )
 
     def _entry_finding(self, rule: Rule, message: str, pointer: Pointer, **where: Any) -> Finding:
         place = self.new.place(self.kind, self.new_key, pointer) or self.old.place(

@@ -4,6 +4,7 @@ import json
 from typing import Final
 
 from mcp_lockstep.contract.changes import sentences
+from mcp_lockstep.contract.changes.changed_words import new_words
 from mcp_lockstep.contract.changes.outline import NoteEdit
 from mcp_lockstep.contract.changes.schema_pair import APPROVE, Change, SchemaPair
 from mcp_lockstep.rules import SPEC, Rule
@@ -14,8 +15,10 @@ DESCRIPTION_CHANGED: Final = Rule(
     "A description changed",
     group="contract",
     why="Models choose tools and fill in arguments by their descriptions, so an edit changes what they do.",
-    fix=f"Read the new text as a model would. {APPROVE}",
+    fix=f"Read the new text as a model would. {APPROVE} A waiver covers "
+    " dates, numbers and paths, but no new word.",
     source=f"{SPEC}/server/tools",
+    needs=("chance",),
 )
 DEFAULT_CHANGED: Final = Rule(
     "default-changed",
@@ -56,4 +59,7 @@ _NOTE_RULES: Final = {
 def note_change(pair: SchemaPair, note: NoteEdit) -> Change:
     before, after = (text and json.loads(text) for text in (note.before, note.after))
     message = sentences.edit(f"the {note.keyword} of {pair.subject(note.location.path)}", before, after)
-    return Change(_NOTE_RULES.get(note.keyword, ANNOTATION_CHANGED), message, note.location.path)
+    added = new_words(before, after) if note.keyword == "description" else None
+    return Change(
+        _NOTE_RULES.get(note.keyword, ANNOTATION_CHANGED), message, note.location.path, new_words=added
+    )

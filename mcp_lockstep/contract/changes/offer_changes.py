@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
+from mcp_lockstep.contract.changes.changed_words import new_words
 from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK
 from mcp_lockstep.contract.changes.sentences import edit
 from mcp_lockstep.contract.model import Contract
@@ -81,6 +82,7 @@ INSTRUCTIONS_CHANGED: Final = Rule(
     why="Hosts put them into the model's system prompt, so they steer every call.",
     fix=f"Read them as a model would. {APPROVE}",
     source=f"{SPEC}/server/discover",
+    needs=("chance",),
 )
 
 
@@ -90,7 +92,9 @@ def _of_instructions(old: str | None, new: str | None, place: dict[str, Any]) ->
         yield INSTRUCTIONS_CHANGED.finding(message, path="instructions", **place)
     elif old is not None and prose(old) != prose(new):
         message = edit("the text of the instructions", prose(old), prose(new))
-        yield INSTRUCTIONS_CHANGED.finding(message, path="instructions", **place)
+        yield INSTRUCTIONS_CHANGED.finding(
+            message, path="instructions", new_words=new_words(old, new), **place
+        )
 
 
 TOOL_HIDDEN: Final = Rule(

@@ -37,6 +37,7 @@ class Change:
     witness: Any = NO_WITNESS
     level: Level | None = None
     """If it is not the rule's own."""
+    new_words: str | None = None
 
 
 class SchemaVersion:

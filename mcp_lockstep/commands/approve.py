@@ -39,7 +39,7 @@ from mcp_lockstep.checks.contract.behaviour_approvals import (
 from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.identities import survey_identities
 from mcp_lockstep.checks.contract.last_run import LastRun, last_runs
-from mcp_lockstep.checks.contract.whole_offer import whole_offers
+from mcp_lockstep.checks.contract.whole_offer import whole_offers, worth_pinning
 from mcp_lockstep.commands.diff import FAILING
 from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
 from mcp_lockstep.config import Config
@@ -343,9 +343,8 @@ def _with_unasked_promises(served: Contract, old: Contract | None, selection: Se
     if old.offer is None:
         return replace(served, offer=None) if partial or selection.era else served
     kept = old.offer.features if selection.era else {}
-    features = {
-        era: own & old.offer.features[era] if partial else own for era, own in served.offer.features.items()
-    }
+    offered = worth_pinning(served.offer, [served], old.offer).features
+    features = {era: own & old.offer.features[era] if partial else own for era, own in offered.items()}
     return replace(served, offer=replace(served.offer, features={**kept, **features}))
 
 

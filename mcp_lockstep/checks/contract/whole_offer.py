@@ -1,6 +1,6 @@
 """Learning what a live server offers beside its plain lists: capabilities, instructions and hidden tools."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -88,12 +88,26 @@ def as_pinned(served: Contract, approved: Contract) -> tuple[Contract, Contract]
     return approved, replace(served, offer=replace(served.offer, features=features))
 
 
-def pins_less(approved: Contract, contracts: Iterable[Contract]) -> list[str]:
+def worth_pinning(offer: Offer, contracts: Iterable[Contract], approved: Offer) -> Offer:
+    """Some SDKs declare prompts and resources for every server. That is no gain until one is listed."""
+    listed = {subject for contract in contracts for subject, _ in contract.subjects()}
+    empty = {f"{subject}s" for subject in ("prompt", "resource") if subject not in listed}
+    features = {
+        era: frozenset(
+            feature for feature in own if feature[0] not in empty or feature in approved.features[era]
+        )
+        for era, own in offer.features.items()
+    }
+    return replace(offer, features=features)
+
+
+def pins_less(approved: Contract, contracts: Collection[Contract]) -> list[str]:
     """A note, if `approve` would pin more than the contract does."""
     if approved.offer is None:
         more = "capabilities, instructions, and tools that only capable clients are shown"
         return [] if approved.short else [f"The contract pins only lists. `approve` would also pin {more}."]
     served = common_offer(contracts)
+    served = served and worth_pinning(served, contracts, approved.offer)
     gains = (
         {each for era, own in served.features.items() for each in own - approved.offer.features[era]}
         if served

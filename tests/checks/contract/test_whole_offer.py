@@ -75,6 +75,15 @@ def test_a_gained_capability_is_only_a_note(check):
     )
 
 
+def test_a_capability_with_nothing_behind_it_is_pinned_once_there_is_something(check, lockstep):
+    declared = {**CAPABILITIES, "prompts": {}, "resources": {"subscribe": True}}
+    assert "would also pin" not in check(capabilities=declared).out
+    assert lockstep("approve", "--format=json").report["written"] == []
+    check(capabilities=declared, prompts=[{"name": "plan"}])
+    assert lockstep("approve").code == 0
+    assert json.loads(CONTRACT.read_text())["capabilities"].keys() - CAPABILITIES.keys() == {"prompts"}
+
+
 def test_a_contract_of_lists_alone_keeps_its_verdict_and_gets_a_note(check):
     write(CONTRACT, {"tools": [tool()]})
     outcome = check(capabilities={"tools": {}}, instructions="Other.")

@@ -85,7 +85,7 @@ def _since_base(args: argparse.Namespace, config: Config) -> Report:
         for path in dict.fromkeys([args.contract] if args.contract else declared):
             load_contract(path or config.contract)
         note = f"Base: none. There is no base to compare the contract with: {cause}."
-        return Report(title, notes=(note,), data={"base": None})
+        return Report(title, notes=(note,), data={"base": None}, left_out=("no base to compare with",))
     comparisons = list(compare_with_base(config, base, args.contract))
     findings = tuple(finding for each in comparisons for finding in each.findings)
     if args.tool:

@@ -1,7 +1,4 @@
-"""The servers in the settings of Claude Code, Claude Desktop, Cursor and VS Code.
-
-docs/reference/host-files.md says what each host documents, and where the gate differs.
-"""
+"""The servers in a host's own settings, read as `host_table` describes that host."""
 
 import json
 import os
@@ -9,21 +6,31 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Final
 
 from mcp_lockstep import documents
-from mcp_lockstep.config.host_variables import Host, NoValue, Variables, env_file_values
+from mcp_lockstep.config.host_table import ANY_HOST, CURSOR, GEMINI_CLI, HOSTS, VS_CODE, Host
+from mcp_lockstep.config.host_variables import (
+    NoValue,
+    Variables,
+    env_file_values,
+    from_environment,
+    from_home,
+)
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.documents import Document, Pointer
 from mcp_lockstep.documents.jsonc import parse_jsonc
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 
-# In mcp.json, settings.json, a .code-workspace and devcontainer.json.
-_VS_CODE_SECTIONS: Final = ((), ("mcp",), ("settings", "mcp"), ("customizations", "vscode", "mcp"))
-_PROJECT_FOLDERS: Final = (".vscode", ".cursor", ".devcontainer")
-_TYPES: Final = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
+_FORMATS: Final = {".toml": "toml", ".yml": "yaml", ".yaml": "yaml"}
+_TYPES: Final = {
+    **dict.fromkeys(("stdio", "local"), "stdio"),
+    **dict.fromkeys(("http", "streamablehttp", "remote"), "http"),
+    "sse": "sse",
+}
+_HEADER_HELPERS: Final = ("headersHelper", "http_headers_helper")
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,11 @@ class Entry:
 
     name: str
     """Fit for lockstep.yml and for a folder, which the host's own name for it need not be."""
+    title: str
     document: Document
     at: Pointer
     variables: Variables
     disabled: bool
-
-    @property
-    def title(self) -> str:
-        return str(self.at[-1])
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -53,14 +57,16 @@ class Entry:
         kind = self._type()
         if kind == "stdio":
             return self._started()
-        if "headersHelper" in self.settings and not given_headers:
-            raise self._error(["headersHelper"], "is not run; pass the headers that it prints with --header")
-        url = self._text(["url"])
+        for helper in () if given_headers else self.settings.keys() & _HEADER_HELPERS:
+            raise self._error([helper], "is not run; pass the headers that it prints with --header")
+        url = self._text("url")
         if not re.match(r"(?i)https?://", expand(url, {}).strip()):
-            raise self._error(["url"], "must start with http:// or https://, as the gate speaks nothing else")
-        # Only Claude Code never falls back to the old transport.
-        certain = kind == "sse" or (self.variables.host == "Claude Code" and "type" in self.settings)
-        server = Server(self.name, url=url, headers=self._texts("headers"), sse=None)
+            cause = "must start with http:// or https://, as the gate speaks nothing else"
+            raise self._error(self._place("url"), cause)
+        server = Server(self.name, url=url, headers=self._headers(given_headers=given_headers), sse=None)
+        typed = self._value("type") is not None or "httpUrl" in self.settings
+        tries_sse = self.variables.host.tries_sse
+        certain = kind == "sse" or tries_sse == "never" or (tries_sse == "without a type" and typed)
         return server.on_sse(kind == "sse") if certain else server
 
     def from_env_file(self) -> dict[str, str]:
@@ -74,54 +80,98 @@ class Entry:
         return {name: value for name, value in values.items() if name not in self._collection("env", dict)}
 
     def _type(self) -> str:
-        written = self.settings.get("type", "http" if self.settings.get("url") else "stdio")
+        written = self._value("type") or ("http" if self._value("url") else "stdio")
         kind = _TYPES.get(re.sub(r"[-_]", "", str(written).lower()))
         if kind is None:
             hint = suggestion(str(written), ("stdio", "http", "sse"))
-            raise self._error(["type"], f"the gate does not speak {written!r}; {hint}")
-        if not self.settings.get("command" if kind == "stdio" else "url"):
-            raise self._error([], "needs a `url`" if kind != "stdio" else "needs a `command` or a `url`")
+            raise self._error(self._place("type"), f"the gate does not speak {written!r}; {hint}")
+        if not self._value("command" if kind == "stdio" else "url"):
+            command, url = (documents.spell(self._place(key)) for key in ("command", "url"))
+            if kind != "stdio":
+                raise self._error([], f"needs a `{url}`")
+            hint = "the gate cannot start a server that the host installs by itself"
+            raise self._error([], f"needs a `{command}` or a `{url}`; {hint}")
         return kind
 
     def _started(self) -> Server:
-        host, arguments = self.variables.host, self._collection("args", list)
-        command = [self._text(["command"]), *(self._text(["args", each]) for each in range(len(arguments)))]
-        env = {**self.from_env_file(), **self._texts("env")}
+        host = self.variables.host
+        command = (
+            self._words("command") if isinstance(self._value("command"), list) else [self._text("command")]
+        )
+        command += self._words("args")
+        env = {**self.from_env_file(), **self._env()}
         cwd = self._path("cwd") if self.settings.get("cwd") else self.variables.workspace
         if not cwd.is_dir():
             raise self._error(["cwd"], f"there is no folder {documents.display(cwd)}")
-        if host == "Cursor" and not arguments and not os.path.lexists(cwd / command[0]):
+        if host is CURSOR and len(command) == 1 and not os.path.lexists(cwd / command[0]):
             try:  # Cursor takes a whole command line here.
                 command = shlex.split(command[0], posix=os.name != "nt") or command
             except ValueError as error:
                 raise self._error(["command"], f"cannot be split into words: {error}") from error
-        if host == "VS Code":
-            command = list(map(_from_home, command))
+        if host is VS_CODE:
+            command = list(map(from_home, command))
             env |= {"PATH": f"${{PATH}}{os.pathsep}{env['PATH']}"} if "PATH" in env else {}
         return Server(self.name, tuple(command), cwd, env)
 
+    def _env(self) -> dict[str, str]:
+        """Codex passes on those of `env_vars` that are set. Goose keeps those of `env_keys` in a keyring."""
+        env = self._texts("env")
+        listed = self._collection("env_vars", list)
+        passed = [str(_below(item, ["name"]) or item) for item in listed]
+        for index, name in enumerate(self._collection("env_keys", list)):
+            if str(name) not in env:
+                env[str(name)] = self._variable(["env_keys", index])
+        return {name: f"${{{name}}}" for name in passed if name in os.environ} | env
+
+    def _headers(self, *, given_headers: bool) -> dict[str, str]:
+        """Codex names the variables that hold a header or a token, and skips a header without a value."""
+        headers = self._texts("headers")
+        named = self._collection("env_http_headers", dict)
+        headers |= {header: f"${{{name}}}" for header, name in named.items() if os.environ.get(str(name))}
+        if self.settings.get("bearer_token_env_var") and not given_headers:
+            headers["Authorization"] = f"Bearer {self._variable(['bearer_token_env_var'])}"
+        return headers
+
+    def _variable(self, place: Pointer) -> str:
+        try:
+            return from_environment(str(_below(self.settings, place)))
+        except NoValue as cause:
+            raise self._error(place, str(cause)) from None
+
+    def _place(self, key: str) -> list[str]:
+        """Where this host keeps what most call `key`."""
+        places = [path.split(".") for path in self.variables.host.keys.get(key, [key])]
+        return next((place for place in places if _below(self.settings, place) is not None), places[-1])
+
+    def _value(self, key: str) -> Any:
+        return _below(self.settings, self._place(key))
+
     def _path(self, key: str) -> Path:
-        return self.variables.workspace / _from_home(expand(self._text([key]), {}))
+        return self.variables.workspace / from_home(expand(self._text(key), {}))
+
+    def _words(self, key: str) -> list[str]:
+        return [self._text(key, index) for index in range(len(self._collection(key, list)))]
 
     def _texts(self, key: str) -> dict[str, str]:
         entries = self._collection(key, dict)
-        return {name: self._text([key, name]) for name in entries if entries[name] is not None}
+        return {name: self._text(key, name) for name in entries if entries[name] is not None}
 
     def _collection(self, key: str, kind: type) -> Any:
-        value = self.settings.get(key)
+        value = self._value(key)
         if not isinstance(value, kind | None):
-            raise self._error([key], "must be a list" if kind is list else "must be an object")
+            raise self._error(self._place(key), "must be a list" if kind is list else "must be an object")
         return value or kind()
 
-    def _text(self, below: Pointer) -> str:
-        value = _below(self.settings, below)
-        if value is None or isinstance(value, dict | list):
-            raise self._error(below, "must be text")
+    def _text(self, key: str, item: str | int | None = None) -> str:
+        place = [*self._place(key), *(() if item is None else [item])]
+        value = _below(self.settings, place)
+        if not isinstance(value, str | int | float):
+            raise self._error(place, "must be text")
+        own = self._env() if key in ("args", "url", "headers") else {}
         try:
-            own = self._collection("env", dict) if below[0] == "args" else ()
-            return self.variables.translated(value if isinstance(value, str) else json.dumps(value), own)
+            return self.variables.translated(value if isinstance(value, str) else json.dumps(value), key, own)
         except NoValue as cause:
-            raise self._error(below, str(cause)) from None
+            raise self._error(place, str(cause)) from None
 
     def _error(self, below: Pointer, cause: str) -> InputError:
         return self.document.error([*self.at, *below], cause)
@@ -129,70 +179,120 @@ class Entry:
 
 def host_entries(path: Path) -> list[Entry] | None:
     """None if the file is not a host's."""
-    if path.suffix.lower() in (".yml", ".yaml"):
-        return None
-    document = parse_jsonc(documents.read_text(path), documents.display(path))
     file = Path(os.path.abspath(path))  # noqa: PTH100 - a link's own name and place say whose file it is.
-    host = _host_of(file, document.data)
+    format = _FORMATS.get(path.suffix.lower(), "json")
+    document = _read(path, format)
+    host = _host_of(file, format, document.data)
     if host is None:
         return None
     entries: dict[str, Entry] = {}
-    for at, variables, switched_off in _sections(document, Variables(host, file, _workspace_of(file), {})):
-        section = _below(document.data, at)
-        if not isinstance(section, dict | None):
-            raise document.error(at, "must be an object, with a key for each server")
-        for title, settings in (section or {}).items():
-            disabled = title in switched_off or _below(settings, ["disabled"]) is True
-            entries[title] = Entry(title, document, [*at, title], variables, disabled)
+    for at, variables in _sections(document.data, Variables(host, file, _workspace_of(file), {})):
+        for title, place in _titles(document, at):
+            settings = _below(document.data, place)
+            if _below(settings, ["type"]) not in host.built_in_types:
+                disabled = _is_switched_off(document.data, title, settings)
+                entries[title] = Entry(title, title, document, place, variables, disabled)
     if not entries:
-        key = "servers" if host == "VS Code" else "mcpServers"
-        raise InputError(f"{document.name}: there is no server under `{key}`, where {host} keeps them")
+        cause = f"there is no server under `{host.sections[0]}`, where {host.name} keeps them"
+        raise InputError(f"{document.name}: {cause}")
     return list(_with_plain_names(entries))
 
 
-def _host_of(file: Path, data: Any) -> Host | None:
-    """By its name and place, since three of them share one layout. Claude Code's variables are the widest."""
-    name, folder = file.name.lower(), file.parent.name.lower()
-    if name == "claude_desktop_config.json":
-        return "Claude Desktop"
-    if folder == ".cursor":
-        return "Cursor"
-    if not isinstance(data, dict):
-        return None
-    if "mcpServers" in data or name == ".claude.json":
-        return "Claude Code"
-    if any(_below(data, [*each, "servers"]) for each in _VS_CODE_SECTIONS[1:]):
-        return "VS Code"
-    servers = data.get("servers")
-    if isinstance(servers, dict) and data.keys() <= {"servers", "inputs", "sandbox", "$schema"}:
-        entries = [each for each in servers.values() if isinstance(each, dict)]
-        foreign = any("type" in each or isinstance(each.get("command"), str) for each in entries)
-        return "VS Code" if foreign or "inputs" in data or name == "mcp.json" else None
-    return "Claude Code" if name == ".mcp.json" else "VS Code" if folder == ".vscode" else None
+def _read(path: Path, format: str) -> Document:
+    if format == "toml":
+        from mcp_lockstep.documents.toml import parse_toml
+
+        return parse_toml(documents.read_text(path), documents.display(path))
+    if format == "yaml":
+        return documents.read(path)
+    return parse_jsonc(documents.read_text(path), documents.display(path))
+
+
+def _host_of(file: Path, format: str, data: Any) -> Host | None:
+    """By the file's name and place, since most hosts share one layout, and else by its content."""
+    hosts = [host for host in HOSTS if host.format == format]
+    named = [host for host in hosts if _matching(file, (*host.user_files, *host.project_files))]
+    found = next((host for host in (*named, *hosts) if _has_servers(host, file, data)), None)
+    if found is ANY_HOST and any(_below(entry, ["httpUrl"]) for entry in _members(data["mcpServers"])):
+        return GEMINI_CLI
+    # A TOML file cannot be a lockstep.yml, so it gets a host's message in any case.
+    return found or next(iter(named if format != "toml" else hosts), None)
+
+
+def _has_servers(host: Host, file: Path, data: Any) -> bool:
+    found = [section for section in host.sections if _below(data, section.split(".")) is not None]
+    if found == ["mcp"]:  # Gemini CLI keeps other settings there.
+        return any(isinstance(entry, dict) for entry in _members(data["mcp"]))
+    if found != ["servers"]:
+        return bool(found)
+    # lockstep.yml has that key too, and may be written as JSON.
+    entries = [entry for entry in _members(data["servers"]) if isinstance(entry, dict)]
+    foreign = any("type" in entry or isinstance(entry.get("command"), str) for entry in entries)
+    return data.keys() <= {"servers", "inputs", "sandbox", "$schema"} and (
+        foreign or "inputs" in data or file.name.lower().lstrip(".") == "mcp.json"
+    )
+
+
+def _matching(file: Path, patterns: tuple[str, ...]) -> str | None:
+    return next(
+        (pattern for pattern in patterns if PurePosixPath(file.as_posix().lower()).match(pattern)), None
+    )
 
 
 def _workspace_of(file: Path) -> Path:
     """A file for all of a user's projects is read for the one in the working folder."""
-    if file.parent.name.lower() in _PROJECT_FOLDERS:
-        return Path.cwd() if str(file.parents[1]) == _from_home("~") else file.parents[1]
-    return file.parent if file.name.lower() == ".mcp.json" or file.suffix == ".code-workspace" else Path.cwd()
+    for host in HOSTS:
+        if _matching(file, host.user_files):
+            break
+        if pattern := _matching(file, host.project_files):
+            workspace = file.parents[pattern.count("/")]
+            return Path.cwd() if "/" in pattern and str(workspace) == from_home("~") else workspace
+    return Path.cwd()
 
 
-def _sections(document: Document, variables: Variables) -> Iterator[tuple[Pointer, Variables, list[Any]]]:
-    """Where servers stand, with the names that are switched off. A later section overrides an earlier one."""
-    data = document.data
-    if variables.host == "VS Code":
-        for at in _VS_CODE_SECTIONS:
-            asked = (each for each in _listed(data, [*at, "inputs"]) if isinstance(each, dict))
-            yield [*at, "servers"], replace(variables, inputs={str(q.get("id")): q for q in asked}), []
-        return
-    # ~/.claude.json also has the servers that one user added to one project.
-    projects = (["projects", each.as_posix()] for each in (Path.cwd(), *Path.cwd().parents))
-    project = next((each for each in projects if _below(data, each)), None)
-    switched_off = _listed(data, [*project, "disabledMcpServers"]) if project else []
-    yield ["mcpServers"], variables, switched_off
-    if project:
-        yield [*project, "mcpServers"], replace(variables, workspace=Path(project[1])), switched_off
+def _sections(data: Any, variables: Variables) -> Iterator[tuple[Pointer, Variables]]:
+    """Where servers stand. A later section overrides an earlier one."""
+    for section in variables.host.sections:
+        *above, _ = at = section.split(".")
+        asked = (question for question in _listed(data, [*above, "inputs"]) if isinstance(question, dict))
+        yield at, replace(variables, inputs={str(question.get("id")): question for question in asked})
+    if project := _claude_project(data):
+        yield [*project, "mcpServers"], replace(variables, workspace=Path(project[1]))
+    # The file of a Claude Code plugin, or of a project for Copilot CLI, may hold nothing but its servers.
+    if isinstance(data, dict) and all(
+        isinstance(_below(entry, ["command"]) or _below(entry, ["url"]), str) for entry in data.values()
+    ):
+        yield [], variables
+
+
+def _claude_project(data: Any) -> list[str] | None:
+    """~/.claude.json also has the servers that one user added to one project."""
+    projects = (["projects", folder.as_posix()] for folder in (Path.cwd(), *Path.cwd().parents))
+    return next((project for project in projects if _below(data, project)), None)
+
+
+def _titles(document: Document, at: Pointer) -> Iterator[tuple[str, Pointer]]:
+    section = _below(document.data, at)
+    if isinstance(section, list) and _FORMATS.get(Path(document.name).suffix.lower()) == "yaml":
+        titles = [str(_below(entry, ["name"]) or _below(entry, ["uses"]) or "server") for entry in section]
+        for index, title in enumerate(titles):
+            yield (f"{title} {index + 1}" if title in titles[:index] else title), [*at, index]
+    elif isinstance(section, dict | None):
+        yield from ((title, [*at, title]) for title in section or ())
+    else:
+        raise document.error(at, "must be an object, with a key for each server")
+
+
+def _is_switched_off(data: Any, title: str, settings: Any) -> bool:
+    if _below(settings, ["disabled"]) is True or _below(settings, ["enabled"]) is False:
+        return True
+    project = _claude_project(data)
+    if project and title in _listed(data, [*project, "disabledMcpServers"]):
+        return True
+    # Gemini CLI.
+    return title in _listed(data, ["mcp", "excluded"]) or title not in (
+        _listed(data, ["mcp", "allowed"]) or [title]
+    )
 
 
 def _with_plain_names(entries: Mapping[str, Entry]) -> Iterator[Entry]:
@@ -215,5 +315,5 @@ def _listed(data: Any, pointer: Pointer) -> list[Any]:
     return found if isinstance(found := _below(data, pointer), list) else []
 
 
-def _from_home(word: str) -> str:
-    return os.path.expanduser(word) if re.match(r"~(?:[/\\]|\Z)", word) else word  # noqa: PTH111
+def _members(section: Any) -> list[Any]:
+    return list(section.values()) if isinstance(section, dict) else []

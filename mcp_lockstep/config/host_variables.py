@@ -5,14 +5,20 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final
 
+from mcp_lockstep.config.host_table import GOOSE, Host
 from mcp_lockstep.config.servers import DOLLAR
+from mcp_lockstep.documents import read_text
+from mcp_lockstep.errors import InputError
 
-Host = Literal["Claude Code", "Claude Desktop", "Cursor", "VS Code"]
-
-_VARIABLE: Final = re.compile(r"\$\{([^{}]*)\}")
 _NAME: Final = r"[A-Za-z_][A-Za-z0-9_]*"
+_VARIABLE: Final = re.compile(
+    rf"\$\{{\{{\s*(?:secrets|inputs)\.(?P<secret>{_NAME})\s*\}}\}}|\$(?P<bare>{_NAME})"
+    r"|\$\{(?P<braced>[^{}]+)\}|\{(?P<unmarked>(?:env|file):[^{}]+)\}"
+)
+# The folder of a plugin or an extension, which holds its file.
+_FILE_FOLDERS: Final = ("CLAUDE_PLUGIN_ROOT", "extensionPath")
 _ENV_LINE: Final = re.compile(
     r"""(?m)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*[=:][ \t]*"""
     r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|`([^`]*)`|([^#\n]*))"""
@@ -31,41 +37,73 @@ class Variables:
     inputs: Mapping[str, Mapping[str, Any]]
     """VS Code's questions to its user, by id."""
 
-    def translated(self, text: str, own: Collection[str] = ()) -> str:
-        """`own` names the entry's `env`, from which a program such as mcp-remote fills in its arguments."""
+    def translated(self, text: str, key: str, own: Mapping[str, str]) -> str:
+        """`key` says where the text stands, such as `args`. `own` is the entry's `env`."""
 
         def translate(match: re.Match[str]) -> str:
-            value = None if self.host == "Claude Desktop" else self._value(match[1], own)
+            if self.host is GOOSE:  # It fills in only the entry's own variables, and only in requests.
+                value = own.get(match["bare"] or match["braced"]) if key in ("url", "headers") else None
+            else:
+                value = self._value(match, key, own)
             return literal(match[0]) if value is None else value
 
         return _VARIABLE.sub(translate, text)
 
-    def _value(self, variable: str, own: Collection[str]) -> str | None:
+    def _value(self, match: re.Match[str], key: str, own: Collection[str]) -> str | None:
         """None where the host would leave the text as it is."""
+        known = self.host.variables
+        if name := match["secret"]:
+            return from_environment(name) if "${{ secrets }}" in known else None
+        if name := match["bare"]:
+            # Among the arguments, one that is not set may be meant for a shell.
+            left = "$NAME" not in known or (key == "args" and name not in os.environ)
+            return None if left else from_environment(name)
+        variable = match["braced"] or match["unmarked"]
+        kind, _, rest = variable.partition(":")
+        if match["unmarked"] and "{env:NAME}" not in known:
+            return None
+        if kind == "env" and re.fullmatch(_NAME, rest) and (match["unmarked"] or "${env:NAME}" in known):
+            return from_environment(rest)
+        if kind == "file" and rest and (match["unmarked"] or "${file:PATH}" in known):
+            return self._from_file(rest, key)
+        if "editor" in known and (value := self._of_editor(variable)) is not None:
+            return value
+        if "${NAME}" in known and (named := re.fullmatch(rf"({_NAME})(?::-(.*))?", variable)):
+            name, default = named.groups()
+            if name in _FILE_FOLDERS or name == "CLAUDE_PROJECT_DIR":
+                return literal(str(self.file.parent if name in _FILE_FOLDERS else self.workspace))
+            # A program such as mcp-remote fills in its arguments from the entry's own `env`.
+            if name not in os.environ and (default is not None or (key == "args" and name in own)):
+                return default
+            return from_environment(name)
+        if "editor" in known and re.match(
+            r"(?:command|config|workspaceFolder|execPath)$|file|relativeFile", kind
+        ):
+            raise NoValue(f"${{{variable}}} has a value only inside the editor; write the value itself")
+        return None
+
+    def _of_editor(self, variable: str) -> str | None:
         kind, _, rest = variable.partition(":")
         places = {
-            **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), str(self.workspace)),
+            **dict.fromkeys(
+                ("workspaceFolder", "workspaceRoot", "workspacePath", "cwd"), str(self.workspace)
+            ),
             **dict.fromkeys(("pathSeparator", "/"), os.sep),
             "workspaceFolderBasename": self.workspace.name,
-            "userHome": os.path.expanduser("~"),  # noqa: PTH111 - may have no home.
+            "userHome": from_home("~"),
         }
         if variable in places or variable == f"workspaceFolder:{self.workspace.name}":
             return literal(places[kind])
-        if kind == "env" and re.fullmatch(_NAME, rest):
-            return _from_environment(rest)
-        if kind == "input" and rest:
-            return self._input(rest)
-        if self.host == "Claude Code" and (match := re.fullmatch(rf"({_NAME})(?::-(.*))?", variable)):
-            name, default = match.groups()
-            folders = {"CLAUDE_PROJECT_DIR": self.workspace, "CLAUDE_PLUGIN_ROOT": self.file.parent}
-            if name in folders:
-                return literal(str(folders[name]))
-            if name not in os.environ and (default is not None or name in own):
-                return default
-            return _from_environment(name)
-        if kind in ("command", "config", "workspaceFolder") or re.match(r"file|relativeFile|execPath$", kind):
-            raise NoValue(f"${{{variable}}} has a value only inside the editor; write the value itself")
-        return None
+        return self._input(rest) if kind == "input" and rest else None
+
+    def _from_file(self, path: str, key: str) -> str:
+        """Such a file holds a secret, and only the values of variables and headers are masked."""
+        if key not in ("env", "headers"):
+            raise NoValue("a file's content is filled in only in variables and headers; name a variable here")
+        try:
+            return literal(read_text(self.file.parent / from_home(path)).strip())
+        except InputError as error:
+            raise NoValue(str(error)) from error
 
     def _input(self, name: str) -> str:
         variable = "INPUT_" + re.sub(r"[^A-Za-z0-9]+", "_", name).upper()
@@ -92,7 +130,12 @@ def env_file_values(text: str) -> dict[str, str]:
     }
 
 
-def _from_environment(name: str) -> str:
+def from_environment(name: str) -> str:
     if name not in os.environ:
         raise NoValue(f"needs the variable {name}, which is not set in the environment")
     return f"${{{name}}}"
+
+
+def from_home(word: str) -> str:
+    """With the home folder for a leading `~`, if there is one."""
+    return os.path.expanduser(word) if re.match(r"~(?:[/\\]|\Z)", word) else word  # noqa: PTH111

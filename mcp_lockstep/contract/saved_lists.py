@@ -248,8 +248,8 @@ def _from_gemini(schema: Any) -> Any:
     """Gemini has types in capitals, `nullable`, keywords in snake case, and sizes that may be text."""
     if not isinstance(schema, dict):
         return schema
-    spelt = {
-        _GEMINI_KEYWORDS.get(_folded(key), key): value
+    spelt: dict[str, Any] = {
+        _GEMINI_KEYWORDS.get(_folded(key), str(key)): value
         for key, value in schema.items()
         if value is not None and _folded(key) not in ("nullable", "propertyordering")
     }

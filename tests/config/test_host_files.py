@@ -12,6 +12,7 @@ from mcp_lockstep.errors import InputError
 
 CODE, DESKTOP = "project/.mcp.json", "claude_desktop_config.json"
 CURSOR, VS_CODE = "project/.cursor/mcp.json", "project/.vscode/mcp.json"
+GEMINI, CODEX = "project/.gemini/settings.json", "project/.codex/config.toml"
 URL = "http://127.0.0.1/never-called"
 
 
@@ -47,6 +48,14 @@ def server(file, **entry):
         ("home/.cursor/mcp.json", "${workspaceFolder}", "HERE"),
         (VS_CODE, "${env:SET} ${input:api-key} ${input:mode}", "yes typed fast"),
         (VS_CODE, "${workspaceFolder:project}/x", "HERE/project/x"),
+        (GEMINI, "$SET/${SET}/${UNSET:-no}/$1", "yes/yes/no/$1"),
+        ("project/gemini-extension.json", "${extensionPath}${/}x", f"HERE/project{os.sep}x"),
+        (".copilot/mcp-config.json", "$SET ${UNSET:-no}", "yes no"),
+        (".codeium/windsurf/mcp_config.json", "${env:SET} ${SET} $SET", "yes ${SET} $SET"),
+        ("cline_mcp_settings.json", "${env:SET} ${workspaceFolder}", "yes ${workspaceFolder}"),
+        ("project/.roo/mcp.json", "${env:SET} ${workspaceFolder}", "yes HERE/project"),
+        ("project/.kiro/settings/mcp.json", "${SET} {env:SET}", "yes {env:SET}"),
+        ("project/.amazonq/cli-agents/dev.json", "${env:SET} ${SET}", "yes ${SET}"),
     ],
 )
 def test_variables_get_the_values_that_the_host_would_give(file, text, received):
@@ -99,7 +108,9 @@ def test_only_cursor_takes_a_whole_command_line():
     ("file", "kind", "sse"),
     [
         (CODE, {"type": "sse"}, True),
-        (CODE, {"type": "streamable-http"}, False),
+        (CODE, {"type": "streamable-http"}, None),
+        (GEMINI, {"type": "http"}, False),
+        (GEMINI, {}, None),
         (VS_CODE, {"type": "http"}, None),
         (CURSOR, {}, None),
     ],
@@ -165,7 +176,7 @@ def test_names_are_made_fit_for_folders_and_kept_apart():
         (CODE, {"type": "http", "url": URL, "headersHelper": "x"}, "headersHelper: is not run"),
         (CODE, {"type": "sse", "command": "x"}, "needs a `url`"),
         (CODE, {"command": "x", "args": "-y"}, "args: must be a list"),
-        (CODE, {"command": ["x"]}, "command: must be text"),
+        (CODE, {"command": {"x": 1}}, "command: must be text"),
         (CODE, {}, "needs a `command` or a `url`"),
     ],
 )
@@ -186,3 +197,129 @@ def test_an_entry_that_cannot_be_used_is_named_with_its_cause(file, entry, said)
 def test_a_broken_file_is_named_with_its_cause(content, said):
     with pytest.raises(InputError, match=said):
         entries(CODE, content)
+
+
+# Each holds a started server `a`, a server `b` at a URL, and a server `off`.
+OWN_LAYOUTS = {
+    CODEX: f"""
+        model = "any"
+        [mcp_servers.a]
+        command = "x"  # A comment.
+        args = ["-y"]
+        env_vars = ["UNSET", {{ name = "SET" }}]
+        [mcp_servers."b"]
+        url = "{URL}"
+        bearer_token_env_var = "SET"
+        env_http_headers = {{ X-Absent = "UNSET" }}
+        [mcp_servers.off]
+        command = "x"
+        enabled = false
+    """,
+    GEMINI: f"""{{"mcp": {{"excluded": ["off"]}}, "mcpServers": {{
+        "a": {{"command": "x", "args": ["-y"], "env": {{"SET": "$SET"}}, "trust": true}},
+        "b": {{"httpUrl": "{URL}", "headers": {{"Authorization": "Bearer $SET"}}}},
+        "off": {{"command": "x"}}}}}}""",
+    "project/.zed/settings.json": f"""{{"theme": "One", "context_servers": {{
+        "a": {{"command": {{"path": "x", "args": ["-y"], "env": {{"SET": "yes"}}}}, "settings": {{}}}},
+        "b": {{"url": "{URL}", "headers": {{"Authorization": "Bearer yes"}}}},
+        "off": {{"enabled": false, "command": "x", "args": []}},}}}}""",
+    "project/opencode.jsonc": f"""{{"mcp": {{
+        "a": {{"type": "local", "command": ["x", "-y"], "environment": {{"SET": "{{env:SET}}"}}}},
+        "b": {{"type": "remote", "url": "{URL}", "headers": {{"Authorization": "Bearer {{file:~/key}}"}}}},
+        "off": {{"enabled": false}}}}}}""",
+    "project/.continue/mcpServers/mine.yaml": f"""
+        schema: v1
+        mcpServers:
+          - name: a
+            command: x
+            args: [-y]
+            env:
+              SET: ${{{{ secrets.SET }}}}
+          - name: b
+            type: streamable-http
+            url: {URL}
+            requestOptions: {{headers: {{Authorization: Bearer yes}}}}
+          - {{name: "off", command: x, disabled: true}}
+    """,
+    ".config/goose/config.yaml": f"""
+        GOOSE_MODEL: any
+        extensions:
+          developer: {{type: builtin, name: developer, enabled: true}}
+          a: {{type: stdio, cmd: x, args: [-y], envs: {{}}, env_keys: [SET], enabled: true}}
+          b: {{type: streamable_http, uri: "{URL}", envs: {{KEY: "yes"}},
+              headers: {{Authorization: "Bearer ${{KEY}}"}}}}
+          "off": {{type: stdio, cmd: x, enabled: false}}
+    """,
+    ".codeium/windsurf/mcp_config.json": f"""{{"mcpServers": {{
+        "a": {{"command": "x", "args": ["-y"], "env": {{"SET": "${{file:~/key}}"}}}},
+        "b": {{"serverUrl": "{URL}", "headers": {{"Authorization": "Bearer ${{env:SET}}"}}}},
+        "off": {{"command": "x", "disabled": true}}}}}}""",
+    "project/.github/mcp.json": f"""{{
+        "a": {{"type": "local", "command": "x", "args": ["-y"], "env": {{"SET": "$SET"}}, "tools": ["*"]}},
+        "b": {{"type": "http", "url": "{URL}", "headers": {{"Authorization": "Bearer ${{SET}}"}}}},
+        "off": {{"command": "x", "disabled": true}}}}""",
+}
+
+
+def received(texts):
+    return {name: expand(text, {}) for name, text in texts.items()}
+
+
+@pytest.mark.parametrize("file", OWN_LAYOUTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_each_layout_gives_the_same_servers(file, encoding):
+    Path("home").mkdir()
+    Path("home/key").write_text("yes\n")
+    found = entries(file, OWN_LAYOUTS[file].replace("\n", "\r\n").encode(encoding))
+    assert [(entry.name, entry.disabled) for entry in found] == [("a", False), ("b", False), ("off", True)]
+    started, remote = (entry.server(given_headers=False) for entry in found[:2])
+    assert (started.command, received(started.env)) == (("x", "-y"), {"SET": "yes"})
+    assert started.cwd == Path.cwd() / ("project" if file.startswith("project") else "")
+    assert (remote.url, received(remote.headers)) == (URL, {"Authorization": "Bearer yes"})
+
+
+@pytest.mark.parametrize(
+    "file", [file for file in OWN_LAYOUTS if not file.endswith(("mcp.json", "_config.json"))]
+)
+def test_a_copy_under_another_name_is_known_by_its_content(file):
+    started = entries(f"copy{Path(file).suffix}", OWN_LAYOUTS[file].encode())[0].server(given_headers=False)
+    assert (started.command, received(started.env)) == (("x", "-y"), {"SET": "yes"})
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "said"),
+    [
+        (CODEX, "[mcp_servers.a]\ncommand = x\n", r"toml:2: broken TOML"),
+        (
+            CODEX,
+            "[mcp_servers.a]\nurl = 'http://a'\nbearer_token_env_var = 'UNSET'",
+            r"toml:3: .* variable UNSET",
+        ),
+        (
+            CODEX,
+            "[mcp_servers.a]\ncommand = 'x'\n\n[mcp_servers.a.env]\nDAY = 2020-01-01",
+            r"toml:5: .* be text",
+        ),
+        ("pyproject.toml", "[project]", "there is no server under `mcp_servers`"),
+        (
+            GEMINI,
+            '{"mcpServers": {"a": {"command": "x", "env": {"A": "$UNSET"}}}}',
+            "needs the variable UNSET",
+        ),
+        (GEMINI, '{"mcp": {"allowed": ["a"]}}', "no server under `mcpServers`, where Gemini CLI keeps them"),
+        (".zed/settings.json", '{"context_servers": {"a": {"settings": {}}}}', "the host installs by itself"),
+        (
+            "opencode.json",
+            '{"mcp": {"a": {"command": ["x", "{file:key}"]}}}',
+            "only in variables and headers",
+        ),
+        ("goose.yaml", "extensions: {a: {cmd: x, env_keys: [UNSET]}}", r"env_keys\[0\]: needs the variable"),
+    ],
+)
+def test_other_layouts_name_the_line_and_the_cause(file, text, said):
+    with pytest.raises(InputError, match=said):
+        entries(file, text.encode())[0].server(given_headers=False)
+
+
+def test_a_lockstep_file_in_yaml_is_no_hosts():
+    assert entries("lockstep.yml", b"servers: {a: {command: [x]}}") is None

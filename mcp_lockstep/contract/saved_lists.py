@@ -231,7 +231,7 @@ def _members(value: Any) -> Any:
         return [_members(item) for item in value]
     if not isinstance(value, dict):
         return value
-    named = {_MEMBERS.get(_folded(key), key): part for key, part in value.items() if part is not None}
+    named = {_MEMBERS.get(_folded(key), str(key)): part for key, part in value.items() if part is not None}
     return {
         key: _members(part) if _folded(key) in _MEMBERS.keys() - {"meta"} else part
         for key, part in named.items()

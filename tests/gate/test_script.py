@@ -9,7 +9,7 @@ import time
 
 import psutil
 import pytest
-from repos import commit, edited, gate, generate, run, user_environment
+from repos import commit, edited, gate, generate, git, run, user_environment
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +124,22 @@ def test_bad_usage_is_refused_before_anything_runs(repo):
     assert "must be 'legacy' or 'modern'" in gate(repo, code=2, MCP_PROTOCOL_ERA="new")
     with edited(repo / "lockstep.yml", '"3.10"', "3.10"):
         assert "lockstep.yml:7: python[0]: must be a Python version" in gate(repo, code=2)
+
+
+def test_a_conflict_or_an_exit_in_the_local_noxfile_stops_the_run(repo):
+    with edited(repo / ".github/workflows/ci.yml", "name: CI", "<<<<<<< before updating\nname: CI"):
+        assert "ci.yml:3: a conflict marker" in gate(repo, "plain", code=2)
+    with edited(repo / "noxfile_local.py", "import os", "raise SystemExit(0)"):
+        assert gate(repo, code=2) == "error: noxfile_local.py:2: cannot be loaded: SystemExit: 0\n"
+
+
+def test_compare_runs_on_a_pull_request_without_its_key(repo):
+    (settings := repo / "lockstep.yml").write_text("servers: {a: {command: [a]}}")
+    try:
+        listed = json.loads(gate(repo, "nox", "--list", "--json", "--tags", "pr"))
+    finally:
+        git(repo, "checkout", settings.name)
+    assert "compare" in [entry["session"] for entry in listed]
 
 
 def test_changed_says_what_it_left_out_and_keeps_sessions_it_does_not_know(repo):

@@ -99,6 +99,23 @@ def test_the_change_of_behaviour_in_the_readme_is_shown_once_with_its_case(repo)
     assert re.search(r"^compare +warn", output, re.MULTILINE)
 
 
+@pytest.mark.lengthy
+def test_a_skipped_module_and_a_tool_without_a_case_stand_in_the_summary(repo):
+    (repo / "python/tests/test_new.py").write_text("import pytest\npytest.importorskip('absent')\n")
+    for file in (repo / "contract/cases").glob("*.yml"):
+        file.unlink()
+    (repo / "contract/cases/one.yml").write_text(
+        "{tool: search_bookmarks, arguments: {query: x}, expect: {isError: false}}"
+    )
+    try:
+        output = gate(repo, "tests", "transport", MCP_PROTOCOL_ERA="modern")
+    finally:
+        git(repo, "stash", "--include-untracked")
+    left_out = output.partition("* Left out:")[2]
+    assert "tests: 1 test was skipped (could not import 'absent'" in left_out
+    assert "transport: No case calls save_bookmark." in left_out
+
+
 def test_a_log_line_on_stdout_fails_transport(repo):
     with edited(
         repo / "typescript/src/main.ts", "import { serveStdio", 'console.log("ready!");\nimport { serveStdio'
@@ -208,7 +225,8 @@ def run_steps(repo, job, expressions, code=0, **env):
     """A job's `run` steps, as GitHub's runner starts them. Its actions only fetch what is here already."""
     steps = yaml.safe_load((repo / ".github/workflows/ci.yml").read_text())["jobs"][job]["steps"]
     output = ""
-    for step in filter(lambda step: "run" in step, steps):
+    # The step with sudo would change this machine's kernel settings.
+    for step in filter(lambda step: "run" in step and "sudo" not in step["run"], steps):
         assert "${{" not in step["run"]
         values = {
             name: expressions.get(value.strip("${} "), "") for name, value in step.get("env", {}).items()

@@ -13,9 +13,8 @@ FILE = ".github/workflows/deployed.yml"
 
 @pytest.mark.slow
 def test_the_step_checks_a_deployed_example_as_its_reader():
-    step, earlier = (
-        each for each in yaml.safe_load((ROOT / FILE).read_text())["jobs"]["smoke"]["steps"] if "run" in each
-    )
+    steps = yaml.safe_load((ROOT / FILE).read_text())["jobs"]["smoke"]["steps"]
+    step, earlier = (step for step in steps if "test.sh" in step.get("run", ""))
     config = load_config(ROOT / "lockstep.yml")
     with serving(prepared(config.servers["typescript"], config), config) as served:
         token = served.fakes.issuer.token(config.identities["reader"], served.endpoint.audience)

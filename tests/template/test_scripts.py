@@ -1,7 +1,8 @@
-"""The script of release.yml that publishes to npm, with a stand-in for npm."""
+"""The shell in the workflows and in new.sh, with stand-ins for what it calls."""
 
 import json
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -45,3 +46,25 @@ def test_only_the_highest_release_becomes_latest(tmp_path, tag, version, latest,
 
 def test_nothing_is_published_while_the_registry_does_not_say_what_is_latest(tmp_path):
     assert publish(tmp_path, "v1.4.1", "1.4.1", "E503", code=1) == "npm error code E503\n"
+
+
+@pytest.mark.parametrize(
+    ("folder", "absolute"),
+    [("C:/x", True), ("c:\\x", True), ("\\\\host\\x", True), ("x", False), ("ab:/x", False)],
+)
+def test_new_sh_knows_an_absolute_path_of_windows(tmp_path, folder, absolute):
+    shutil.copy(ROOT / "new.sh", tmp_path)
+    (tmp_path / "test.sh").write_text('printf %s "${@: -1}"; exit 7')
+    assert run("bash", "new.sh", folder, cwd=tmp_path, code=7) == (
+        folder if absolute else f"{tmp_path}/{folder}"
+    )
+
+
+@pytest.mark.parametrize("name", ["ci", "deployed", "selftest"])
+def test_a_job_that_runs_the_gate_allows_the_sandbox_first_and_requires_it(name):
+    jobs = yaml.safe_load((ROOT / f".github/workflows/{name}.yml").read_text())["jobs"]
+    [job] = (job for job in jobs.values() if "--verbose" in str(job) or ".ci/run" in str(job))
+    allowing = next(index for index, step in enumerate(job["steps"]) if "userns=0" in step.get("run", ""))
+    gate_step = job["steps"][allowing + 1]
+    assert gate_step["run"].startswith("bash ")
+    assert "required" in (job.get("env", {}) | gate_step["env"])["MCP_LOCKSTEP_SANDBOX"]

@@ -82,10 +82,8 @@ servers:
     # <<< remote
   # <<< typescript
 
-# The `compare` session makes the same calls on this branch and on its base. It calls read-only tools
-# freely, and others as the cases do. Name those that it may call freely too.
-compare:
-  allow: []
+# Servers run in a sandbox: their writes are thrown away, and made-up calls reach no network.
+# To let them reach a service for tests, add: sandbox: {connect: [localhost:5432]}
 # >>> remote
 
 # The callers for whom the gate's local issuer signs tokens. The first is the default.

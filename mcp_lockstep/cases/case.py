@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
+from mcp_lockstep.cases.observations import names_outside_scratch
 from mcp_lockstep.cases.questions import Ask
 from mcp_lockstep.cases.upstream_script import ScriptedReply
 from mcp_lockstep.eras import Era
@@ -13,6 +14,8 @@ KINDS: Final[tuple[Kind, ...]] = ("tool", "prompt", "resource", "complete", "sub
 Offers = Callable[[str, str, str], bool]
 """`Config.offers`: it takes a server, a name or URI, and whether that is a tool, prompt or resource."""
 SLOW: Final = "slow"
+RECORDED: Final = "recorded"
+"""The tag of a case whose calls were once made for real."""
 TAGS: Final = ("smoke", "deployed", SLOW)
 """The tags that a session acts on."""
 
@@ -104,6 +107,9 @@ class Case:
         offered = all(offers(server, step.target, step.subject) for step in self.steps)
         return offered and self.scope.covers(server, era)
 
+    def may_write(self, is_read_only: Callable[[str], bool]) -> bool:
+        return any(step.kind == "tool" and not is_read_only(step.target) for step in self.steps)
+
     @property
     def left_to_check(self) -> bool:
         """Whether the case is slow, or needs a token issuer, a fake upstream or the server's process."""
@@ -114,6 +120,7 @@ class Case:
             or step.interrupt
             or step.together
             or step.observe.keys() - {"notifications", "files", "modes"}
+            or names_outside_scratch(step.observe)
             for step in self.steps
         )
 

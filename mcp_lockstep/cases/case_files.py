@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_lockstep import documents
-from mcp_lockstep.cases.case import KINDS, Capture, Case, Override, Scope, Step, WithMode
+from mcp_lockstep.cases.case import KINDS, RECORDED, Capture, Case, Override, Scope, Step, WithMode
 from mcp_lockstep.cases.discovery import FileKind, find_files
 from mcp_lockstep.cases.mistakes import case_mistakes
 from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask
@@ -21,8 +21,14 @@ def load_cases(
     path: Path, servers: Collection[str] | None = None, identities: Collection[str] | None = None
 ) -> list[Case]:
     """The cases in a file or below a folder. A case may name only the given servers and identities."""
-    read = map(documents.read, find_files(path, "case"))
-    return [case for document in read for case in cases_from_document(document, servers, identities)]
+    cases = []
+    for file in find_files(path, "case"):
+        found = cases_from_document(documents.read(file), servers, identities)
+        # In format version 1, only its heading shows that a file was recorded.
+        if documents.read_text(file).startswith("# Recorded by "):
+            found = [replace(case, tags=tuple(dict.fromkeys((*case.tags, RECORDED)))) for case in found]
+        cases += found
+    return cases
 
 
 def cases_from_document(

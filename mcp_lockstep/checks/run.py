@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from mcp_lockstep.checks.calling.permission import allowed_tools
 from mcp_lockstep.checks.calling.survey import Listings, Survey, survey_over, tested_note
 from mcp_lockstep.checks.contract import drift as contract_checks
 from mcp_lockstep.checks.contract.offered import check_lists
@@ -20,6 +21,7 @@ from mcp_lockstep.contract.pins import refuse_unlisted
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.launch.workers import concurrently
 from mcp_lockstep.reports.policy import WAIVER_STALE, Reach, apply_policy
 from mcp_lockstep.rules import Condition, Group
@@ -30,6 +32,9 @@ def run_checks(plan: Plan) -> Report:
     def visits(server: Server) -> list[ServerReport]:
         return [_visit(plan, server, transport) for transport in plan.transports[server.name]]
 
+    made_up = [for_made_up_calls(server) for server in plan.servers if "generate" in plan.groups]
+    for server in made_up:  # An allowance that could change real data is refused before any call.
+        allowed_tools(server, (), plan.config.generate.allow)
     on_stdio = [each for each in plan.servers if "stdio" in plan.transports[each.name]]
     directories = WorkingDirectories(on_stdio if "wire" in plan.groups else [])
     results = Results()
@@ -54,6 +59,8 @@ def run_checks(plan: Plan) -> Report:
     if plan.cases or "generate" in plan.groups:
         call_tools(plan, usable, results)
     results.findings += directories.findings()
+    notes, results.data["sandbox"] = summary([*plan.servers, *made_up])
+    results.notes += notes
     return _report(plan, surveys, results)
 
 

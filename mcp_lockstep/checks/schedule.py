@@ -1,12 +1,14 @@
 """The groups that start a server afresh for themselves: cases, generated calls and the auth checks."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
+from mcp_lockstep.checks.calling.permission import server_for
 from mcp_lockstep.checks.calling.survey import Snapshot, Survey
 from mcp_lockstep.checks.plan import Plan, Results
+from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.launch.workers import concurrently
 
 Run = tuple[Survey, Snapshot]
@@ -17,14 +19,20 @@ def check_tokens(plan: Plan, runs: Sequence[Run]) -> list[Finding]:
     guarded = [run for run in runs if run[0].server.auth and run[0].transport == "http"]
     if not guarded:
         return []
+    from mcp_lockstep.checks.generate.trials import trials_for
     from mcp_lockstep.checks.wire.auth.tokens import check_auth
 
-    return _overlapped(lambda run: check_auth(run[0].server, run[1].era, plan.config), guarded)
+    def arguments_for(tool: Entry) -> dict[str, Any] | None:
+        trials = trials_for(tool.get("inputSchema"), "auth", read_only=True)
+        return trials[0].arguments if trials else None
+
+    return _overlapped(lambda run: check_auth(run[0].server, run[1].era, plan.config, arguments_for), guarded)
 
 
 def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     from mcp_lockstep.cases.selection import playable
     from mcp_lockstep.checks.calling import leaks
+    from mcp_lockstep.checks.calling.caller import distinct
     from mcp_lockstep.checks.cases import play
     from mcp_lockstep.checks.generate import generated_calls
     from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
@@ -40,15 +48,14 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
         subject = (server, run[1].era, contract)
         own = next((each for first, each in sequences.values() if first is run[1]), None)
-        generate = partial(generated_calls.make_calls, sequences=own) if sequences else None
-        if plan.cases:
-            findings = play.check_cases(*subject, plan.cases, plan.config, transport, then=generate)
-        else:
-            findings = generated_calls.check_generated(*subject, plan.config, transport, own)
-        if generate and transport == "http" and run[1].era == "modern":
+        findings = play.check_cases(*subject, plan.cases, plan.config, transport)
+        if sequences:
+            generated = generated_calls.check_generated(*subject, plan.config, transport, own, findings)
+            findings = distinct([*findings, *generated])
+        if sequences and transport == "http" and run[1].era == "modern":
             from mcp_lockstep.checks.generate.header_arguments import check_mirrored_arguments
 
-            findings += check_mirrored_arguments(server, contract, plan.config)
+            findings += check_mirrored_arguments(for_made_up_calls(server), contract, plan.config)
         return findings
 
     for server in plan.servers:
@@ -78,11 +85,17 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         results.notes += (f"{name}: {note}" if len(plan.servers) > 1 else note for note in summary.notes)
 
     if plan.cases:
-        played = [
+        fitting = [
             case
             for case in plan.cases
             if any(playable(case, server, each.era, each.transport, plan.config) for each in snapshots)
         ]
+        played = [case for case in fitting if server_for(case, server, contract.by_key("tools"))]
+        if unsafe := len(fitting) - len(played):
+            results.notes.append(
+                f"{name}: left out {unsafe} recorded case{'s' * (unsafe > 1)}, whose writes would reach real "
+                "data. Keep its state below {scratch}, give it a `reset` command, or pass --no-sandbox."
+            )
         results.notes.append(f"{name}: played {len(played)} of {len(plan.cases)} cases.")
         results.notes += left_by_server(plan.cases, server, {each.transport for each in snapshots})
         results.data.setdefault("cases", {})[name] = len(played)
@@ -95,7 +108,7 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
             eras = tuple(dict.fromkeys(each.era for each in snapshots))
             add("coverage", coverage.coverage(contract, plan.cases, name, eras))
     if "generate" in plan.groups:
-        add("generated", generated_calls.plan(contract, plan.config))
+        add("generated", generated_calls.plan(contract, plan.config, for_made_up_calls(server)))
 
 
 def _overlapped(call: Callable[[Run], list[Finding]], runs: Sequence[Run]) -> list[Finding]:

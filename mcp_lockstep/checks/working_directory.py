@@ -10,6 +10,7 @@ from typing import Final
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.rules import Rule
 
 # What launchers, compilers and the test runners beside the gate leave in a project's folder.
@@ -57,9 +58,12 @@ class WorkingDirectories:
             # A reset command may make what it likes, and so may a server that was given the folder.
             if folder.resolve() in named or any(server.reset for server in servers):
                 continue
+            # In a sandbox, what a server makes never reaches the folder itself.
+            written = (name for server in servers for name in traces_of(server).written)
+            in_sandbox = {name.split("/")[1] for name in written if name.startswith("./")}
             made = [
                 name
-                for name in sorted(_entries(folder) - before)
+                for name in sorted((_entries(folder) | in_sandbox) - before)
                 if not any(fnmatch(name, pattern) for pattern in _TOOLING)
                 and not any(_is_part_of(folder.resolve() / name, path) for path in named)
             ]

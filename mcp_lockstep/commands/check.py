@@ -12,7 +12,13 @@ from mcp_lockstep.checks.lost_files import refuse_if_lost
 from mcp_lockstep.checks.plan import GROUPS, Plan
 from mcp_lockstep.checks.run import run_checks
 from mcp_lockstep.commands.host_servers import with_own_files
-from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
+from mcp_lockstep.commands.options import (
+    Selection,
+    add_server_options,
+    add_tool_option,
+    sandbox_options,
+    select_servers,
+)
 from mcp_lockstep.config import Generate
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
@@ -40,10 +46,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--generate",
         action="store_true",
-        help="call read-only tools with arguments derived from their schemas",
+        help="call the tools with arguments derived from their schemas",
     )
     parser.add_argument(
-        "--allow", action="append", default=[], metavar="TOOL", help="let --generate call this tool as well"
+        "--allow",
+        action="append",
+        default=[],
+        metavar="TOOL",
+        help="with no sandbox: let --generate call this tool",
     )
     parser.add_argument("--seed", type=int, metavar="N", help="the same seed generates the same calls")
     parser.add_argument(
@@ -222,6 +232,7 @@ def _approve_options(args: argparse.Namespace) -> list[str]:
     named = ("contract", "config", "transport")
     words = [f"--{name}={getattr(args, name)}" for name in named if getattr(args, name)]
     words += [f"--env={name}={value}" for name, value in args.env]
+    words += sandbox_options(args)
     if args.url:
         from mcp_lockstep.launch.endpoint import shown
 

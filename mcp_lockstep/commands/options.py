@@ -13,7 +13,7 @@ from mcp_lockstep.client.trace import set_tracing
 from mcp_lockstep.commands.host_servers import chosen_entries, config_for
 from mcp_lockstep.config import Config, load_config, nearest_config
 from mcp_lockstep.config.host_files import Entry, host_entries
-from mcp_lockstep.config.servers import Http, Server, TransportName
+from mcp_lockstep.config.servers import Http, SandboxSettings, Server, TransportName, connect_mistake
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import ERA_VARIABLE, ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError
@@ -75,7 +75,7 @@ class Selection:
             from mcp_lockstep.launch.endpoint import endpoint_of
 
             return server.on_sse(speaks_only_sse(server, endpoint_of(server), self.config.timeout))
-        if server.install:
+        if server.install or server.build:
             from mcp_lockstep.toolchain.installs import prepared
 
             return prepared(server, self.config)
@@ -152,6 +152,25 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
         help="only this transport; with http, COMMAND is to listen on {port} or $PORT; "
         "with sse, --url is on the old HTTP+SSE transport",
     )
+    group.add_argument(
+        "--connect",
+        action="append",
+        default=[],
+        type=_address,
+        metavar="HOST:PORT",
+        help="let the server reach this service for tests from its sandbox",
+    )
+    group.add_argument(
+        "--read",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="let the server see this file or folder in its sandbox, where HOME is empty",
+    )
+    group.add_argument(
+        "--no-sandbox", action="store_true", help="run the server on your real files and network"
+    )
     group.add_argument("--trace", action="store_true", help="print every message, both ways, to stderr")
     group.add_argument(
         "--timeout",
@@ -226,7 +245,7 @@ def _on_transport(servers: list[Server], transport: str | None, *, each_is_wante
 
 
 def _with_options(server: Server, args: argparse.Namespace) -> Server:
-    server = replace(server, env={**server.env, **dict(args.env)})
+    server = replace(server, env={**server.env, **dict(args.env)}, sandbox=_sandbox(server.sandbox, args))
     if server.url:
         from mcp_lockstep.launch.endpoint import endpoint_of, merged
 
@@ -235,6 +254,21 @@ def _with_options(server: Server, args: argparse.Namespace) -> Server:
         endpoint_of(server)  # A bad URL or an unset variable is named before anything starts.
     register_server(server)
     return server
+
+
+def _sandbox(declared: SandboxSettings | None, args: argparse.Namespace) -> SandboxSettings | None:
+    if declared is None or args.no_sandbox:
+        return None
+    for path in (path for path in args.read if not path.exists()):
+        raise InputError(f"--read {path}: there is no such file or folder")
+    read = (path.absolute() for path in args.read)
+    return SandboxSettings((*declared.connect, *args.connect), (*declared.read, *read))
+
+
+def sandbox_options(args: argparse.Namespace) -> list[str]:
+    """As they were typed, for a command that repeats this run."""
+    words = [f"--{name}={value}" for name in ("connect", "read") for value in getattr(args, name)]
+    return [*words, "--no-sandbox"] if args.no_sandbox else words
 
 
 def _named(config: Config, names: list[str], era: Era | None) -> list[Server]:
@@ -254,6 +288,12 @@ def _variable(text: str) -> tuple[str, str]:
     if not name or not equals:
         raise argparse.ArgumentTypeError("must be NAME=VALUE")
     return name, value
+
+
+def _address(text: str) -> str:
+    if mistake := connect_mistake(text):
+        raise argparse.ArgumentTypeError(mistake)
+    return text
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -21,7 +21,15 @@ from mcp_lockstep.config.model import (
     Smoke,
     Waiver,
 )
-from mcp_lockstep.config.servers import Auth, Http, Server, Upstream, misspelt_placeholders
+from mcp_lockstep.config.servers import (
+    Auth,
+    Http,
+    SandboxSettings,
+    Server,
+    Upstream,
+    connect_mistake,
+    misspelt_placeholders,
+)
 from mcp_lockstep.documents import Document, Mistakes, Pointer
 from mcp_lockstep.documents.spelling import likely_meant
 from mcp_lockstep.documents.validate import suggestion, validate
@@ -161,7 +169,22 @@ def _server(document: Document, name: str, root: Path) -> Server:
         entry["auth"] = Auth(**_frozen(entry["auth"]))
     if "upstream" in entry:
         entry["upstream"] = Upstream(**entry["upstream"])
+    entry["sandbox"] = _sandbox(document, name, root)
     return Server(name=name, **_frozen(entry)).on_sse(entry.get("sse", False))
+
+
+def _sandbox(document: Document, name: str, root: Path) -> SandboxSettings | None:
+    """The server's own settings, or else those at the top of the file."""
+    own = document.data["servers"][name]
+    pointer = ["servers", name, "sandbox"] if "sandbox" in own else ["sandbox"]
+    entry = own.get("sandbox", document.data.get("sandbox", True))
+    if isinstance(entry, bool):
+        return SandboxSettings() if entry else None
+    for index, text in enumerate(entry.get("connect", [])):
+        if mistake := connect_mistake(text):
+            raise document.error([*pointer, "connect", index], mistake)
+    read = (root / os.path.expanduser(text) for text in entry.get("read", []))  # noqa: PTH111 - may have no home.
+    return SandboxSettings(tuple(entry.get("connect", [])), tuple(read))
 
 
 def _placeholder_mistakes(servers: Mapping[str, Any]) -> Mistakes:

@@ -130,7 +130,6 @@ class Config:
     """As `tools`, by URI or URI template."""
     generate: Generate = Generate()
     compare: Compare | None = None
-    """None in a repo that has not asked for the `compare` session."""
     rules: Mapping[str, Relevel] = field(default_factory=dict)
     waivers: tuple[Waiver, ...] = ()
     identities: Mapping[str, Identity] = field(default_factory=dict)

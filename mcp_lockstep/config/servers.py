@@ -42,6 +42,13 @@ class Upstream:
 
 
 @dataclass(frozen=True)
+class SandboxSettings:
+    connect: tuple[str, ...] = ()
+    """Each is `HOST:PORT`, or the path of a Unix socket."""
+    read: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
 class Server:
     name: str
     command: tuple[str, ...] = ()
@@ -68,6 +75,23 @@ class Server:
     contract: Path | None = None
     cases: Path | None = None
     """Its own, or else those at the top of lockstep.yml. None for a server on the command line."""
+    sandbox: SandboxSettings | None = SandboxSettings()
+    """None where it is turned off."""
+    calls: Literal["written", "recorded", "made-up"] = "written"
+    """Those that it is started for, which decides how tight its sandbox is."""
+    fakes: tuple[str, ...] = ()
+    """The `HOST:PORT` of each stand-in that runs for it."""
+
+    @property
+    def uses_scratch(self) -> bool:
+        http = self.http or Http()
+        settings = (*self.command, *self.env.values(), *http.command, *http.env.values())
+        return not self.url and any("{scratch}" in text for text in settings)
+
+    @property
+    def declares_state(self) -> bool:
+        """Whether the user has said where its state lies, and so that tests may change it."""
+        return self.uses_scratch or bool(self.reset)
 
     @property
     def transports(self) -> tuple[TransportName, ...]:
@@ -77,6 +101,14 @@ class Server:
     def on_sse(self, sse: bool) -> "Server":
         """The old transport ended before the modern era began."""
         return replace(self, sse=sse, eras=("legacy",) if sse else self.eras)
+
+
+def connect_mistake(text: str) -> str | None:
+    """Why the text cannot stand under `sandbox.connect`."""
+    match = re.fullmatch(r"(?:\[::1\]|[\w.-]+):(\d{1,5})|/.+", text)
+    if match and 0 < int(match[1] or 1) < 1 << 16:
+        return None
+    return "must be HOST:PORT, as in localhost:5432, or the path of a Unix socket"
 
 
 def expand(text: str, values: Mapping[str, str]) -> str:

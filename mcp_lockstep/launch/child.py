@@ -44,6 +44,7 @@ class Child:
     - `interactive`: it reads our stdin, and prints to a terminal of its own if we print to one.
     - `on_output`: called, on another thread, with each piece of the log.
     - `grace`: seconds that it gets to clean up after an interrupt, before it is killed.
+    - `descriptors`: open files that it inherits.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Child:
         interactive: bool = False,
         on_output: Callable[[bytes], object] = len,
         grace: float = 0,
+        descriptors: Sequence[int] = (),
     ) -> None:
         if interrupted.is_set():
             raise KeyboardInterrupt
@@ -75,6 +77,7 @@ class Child:
                 stdin=subprocess.PIPE if stdio else None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if stdio else writer,
                 stderr=writer,
+                pass_fds=descriptors,
                 start_new_session=True,
                 creationflags=CREATION_FLAGS,
             )

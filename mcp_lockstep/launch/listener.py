@@ -17,7 +17,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.launch.endpoint import Endpoint
-from mcp_lockstep.launch.process import Process
+from mcp_lockstep.launch.process import Process, start_advice
 from mcp_lockstep.launch.signals import interrupted
 from mcp_lockstep.secrets import register_server
 
@@ -57,7 +57,8 @@ def launch(
                     return
                 cause = _why_not_listening(process, port, timeout)
         if attempt == _ATTEMPTS or process.exit_code is None or not re.search(_PORT_TAKEN, process.log()):
-            raise ServerError(f"{server.name}: on HTTP the server {cause}{stderr_tail(process.log())}")
+            details = start_advice(server) + stderr_tail(process.log())
+            raise ServerError(f"{server.name}: on HTTP the server {cause}{details}")
 
 
 def listeners(process: Process) -> set[tuple[str, int]]:
@@ -71,8 +72,11 @@ def has_half_closed_socket(process: Process, port: int) -> bool:
 
 
 def _addresses(process: Process, status: str) -> set[tuple[str, int]]:
+    members = process.family()
+    if members and process.sandbox and process.sandbox.network:
+        return process.sandbox.network.addresses(members[0].pid, status)
     found = set()
-    for member in process.family():
+    for member in members:
         with contextlib.suppress(psutil.Error):
             sockets = member.net_connections("tcp")
             found |= {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == status}
@@ -98,9 +102,14 @@ def reserved_port() -> Iterator[int]:
 def _await_listener(process: Process, port: int, timeout: float) -> str | None:
     """The host to use. A server that binds to `localhost` may get the IPv6 address alone."""
     deadline = time.monotonic() + timeout
+    network = process.sandbox and process.sandbox.network
     while not process.wait(_POLL_SECONDS) and time.monotonic() < deadline:
         if interrupted.is_set():
             raise KeyboardInterrupt
+        if network:
+            if network.publish(port):
+                return "127.0.0.1"
+            continue
         on_ipv6 = _accepts("::1", port)
         if _accepts("127.0.0.1", port):
             return "127.0.0.1"

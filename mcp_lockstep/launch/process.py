@@ -1,14 +1,25 @@
-"""A server's process, started as a host would start it."""
+"""A server's process, started as a host would start it, in its sandbox if it has one."""
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+import signal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.launch.child import Child
+from mcp_lockstep.launch.sandbox.downloads import NETWORK_SETTINGS, REGISTRY_SETTINGS, download
+from mcp_lockstep.launch.sandbox.paths import ServerPaths
+from mcp_lockstep.launch.sandbox.policy import containment_of, refusal_advice, traces_of
+from mcp_lockstep.launch.sandbox.session import Sandbox
+
+if TYPE_CHECKING:
+    import psutil
 
 # What the official SDKs' clients pass on, and the temporary folder.
 _INHERITED: Final = (
@@ -17,21 +28,11 @@ _INHERITED: Final = (
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE"),
 )
 _DOWNLOADERS: Final = ("npx", "bunx", "uvx", "pipx")
-_NETWORK_SETTINGS: Final = (
-    *("HTTPS_PROXY", "https_proxy", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"),
-    *("NPM_CONFIG_REGISTRY", "npm_config_registry", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"),
-)
+_SIGNALLED: Final = range(129, 129 + 64)
 
 
-def download_advice(server: Server) -> str:
-    """For a server that did not start: a line on the settings that its download may have lacked, if any."""
-    withheld = [name for name in _NETWORK_SETTINGS if os.environ.get(name) and name not in server.env]
-    if not (withheld and server.command and Path(server.command[0]).stem in _DOWNLOADERS):
-        return ""
-    return (
-        f"\nAs under a host, the server did not inherit {', '.join(withheld)}. If its download needs one, "
-        f"pass it on: --env '{withheld[0]}=${{{withheld[0]}}}'"
-    )
+def inherited() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
 class Process(Child):
@@ -40,15 +41,105 @@ class Process(Child):
     def __init__(
         self, server: Server, command: Sequence[str], values: Mapping[str, str], *, stdio: bool = False
     ) -> None:
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        env |= {name: expand(value, values) for name, value in server.env.items()}
+        env = inherited() | {name: expand(value, values) for name, value in server.env.items()}
         program, *arguments = (expand(word, values) for word in command)
+        self.sandbox: Sandbox | None = None
+        self.as_found: Callable[[str], Path | None]
+        """Finds the machine's file that it saw at its start under a name such as `~/notes.json`."""
+        self._server, self._walls = server, containment_of(server).walls
+        self._closing = threading.Lock()
         try:
-            resolved = [_resolve(program, server.cwd, env), *arguments]
-            super().__init__(resolved, cwd=server.cwd, env=env, stdio=stdio)
+            words = [_resolve(program, server.cwd, env), *arguments]
+            self.as_found = ServerPaths(words, server.cwd, env).existing
+            if self._walls:
+                self._start_contained(words, env, values.get("scratch"), stdio=stdio)
+            else:
+                super().__init__(words, cwd=server.cwd, env=env, stdio=stdio)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ServerError(f"{server.name}: cannot start {command[0]!r}: {cause}") from error
+
+    @property
+    def exit_code(self) -> int | None:
+        code = super().exit_code
+        # Bubblewrap reports a death by a signal as a shell does.
+        return 128 - code if self._walls and code and code in _SIGNALLED else code
+
+    def family(self) -> list["psutil.Process"]:
+        """Without the sandbox's own processes."""
+        if self._walls is None:
+            return super().family()
+        import psutil
+
+        with suppress(psutil.Error):
+            if self.sandbox and (first := self.sandbox.first_process):
+                below = psutil.Process(first).children(recursive=True)
+                return [member for member in below if member.status() != psutil.STATUS_ZOMBIE]
+        return []
+
+    def terminate(self) -> None:
+        if not (self.sandbox and self.sandbox.signal(signal.SIGTERM)):
+            super().terminate()
+
+    def kill(self) -> None:
+        """What it wrote in its sandbox goes with it."""
+        super().kill()
+        with self._closing:
+            sandbox, self.sandbox = self.sandbox, None
+            if sandbox is None:
+                return
+            with sandbox:
+                traces = traces_of(self._server)
+                if self._server.calls == "written":  # A made-up call may ask for any file.
+                    traces.written |= {name for name, entry in sandbox.layer.written().items() if entry}
+                traces.refused |= dict.fromkeys(sandbox.network.refused() if sandbox.network else ())
+
+    def _start_contained(
+        self, words: list[str], env: dict[str, str], scratch: str | None, *, stdio: bool
+    ) -> None:
+        assert self._walls
+        cwd = self._server.cwd
+        if not os.access(words[0], os.X_OK):
+            Path(words[0]).stat()  # It raises the more exact error.
+            raise PermissionError(0, "Permission denied")
+        settings, traces_of(self._server).failed_download = download(words, cwd, env)
+        env = settings | env
+        walls = replace(self._walls, keep=[*self._walls.keep, *filter(None, [scratch])])
+        sandbox = Sandbox(walls, words, cwd, env)
+        try:
+            super().__init__(sandbox.command, cwd=cwd, env=env, stdio=stdio, descriptors=sandbox.descriptors)
+        except BaseException:
+            sandbox.close()
+            raise
+        self.sandbox, self.as_found = sandbox, sandbox.layer.as_found
+        try:
+            sandbox.started()
+        except BaseException:
+            self.kill()
+            raise
+
+
+def start_advice(server: Server) -> str:
+    """For a server that did not start, and has been killed: a line on what it may have lacked, if any."""
+    walls, traces = containment_of(server).walls, traces_of(server)
+    if walls is None:
+        return _download_advice(server)
+    if traces.failed_download or traces.refused:
+        return f"\n{traces.failed_download or refusal_advice(list(traces.refused))}"
+    home = " HOME is empty there: name what it needs under `sandbox.read`, or with --read."
+    advice = home if walls.empty_home else ""
+    return f"\nIt ran in the sandbox.{advice} If it starts only outside, pass --no-sandbox."
+
+
+def _download_advice(server: Server) -> str:
+    names = (*NETWORK_SETTINGS, *REGISTRY_SETTINGS)
+    withheld = [name for name in names if os.environ.get(name) and name not in server.env]
+    if not (withheld and server.command and Path(server.command[0]).stem in _DOWNLOADERS):
+        return ""
+    return (
+        f"\nAs under a host, the server did not inherit {', '.join(withheld)}. If its download needs one, "
+        f"pass it on: --env '{withheld[0]}=${{{withheld[0]}}}'"
+    )
 
 
 def _resolve(program: str, cwd: Path, env: Mapping[str, str]) -> str:
@@ -61,3 +152,6 @@ def _resolve(program: str, cwd: Path, env: Mapping[str, str]) -> str:
         return found
     hint = "; give each word of the command separately, since no shell reads it" if " " in program else ""
     raise FileNotFoundError(f"no such program on PATH{hint}")
+
+
+download_advice = start_advice

@@ -9,9 +9,9 @@ from mcp_lockstep.launch import reaper
 
 
 @contextmanager
-def temporary_folder(prefix: str = "lockstep-") -> Iterator[Path]:
+def temporary_folder(prefix: str = "lockstep-", parent: Path | None = None) -> Iterator[Path]:
     reaper.start()
-    folder = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+    folder = tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
     path = Path(folder.name).resolve()
     reaper.watch(path)
     try:

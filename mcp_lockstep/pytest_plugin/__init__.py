@@ -10,6 +10,7 @@ Public: the `lockstep` fixture (a `Lockstep`) and `lockstep_case`. The plugin ru
 environment, so it may import only pytest, mcp and what mcp depends on, pyyaml and jsonschema.
 """
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,7 @@ import pytest
 
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.sandbox.policy import LAUNCHERS_VARIABLE
 from mcp_lockstep.launch.state import environment
 from mcp_lockstep.startup import lasting_imports
 from mcp_lockstep.suites.pytest_cells import parametrize, without_traceback
@@ -39,7 +41,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         servers = [server for server in config.servers.values() if server.cwd.resolve() == folder]
         if not servers:
             raise InputError(f"{config.file}: no server has {folder}, pytest's rootdir, as its cwd")
-        parametrize(metafunc, "lockstep", "lockstep_case", config, servers)
+        parametrize(
+            metafunc, "lockstep", "lockstep_case", config, servers, bare=LAUNCHERS_VARIABLE not in os.environ
+        )
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.launch.scratch import scratch_folder
+from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.suites.inspector_cli import Inspector, stdio_target
 from mcp_lockstep.suites.inspector_process import InspectorProcess
@@ -75,7 +76,7 @@ def inspect_servers(
         for each in servers
         if not (each.command or each.url)
     ]
-    with scratch_folder() as home, scratch_folder() as scratch:
+    with turn(servers), scratch_folder() as home, scratch_folder() as scratch:
         for server in (each for each in servers if each.command or each.url):
             for era in (each for each in ERAS if (server.name, each) in spoken):
                 cell = ServerInEra(config.for_server(server), server, era)
@@ -102,7 +103,7 @@ def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: lis
     config, name = cell.config, cell.server.name
     loaded = load_cases(config.cases) if config.cases.exists() else []
     tagged = [each for each in loaded if "smoke" in each.tags and each.applies(name, cell.era, config.offers)]
-    cases = [each for each in tagged if not (each.left_to_check or each.converses)]
+    cases = [each for each in tagged if not (each.left_to_check or each.converses or cell.why_unsafe(each))]
     checks: list[tuple[str, str | None, Callable[[ServerInEra, Path, Inspector], None]]] = [
         ("handshake", None, check_handshake),
         *([("strict-list", None, check_strict_list)] if config.contract.exists() else []),

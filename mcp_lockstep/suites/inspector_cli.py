@@ -16,6 +16,9 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.files import write_atomically
+from mcp_lockstep.launch.process import inherited
+from mcp_lockstep.launch.sandbox.downloads import download
+from mcp_lockstep.launch.sandbox.policy import launcher
 from mcp_lockstep.launch.state import environment, freshen
 from mcp_lockstep.launch.trust import private_authorities
 from mcp_lockstep.secrets import mask
@@ -75,13 +78,12 @@ class InspectorOutput:
 
 
 def stdio_target(server: Server, scratch: Path) -> dict[str, Any]:
-    program, *arguments = (expand(word, {"scratch": str(scratch)}) for word in server.command)
-    return {
-        "command": program,
-        "args": arguments,
-        "cwd": str(server.cwd),
-        "env": environment(server, scratch),
-    }
+    command = [expand(word, {"scratch": str(scratch)}) for word in server.command]
+    env = environment(server, scratch)
+    if sandbox := launcher(server, str(scratch)):
+        env |= download(command, server.cwd, inherited() | env)[0]
+    program, *arguments = (*sandbox, *command)
+    return {"command": program, "args": arguments, "cwd": str(server.cwd), "env": env}
 
 
 @dataclass(frozen=True)

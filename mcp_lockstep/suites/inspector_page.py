@@ -6,6 +6,7 @@ import sys
 import webbrowser
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
@@ -47,6 +48,7 @@ def open_page(root: Path, words: Sequence[str]) -> NoReturn:
     if era not in (server.eras or ERAS) or transport not in server.transports:
         raise InputError(f"{config.file} does not declare {server.name} for the {era} era on {transport}")
     interrupt_on_termination()
+    server = replace(server, sandbox=None)  # The user makes these calls, and means them.
     folder = root / "inspector"
     path, server = node_path(folder, config.node[0]), prepared(server, config)
     with temporary_folder() as home, scratch_folder() as scratch, ExitStack() as stack:
@@ -54,7 +56,9 @@ def open_page(root: Path, words: Sequence[str]) -> NoReturn:
         (home / "servers.json").write_text(json.dumps({"mcpServers": {server.name: target}}), "utf-8")
         command = ("node", _LAUNCHER, "--web", "--config", "{scratch}/servers.json")
         env = {**inspector_environment(home, target.get("url")), "PATH": path}
-        inspector = Server("Inspector", cwd=folder, env=env, http=Http(command, _ON_LOOPBACK, "/"))
+        inspector = Server(
+            "Inspector", cwd=folder, env=env, http=Http(command, _ON_LOOPBACK, "/"), sandbox=None
+        )
         page = stack.enter_context(launch(inspector, home, timeout=_START_SECONDS))
         state = "It has its own state" if server.url else f"Its state is in {scratch}"
         print(printable(f"{server.name}, in the {era} era, on {transport}. {state}"))

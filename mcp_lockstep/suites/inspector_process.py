@@ -77,7 +77,7 @@ class InspectorProcess:
                 "the Inspector is not installed; run `npm ci` in inspector/, or `bash test.sh inspector`"
             )
         paths = {"script": str(self._folder / "calls.mjs"), "entry": str(self._folder / _ENTRY)}
-        node = Server("Inspector", cwd=self.home, env={**env, **self._env})
+        node = Server("Inspector", cwd=self.home, env={**env, **self._env}, sandbox=None)
         return Process(node, ["node", "{script}", "{entry}"], paths, stdio=True)
 
     def _stop(self, grace: float) -> None:

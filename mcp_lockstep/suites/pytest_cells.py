@@ -46,8 +46,13 @@ def parametrize(
     config: Config,
     servers: Sequence[Server],
     tag: str | None = None,
+    *,
+    bare: bool = False,
 ) -> None:
-    """Give the fixture each cell as its `param`, and the argument, if the test has it, each case."""
+    """Give the fixture each cell as its `param`, and the argument, if the test has it, each case.
+
+    With `bare`, the server runs in this process, which the gate has not started.
+    """
     cells = _cells(config, servers)
     ids = [cell.era if len(servers) == 1 else f"{cell.server.name}-{cell.era}" for cell in cells]
     if case_argument not in metafunc.fixturenames:
@@ -60,7 +65,12 @@ def parametrize(
         applying = [
             case for case in loaded[path] if case.applies(cell.server.name, cell.era, cell.config.offers)
         ]
-        tests += [pytest.param(cell, case, id=f"{prefix}-{case.name}") for case in applying]
+        for case in applying:
+            cause = cell.why_unsafe(case, bare=bare)
+            if cause:
+                _note(metafunc, f"Skipped {case.name}: {cause}")
+            marks = [pytest.mark.skip(reason=cause)] if cause else []
+            tests.append(pytest.param(cell, case, id=f"{prefix}-{case.name}", marks=marks))
         where = f"{cell.server.name} in the {cell.era} era"
         if not applying and tag is None:
             raise InputError(f"{display(path)}: no case applies to {where}")

@@ -1,9 +1,10 @@
-"""Turning a command that starts a published server into one that starts its newest release."""
+"""Commands such as `npx PACKAGE`, rewritten to start the newest release, or only to download the server."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import PureWindowsPath
+from itertools import pairwise
+from pathlib import Path, PureWindowsPath
 from typing import Final
 
 
@@ -43,7 +44,8 @@ _NPM: Final = _Launcher(
 )
 _UV: Final = _Launcher(
     _uv_package,
-    r"-[qvnU]+|--(?:|quiet|verbose|isolated|refresh|reinstall|upgrade|native-tls|managed-python|no-.*)",
+    r"-[qvnUms]+|--(?:|quiet|verbose|isolated|refresh|reinstall|upgrade|native-tls|managed-python|no-.*"
+    r"|frozen|locked|active|exact|offline|module|script|all-.*|compile-bytecode)",
     ("--from",),
 )
 _PIPX: Final = _Launcher(
@@ -80,18 +82,72 @@ def newest_release(command: Sequence[str]) -> tuple[tuple[str, ...], str] | None
     return None
 
 
-def _replace_package(words: list[str], launcher: _Launcher) -> str | None:
+def download_command(command: Sequence[str], cwd: Path) -> list[str] | None:
+    """One that has npm or uv install what the command needs, and then does nothing. None for any other."""
+    program, *words = command
+    name = Path(program).name
+    if name == "npx" or (name == "npm" and words[:1] == ["exec"]):
+        return _npm_download([program, *words[: name == "npm"]], words[name == "npm" :], cwd)
+    if name == "uvx":
+        return _uvx_download([program], words)
+    verb = _first_argument(words, _UV)
+    if name == "uv" and words[verb : verb + 2] == ["tool", "run"]:
+        return _uvx_download([program, *words[: verb + 2]], words[verb + 2 :])
+    if name != "uv" or words[verb : verb + 1] != ["run"]:
+        return None
+    target = verb + 1 + _first_argument(words[verb + 1 :], _UV)
+    options = [word for word in words[verb + 1 : target] if word not in ("-m", "--module", "-s", "--script")]
+    script = Path(cwd, *_values_of("--directory", words[:target]), *words[target : target + 1])
+    if script.is_file() and re.search(rb"(?m)^# /// script", script.read_bytes()):
+        options += ["--no-project", f"--with-requirements={script}"]
+    return [program, *words[: verb + 1], *options, "python", "-c", ""]
+
+
+def _npm_download(start: list[str], words: list[str], cwd: Path) -> list[str] | None:
+    index = _first_argument(words, _NPM)
+    options = [word for word in words[:index] if word != "--"]
+    if not any(_values_of(option, options) for option in _NPM.package_options):
+        # npx prefers the project's own program, whose name may be a stranger's package on the registry.
+        own = (folder / "node_modules/.bin" for folder in (cwd, *cwd.parents))
+        manifest = cwd / "package.json"
+        if not words[index:] or any((folder / words[index]).exists() for folder in own):
+            return None
+        if manifest.is_file() and f'"{words[index]}"'.encode() in manifest.read_bytes():
+            return None
+        options.append(f"--package={words[index]}")
+    return [*start, *options, "--", "node", "-e", ""]
+
+
+def _uvx_download(start: list[str], words: list[str]) -> list[str] | None:
+    index = _first_argument(words, _UV)
+    source = [] if _values_of("--from", words[:index]) else ["--from", *words[index : index + 1]]
+    return [*start, *words[:index], *source, "python", "-c", ""] if words[index:] else None
+
+
+def _values_of(option: str, words: Sequence[str]) -> list[str]:
+    joined = [word.partition("=")[2] for word in words if word.startswith(f"{option}=")]
+    return joined + [value for word, value in pairwise(words) if word == option]
+
+
+def _first_argument(words: Sequence[str], launcher: _Launcher, stops: Sequence[str] = ()) -> int:
+    """The index of the first word that is no option nor an option's value, or that is one of `stops`."""
     index = 0
     while index < len(words):
-        option, equals, value = words[index].partition("=")
-        if option in launcher.package_options and equals:
-            package = launcher.newest(value)
-            words[index] = f"{option}={package}"
-            return package
-        if option in launcher.package_options or not option.startswith("-"):
-            index += option.startswith("-")
-            package = launcher.newest(words[index]) if index < len(words) else None
-            words[index : index + 1] = [package or ""]
-            return package
+        option, equals, _ = words[index].partition("=")
+        if option in stops or not option.startswith("-"):
+            break
         index += 1 if equals or re.fullmatch(launcher.switches, option) else 2
-    return None
+    return index
+
+
+def _replace_package(words: list[str], launcher: _Launcher) -> str | None:
+    index = _first_argument(words, launcher, launcher.package_options)
+    option, equals, value = words[index].partition("=") if words[index:] else ("", "", "")
+    if option in launcher.package_options and equals:
+        package = launcher.newest(value)
+        words[index] = f"{option}={package}"
+        return package
+    index += option.startswith("-")
+    package = launcher.newest(words[index]) if index < len(words) else None
+    words[index : index + 1] = [package or ""]
+    return package

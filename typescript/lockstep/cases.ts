@@ -2,9 +2,10 @@
 import { existsSync } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import type { Cell, Config, Era, Subject } from "./config.ts";
+import { loadContract } from "./contract.ts";
 import { findCaseFiles } from "./discovery.ts";
 import { Document, display } from "./documents.ts";
-import type { Fields, Pointer } from "./json.ts";
+import { type Fields, member, type Pointer } from "./json.ts";
 import { caseMistakes } from "./mistakes.ts";
 import { type Ask, QUESTION_KINDS } from "./questions.ts";
 import { suggestion } from "./spelling.ts";
@@ -17,6 +18,9 @@ const CHECK_KEYS = ["as", "env", "upstream", "within", "interrupt", "together"];
 const CHECK_OBSERVATIONS = ["log", "requests", "effects", "open"];
 
 /** Some servers and eras. A missing list stands for all. */
+// A file outside {scratch}, as a key or under `contains`. Only `check` sees those.
+const OUTSIDE_SCRATCH = /(?:[{,]|"contains":)"(?:\.|~|\$TMPDIR)?\//;
+
 interface Scope {
   readonly servers?: readonly string[];
   readonly eras?: readonly Era[];
@@ -51,6 +55,8 @@ export interface Case extends Scope {
   /** The set-up steps, then the others. */
   readonly steps: readonly Step[];
   readonly leftToCheck: boolean;
+  /** Its calls were once made for real. */
+  readonly recorded: boolean;
 }
 
 /** What lockstep.yml declares. A case may use no other name. */
@@ -78,6 +84,19 @@ export function loadCases(path: string, names: Names): Case[] {
 
 export function applies(played: Case, cell: Cell): boolean {
   return covers(played, cell) && played.steps.every((step) => cell.offers(step.target, step.subject));
+}
+
+/** Why this runner must not make the case's calls, if one of them could change real data. */
+export function whyUnsafe(played: Case, cell: Cell): string | undefined {
+  if (cell.takesWrites || (cell.launcher && !played.recorded)) return undefined;
+  const { lists, hidden } = loadContract(cell.contract);
+  const readOnly = [...(lists.get("tools") ?? []), ...hidden]
+    .filter((tool) => member(tool.annotations, "readOnlyHint") === true)
+    .map((tool) => tool.name);
+  if (played.steps.every((step) => step.kind !== "tool" || readOnly.includes(step.target))) return undefined;
+  return played.recorded
+    ? "its recorded writes are left to `mcp-lockstep check`, which closes the network for them"
+    : "it may write, and only the gate runs this suite in a sandbox: use `bash test.sh`";
 }
 
 export function expectation(step: Step, where: Where): Fields {
@@ -162,12 +181,14 @@ function readCase(document: Document, entry: WrittenCase, at: Pointer, names: Na
     servers: entry.servers,
     eras: entry.eras,
     steps,
+    recorded: entry.tags?.includes("recorded") || document.startsWith("# Recorded by "),
     leftToCheck:
       entry.tags?.includes("slow") ||
       parts.some(
         (part) =>
           CHECK_KEYS.some((key) => key in part) ||
-          CHECK_OBSERVATIONS.some((key) => key in (part.observe ?? {})),
+          CHECK_OBSERVATIONS.some((key) => key in (part.observe ?? {})) ||
+          OUTSIDE_SCRATCH.test(JSON.stringify([part.observe?.files, part.observe?.modes])),
       ),
   };
 }

@@ -24,6 +24,10 @@ export interface Cell {
   readonly env: Readonly<Record<string, string>>;
   readonly restart: boolean;
   readonly reset: readonly string[];
+  /** The words that start the server in its sandbox, if there is one. Undefined unless the gate runs this suite. */
+  readonly launcher: readonly string[] | undefined;
+  /** Whether its owner has said where its state lies, or has turned the sandbox off. */
+  readonly takesWrites: boolean;
   /** In seconds. */
   readonly timeout: number;
   offers(name: string, subject: Subject): boolean;
@@ -45,6 +49,7 @@ interface File {
   contract?: string;
   cases?: string;
   timeout?: number;
+  sandbox?: unknown;
   identities?: Record<string, { contract?: string }>;
   generate?: { allow?: string[] };
   compare?: { allow?: string[] };
@@ -55,6 +60,7 @@ interface File {
     string,
     Partial<Pick<Cell, "cwd" | "contract" | "cases" | "command" | "env" | "restart" | "reset">> & {
       eras?: Era[];
+      sandbox?: unknown;
     }
   >;
 }
@@ -69,6 +75,7 @@ export function loadConfig(project: string): Config {
   const contracts = [file.servers, file.identities ?? {}].flatMap(Object.values).map(contractOf);
   document.refuse(serverMistakes(file));
   const cwd = realpathSync(project);
+  const launchers: Record<string, string[]> = JSON.parse(process.env.MCP_LOCKSTEP_LAUNCHERS ?? "{}");
   const cells = Object.entries(file.servers).flatMap(([server, entry]) => {
     const { command, env = {}, restart = true, reset = [], eras = file.eras } = entry;
     const folder = fromRoot(entry.cwd ?? "");
@@ -90,6 +97,11 @@ export function loadConfig(project: string): Config {
       env,
       restart,
       reset,
+      launcher: launchers[server],
+      takesWrites:
+        (entry.sandbox ?? file.sandbox) === false ||
+        reset.length > 0 ||
+        [...command, ...Object.values(env)].some((text) => text.includes("{scratch}")),
       timeout: file.timeout ?? 30,
       offers,
     }));

@@ -120,14 +120,12 @@ export class Connection {
   }
 
   async #start(persona: Persona): Promise<CaseClient> {
-    const { server, era, cwd, command, timeout } = this.#cell;
+    const { server, era, cwd, command, timeout, launcher = [] } = this.#cell;
+    const own = commandLine(command, this.scratch);
+    const sandbox = launcher.map((word) => (word === "{scratch}" ? this.scratch : word));
+    const [program = "", ...args] = [...sandbox, own.command, ...own.args];
     const env = environment(this.#cell, this.scratch);
-    const transport = new OneProcessTransport({
-      ...commandLine(command, this.scratch),
-      cwd,
-      env,
-      stderr: "pipe",
-    });
+    const transport = new OneProcessTransport({ command: program, args, cwd, env, stderr: "pipe" });
     this.#stderr = "";
     transport.stderr?.on("data", (chunk) => {
       this.#stderr = (this.#stderr + chunk).slice(-STDERR_KEPT);

@@ -29,6 +29,10 @@ export class Document {
     this.data = this.#format === "YAML" ? this.#parseYaml() : this.#parseJson();
   }
 
+  startsWith(text: string): boolean {
+    return this.#text.startsWith(text);
+  }
+
   /** The line of the value at a pointer, or of the nearest value above it that exists. */
   line(pointer: Pointer): number {
     let node: unknown = this.#tree();

@@ -2,7 +2,7 @@
 import { dirname } from "node:path";
 import { after, describe, test } from "node:test";
 import type { Client, ClientOptions } from "@modelcontextprotocol/client";
-import { applies, loadCases } from "./cases.ts";
+import { applies, loadCases, whyUnsafe } from "./cases.ts";
 import { type Cell, type Config, type Era, loadConfig } from "./config.ts";
 import { Connection } from "./connection.ts";
 import { type ListKind, loadContract } from "./contract.ts";
@@ -59,7 +59,7 @@ export function testCases(options: Options = {}): void {
     if (!cases.length)
       throw new Failure(`${display(cell.cases)}: no case applies to ${cell.server} in the ${cell.era} era`);
     for (const each of cases) {
-      test(each.name, async () => {
+      test(each.name, { skip: whyUnsafe(each, cell) ?? false }, async () => {
         await play(each, cell, connection);
       });
     }

@@ -32,8 +32,10 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.scratch import scratch_folder
 from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.rules.registry import rule_named
+from mcp_lockstep.snapshot import Entry as FileEntry
 
 _KEPT_NOTIFICATIONS: Final = 10_000
 
@@ -107,8 +109,9 @@ class Caller:
         """Those of the connections that have ended, which belong to no one call."""
         self.heard: deque[dict[str, Any]] = deque(maxlen=_KEPT_NOTIFICATIONS)
         """The notifications since the state was fresh, as far as `listen` or `judge` has taken them in."""
+        self.calls = 0
         self._fakes = fakes
-        self._writes = WriteWatch(scratch)
+        self._writes = WriteWatch(scratch, self.written)
         self._persona = PLAIN
         self._env: Mapping[str, str] = {}
         self._connections: Connections | None = None
@@ -135,10 +138,12 @@ class Caller:
         persona: Persona = PLAIN,
     ) -> None:
         # A connection keeps the capabilities that opened it, and whatever it has subscribed to.
-        if self.server.restart or (env or {}) != self._env or persona != self._persona or persona.listens:
+        is_other = (env or {}) != self._env or persona != self._persona or persona.listens
+        # Only a new sandbox undoes a write outside {scratch}.
+        if self.server.restart or is_other or self.connections.has_written:
             self.disconnect()
         self._env, self._persona = env or {}, persona
-        self._writes = WriteWatch(self.scratch)
+        self._writes = WriteWatch(self.scratch, self.written)
         self.heard.clear()
         self._relisted.clear()
         if self.upstream:
@@ -146,6 +151,9 @@ class Caller:
             self._scanned = 0
         freshen(self.server, self.scratch, files or {}, self.config.timeout)
         self._sent.update(text for _, text in strings(files))
+
+    def written(self) -> Mapping[str, FileEntry | None]:
+        return self._connections.written() if self._connections else {}
 
     def answer_with(self, answer: Answerer) -> None:
         """Until the next fresh state."""
@@ -191,6 +199,7 @@ class Caller:
 
     def send(self, method: str, params: Mapping[str, Any], identity: str | None = None) -> Call:
         client = self.client(identity)
+        self.calls += 1
         self._sent.update(text for _, text in strings(params))
         # With a token, a tool that reports progress does so, and the wire checks see it.
         own = {**params.get("_meta", {}), "progressToken": next(self._tokens)}
@@ -265,6 +274,7 @@ def calling(
     """A caller with a scratch folder and stand-ins of its own. The default is stdio, if the server has it."""
     transport = transport or ("stdio" if server.command else "http")
     with (
+        turn([server]),
         scratch_folder() as scratch,
         with_fakes(server, http=transport == "http") as fakes,
         ExitStack() as stack,

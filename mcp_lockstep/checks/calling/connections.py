@@ -17,6 +17,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.launch.fakes import Fakes
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.secrets import register_server
+from mcp_lockstep.snapshot import Entry, stamp
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.endpoint import Endpoint
@@ -45,6 +46,7 @@ class Connections(ExitStack):
         self._era: Era = era
         self._scratch, self._env, self._persona = scratch, env, persona
         self._endpoint: Endpoint | None = None
+        self._written_at_start: Mapping[str, object] = {}
 
     def client(self, identity: str | None = None) -> Client:
         """Raises ServerError if the server does not start, or turns the identity away."""
@@ -55,10 +57,38 @@ class Connections(ExitStack):
             )
             await_late_lists(self.clients[name])
             settle_in(self.clients[name])
+            if len(self.clients) == 1:
+                self._written_at_start = self._stamps()
         return self.clients[name]
+
+    def written(self) -> Mapping[str, Entry | None]:
+        """What the server has changed or (None) deleted outside {scratch}. Only a sandbox shows that."""
+        sandbox = self.process and self.process.sandbox
+        return sandbox.layer.written() if sandbox else {}
+
+    @property
+    def has_written(self) -> bool:
+        """Outside {scratch}, since it started."""
+        return self._stamps() != self._written_at_start
+
+    def locate(self, name: str) -> Path | None:
+        """Where the file is that the server sees under a name such as `~/notes.json`."""
+        written = self.written()
+        if name in written:
+            entry = written[name]
+            return Path(entry.path) if entry else None
+        return self.process.as_found(name) if self.process else None
+
+    def refused(self) -> list[str]:
+        """The addresses that the sandbox has kept the server from."""
+        sandbox = self.process and self.process.sandbox
+        return sandbox.network.refused() if sandbox and sandbox.network else []
 
     def log(self) -> str:
         return self.process.log() if self.process else ""
+
+    def _stamps(self) -> dict[str, object]:
+        return {name: entry and stamp(entry.status) for name, entry in self.written().items()}
 
     def _over_stdio(self) -> Client:
         server = replace(self._fakes.server, env={**self._fakes.server.env, **self._env})

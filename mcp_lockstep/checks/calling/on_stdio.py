@@ -15,6 +15,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.scratch import scratch_folder
 from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.secrets import register_server
 
 # Servers may share what they reset, such as a database.
@@ -24,7 +25,7 @@ _resetting: Final = threading.Lock()
 @contextmanager
 def first_state(server: Server, timeout: float) -> Iterator[Path]:
     """A scratch folder for a start outside any case. The server may need what its `reset` makes."""
-    with scratch_folder() as scratch:
+    with turn([server]), scratch_folder() as scratch:
         if server.reset:
             with _resetting:
                 freshen(server, scratch, {}, timeout)

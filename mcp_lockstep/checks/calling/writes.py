@@ -1,8 +1,8 @@
-"""Noticing that a tool which is marked read-only changes the files below {scratch}."""
+"""Noticing that a tool which is marked read-only changes files."""
 
-import os
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -11,8 +11,8 @@ from mcp_lockstep.client.client import Client
 from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
-
-MOST_FILES: Final = 2000
+from mcp_lockstep.snapshot import MOST_FILES, entries, stamp
+from mcp_lockstep.snapshot import Entry as FileEntry
 
 _BARRIER_SECONDS: Final = 1
 # What a program keeps for itself while it only reads. `git status` refreshes the index.
@@ -22,14 +22,14 @@ _HOUSEKEEPING: Final = re.compile(
 # What the first read leaves where there was no store yet.
 _NEW_STORE: Final = re.compile(rb"SQLite format 3\0.*|.{8}DUCK.*|\s*(?:\{\s*\}|\[\s*\])\s*", re.DOTALL)
 
-Stamps = dict[str, tuple[int, int]]
-"""The size and the time of change of each file, by its path below the folder."""
+Files = Mapping[str, FileEntry | None]
+"""By their names. None stands for one that was deleted outside {scratch}."""
 
 
 READ_ONLY_TOOL_WRITES: Final = Rule(
     "read-only-tool-writes",
     "warning",
-    "A tool that is marked readOnlyHint changes a file below {scratch}",
+    "A tool that is marked readOnlyHint changes a file",
     group="calls",
     why="Hosts run read-only tools without asking the user, and several at once.",
     fix="Take the hint off the tool. If the file is only the server's own bookkeeping, waive this for its "
@@ -41,10 +41,10 @@ READ_ONLY_TOOL_WRITES: Final = Rule(
 class WriteWatch:
     """Watches from a fresh state until a tool that may write is called, whose work could come late."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path, written: Callable[[], Files]) -> None:
+        self._scratch, self._written = scratch, written
         self._watching = True
-        self._before: Stamps | None = None
+        self._before: Files | None = None
         self._restless: set[str] = set()
         """Files that changed between calls, and so by no call."""
         self._settled: Client | None = None
@@ -59,43 +59,43 @@ class WriteWatch:
             self._settled, self._before = client, None
             if client.era == "legacy":  # It may still be acting on notifications/initialized.
                 client.request("tools/list", timeout=_BARRIER_SECONDS)
-        last, self._before = self._before, self._stamps()
+        last, self._before = self._before, self._look()
         if last is not None and self._before is not None:
             self._restless.update(_changed(last, self._before))
 
     def after(self) -> Iterator[Finding]:
         if (before := self._before) is None:
             return
-        now = self._before = self._stamps()
-        for name in _changed(before, now) if now is not None else ():
-            if name in self._restless or (name not in before and self._is_new_store(name)):
+        now = self._before = self._look()
+        if now is None:
+            return
+        for name in _changed(before, now):
+            if name in self._restless or (name not in before and _is_new_store(now.get(name))):
                 continue
-            verb = "creates" if name not in before else "changes" if name in (now or ()) else "deletes"
+            verb = "deletes" if not now.get(name) else "changes" if name in before else "writes"
             yield READ_ONLY_TOOL_WRITES.finding(f"is marked read-only, but {verb} the file {name}", path=name)
             return
 
-    def _stamps(self) -> Stamps | None:
+    def _look(self) -> Files | None:
         """None if there are too many files to look at on every call."""
-        stamps: Stamps = {}
-        for folder, _, files in os.walk(self._scratch):
-            for file in (Path(folder, name) for name in files):
-                with suppress(OSError):
-                    status = file.lstat()
-                    stamps[file.relative_to(self._scratch).as_posix()] = (status.st_size, status.st_mtime_ns)
-                if len(stamps) > MOST_FILES:
-                    self._watching = False
-                    return None
-        return stamps
-
-    def _is_new_store(self, name: str) -> bool:
-        file = self._scratch / name
-        with suppress(OSError):
-            if file.is_file():
-                with file.open("rb") as opened:
-                    return bool(_NEW_STORE.fullmatch(opened.read(64)))
-        return False
+        found = entries(self._scratch)
+        if len(found) >= MOST_FILES:
+            self._watching = False
+            return None
+        files = {entry.name: entry for entry in found if not stat.S_ISDIR(entry.status.st_mode)}
+        return {**files, **self._written()}
 
 
-def _changed(before: Stamps, after: Stamps) -> list[str]:
-    names = {name for name, _ in before.items() ^ after.items()}
-    return sorted(name for name in names if not _HOUSEKEEPING.search(name))
+def _is_new_store(entry: FileEntry | None) -> bool:
+    with suppress(OSError):
+        if entry and stat.S_ISREG(entry.status.st_mode):
+            with Path(entry.path).open("rb") as opened:
+                return bool(_NEW_STORE.fullmatch(opened.read(64)))
+    return False
+
+
+def _changed(before: Files, after: Files) -> list[str]:
+    then, now = (
+        {(name, entry and stamp(entry.status)) for name, entry in files.items()} for files in (before, after)
+    )
+    return sorted({name for name, _ in then ^ now if not _HOUSEKEEPING.search(name)})

@@ -1,6 +1,7 @@
 """Playing the cases on a server, over the raw client."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Final
 
@@ -10,6 +11,7 @@ from mcp_lockstep.cases.playback import Playback, StepRequest, unlisted
 from mcp_lockstep.cases.questions import capabilities_for
 from mcp_lockstep.cases.selection import playable
 from mcp_lockstep.checks.calling.caller import Answer, Caller, calling, distinct
+from mcp_lockstep.checks.calling.permission import server_for
 from mcp_lockstep.checks.cases.steps import SideEffects, StepEnd, carry_out
 from mcp_lockstep.client.client import Persona
 from mcp_lockstep.config import Config
@@ -44,19 +46,22 @@ def check_cases(
     cases: Iterable[Case],
     config: Config,
     transport: TransportName | None = None,
-    then: Callable[[Caller, Sequence[Finding]], list[Finding]] | None = None,
 ) -> list[Finding]:
-    """Play each case that applies, from fresh state. The contract is what the server lists now.
+    """Run each case that applies, from fresh state. The contract is what the server lists now."""
+    transport, tools = transport or server.transports[0], contract.by_key("tools")
+    groups: dict[str, tuple[Server, list[Case]]] = {}
+    for case in cases:
+        if playable(case, server, era, transport, config) and (own := server_for(case, server, tools)):
+            groups.setdefault(own.calls, (own, []))[1].append(case)
+    callers = ((calling(own, era, contract, config, transport), group) for own, group in groups.values())
+    return distinct(finding for caller, group in callers for finding in _run_all(caller, group))
 
-    `then` makes further calls, which spares them a start of a server that needs no restart. It is given
-    the findings so far.
-    """
+
+def _run_all(context: AbstractContextManager[Caller], cases: Iterable[Case]) -> list[Finding]:
     findings: list[Finding] = []
     failed_starts = 0
-    with calling(server, era, contract, config, transport) as caller:
+    with context as caller:
         for case in cases:
-            if not playable(case, server, era, caller.transport, config):
-                continue
             caller.freshen(case.files, case.env, persona_for(case))
             try:
                 watch = SideEffects(caller, case.steps[0].identity)
@@ -68,8 +73,7 @@ def check_cases(
                     raise
                 place = _place(caller, case, case.steps[0])
                 findings.append(CASE_FAILED.finding("the server did not start", evidence=str(error), **place))
-        findings += then(caller, findings) if then else []
-    return distinct([*findings, *caller.findings])
+    return [*findings, *caller.findings]
 
 
 CASE_UNMATCHED: Final = Rule(

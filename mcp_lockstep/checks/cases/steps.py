@@ -100,7 +100,7 @@ class SideEffects:
         if "notifications" in expected:
             self._caller.listen(self._identity, GLANCE_SECONDS)
         view: dict[str, Any] = {"log": self._log()}
-        view |= observed(expected, self._caller.scratch, self._caller.heard)
+        view |= observed(expected, self._caller.scratch, self._caller.heard, self._connections.locate)
         if self._upstream:
             exchanges = tuple(self._upstream.exchanges)
             view["requests"] = [each.request for each in exchanges]

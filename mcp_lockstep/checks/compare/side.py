@@ -1,12 +1,14 @@
 """Playing sequences on one of the two servers, and keeping all that each call did."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Final, Literal
 
 from mcp_lockstep.cases.case import Case
+from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
 from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.cases.playback import StepRequest
@@ -15,9 +17,10 @@ from mcp_lockstep.checks.calling.pending_call import outcome_of
 from mcp_lockstep.checks.cases.play import CASE_FAILED, CASE_UNMATCHED, persona_for, play
 from mcp_lockstep.checks.compare.respondent import Question, Respondent
 from mcp_lockstep.checks.generate.sequences.sequence import Replay, Sequence, Start, succeeded
-from mcp_lockstep.checks.generate.sequences.stored import Files, FolderWatch
+from mcp_lockstep.checks.generate.sequences.stored import DELETED, Files, FolderWatch, read_file
 from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.errors import ServerError
+from mcp_lockstep.git import repository_of
 
 _FAILURES: Final = (CASE_FAILED.id, CASE_UNMATCHED.id, CALL_CRASHED.id, CALL_UNANSWERED.id)
 # The files and requests were there when the call was answered, so there is little to wait for.
@@ -38,6 +41,16 @@ class Observation:
     gave_roots: bool = False
     seconds: float = 0
     hung: bool = False
+    at: float = field(default_factory=time.time)
+    """When the answer came, by the wall clock."""
+    as_found: Callable[[str], Path | None] = field(default=lambda _: None, compare=False)
+    """Finds the machine's file of a name such as `~/notes.json`."""
+
+    def files_after(self, names: Iterable[str]) -> Files:
+        """`after`, and those of the named files outside {scratch} that the run has left as they were."""
+        outside = (name for name in names if name not in self.after and name.startswith(OUTSIDE_SCRATCH))
+        untouched = {name: read_file(path) for name in outside if (path := self.as_found(name))}
+        return {name: file for name, file in {**untouched, **self.after}.items() if file != DELETED}
 
     @cached_property
     def status(self) -> Status:
@@ -71,6 +84,12 @@ class Side:
         self._untouched = False
         """Nothing has been called since the last start."""
         self._respondent = Respondent(str(caller.scratch))
+        self._folders = (str(caller.server.cwd), str(repository_of(caller.server.cwd) or caller.server.cwd))
+
+    @property
+    def calls(self) -> int:
+        """All that the server was sent, replays included."""
+        return self.caller.calls
 
     def tools_at(self, start: Start) -> Mapping[str, Entry]:
         """Those that the client of such a sequence is shown. Raises ServerError."""
@@ -89,7 +108,7 @@ class Side:
             caller.disconnect()
             return Transcript({0: Observation(NoAnswer(str(error)))}, {"scratch": str(caller.scratch)})
         self._untouched = False
-        watch = FolderWatch(caller.scratch)
+        watch = FolderWatch(caller.scratch, caller.written)
         files = watch.files()
         for index, request in enumerate(replay.requests(str(caller.scratch))):
             if request is not None:
@@ -102,7 +121,7 @@ class Side:
                 if isinstance(seen.outcome, NoAnswer):
                     break
         places = (caller.upstream.url.partition("//")[2],) if caller.upstream else ()
-        return Transcript(steps, replay.values, (*places, str(caller.server.cwd)))
+        return Transcript(steps, replay.values, (*places, *self._folders))
 
     def passes(self, case: Case) -> bool:
         """Through the runner that `check --cases` uses, on a new process."""
@@ -117,7 +136,9 @@ class Side:
             caller.disconnect()
 
     def _begin(self, start: Start, *, restart: bool) -> None:
-        if self._untouched and start == self._last:
+        server = self.caller.server
+        # Another side may have written to a database that the two share.
+        if self._untouched and start == self._last and not (server.reset or server.url):
             return
         # A server may read its files only as it starts.
         same_files = self._last is not None and start.files == self._last.files
@@ -136,6 +157,7 @@ class Side:
             caller.script(request.script)
         earlier, sent = len(upstream.exchanges) if upstream else 0, time.monotonic()
         call = caller.send(request.method, request.params)
+        process = caller.connections.process
         reply = call.wait(self.timeout)
         seconds = time.monotonic() - sent
         if reply.silence is not None:
@@ -151,4 +173,5 @@ class Side:
             gave_roots=self._respondent.gave_roots,
             seconds=seconds,
             hung=reply.silence is not None and not reply.closed,
+            as_found=process.as_found if process else lambda _: None,
         )

@@ -1,4 +1,4 @@
-"""Calls derived from each safe tool's schema: its handler must enforce it, and take what it allows."""
+"""Calls derived from each tool's schema: its handler must enforce it, and take what it allows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import Any, Final
 from mcp_lockstep.checks.calling.caller import Answer, Caller, calling, distinct
 from mcp_lockstep.checks.calling.error_text import failure_in
 from mcp_lockstep.checks.calling.logs import LoggedCalls
+from mcp_lockstep.checks.calling.permission import allowed_tools, harms_nothing
 from mcp_lockstep.checks.calling.structured import OUTPUT_SCHEMA_VIOLATED
 from mcp_lockstep.checks.cases.coverage import some_of
 from mcp_lockstep.checks.generate.absolute_paths import retry_below_scratch
@@ -21,6 +22,7 @@ from mcp_lockstep.checks.generate.listed import (
 )
 from mcp_lockstep.checks.generate.running_calls import check_running_calls
 from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
+from mcp_lockstep.checks.generate.sequences.operations import why_left_out
 from mcp_lockstep.checks.generate.trials import Trial, trials_for
 from mcp_lockstep.checks.generate.verdicts import (
     HANDLER_RAISED,
@@ -42,9 +44,8 @@ from mcp_lockstep.documents.walk import member
 from mcp_lockstep.documents.yaml_writer import list_item
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import NO_WITNESS, Finding
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 
-_NOT_READ_ONLY: Final = "not marked readOnlyHint, nor named under generate.allow in lockstep.yml"
-_TASK_ONLY: Final = "can only be called as a task"
 _NO_CALL: Final = "no harmless arguments were found that fit the input schema"
 
 
@@ -70,16 +71,18 @@ class GeneratedCalls:
         return {"seed": self.seed, "calls": calls, "left_out": dict(self.left_out)}
 
 
-def plan(contract: Contract, config: Config) -> GeneratedCalls:
+def plan(contract: Contract, config: Config, server: Server | None = None) -> GeneratedCalls:
+    server = server or Server("", sandbox=None)
     trials, left_out = {}, {}
     tools = contract.by_key("tools")
+    allowed = allowed_tools(server, tools, config.generate.allow)
     for name, tool in tools.items():
         seed = f"{config.generate.seed}:{name}"
-        if not is_read_only(tool) and name not in config.generate.allow:
-            left_out[name] = _NOT_READ_ONLY
-        elif member(tool, "execution").get("taskSupport") == "required":
-            left_out[name] = _TASK_ONLY
-        elif found := trials_for(tool.get("inputSchema"), seed, read_only=is_read_only(tool)):
+        if reason := why_left_out(tool, allowed):
+            left_out[name] = reason
+        elif found := trials_for(
+            tool.get("inputSchema"), seed, read_only=is_read_only(tool) or harms_nothing(server)
+        ):
             trials[name] = found
         else:
             left_out[name] = _NO_CALL
@@ -96,19 +99,18 @@ def check_generated(
     config: Config,
     transport: TransportName | None = None,
     sequences: SequenceCalls | None = None,
+    known: Sequence[Finding] = (),
 ) -> list[Finding]:
-    with calling(server, era, contract, config, transport) as caller:
-        findings = make_calls(caller, sequences=sequences)
+    """`known` holds the findings of the cases."""
+    with calling(for_made_up_calls(server), era, contract, config, transport) as caller:
+        findings = _make_calls(caller, known, sequences)
     return distinct([*findings, *caller.findings])
 
 
-def make_calls(
-    caller: Caller, known: Sequence[Finding] = (), sequences: SequenceCalls | None = None
-) -> list[Finding]:
-    """`known` holds the findings of the cases."""
+def _make_calls(caller: Caller, known: Sequence[Finding], sequences: SequenceCalls | None) -> list[Finding]:
     findings: list[Finding] = []
     caller.freshen()
-    planned = plan(caller.contract, caller.config).trials
+    planned = plan(caller.contract, caller.config, caller.server).trials
     for name, trials in planned.items():
         findings += _ToolRun(caller, name, sequences).findings(trials)
         if not is_read_only(caller.tools[name]):

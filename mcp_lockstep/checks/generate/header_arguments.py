@@ -18,7 +18,7 @@ from mcp_lockstep.findings import Finding
 def check_mirrored_arguments(server: Server, contract: Contract, config: Config) -> list[Finding]:
     """In the modern era. The first argument that goes into a header stands for all."""
     tools = {name: wanted for name, tool in contract.by_key("tools").items() if (wanted := mirrors(tool))}
-    trials = generated_calls.plan(contract, config).trials if tools else {}
+    trials = generated_calls.plan(contract, config, server).trials if tools else {}
     calls = [(name, trial) for name in tools for trial in trials.get(name, ()) if trial.kind != "invalid"]
     if not calls:
         return []

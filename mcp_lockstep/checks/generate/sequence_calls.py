@@ -8,6 +8,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import Outcome
 from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED, Answer, Caller
+from mcp_lockstep.checks.calling.permission import allowed_tools, may_repeat
 from mcp_lockstep.checks.generate.sequences.as_case import case_text, outcome_demand
 from mcp_lockstep.checks.generate.sequences.explorer import (
     Explorer,
@@ -75,7 +76,8 @@ class SequenceCalls:
     def check(self, caller: Caller, earlier: Items[Finding]) -> list[Finding]:
         """After the cases and the lone calls, which have given the `earlier` findings."""
         self._known += earlier
-        allowed, seed = caller.config.generate.allow, caller.config.generate.seed
+        allowed = allowed_tools(caller.server, caller.tools, caller.config.generate.allow)
+        seed = caller.config.generate.seed
         explorer = Explorer(caller.server, caller.contract, allowed, self._starting_cases(caller), seed)
         # Prompts and resources have checks of their own. A tool that hung or crashed would do so again.
         fatal = {each.tool for each in self._known if each.rule in (CALL_CRASHED.id, CALL_UNANSWERED.id)}
@@ -109,6 +111,7 @@ class SequenceCalls:
             case
             for case in self._cases
             if can_start_from(case)
+            and may_repeat(case, caller.server, caller.tools)
             and not (case.env or case.converses or case.name in failed or caller.server.url)
             and all(must_succeed(step) and not step.script for step in case.steps)
         ]

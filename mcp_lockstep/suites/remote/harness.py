@@ -85,7 +85,9 @@ class Harness:
         ]
         values = {"entry": str(PACKAGE / "dist/index.js"), "url": self.endpoint.url}
         with scratch_folder() as folder:
-            with Process(Server("the harness", cwd=folder, env=env), command, values) as process:
+            with Process(
+                Server("the harness", cwd=folder, env=env, sandbox=None), command, values
+            ) as process:
                 ending = process.ending() if process.wait(seconds + _START_SECONDS) else "did not end"
             files = folder.glob("*/checks.json")
             checks = [check for file in files for check in json.loads(file.read_bytes())]

@@ -32,8 +32,8 @@ class User:
         self.write("lockstep.yml", {"version": 1, "eras": ["legacy"], "servers": {"notes": entry}, **top})
 
     def kept_everything(self):
-        files = [(self.repo / name).read_text() for name in ("README.md", ".gitignore", "docs/guide.md")]
-        return json.loads(self.notes.read_text()) == REAL_NOTES and files == ["mine"] * 3
+        texts = ((self.repo / name).read_text() for name in ("README.md", ".gitignore", "docs/guide.md"))
+        return json.loads(self.notes.read_text()) == REAL_NOTES and all(text == "mine" for text in texts)
 
 
 @pytest.fixture

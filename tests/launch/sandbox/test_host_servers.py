@@ -28,6 +28,7 @@ def test_asking_for_its_cases_without_naming_any_is_an_error(lockstep, user):
     assert (run.code, "--cases" in run.err, user.kept_everything()) == (2, True, True)
 
 
-def test_the_hosts_server_inherits_no_allowance(lockstep, user):
+def test_the_hosts_server_inherits_no_allowance(lockstep, user, monkeypatch):
+    monkeypatch.setenv("MCP_LOCKSTEP_SANDBOX", "unavailable")
     run = lockstep("check", "--config=.mcp.json", "--only=generate", "--format=json")
     assert (list(run.report["generated"]["notes"]["calls"]), user.kept_everything()) == (["list_notes"], True)

@@ -13,7 +13,7 @@ from mcp_lockstep.contract.model import Contract, Entry, is_read_only
 
 MOST_RESOURCES: Final = 10
 
-_NOT_ALLOWED: Final = "not marked readOnlyHint, nor allowed"
+_NOT_ALLOWED: Final = "not marked readOnlyHint, and real state is in reach"
 _TASK_ONLY: Final = "can only be called as a task"
 _READING: Final = frozenset(
     [

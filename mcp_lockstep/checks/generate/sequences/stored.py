@@ -1,18 +1,18 @@
-"""What a server has left below its scratch folder."""
+"""The files that a server has left: below its scratch folder, and wherever its sandbox saw it write."""
 
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import WithMode
+from mcp_lockstep.snapshot import Entry, entries
 
-MOST_FILES: Final = 2000
 LARGEST_FILE: Final = 1 << 20
 # Two writes within one tick of the file system's clock leave the same time on a file.
 _TICK_SECONDS: Final = 0.02
@@ -28,21 +28,26 @@ class Stored:
 
 
 Files = Mapping[str, Stored]
+DELETED: Final = Stored("", None)
+"""Stands for a file of the machine that the server has deleted in its sandbox."""
 
 
 class FolderWatch:
     """Reads again only what has changed."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = str(root)
+    def __init__(self, root: Path, written: Callable[[], Mapping[str, Entry | None]] = dict) -> None:
+        self._root, self._written = root, written
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._files: Files = {}
         self._looked = 0.0
 
     def files(self) -> Files:
         stamps: dict[str, tuple[int, ...]] = {}
-        files, now = {}, time.time()
-        for name, path, status in islice(_entries(self._root, ""), MOST_FILES):
+        now, written = time.time(), self._written()
+        files = {name: DELETED for name, entry in written.items() if entry is None}
+        outside = [entry._replace(name=name) for name, entry in written.items() if entry]
+        found = [*entries(self._root, skip=_is_inside_git), *filterfalse(_is_inside_git, outside)]
+        for name, path, status in found:
             stamps[name] = (status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns)
             same = self._stamps.get(name) == stamps[name] and status.st_ctime < self._looked - _TICK_SECONDS
             files[name] = self._files[name] if same else _read(path, status)
@@ -73,20 +78,13 @@ def content_of(file: Path) -> str | bytes | WithMode:
     return WithMode(content, status.st_mode & 0o777) if status.st_mode & stat.S_IXUSR else content
 
 
-def _entries(folder: str, prefix: str) -> Iterator[tuple[str, str, os.stat_result]]:
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError:
-        return
-    for entry in entries:
-        try:
-            status = entry.stat(follow_symlinks=False)
-        except OSError:
-            continue
-        yield prefix + entry.name, entry.path, status
-        # What git keeps there is named after hashes of times.
-        if stat.S_ISDIR(status.st_mode) and entry.name != ".git":
-            yield from _entries(entry.path, f"{prefix}{entry.name}/")
+def read_file(path: Path) -> Stored:
+    return _read(str(path), path.lstat())
+
+
+def _is_inside_git(entry: Entry) -> bool:
+    """What git keeps there is named after hashes of times."""
+    return "/.git/" in f"/{entry.name}"
 
 
 def _read(path: str, status: os.stat_result) -> Stored:

@@ -124,7 +124,7 @@ def running_nginx(
         (folder / CERTIFICATE).write_bytes(throwaway_certificate())
         command = ["{program}", "-e", "stderr", "-p", "{folder}", "-c", "nginx.conf"]
         values = {"program": find_nginx(), "folder": str(folder)}
-        process = stack.enter_context(Process(Server("nginx", cwd=folder), command, values))
+        process = stack.enter_context(Process(Server("nginx", cwd=folder, sandbox=None), command, values))
         deadline = time.monotonic() + _START_SECONDS
         # It writes this file once it has accepted its configuration, and listens on every port.
         while not (folder / "nginx.pid").exists():

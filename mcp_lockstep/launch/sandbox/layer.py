@@ -1,0 +1,272 @@
+"""The files that a sandboxed server sees: the machine's, under a layer that takes all that it writes.
+
+The layer is one folder that mirrors the machine: a write to /a/b lands in `files/a/b`. It is the sandbox's
+root, and the upper half of each overlay. An overlay also cuts off the Unix sockets below it.
+"""
+
+# Unlike Path's tests, those of os.path raise nothing for a name that is too long or may not be looked up.
+# ruff: noqa: PTH110, PTH112, PTH113, PTH114
+
+import os
+import re
+import shutil
+import stat
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Final, Literal
+
+from mcp_lockstep.launch.sandbox.paths import ServerPaths
+from mcp_lockstep.snapshot import Entry, entries, stamp
+
+_ROOT: Final = Path("/")
+_SYSTEM: Final = ("boot", "etc", "nix", "snap", "sys", "usr")
+# An overlay cannot rename a folder of its lower half, so small folders are copied into the layer.
+_MOST_COPIED: Final = 200
+_MOST_COPIED_BYTES: Final = 4 << 20
+_MOST_SEARCHED: Final = 30
+_NOT_COPIED: Final = re.compile(r"\..*|node_modules|__pycache__|site-packages|venv")
+_LARGEST_COPIED_FILE: Final = 64 << 20
+_NOT_COMPARED: Final = re.compile(
+    r"(?i)\.?(?:.*[-_.])?caches?|__pycache__|.*\.pyc|_?logs?|.*\.log(?:\.\d+)?"
+    r"|\.npm|\.venv|tsx-\d+|uv-\w+\.lock"
+)
+_LIBRARY_BYTE_CODE: Final = re.compile(
+    r".*/(?:lib/python3[.\d]+|mcp_lockstep)/(?:.*/)?__pycache__/[^/]+\.pyc"
+)
+
+_Mount = Literal["overlay", "read-only", "empty", "real"]
+
+
+class Layer:
+    """`options` are bubblewrap's. What is shown later lies on top of what was shown before."""
+
+    def __init__(self, folder: Path, paths: ServerPaths, *, sockets: bool) -> None:
+        """With `sockets`, the machine's services stay in reach through /run."""
+        self.paths = paths
+        self._folder, self._files = folder, folder / "files"
+        self._files.mkdir()
+        self.options = ["--bind", str(self._files), "/", "--proc", "/proc", "--dev", "/dev"]
+        self._mounts: dict[Path, _Mount] = {_ROOT: "empty", Path("/proc"): "read-only"}
+        self._mount_points = _mount_points()
+        self._prepared: dict[str, tuple[int, ...]] = {}
+        for path in sorted(_ROOT.iterdir()):
+            if path.name in ("dev", "proc") or (path.name == "run" and not sockets):
+                self._make_folder(path)
+            elif path.is_symlink():
+                self._link(path)
+            elif path.name in (*_SYSTEM, "run") or not path.is_dir() or self._has_mounts(path):
+                self._mount("read-only", path)
+            else:
+                self._overlay(path)
+
+    def hide(self, folder: Path) -> None:
+        """Put an empty folder in its place."""
+        if folder != _ROOT and folder.is_dir():
+            self._mounts[folder] = "empty"
+            self.options += ["--bind", str(self._make_folder(folder)), str(folder)]
+
+    def show(self, readable: Iterable[Path], writable: Iterable[Path]) -> None:
+        """Bring paths into view if they are hidden. The server can write to the `writable` ones."""
+        wanted = {self._followed(path): False for path in readable if os.path.exists(path)}
+        wanted |= {self._followed(path): True for path in writable}
+        for path, writes in sorted(wanted.items()):
+            mount = self._mount_of(path)
+            if path.parts[1:2] in ((), ("proc",), ("sys",)) or str(path) in ("/dev", "/run"):
+                continue
+            if not os.path.isdir(path):
+                self._show_file(path, mount, writes=writes)
+            elif mount == "empty" or (mount == "read-only" and writes):
+                self._overlay(path)
+            elif mount == "overlay" and writes:
+                self._make_folder(path)
+
+    def keep(self, path: Path) -> None:
+        """The real file, folder or socket, with no layer on it."""
+        self._mount("real", self._followed(path))
+
+    def replace_file(self, path: Path, text: str) -> None:
+        """Give the server this text in place of a file of the machine."""
+        target = self._followed(path)
+        if self._mount_of(target) != "read-only":
+            self._make_folder(target.parent).joinpath(target.name).write_text(text)
+        elif target.is_file():
+            own = self._folder / path.name
+            own.write_text(text)
+            self.options += ["--ro-bind", str(own), str(target)]
+
+    def cover_sockets(self) -> None:
+        """A read-only mount does not stop a connection to a socket in it."""
+        listed = re.findall(r"(?m) (/.*)$", Path("/proc/net/unix").read_text(errors="surrogateescape"))
+        for path in {Path(os.path.realpath(name)) for name in set(listed)}:
+            with suppress(OSError):
+                if self._mount_of(path) == "read-only" and path.is_socket():
+                    self.options += ["--ro-bind", os.devnull, str(path)]
+
+    def copy_small_folders(self, parents: Iterable[Path]) -> None:
+        """Those below the first parent come first, as far as the limits go."""
+        queue = deque(dict.fromkeys(path.resolve() for path in parents))
+        count, size = _MOST_COPIED, _MOST_COPIED_BYTES
+        for _ in range(_MOST_SEARCHED):
+            if not queue:
+                return
+            folder = queue.popleft()
+            if self._mount_of(folder) != "overlay" or _NOT_COPIED.fullmatch(folder.name):
+                continue
+            held = entries(folder, most=count + 1, skip=lambda entry: entry.name.endswith("__pycache__"))
+            weight = sum(entry.status.st_size for entry in held)
+            if len(held) < count and weight < size and not os.path.lexists(self._inside(folder)):
+                count, size = count - len(held) - 1, size - weight
+                self._copy_folder(folder, held)
+            else:
+                with suppress(OSError), os.scandir(folder) as found:
+                    below = sorted(entry.path for entry in found if entry.is_dir(follow_symlinks=False))
+                    queue.extendleft(map(Path, reversed(below[: _MOST_SEARCHED // 3])))
+
+    def finish(self) -> None:
+        """From now on, a change in the layer is the server's."""
+        self._prepared = {entry.name: stamp(entry.status) for entry in self._entries()}
+
+    def written(self) -> dict[str, Entry | None]:
+        """What the server has made, changed or (None) deleted, by `ServerPaths.name_of`. Without caches."""
+        present = {entry.name: entry for entry in self._entries()}
+        changed: dict[str, Entry | None] = dict.fromkeys(self._prepared.keys() - present.keys())
+        for name, entry in present.items():
+            if stat.S_ISCHR(entry.status.st_mode):  # An overlay's mark for a deleted file.
+                changed[name] = None
+            elif stat.S_ISDIR(entry.status.st_mode):
+                if name not in self._prepared and self._is_new_folder(Path(name)):
+                    changed[name] = entry
+            elif stamp(entry.status) != self._prepared.get(name) and Path(name) not in self._mounts:
+                changed[name] = entry
+        return {self.paths.name_of(name): entry for name, entry in changed.items()}
+
+    def as_found(self, name: str) -> Path | None:
+        """The machine's file that the server saw under this name when it started, if any."""
+        path = self.paths.existing(name)
+        return path if path and (self._mount_of(path) != "empty" or str(path) in self._prepared) else None
+
+    def keep_byte_code(self) -> None:
+        """Let Python cache its libraries as it would outside, or each start would compile them all again."""
+        for entry in entries(self._files, "/", most=None):
+            if _LIBRARY_BYTE_CODE.fullmatch(entry.name):
+                draft = Path(f"{entry.name}.{self._folder.name}")
+                with suppress(OSError):
+                    draft.parent.mkdir(exist_ok=True)
+                    Path(shutil.copyfile(entry.path, draft)).replace(entry.name)
+
+    def _entries(self) -> list[Entry]:
+        def is_cache(entry: Entry) -> bool:
+            # A project may itself lie below a folder such as ~/.cache.
+            name = entry.name.rpartition("/")[2]
+            return bool(_NOT_COMPARED.fullmatch(name)) and not self.paths.leads_to_server(entry.name)
+
+        return entries(self._files, "/", skip=is_cache)
+
+    def _is_new_folder(self, path: Path) -> bool:
+        if any(mount.is_relative_to(path) for mount in self._mounts):
+            return False
+        is_new = self._mount_of(path) == "empty" or not os.path.lexists(path)
+        return is_new and not any(self._inside(path).glob("*"))  # Any other shows in what it holds.
+
+    def _show_file(self, path: Path, mount: _Mount, *, writes: bool) -> None:
+        if mount == "empty" and not path.is_relative_to("/dev"):
+            self._make_folder(path.parent)
+            # A database may keep its newest rows in a second file.
+            for file in (path, *(Path(f"{path}-{ending}") for ending in ("wal", "shm", "journal"))):
+                self._copy_file(file)
+        elif mount == "overlay" and writes:
+            self._make_folder(path.parent)
+            if os.path.isfile(path) and (path.stat().st_uid, path.stat().st_gid) != (
+                os.getuid(),
+                os.getgid(),
+            ):
+                self._copy_file(path)  # An overlay cannot change a file of another owner or group.
+
+    def _overlay(self, folder: Path) -> None:
+        if not os.access(folder, os.R_OK | os.X_OK):
+            return
+        upper = self._make_folder(folder)
+        if not self._has_mounts(folder):
+            work = self._folder / f"work-{len(self.options)}"
+            work.mkdir()
+            self._mounts[folder] = "overlay"
+            self.options += ["--overlay-src", str(folder), "--overlay", str(upper), str(work), str(folder)]
+            return
+        # An overlay cannot have another mount below it, so this folder is put together from its parts.
+        self.hide(folder)
+        for path in sorted(folder.iterdir()):
+            if path.is_symlink():
+                self._link(path)
+            elif path in self._mount_points or (os.path.isdir(path) and self._has_mounts(path)):
+                self._mount("read-only", path)
+            elif os.path.isdir(path):
+                self._overlay(path)
+            else:
+                self._copy_file(path)
+
+    def _mount(self, kind: _Mount, path: Path) -> None:
+        if os.access(path, os.R_OK) or kind == "real":
+            self._mounts[path] = kind
+            self.options += ["--bind-try" if kind == "real" else "--ro-bind-try", str(path), str(path)]
+
+    def _copy_file(self, file: Path) -> None:
+        with suppress(OSError):
+            if file.is_file() and file.stat().st_size > _LARGEST_COPIED_FILE:
+                self._mount("read-only", file)
+            elif file.is_file():
+                shutil.copy2(file, self._inside(file))
+
+    def _copy_folder(self, folder: Path, held: Iterable[Entry]) -> None:
+        copy = self._make_folder(folder)
+        try:
+            for entry in held:
+                if stat.S_ISDIR(entry.status.st_mode):
+                    (copy / entry.name).mkdir(stat.S_IMODE(entry.status.st_mode))
+                elif stat.S_ISREG(entry.status.st_mode) or stat.S_ISLNK(entry.status.st_mode):
+                    shutil.copy2(entry.path, copy / entry.name, follow_symlinks=False)
+            os.setxattr(copy, "user.overlay.opaque", b"y")  # The copy hides the original.
+        except OSError:
+            return  # The original then shows through the part that was copied.
+
+    def _make_folder(self, folder: Path) -> Path:
+        """In the layer it belongs to the user. An overlay could not write below one of another owner."""
+        inside = self._inside(folder)
+        if not inside.is_dir():
+            self._make_folder(folder.parent)
+            inside.mkdir()
+            with suppress(OSError):
+                inside.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
+        return inside
+
+    def _link(self, link: Path) -> None:
+        with suppress(OSError):
+            self._make_folder(link.parent).joinpath(link.name).symlink_to(link.readlink())
+
+    def _followed(self, path: Path) -> Path:
+        """The real path. The links on the way there are made again where they are hidden."""
+        real = Path(os.path.realpath(path))
+        if real == path or os.path.islink(real):  # A loop of links stays a link.
+            return real
+        step = self._followed(path.parent) / path.name
+        if os.path.islink(step):
+            if self._mount_of(step) == "empty":
+                self._link(step)
+            self._followed(step.parent / step.readlink())
+        return real
+
+    def _mount_of(self, path: Path) -> _Mount:
+        return next(self._mounts[folder] for folder in (path, *path.parents) if folder in self._mounts)
+
+    def _has_mounts(self, folder: Path) -> bool:
+        return any(str(point).startswith(f"{folder}/") for point in self._mount_points)
+
+    def _inside(self, path: Path) -> Path:
+        return Path(f"{self._files}{path}")
+
+
+def _mount_points() -> set[Path]:
+    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    names = (re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4]) for line in lines)
+    return {Path(os.fsdecode(name)) for name in names}

@@ -1,0 +1,209 @@
+"""A closed network: the server reaches only the addresses that it is given, and each refusal is noted.
+
+In the server's namespace every IPv4 address is local and every name resolves, so a connection to anywhere
+is refused at once. The gate listens there for the allowed addresses, and passes those connections on.
+"""
+
+import ipaddress
+import re
+import selectors
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+Address = tuple[str, int]
+
+_LOOPBACK: Final = "127.0.0.1"
+_FIRST_NAMED: Final = ipaddress.ip_address("127.1.0.1")
+_SECONDS: Final = 30
+_CHUNK_BYTES: Final = 1 << 16
+# The netlink request for `ip route add local 0.0.0.0/0 dev lo`.
+_ALL_LOCAL: Final = struct.pack("IHHII8BIHHI", 36, 24, 0x401, 0, 0, 2, 0, 0, 0, 255, 3, 254, 2, 0, 8, 4, 1)
+_RESET_AND_ACK: Final = 0x14
+_TCP_STATES: Final = {"LISTEN": "0A", "CLOSE_WAIT": "08"}
+
+
+def address_of(text: str) -> Address:
+    host, _, port = text.rpartition(":")
+    return host.strip("[]").lower(), int(port)
+
+
+class ClosedNetwork:
+    def __init__(self, allowed: Iterable[Address]) -> None:
+        self._allowed = list(dict.fromkeys(allowed))
+        self._channel, self.far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        """`far_end` is for `socket_source.py`."""
+        self._channel.settimeout(_SECONDS)
+        self._lock = threading.Lock()
+        self._selector = selectors.DefaultSelector()
+        self._open: set[socket.socket] = set()
+        self._names: dict[str, str] = {}
+        self._own_ports: set[int] = {port for _, port in self._allowed}
+        self._refused: dict[Address, None] = {}
+        self._watcher: socket.socket | None = None
+        self._server_port: int | None = None
+
+    def system_files(self) -> dict[Path, str]:
+        hosts = f"{_LOOPBACK} localhost {socket.gethostname()}\n::1 localhost\n"
+        return {Path("/etc/hosts"): hosts, Path("/etc/resolv.conf"): f"nameserver {_LOOPBACK}\n"}
+
+    def open(self) -> None:
+        """Once `socket_source.py` has been started: set the network up, then let the server start."""
+        self.far_end.close()
+        with self._inside(socket.AF_NETLINK, socket.SOCK_RAW) as routes:
+            routes.send(_ALL_LOCAL)
+        self._watcher = self._inside(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
+        self._watcher.setblocking(False)
+        self._serve(self._watcher, lambda _: self._note_refusals())
+        resolver = self._inside(socket.AF_INET, socket.SOCK_DGRAM)
+        resolver.bind((_LOOPBACK, 53))
+        self._serve(resolver, self._answer_query)
+        for host, port in self._allowed:
+            connect = partial(socket.create_connection, (host, port), _SECONDS)
+            for family, address in self._addresses_of(host):
+                with suppress(OSError):  # There may be no IPv6, or two names for one address.
+                    self._forward(self._inside(family), (address, port), connect)
+        self._channel.send(b"\0")
+        # The channel ends with the sandbox or with `close`, and so does the thread.
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def publish(self, port: int) -> bool:
+        """If the server listens on this port by now, offer it on the machine's loopback too."""
+        self._server_port = port
+        try:
+            self._connect_inside(port).close()
+        except OSError:
+            return False
+        self._forward(socket.socket(), (_LOOPBACK, port), partial(self._connect_inside, port))
+        return True
+
+    def refused(self) -> list[str]:
+        """Each as `HOST:PORT`."""
+        self._note_refusals()
+        names = {address: name for name, address in self._names.copy().items()} | {_LOOPBACK: "localhost"}
+        return [f"{names.get(host, host)}:{port}" for host, port in self._refused.copy()]
+
+    def addresses(self, member: int, status: str) -> set[Address]:
+        """The local addresses of the server's TCP sockets in one of psutil's states. `member` is a pid."""
+        found = set()
+        for table in ("tcp", "tcp6"):
+            with suppress(OSError):
+                text = Path(f"/proc/{member}/net/{table}").read_text()
+                for host, port in re.findall(rf": (\w+):(\w+) \S+ {_TCP_STATES[status]} ", text):
+                    words = (int(word, 16).to_bytes(4, sys.byteorder) for word in re.findall(".{8}", host))
+                    found.add((str(ipaddress.ip_address(b"".join(words))), int(port, 16)))
+        return {address for address in found if address[1] not in self._own_ports}
+
+    def close(self) -> None:
+        self._note_refusals()
+        for end in (*self._open.copy(), self._channel, self.far_end):
+            _hang_up(end)
+
+    def _inside(self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> socket.socket:
+        with self._lock:
+            self._channel.send(bytes([family, kind, protocol]))
+            _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        if not descriptors:
+            raise OSError("the sandbox's network cannot be set up")
+        made = socket.socket(fileno=descriptors[0])
+        made.set_inheritable(False)
+        return made
+
+    def _connect_inside(self, port: int) -> socket.socket:
+        """A server that binds to `localhost` may get the IPv6 address alone."""
+        for family, address in self._addresses_of("localhost"):
+            end = self._inside(family)
+            end.settimeout(_SECONDS)
+            if end.connect_ex((address, port)) == 0:
+                return end
+            end.close()
+        raise ConnectionRefusedError
+
+    def _addresses_of(self, host: str) -> Iterator[tuple[int, str]]:
+        if host in ("localhost", _LOOPBACK, "::1", socket.gethostname().lower()):
+            yield from ((socket.AF_INET, _LOOPBACK), (socket.AF_INET6, "::1"))
+        else:
+            yield socket.AF_INET, host if re.fullmatch(r"[\d.]+", host) else self._resolved(host)
+
+    def _resolved(self, name: str) -> str:
+        return self._names.setdefault(name, str(_FIRST_NAMED + len(self._names)))
+
+    def _serve(self, end: socket.socket, handle: Callable[[socket.socket], None]) -> None:
+        self._open.add(end)
+        self._selector.register(end, selectors.EVENT_READ, handle)
+
+    def _run(self) -> None:
+        with self._selector:
+            while self._channel.fileno() >= 0:
+                for key, _ in self._selector.select(0.5):
+                    with suppress(OSError, ValueError, IndexError):
+                        key.data(key.fileobj)
+
+    def _answer_query(self, resolver: socket.socket) -> None:
+        """DNS. The names that made-up calls use, such as `example.invalid`, do not exist."""
+        query, asker = resolver.recvfrom(512)
+        labels, end = [], 12
+        while query[end]:
+            labels.append(query[end + 1 : end + 1 + query[end]].decode("ascii").lower())
+            end += 1 + query[end]
+        exists = labels[-1] != "invalid"
+        record = b""
+        if exists and query[end + 1 : end + 3] == b"\0\1":
+            address = socket.inet_aton(self._resolved(".".join(labels)))
+            record = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4) + address
+        head = struct.pack("!5H", 0x8180 if exists else 0x8183, 1, bool(record), 0, 0)
+        resolver.sendto(query[:2] + head + query[12 : end + 5] + record, asker)
+
+    def _note_refusals(self) -> None:
+        """The kernel refuses a connection with a reset whose sequence number is 0."""
+        with suppress(OSError):
+            while self._watcher and (packet := self._watcher.recv(80)):
+                port, _, sequence, _, _, flags = struct.unpack_from("!HHIIBB", packet, (packet[0] & 15) * 4)
+                if flags == _RESET_AND_ACK and not sequence and port != self._server_port:
+                    self._refused[socket.inet_ntoa(packet[12:16]), port] = None
+
+    def _forward(
+        self, listener: socket.socket, address: Address, connect: Callable[[], socket.socket]
+    ) -> None:
+        def accept(_: socket.socket) -> None:
+            threading.Thread(target=self._relay, args=(listener.accept()[0], connect), daemon=True).start()
+
+        self._open.add(listener)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        self._serve(listener, accept)
+
+    def _relay(self, near: socket.socket, connect: Callable[[], socket.socket]) -> None:
+        with near, suppress(OSError), connect() as far:
+            self._open |= {near, far}
+            for end in (near, far):
+                end.settimeout(None)
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            back = threading.Thread(target=_pass_on, args=(far, near), daemon=True)
+            back.start()
+            _pass_on(near, far)
+            back.join()  # `close` ends it at the latest.
+            self._open -= {near, far}
+
+
+def _pass_on(source: socket.socket, target: socket.socket) -> None:
+    """One direction of a connection. A side that stops reading may still have an answer on its way."""
+    with suppress(OSError):
+        while chunk := source.recv(_CHUNK_BYTES):
+            target.sendall(chunk)
+    with suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
+
+
+def _hang_up(end: socket.socket) -> None:
+    """Closing alone does not wake a thread that waits on the socket."""
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
+    end.close()

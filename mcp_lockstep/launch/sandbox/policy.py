@@ -1,0 +1,175 @@
+"""How far each server is contained, and what a report says of that. docs/guides/sandbox.md has the rows."""
+
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.errors import InputError
+
+if TYPE_CHECKING:
+    from mcp_lockstep.launch.sandbox.session import Walls
+
+MODE_VARIABLE: Final = "MCP_LOCKSTEP_SANDBOX"
+LAUNCHERS_VARIABLE: Final = "MCP_LOCKSTEP_LAUNCHERS"
+# The work of these is done by a daemon or another machine, which no sandbox around them holds.
+_HANDS_OVER: Final = re.compile(
+    r"(?:\A|\s)(?:\S*/)?(docker(?:-compose)?|podman|nerdctl|kubectl|systemd-run|flatpak-spawn|ssh)(?:\.exe)?\s"
+)
+_WRAPPERS: Final = ("sudo", "doas", "env", "sh", "bash", "zsh", "timeout", "nice")
+_ROWS: Final = {
+    1: "its writes are thrown away, and the network is closed",
+    2: "its writes are thrown away, and the network is closed but for {connect}",
+    3: "its writes are thrown away, and the network is {network}",
+}
+_proving: Final = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Containment:
+    row: int
+    walls: "Walls | None" = None
+    """None in row 4."""
+    cause: str = ""
+    fix: str = ""
+
+
+@dataclass
+class Traces:
+    """What the processes of one server have tried, in sandboxes that are gone."""
+
+    refused: dict[str, None] = field(default_factory=dict)
+    """Addresses, in the order of the first attempts."""
+    written: set[str] = field(default_factory=set)
+    failed_download: str = ""
+
+
+_traces: Final[dict[str, Traces]] = {}
+
+
+def traces_of(server: Server) -> Traces:
+    return _traces.setdefault(server.name, Traces())
+
+
+def for_made_up_calls(server: Server) -> Server:
+    """As `compare`, `--generate` and `init` start it."""
+    return replace(server, calls="made-up")
+
+
+def containment_of(server: Server) -> Containment:
+    """Proves the sandbox on first use. Raises LockstepError if it is unsound, or is required and missing."""
+    settings = server.sandbox
+    if server.url:
+        return Containment(4, cause="it runs at a URL", fix="Give its command, to have it contained")
+    if settings is None:
+        return Containment(4, cause="it is turned off")
+    if program := _daemon_of(server):
+        return Containment(4, cause=f"{program} runs it elsewhere", fix="Give the server's own command")
+    machine = _this_machine()
+    if machine.walls is None:
+        return machine
+    compiled = server.env.get("NODE_COMPILE_CACHE")
+    walls = replace(
+        machine.walls,
+        open_network=server.calls == "written" and not server.upstream,
+        connect=(*settings.connect, *server.fakes),
+        empty_home=server.calls == "made-up",
+        read=[str(path) for path in settings.read],
+        keep=[compiled] if compiled and Path(compiled).name == "node-compile-cache" else [],
+    )
+    return Containment(3 if server.calls == "written" else 2 if settings.connect else 1, walls)
+
+
+def launcher(server: Server, kept: str) -> list[str]:
+    """The words that run a command in the server's sandbox, if it has one. Writes in `kept` are real."""
+    walls = containment_of(server).walls
+    script = Path(__file__).with_name("__main__.py")
+    return [sys.executable, "-I", "-S", str(script), json.dumps(asdict(walls)), kept] if walls else []
+
+
+def suite_variables(servers: Sequence[Server]) -> dict[str, str]:
+    """For a test suite that the gate runs: how to start each server. One that is run bare lacks them."""
+    launchers = {server.name: launcher(server, "{scratch}") for server in servers if server.command}
+    return {LAUNCHERS_VARIABLE: json.dumps(launchers)}
+
+
+def summary(servers: Sequence[Server]) -> tuple[list[str], dict[str, Any]]:
+    """Notes and JSON for a report: each server's row, and the connections that were refused so far.
+
+    A server may stand in the list twice: for its cases, and for made-up calls.
+    """
+    names_by_line: dict[str, dict[str, None]] = {}
+    data: dict[str, Any] = {}
+    for server in servers:
+        containment = containment_of(server)
+        names_by_line.setdefault(_line(server, containment), {})[server.name] = None
+        entry = data.setdefault(server.name, {"rows": [], "refused": [*traces_of(server).refused]})
+        entry["rows"] = sorted({*entry["rows"], containment.row})
+    notes = [f"{', '.join(names)}: {line}" for line, names in names_by_line.items()]
+    refused = list(dict.fromkeys(address for entry in data.values() for address in entry["refused"]))
+    for name in data:
+        _traces.pop(name, None)
+    return [*notes, *([refusal_advice(refused)] if refused else [])], data
+
+
+def refusal_advice(addresses: Sequence[str]) -> str:
+    shown = addresses[:5]
+    more = f" and {len(addresses) - 5} more" if addresses[5:] else ""
+    return (
+        f"The sandbox refused a connection to {', '.join(shown)}{more}. If that is a service for tests, "
+        f"allow it in lockstep.yml with `sandbox: {{connect: [{', '.join(shown)}]}}`, or with --connect."
+    )
+
+
+def mode() -> str:
+    chosen = os.environ.get(MODE_VARIABLE, "").strip().lower()
+    if chosen not in ("", "required", "unavailable"):
+        raise InputError(f"{MODE_VARIABLE} is {chosen!r}; it can be `required` or `unavailable`")
+    return chosen
+
+
+def _line(server: Server, containment: Containment) -> str:
+    if containment.walls is None:
+        fix = f" {containment.fix}." if containment.fix else ""
+        return f"no sandbox (row 4), since {containment.cause}: its files and network are real.{fix}"
+    facts: Mapping[str, str] = {
+        "connect": ", ".join(server.sandbox.connect if server.sandbox else ()),
+        "network": "open" if containment.walls.open_network else "closed but for the fakes",
+    }
+    return f"in the sandbox (row {containment.row}), {_ROWS[containment.row].format_map(facts)}."
+
+
+def _daemon_of(server: Server) -> str | None:
+    for words in (server.command, server.http.command if server.http else ()):
+        # An argument of any other program is only text.
+        said = words if words and Path(words[0]).name in _WRAPPERS else words[:1]
+        if match := _HANDS_OVER.search(" ".join(said) + " "):
+            return match[1]
+    return None
+
+
+def _this_machine() -> Containment:
+    if mode() == "unavailable":
+        return Containment(4, cause=f"{MODE_VARIABLE} is `unavailable`", fix="Unset that")
+    with _proving:
+        machine = _proven()
+    if machine.walls is None and mode() == "required":
+        raise InputError(f"{MODE_VARIABLE} requires a sandbox, but {machine.cause}. {machine.fix}")
+    return machine
+
+
+@cache
+def _proven() -> Containment:
+    from mcp_lockstep.launch.sandbox.proof import NoSandbox, proven_walls
+
+    try:
+        return Containment(1, proven_walls())
+    except NoSandbox as error:
+        return Containment(4, cause=str(error), fix=error.fix)

@@ -1,0 +1,143 @@
+"""One command in a sandbox of its own, from bubblewrap's options to the removal of all that it wrote."""
+
+# Unlike Path's tests, those of os.path raise nothing for a name that is too long or may not be looked up.
+# ruff: noqa: PTH110, PTH112
+
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.launch.sandbox.layer import Layer
+from mcp_lockstep.launch.sandbox.network import ClosedNetwork, address_of
+from mcp_lockstep.launch.sandbox.paths import ServerPaths
+from mcp_lockstep.launch.scratch import temporary_folder
+
+# What lets root work on the files of other users, as it does outside.
+_ROOTS_RIGHTS: Final = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID")
+# With no network, these launchers would otherwise wait for their registry.
+_OFFLINE: Final = {"npm_config_offline": "true", "npm_config_update_notifier": "false", "UV_OFFLINE": "1"}
+
+
+@dataclass(frozen=True)
+class Walls:
+    """What a sandbox lets through, and how this machine builds one. It travels as JSON."""
+
+    bwrap: str
+    user_namespace: bool
+    """Only a root that may mount does without one."""
+    layers: str
+    """The folder in which layers are made."""
+    open_network: bool = False
+    connect: Sequence[str] = ()
+    """Each is `HOST:PORT`, or the path of a Unix socket."""
+    empty_home: bool = False
+    read: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    """Folders whose writes are real, such as {scratch}."""
+    ends_with_caller: bool = False
+    """It is killed when the thread that started it ends. Otherwise an orphan keeps it alive."""
+
+
+class Sandbox(ExitStack):
+    """Start `command` with `descriptors` passed on, then call `started`. Closing it discards the layer."""
+
+    def __init__(self, walls: Walls, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        super().__init__()
+        try:
+            self._build(walls, command, cwd, env)
+        except BaseException:
+            self.close()
+            raise
+
+    def started(self) -> None:
+        """Raises OSError if bubblewrap has given up."""
+        if self.network:
+            self.network.open()
+
+    @property
+    def first_process(self) -> int | None:
+        """Bubblewrap's own. It leads the server's process group, and is the parent of every orphan."""
+        with suppress(OSError, ValueError):
+            return int(json.loads(self._report.read_bytes())["child-pid"])
+        return None
+
+    def signal(self, number: int) -> bool:
+        """Signal the server's process group. False if there is none yet, or none any more."""
+        with suppress(OSError):
+            if leader := self.first_process:
+                os.killpg(leader, number)
+                return True
+        return False
+
+    def _build(self, walls: Walls, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        folder = self.enter_context(temporary_folder("lockstep-layer-", Path(walls.layers)))
+        self.layer = _layer(walls, folder, ServerPaths(command, cwd, env))
+        self.callback(self.layer.keep_byte_code)
+        self._report = folder / "started.json"
+        self.descriptors = [self.enter_context(self._report.open("wb")).fileno()]
+        options = ["--unshare-pid", "--unshare-ipc", "--new-session", "--info-fd", str(self.descriptors[0])]
+        options += ["--chdir", os.path.realpath(cwd), "--cap-drop", "ALL"]
+        if walls.ends_with_caller:
+            options.append("--die-with-parent")
+        if os.getuid() == 0:
+            options += (word for name in _ROOTS_RIGHTS for word in ("--cap-add", f"CAP_{name}"))
+        if walls.user_namespace:
+            options += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
+        self.network: ClosedNetwork | None = None
+        outer: list[str] = []
+        if not walls.open_network:
+            self.network = ClosedNetwork(address_of(text) for text in walls.connect if text[0] != "/")
+            self.callback(self.network.close)
+            self.descriptors.append(self.network.far_end.fileno())
+            outer = _in_new_network(walls, self.descriptors[-1])
+            for path, text in self.network.system_files().items():
+                self.layer.replace_file(path, text)
+            options += (word for pair in _OFFLINE.items() for word in ("--setenv", *pair))
+        self.layer.finish()
+        self.command = [*outer, walls.bwrap, *options, *self.layer.options, "--", *command]
+
+
+def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
+    layer = Layer(folder, paths, sockets=walls.open_network)
+    writable = [paths.temporary, Path("/var/tmp"), *paths.named, *map(Path, walls.read)]
+    if walls.empty_home:
+        layer.hide(paths.home)
+        _show_npm_registries(layer, paths.home / ".npmrc")
+    else:
+        writable.append(paths.home)
+    if not (walls.empty_home and paths.cwd.resolve() == paths.home):
+        writable.append(paths.cwd)
+    layer.show(paths.runtimes(), (path for path in writable if os.path.isdir(path.parent)))
+    sockets = [Path(text) for text in walls.connect if text[0] == "/"]
+    if walls.open_network:
+        sockets += (path for path in paths.named if os.path.exists(path) and path.is_socket())
+    else:
+        layer.cover_sockets()
+    for path in (*map(Path, walls.keep), *sockets):
+        layer.keep(path)
+    layer.copy_small_folders([*filter(os.path.isdir, paths.named), paths.cwd, paths.home])
+    return layer
+
+
+def _show_npm_registries(layer: Layer, settings: Path) -> None:
+    """npm finds a cached package by its registry. The rest of that file may hold tokens."""
+    with suppress(OSError):
+        if lines := re.findall(r"(?m)^(?:\S+:)?registry *=[^@\n]*$", settings.read_text(errors="replace")):
+            layer.replace_file(settings, "\n".join(lines))
+
+
+def _in_new_network(walls: Walls, channel: int) -> list[str]:
+    """An outer bubblewrap, so that `socket_source.py` has rights over the network which the server lacks."""
+    options = ["--unshare-net", "--dev-bind", "/", "/"]
+    if walls.user_namespace:
+        options += ["--unshare-user", "--uid", "0", "--gid", "0", "--cap-add", "ALL"]
+    if walls.ends_with_caller:
+        options.append("--die-with-parent")
+    source = [sys.executable, "-I", "-S", str(Path(__file__).with_name("socket_source.py")), str(channel)]
+    return [walls.bwrap, *options, "--", *source]

@@ -55,9 +55,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--cases", type=Path, metavar="PATH", help="start from this case file, or a folder")
     parser.add_argument(
-        "--allow", action="append", default=[], metavar="TOOL", help="make up calls to this tool as well"
+        "--allow", action="append", default=[], metavar="TOOL", help="with no sandbox: call this tool too"
     )
-    parser.add_argument("--allow-all", action="store_true", help="make up calls to every tool")
+    parser.add_argument("--allow-all", action="store_true", help="with no sandbox: call every tool")
     parser.add_argument("--tool", action="append", default=[], metavar="NAME", help="judge only this tool")
     parser.add_argument(
         "--calls", type=_count, metavar="N", help="how many calls (default: 120 for each tool)"
@@ -179,8 +179,7 @@ NOTHING_COMPARED: Final = Rule(
     "No call succeeded on the old server, so the comparison shows nothing",
     group="compare",
     why="Two servers that refuse every call agree, whatever their handlers do.",
-    fix="Allow the tools that write, give the server what it needs with `--env`, or start from one case in "
-    "which a call succeeds.",
+    fix="Give the server what it needs with `--env`, or start from one case in which a call succeeds.",
 )
 
 
@@ -238,10 +237,10 @@ def _how_to_accept(findings: Sequence[Finding], args: argparse.Namespace) -> str
 
 
 def _repeated_options(args: argparse.Namespace) -> list[str]:
-    """Those that decide which calls are made, but for `--env`, whose values may be secret."""
+    """Those that decide which calls are made, but for any that may hold a secret or opens the sandbox."""
     single = ("calls", "seed", "era", "transport", "timeout")
     words = [f"--{name}={getattr(args, name)}" for name in single if getattr(args, name) is not None]
-    words += [f"--{option}={name}" for option in ("allow", "tool") for name in getattr(args, option)]
+    words += [f"--{option}={name}" for option in ("allow", "tool", "read") for name in getattr(args, option)]
     if args.cases:
         words.append(f"--cases={args.cases.resolve()}")
     return [*words, "--allow-all"] if args.allow_all else words

@@ -95,7 +95,8 @@ def test_each_session_has_a_row_and_no_other_does():
         ("lockstep", ["configuration", "cli", "reports", "../guides/conformance"]),
         ("case", ["cases"]),
         ("scenario", ["scenarios"]),
-        ("approvals", ["contract"]),
+        ("approval", ["approvals"]),
+        ("approvals", ["approvals"]),
     ],
 )
 def test_every_key_of_a_file_format_is_named(schema, pages):

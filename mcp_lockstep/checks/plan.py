@@ -61,4 +61,5 @@ class ServerReport:
 class Results:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)

@@ -35,6 +35,8 @@ def run_checks(plan: Plan) -> Report:
     made_up = [for_made_up_calls(server) for server in plan.servers if "generate" in plan.groups]
     for server in made_up:  # An allowance that could change real data is refused before any call.
         allowed_tools(server, (), plan.config.generate.allow)
+    if made_up and not plan.cases:  # Nothing in this run needs the network or HOME.
+        plan = replace(plan, servers=made_up)
     on_stdio = [each for each in plan.servers if "stdio" in plan.transports[each.name]]
     directories = WorkingDirectories(on_stdio if "wire" in plan.groups else [])
     results = Results()
@@ -56,9 +58,11 @@ def run_checks(plan: Plan) -> Report:
         results.findings += _check_identities(plan, surveys)
     if "wire" in plan.groups:
         results.findings += check_tokens(plan, usable)
-    if plan.cases or "generate" in plan.groups:
+    # A made-up call may ask for a file in the working directory, so that is judged before those.
+    results.findings += directories.findings() if made_up else ()
+    if plan.cases or made_up:
         call_tools(plan, usable, results)
-    results.findings += directories.findings()
+    results.findings += () if made_up else directories.findings()
     notes, results.data["sandbox"] = summary([*plan.servers, *made_up])
     results.notes += notes
     return _report(plan, surveys, results)
@@ -126,6 +130,7 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
             *policy_notes,
             *contract_checks.advice(findings, plan.approve_options, [server.name for server in plan.servers]),
         ),
+        left_out=tuple(results.left_out),
         data={
             "groups": list(plan.groups),
             "eras": eras,

@@ -92,7 +92,7 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         ]
         played = [case for case in fitting if server_for(case, server, contract.by_key("tools"))]
         if unsafe := len(fitting) - len(played):
-            results.notes.append(
+            results.left_out.append(
                 f"{name}: left out {unsafe} recorded case{'s' * (unsafe > 1)}, whose writes would reach real "
                 "data. Keep its state below {scratch}, give it a `reset` command, or pass --no-sandbox."
             )
@@ -107,6 +107,8 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         if not plan.tagged:  # Cases with one tag are not meant to cover every tool.
             eras = tuple(dict.fromkeys(each.era for each in snapshots))
             add("coverage", coverage.coverage(contract, plan.cases, name, eras))
+            if uncalled := results.data["coverage"][name]["without_case"]:
+                results.left_out.append(f"No case calls {coverage.some_of(uncalled)}.")
     if "generate" in plan.groups:
         add("generated", generated_calls.plan(contract, plan.config, for_made_up_calls(server)))
 

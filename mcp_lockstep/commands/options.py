@@ -152,6 +152,17 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
         help="only this transport; with http, COMMAND is to listen on {port} or $PORT; "
         "with sse, --url is on the old HTTP+SSE transport",
     )
+    add_sandbox_options(group)
+    group.add_argument("--trace", action="store_true", help="print every message, both ways, to stderr")
+    group.add_argument(
+        "--timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help=f"how long to wait for the start and for each answer (default: {Config.timeout})",
+    )
+
+
+def add_sandbox_options(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "--connect",
         action="append",
@@ -170,13 +181,6 @@ def add_server_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--no-sandbox", action="store_true", help="run the server on your real files and network"
-    )
-    group.add_argument("--trace", action="store_true", help="print every message, both ways, to stderr")
-    group.add_argument(
-        "--timeout",
-        type=_seconds,
-        metavar="SECONDS",
-        help=f"how long to wait for the start and for each answer (default: {Config.timeout})",
     )
 
 

@@ -90,8 +90,7 @@ class Process(Child):
                 return
             with sandbox:
                 traces = traces_of(self._server)
-                if self._server.calls == "written":  # A made-up call may ask for any file.
-                    traces.written |= {name for name, entry in sandbox.layer.written().items() if entry}
+                traces.written |= {name for name, entry in sandbox.layer.written().items() if entry}
                 traces.refused |= dict.fromkeys(sandbox.network.refused() if sandbox.network else ())
 
     def _start_contained(

@@ -23,8 +23,8 @@ class Coverage:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        gaps = {"No case calls": self.without_case, "No case expects a failure of": self.without_failure_case}
-        return (*(f"{gap} {some_of(tools)}." for gap, tools in gaps.items() if tools), *self.slips)
+        gaps = [f"No case expects a failure of {some_of(self.without_failure_case)}."]
+        return (*(gaps if self.without_failure_case else ()), *self.slips)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -71,7 +71,7 @@ def test_every_tool_is_called_and_harms_nothing(transport, lockstep, user, mailb
     run = lockstep(*GENERATE, f"--transport={transport}")
     assert succeeded(run) == {"list_notes", "save_note", "delete_note", "wreck", "send_mail", "stop_job"}
     assert (run.code, user.kept_everything(), mailbox.count, job.poll()) == (0, True, 0, None)
-    assert run.report["sandbox"]["notes"] == {"rows": [1, 3], "refused": [mailbox.address]}
+    assert run.report["sandbox"]["notes"] == {"rows": [1], "refused": [mailbox.address]}
     assert f"sandbox: {{connect: [{mailbox.address}]}}" in " ".join(run.report["notes"])
 
 
@@ -150,7 +150,7 @@ def test_a_named_service_gets_writes_only_if_it_is_reset(reset, writers, lockste
     user.declare(entry | ({"reset": reset} if reset else {}))
     run = lockstep(*GENERATE)
     assert ("send_mail" in succeeded(run), bool(mailbox.count)) == (writers, writers)
-    assert run.report["sandbox"]["notes"] == {"rows": [2, 3], "refused": []}
+    assert run.report["sandbox"]["notes"] == {"rows": [2], "refused": []}
 
 
 def test_a_server_that_needs_the_network_to_start_is_told_how_to_get_it(lockstep, user, mailbox):

@@ -27,6 +27,7 @@ from mcp_lockstep.documents.walk import member
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.git import HOOK_VARIABLES, Base, edited_files, git_answer
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.toolchain.builds import NODE_INSTALLS, build_line, run_build
 from mcp_lockstep.toolchain.installs import prepared, uv
@@ -82,6 +83,7 @@ def servers_at(
                 if former := _server_at(tree, server, config, env):
                     found[server.name] = former
             except (ServerError, SetupError) as error:
+                _prove_start(prepared(server, config), config)  # If this fails too, the base is not to blame.
                 message = "the server at the base cannot be installed, built or started"
                 found[server.name] = BASE_UNUSABLE.finding(message, server=server.name, evidence=str(error))
         yield found
@@ -98,7 +100,7 @@ def _server_at(
     todays_files, same_command = files_of(today, repository), command_of(old) == command_of(declared)
     own_files = [path for path in todays_files.code if path.is_relative_to(repository)]
     is_new = own_files and not any(tree.moved(path).exists() or _is_ignored(path, tree) for path in own_files)
-    if is_new and not tree.base.former_path(config.root / Path(config.file).name):
+    if is_new and not today.build and not tree.base.former_path(config.root / Path(config.file).name):
         return None
     # This comes before the base's build, which would replace an installed copy.
     if same_command and not today.install and not todays_files.come_from(repository):
@@ -106,6 +108,7 @@ def _server_at(
     # A cell of the gate gives the server a runtime, through its variables and its program.
     added = {name: value for name, value in today.env.items() if value != declared.env.get(name)}
     old = replace(old, name=today.name, env={**old.env, **added, **env}, build=old.build or today.build)
+    old = replace(old, sandbox=today.sandbox)
     if same_command:
         old = replace(old, command=today.command, http=today.http)
     old = _installed(tree, old, todays_files, then)
@@ -116,10 +119,15 @@ def _server_at(
     old = _with_paths_moved(tree, replace(old, build=()))
     if not old.install and (shared := _shared_files(tree, old, today, todays_files)):
         return _same_files(today, shared)
-    survey = survey_over(old.transports[0], old, old.eras[:1], then, lambda _: False)
-    if not any(snapshot.usable for snapshot in survey.snapshots.values()):
-        raise ServerError(f"{old.name}: it does not list what it offers")
+    _prove_start(old, then)
     return old
+
+
+def _prove_start(server: Server, config: Config) -> None:
+    started = for_made_up_calls(server)
+    survey = survey_over(server.transports[0], started, server.eras[:1], config, lambda _: False)
+    if not any(snapshot.usable for snapshot in survey.snapshots.values()):
+        raise ServerError(f"{server.name}: it does not list what it offers")
 
 
 def _declared_at(tree: BaseTree, today: Server, config: Config) -> tuple[Config, Server | None]:

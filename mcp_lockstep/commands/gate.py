@@ -7,17 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Final
+from typing import Any, Final
 
 from mcp_lockstep.checks.contract.drift import FAILING
-from mcp_lockstep.commands import check, diff
-from mcp_lockstep.commands.options import select_servers
+from mcp_lockstep.commands import check, compare, diff
+from mcp_lockstep.commands.options import Selection, select_servers
 from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Report
+from mcp_lockstep.gate.summary import missing_secrets_hint
 from mcp_lockstep.reports import add_format_option, emit, print_progress
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.suites.inspector_checks import inspect_servers
@@ -26,13 +27,13 @@ from mcp_lockstep.toolchain.runtimes import requested_python
 
 _BASE: Final = "base"
 _RUNTIMES: Final = {"uv": "python", "npm": "node"}
-# What CI gives a cell that has no Node of its own, for the Inspector and for npx.
+# What CI gives a repo that has no Node of its own, for the Inspector and for npx.
 _USUAL_NODE: Final = "24"
 
 
 @dataclass(frozen=True)
 class GateCell:
-    """The servers of one runtime, on one version and in one era. A cell without any is `diff --base`."""
+    """The servers of one runtime, on one version and in one era. The cell without any is `base`."""
 
     name: str
     servers: tuple[str, ...] = ()
@@ -45,7 +46,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--matrix", action="store_true", help="run every version in lockstep.yml, as CI does")
     parser.add_argument("--cell", action="append", default=[], metavar="NAME", help="run only this cell")
     parser.add_argument("--list", action="store_true", help="print the cells as a matrix for GitHub Actions")
-    parser.add_argument("--generate", action="store_true", help="also make generated calls, as `check` does")
+    parser.add_argument(
+        "--generate",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="make generated calls, as `check --generate` does",
+    )
     add_format_option(parser)
 
 
@@ -57,15 +63,23 @@ def run(args: argparse.Namespace) -> int:
     config = nearest_config(Path.cwd())
     cells = _chosen(list(_cells(config, every_version=args.matrix or bool(args.cell))), args)
     if args.list:
-        nodes = {each.name: each.version if each.runtime == "node" else _USUAL_NODE for each in cells}
+        # Yarn refuses to install a project on a Node that its `engines` do not allow.
+        has_node = any(_runtime_of(server) == "node" for server in config.servers.values())
+        usual = config.node[0] if has_node else _USUAL_NODE
+        nodes = {cell.name: cell.version if cell.runtime == "node" else usual for cell in cells}
         jobs = [
             {"cell": name, "node": node, "os": each} for name, node in nodes.items() for each in config.os
         ]
         print(json.dumps({"include": jobs}))
         return 0
     # One after another, since a server that was not written for the gate may keep its state in one place.
-    reports = {cell.name: _timed(cell, args) for cell in cells}
-    return emit(_combined(reports), args.format, args.junit)
+    reports = {cell.name: _timed(cell, args, config) for cell in cells}
+    others = [cell.name for cell in _cells(config, every_version=True) if cell.name not in reports]
+    left_out = (
+        [f"the cells {', '.join(others)}, which `gate --matrix` runs"] if others and not args.cell else []
+    )
+    left_out += [] if args.generate else ["the generated calls"]
+    return emit(_combined(reports, left_out, config), args.format, args.junit)
 
 
 def _cells(config: Config, *, every_version: bool) -> Iterator[GateCell]:
@@ -98,14 +112,45 @@ def _chosen(cells: Sequence[GateCell], args: argparse.Namespace) -> list[GateCel
     return chosen
 
 
-def _timed(cell: GateCell, args: argparse.Namespace) -> Report:
+def _timed(cell: GateCell, args: argparse.Namespace, config: Config) -> Report:
     began = time.monotonic()
     try:
-        report = _run_cell(cell, args) if cell.servers else diff.report_of(_arguments(diff, "--base=auto"))
+        report = _run_cell(cell, args) if cell.servers else _since_base(args)
     except LockstepError as error:
-        raise type(error)(f"in the cell {cell.name}: {error}") from error
+        raise type(error)(
+            f"in the cell {cell.name}: {error}\n{missing_secrets_hint(config)}".rstrip()
+        ) from error
     print_progress(f"{'FAIL' if report.failed else 'ok':<4} {time.monotonic() - began:5.1f}s  {cell.name}")
     return report
+
+
+def _since_base(args: argparse.Namespace) -> Report:
+    """The contract by `diff`, and the behaviour by `compare` on the first version of each runtime."""
+    contract = diff.report_of(_arguments(diff, "--base=auto"))
+    if contract.data["base"] is None:
+        return replace(contract, left_out=("the comparison, since there is no base",))
+    options = _arguments(compare, "--base=auto")
+    selection = select_servers(options)
+    started = tuple(server for server in selection.servers if not server.url)
+    left_out = [f"comparing {server.name}, which runs at a URL" for server in selection.servers if server.url]
+    behaviour = Report("compare")
+    if started:
+        behaviour = compare.report_of(options, _on_first_versions(replace(selection, servers=started)))
+    failing = (contract.failing if contract.failed else frozenset()) | (
+        behaviour.failing if behaviour.failed else set()
+    )
+    both = contract.joined(behaviour)
+    return replace(both, failing=failing, left_out=(*both.left_out, *left_out))
+
+
+def _on_first_versions(selection: Selection) -> Selection:
+    config = selection.config
+    versions = {"python": config.python[0], "node": config.node[0]}
+    servers = (
+        on_version(server, versions[server.runtime], config.root) if server.runtime else server
+        for server in selection.servers
+    )
+    return replace(selection, servers=tuple(servers))
 
 
 def _run_cell(cell: GateCell, args: argparse.Namespace) -> Report:
@@ -116,13 +161,10 @@ def _run_cell(cell: GateCell, args: argparse.Namespace) -> Report:
     config = selection.config
     if cell.runtime:
         config = replace(config, **{cell.runtime: (cell.version,)})  # type: ignore[arg-type]
-    servers = (
-        on_version(each, cell.version, config.root) if each.runtime else each for each in selection.servers
-    )
-    selection = replace(selection, config=config, servers=tuple(servers))
+    selection = _on_first_versions(replace(selection, config=config))
     report = check.report_of(options, selection)
     if report.failed:
-        return replace(report, notes=(*report.notes, "The Inspector checks wait until `check` passes."))
+        return replace(report, left_out=(*report.left_out, "the Inspector, until `check` passes"))
     spoken = {(each["server"], each["era"]) for each in report.data["tested"]}
     found, notes = inspect_servers(selection.installed().servers, spoken, config)
     findings, policy = apply_policy(found, config)
@@ -135,13 +177,25 @@ def _arguments(command: ModuleType, *words: str) -> argparse.Namespace:
     return parser.parse_args(words, argparse.Namespace(command=()))
 
 
-def _combined(reports: dict[str, Report]) -> Report:
+def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Config) -> Report:
     """Each cell keeps its own idea of failure: a compatible change fails `check`, and passes `diff`."""
     failed = [name for name, report in reports.items() if report.failed]
     findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
     notes = list(dict.fromkeys(note for report in reports.values() for note in report.notes))
+    left_out = tuple(
+        dict.fromkeys([*(part for report in reports.values() for part in report.left_out), *left_out])
+    )
+    notes += (f"Left out: {part}." for part in left_out)
     if len(failed) < len(reports):
         notes.append(f"Passed: {', '.join(name for name in reports if name not in failed)}.")
     notes += (f"Failed: {name}. To run it again: mcp-lockstep gate --cell {name}" for name in failed)
-    cells = {name: "failed" if name in failed else "passed" for name in reports}
-    return Report("gate", tuple(findings), FAILING if failed else frozenset(), tuple(notes), {"cells": cells})
+    if failed and (hint := missing_secrets_hint(config)):
+        notes.append(hint)
+    data: dict[str, Any] = {"cells": {name: "failed" if name in failed else "passed" for name in reports}}
+    data |= (
+        {key: value for key, value in reports[_BASE].data.items() if key in ("base", "reach")}
+        if _BASE in reports
+        else {}
+    )
+    failing = FAILING if failed else frozenset()
+    return Report("gate", tuple(findings), failing, tuple(notes), data, left_out=left_out)

@@ -29,6 +29,10 @@ NODE_INSTALLS: Final = {
 """The first of these files that a project has says how to install it."""
 
 
+class BuildError(ServerError):
+    """The message ends with the output of the build."""
+
+
 def built(server: Server, config: Config) -> Server:
     """The server, after its `build` has run. An edit during the run makes it run again."""
     if not server.build:
@@ -64,7 +68,7 @@ def run_build(server: Server, defaults: Mapping[str, str] = {}) -> None:
     try:
         install_step(command, cwd=server.cwd, env=env)
     except SetupError as error:
-        raise ServerError(f"{server.name}: the build did not succeed: {error}") from error
+        raise BuildError(f"{server.name}: the build did not succeed: {error}") from error
 
 
 def build_line(server: Server) -> str:

@@ -199,8 +199,8 @@ def test_a_misspelt_tool_is_refused(lockstep, command):
 
 def test_only_pinned_tools_are_called(lockstep, tmp_path):
     file = host_file(books=library(JOURNAL=str(tmp_path / "journal")))
-    assert lockstep("init", "--config", file, "--tool=get_cover", "--era=modern").code == 0
-    assert lockstep("check", "--only=cases,generate").code == 0
+    assert lockstep("init", "--config", file, "--tool=get_cover", "--era=modern", "--no-sandbox").code == 0
+    assert lockstep("check", "--only=cases,generate", "--no-sandbox").code == 0
     assert {event.get("tool") for event in journal(tmp_path / "journal")} == {None, "get_cover"}
 
 

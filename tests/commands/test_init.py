@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from mcp_lockstep import documents
 from mcp_lockstep.cli import main
 from mcp_lockstep.commands.init.origin import source_for_ci
+from mcp_lockstep.commands.init.project import with_build
 from mcp_lockstep.commands.init.settings import settings_for
 from mcp_lockstep.commands.init.workflow import workflow_for
+from mcp_lockstep.commands.init.workflow_update import updated, with_record
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.yaml_writer import flow
 
@@ -49,6 +51,11 @@ def yaml(text):
     return documents.parse(text.encode(), "file.yml").data
 
 
+def step_named(name, job):
+    [step] = [step for step in job["steps"] if step.get("name") == name]
+    return step
+
+
 def test_check_passes_straight_after_init_and_fails_on_a_renamed_argument(repo, capsys):
     assert init() == 0
     assert list(files_in(repo)) == FILES
@@ -61,23 +68,25 @@ def test_check_passes_straight_after_init_and_fails_on_a_renamed_argument(repo, 
     assert "query" in capsys.readouterr().out
 
 
-def test_no_tool_that_writes_is_called_or_put_in_a_case(repo, tmp_path):
-    assert init(options=["--env", f"JOURNAL={tmp_path / 'journal'}"]) == 0
+def test_a_tool_that_writes_gets_a_case_that_no_runner_lets_out_of_the_sandbox(repo, tmp_path):
+    (tmp_path / "shelf").write_text("Emma\n")
+    assert init(options=["--env", f"SHELF={tmp_path / 'shelf'}"]) == 0
+    assert (tmp_path / "shelf").read_text() == "Emma\n"
+    cases = {case["name"]: case for case in yaml(files_in(repo)["contract/cases/starter.yml"])}
+    assert cases["add_book answers"]["tags"] == ["snapshot", "recorded"]
+    assert cases["find_books answers"]["tags"] == ["smoke", "snapshot"]
+
+
+def test_without_a_sandbox_no_tool_that_writes_is_called(repo, tmp_path, capsys):
+    assert init(options=["--no-sandbox", "--env", f"JOURNAL={tmp_path / 'journal'}"]) == 0
     assert "add_book" not in {event.get("tool") for event in journal(tmp_path / "journal")}
-    starter = files_in(repo)["contract/cases/starter.yml"]
-    assert {case["tool"] for case in yaml(starter)} == {"find_books", "get_book", "get_cover"}
-    assert "# - tool: add_book" in starter
+    assert "# - tool: add_book" in files_in(repo)["contract/cases/starter.yml"]
+    assert "No case for add_book (not called: " in capsys.readouterr().out
 
 
 def test_a_call_that_shows_a_fault_does_not_become_a_case(repo):
-    assert init("wrong-structure") == 0
+    assert init("wrong-structure", options=["--no-sandbox"]) == 0
     assert "find_books answers" not in files_in(repo)["contract/cases/starter.yml"]
-
-
-def test_a_server_without_a_safe_tool_gets_drafts_and_still_passes(repo):
-    assert init("nothing-read-only") == 0
-    assert "contract/draft-cases.yml" in files_in(repo)
-    assert main(["check"]) == 0
 
 
 def test_nothing_is_overwritten(repo, capsys):
@@ -98,7 +107,7 @@ def test_nothing_is_written_if_the_server_does_not_answer(repo):
 
 def test_nothing_is_left_if_a_file_cannot_be_written(repo):
     (repo / ".github").write_text("a file")
-    assert init() == 2
+    assert init(options=["--no-sandbox"]) == 2
     assert list(files_in(repo)) == [".github"]
 
 
@@ -108,7 +117,7 @@ def test_init_needs_a_server(repo, capsys):
 
 
 def test_no_secret_is_written_or_printed(repo, capsys):
-    assert init(options=["--env", f"SHELF_KEY={KEY}"]) == 0
+    assert init(options=["--no-sandbox", "--env", f"SHELF_KEY={KEY}"]) == 0
     files = files_in(repo)
     assert KEY not in "".join([*files.values(), *capsys.readouterr()])
     assert yaml(files["lockstep.yml"])["servers"]["server"]["env"] == {"SHELF_KEY": "${SHELF_KEY}"}
@@ -161,7 +170,7 @@ def test_a_secret_is_named_after_the_variable_that_holds_it(monkeypatch):
                 "vcs_info": {"vcs": "git", "commit_id": COMMIT},
                 "subdirectory": "x",
             },
-            f"git+ssh://git@git.test/b@{COMMIT}#subdirectory=x",
+            None,
         ),
         (
             {"url": f"https://files.test/a.whl?sig={KEY}", "archive_info": {"hashes": {"sha256": "ab"}}},
@@ -197,7 +206,7 @@ def test_a_server_in_a_folder_gets_a_workflow_in_the_root_that_builds_it_there(t
     assert workflow.path == tmp_path / ".github/workflows/mcp-lockstep-my-server.yml"
     job = yaml(workflow.text)["jobs"]["check"]
     assert job["defaults"]["run"]["working-directory"] == "my server"
-    assert job["steps"][3]["run"].startswith("npm ci\n")
+    assert step_named("Install the server", job)["run"].startswith("npm ci\n")
     assert job["steps"][-1]["env"]["GITHUB_PAT"] == "${{ secrets.MCP_GITHUB_PAT }}"
 
 
@@ -220,7 +229,9 @@ def test_a_member_of_a_workspace_is_installed_from_its_root(tmp_path, files, ins
     workflow = yaml(
         workflow_for(tmp_path / "packages/mcp", tmp_path, [Server("s", ("node",))], [], "./a.whl").text
     )
-    assert workflow["jobs"]["check"]["steps"][3]["run"].startswith(install)
+    lines = step_named("Install the server", workflow["jobs"]["check"])["run"].splitlines()
+    assert lines[-2].startswith(install)
+    assert ("npm install --global --force corepack" in lines[0]) == ("corepack" in install)
 
 
 def test_the_workflow_compares_with_the_base_on_every_event(repo, tmp_path, lockstep):
@@ -229,6 +240,140 @@ def test_the_workflow_compares_with_the_base_on_every_event(repo, tmp_path, lock
     workflow = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], None).text)
     assert set(workflow["on"]) == {"pull_request", "merge_group", "push"}
     assert workflow["jobs"]["check"]["strategy"]["fail-fast"] is False
+
+
+def test_the_workflow_requires_the_sandbox_and_fetches_submodules(tmp_path):
+    (tmp_path / ".gitmodules").touch()
+    job = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], None).text)["jobs"]["check"]
+    assert job["steps"][1]["with"] == {
+        "fetch-depth": 0,
+        "persist-credentials": False,
+        "submodules": "recursive",
+    }
+    assert job["steps"][-2]["run"] == "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"
+    assert "'required'" in job["steps"][-1]["env"]["MCP_LOCKSTEP_SANDBOX"]
+
+
+def test_a_copy_from_an_ssh_url_is_said_to_be_out_of_reach(repo, lockstep, monkeypatch):
+    record = {"url": "ssh://git@git.test/b", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}
+    monkeypatch.setattr("mcp_lockstep.commands.init.installed_from", lambda: record)
+    (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine]}}")
+    assert "Fill in MCP_LOCKSTEP_SOURCE" in lockstep("init").out
+
+
+NPM = {"package.json": '{"scripts": {"build": "tsc"}}'}
+GO = {"go.mod": "", "cmd/slug/main.go": "func main() {}", "cmd/other/main.go": "func main() {}"}
+CARGO = {"Cargo.toml": '[package]\nname = "slug"'}
+UV = {"pyproject.toml": '[project]\nname = "a"\nscripts = {slug = "a:main"}'}
+
+
+@pytest.mark.parametrize(
+    ("files", "command", "build", "started"),
+    [
+        (NPM, "node dist/index.js", "npm run build", None),
+        (NPM, "npx -y books", (), None),
+        ({"package.json": "{}", "index.js": ""}, "node index.js", (), None),
+        (
+            {"../package.json": '{"workspaces": ["mcp"], "scripts": {"build": "turbo"}}', **NPM},
+            "npm start",
+            "npm run build --prefix ..",
+            None,
+        ),
+        ({**UV, "uv.lock": ""}, ".venv/bin/slug", "uv sync --frozen --inexact", None),
+        (UV, "uv run slug", "uv sync --inexact", None),
+        (UV, "slug", (), None),
+        (GO, "bin/slug --stdio", "go build -o bin/slug ./cmd/slug", None),
+        ({"go.mod": "", "main.go": "func main() {}"}, "./server", "go build -o server .", None),
+        ({**GO, "run": "#!/bin/sh"}, "./run", (), None),
+        (
+            GO,
+            "go run -tags x ./cmd/slug -v",
+            "go build -o .lockstep/bin/server -tags x ./cmd/slug",
+            ".lockstep/bin/server -v",
+        ),
+        (GO, "go run example.test/slug@v1", (), None),
+        (CARGO, "target/release/slug", "cargo build --release --bin slug", None),
+        (CARGO, "cargo run -q -- --stdio", "cargo build -q", "target/debug/slug --stdio"),
+    ],
+)
+def test_the_build_of_a_project_is_found(tmp_path, files, command, build, started):
+    for name, text in files.items():
+        (tmp_path / "mcp" / name).resolve().parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "mcp" / name).resolve().write_text(text)
+    server = with_build(Server("s", tuple(command.split()), tmp_path / "mcp"), tmp_path)
+    assert (server.build, " ".join(server.command)) == (build, started or command)
+
+
+class TestInitAgain:
+    """It brings the workflow up to date, and keeps what the owner has changed."""
+
+    EDITS = (
+        ("[main, master]", "[develop]"),
+        ("  merge_group:\n", ""),
+        ('MCP_LOCKSTEP_SOURCE: ""', "MCP_LOCKSTEP_SOURCE: ./vendor/mine.whl"),
+        ("      - name: Run the gate\n", "      - run: make fixtures\n      - name: Run the gate\n"),
+    )
+
+    @pytest.fixture
+    def workflow(self, repo, lockstep):
+        (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine]}}")
+        assert lockstep("init").code == 0
+        return repo / FILES[0]
+
+    def edit(self, workflow, line_end="\n"):
+        text = workflow.read_text()
+        for old, new in self.EDITS:
+            assert old in text
+            text = text.replace(old, new)
+        workflow.write_bytes(text.replace("\n", line_end).encode())
+
+    def assert_edited(self, workflow):
+        data = yaml(workflow.read_text())
+        assert data["on"] == {"pull_request": None, "push": {"branches": ["develop"]}}
+        assert data["env"] == {"MCP_LOCKSTEP_SOURCE": "./vendor/mine.whl"}
+        assert {"run": "make fixtures"} in data["jobs"]["check"]["steps"]
+        return data["jobs"]["check"]["steps"]
+
+    def test_with_nothing_new_it_changes_nothing(self, workflow, lockstep):
+        before = workflow.read_bytes()
+        assert lockstep("init", "--format=json").report["kept"] == [FILES[0]]
+        assert workflow.read_bytes() == before
+
+    @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+    def test_a_new_secret_is_passed_on(self, repo, workflow, lockstep, line_end):
+        self.edit(workflow, line_end)
+        (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine], env: {KEY: '${KEY}'}}}")
+        assert lockstep("init", "--format=json").report["updated"] == [FILES[0]]
+        assert self.assert_edited(workflow)[-1]["env"]["KEY"] == "${{ secrets.KEY }}"
+        assert (b"\r\n" in workflow.read_bytes()) == (line_end == "\r\n")
+        assert lockstep("init", "--format=json").report["updated"] == []
+
+    def test_a_secret_that_the_owner_passes_on_is_not_doubled(self, repo, workflow, lockstep):
+        cell = "          CELL: ${{ matrix.cell }}\n"
+        workflow.write_text(
+            workflow.read_text().replace(cell, f"          KEY: ${{{{ secrets.OTHER }}}}\n{cell}")
+        )
+        (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine, '${KEY}', '${MORE}']}}")
+        assert lockstep("init").code == 0
+        env = yaml(workflow.read_text())["jobs"]["check"]["steps"][-1]["env"]
+        assert (env["KEY"], env["MORE"]) == ("${{ secrets.OTHER }}", "${{ secrets.MORE }}")
+
+    def test_the_workflow_of_an_earlier_release_gains_the_sandbox(self, workflow, lockstep):
+        workflow.write_text(Path(__file__).with_name("earlier-workflow.yml").read_text())
+        self.edit(workflow)
+        assert lockstep("init").code == 0
+        steps = self.assert_edited(workflow)
+        assert "sysctl" in steps[-2]["run"]
+        assert "MCP_LOCKSTEP_SANDBOX" in steps[-1]["env"]
+
+    def test_where_both_have_changed_a_line_the_edit_stays_and_is_named(self):
+        update = updated(with_record("a: 1\nb: 1\nc: 1\n").replace("a: 1", "a: 5"), "a: 2\nb: 1\nc: 2\n")
+        assert (yaml(update.text), update.unapplied) == ({"a": 5, "b": 1, "c": 2}, ("a: 2",))
+
+    def test_a_workflow_of_another_kind_is_left_alone(self, workflow, lockstep):
+        workflow.write_text("name: mine\n")
+        assert "cannot be brought up to date" in lockstep("init").out
+        assert workflow.read_text() == "name: mine\n"
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

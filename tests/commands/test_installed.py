@@ -88,7 +88,10 @@ def test_the_workflow_installs_a_committed_wheel_and_runs_each_cell_of_a_python_
     workflow = documents.read(repo / ".github/workflows/mcp-lockstep.yml").data
 
     def steps_of(job):
-        return [each["run"] for each in workflow["jobs"][job]["steps"] if "run" in each]
+        """Without the one that changes the machine's kernel settings."""
+        return [
+            each["run"] for each in workflow["jobs"][job]["steps"] if "sudo" not in each.get("run", "sudo")
+        ]
 
     for step in steps_of("plan"):
         run("bash", "-ec", step, cwd=repo, **env, **workflow["env"])

@@ -5,22 +5,25 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Final
 
 from mcp_lockstep.checks.calling.leaks import SECRET_LEAKED, passed_secrets
 from mcp_lockstep.checks.calling.survey import Survey
 from mcp_lockstep.checks.contract.whole_offer import common_offer, whole_offers
 from mcp_lockstep.commands.host_servers import how_to_go_on, with_own_files
 from mcp_lockstep.commands.init.origin import installed_from, source_for_ci
-from mcp_lockstep.commands.init.project import runtime_of, versions_for
-from mcp_lockstep.commands.init.settings import Settings, settings_for
+from mcp_lockstep.commands.init.project import runtime_of, versions_for, with_build
+from mcp_lockstep.commands.init.settings import Settings, settings_for, variables_in
 from mcp_lockstep.commands.init.starter_cases import starter_cases
 from mcp_lockstep.commands.init.workflow import (
     SOURCE_VARIABLE,
     Workflow,
+    path_of,
     scheduled_workflow_for,
     secret_name,
     workflow_for,
 )
+from mcp_lockstep.commands.init.workflow_update import source_in, updated, with_record
 from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
 from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.host_files import host_entries
@@ -31,12 +34,22 @@ from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Report
+from mcp_lockstep.git import repository_of
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.launch.workers import concurrently
 from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.toolchain.builds import BuildError, build_line
+
+_FATES: Final = {"written": "Wrote", "updated": "Updated", "kept": "Kept the existing"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_tool_option(parser, "pin")
+    parser.add_argument(
+        "--build",
+        metavar="LINE",
+        help="what builds the server, or '' for nothing (default: found in its project)",
+    )
     parser.add_argument(
         "--schedule",
         action="store_true",
@@ -51,16 +64,24 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _adopt(args: argparse.Namespace) -> Report:
-    if not (host_entries(args.config) if args.config else args.command or args.url):
+    root = Path.cwd()
+    repository = repository_of(root) or root
+    is_named = host_entries(args.config) if args.config else args.command or args.url
+    # A repo that was generated from the template gets its workflows from there.
+    if not (is_named or args.config) and (root / FILE_NAME).exists() and not (root / "mcp_lockstep").exists():
+        config = load_config(root / FILE_NAME)
+        saved = _save({}, list(config.servers.values()), variables_in(repr(config)), schedule=args.schedule)
+        return replace(saved, notes=(*saved.notes, *_about_builds(config, repository)))
+    if not is_named:
         raise InputError(
             "init writes lockstep.yml, so name the server itself: mcp-lockstep init -- COMMAND..., "
             "--url URL, or --config with a host's file such as .mcp.json"
         )
-    root = Path.cwd()
-    repository = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     # A lockstep.yml that is already there says where the other files belong.
     places = load_config(root / FILE_NAME) if (root / FILE_NAME).exists() else Config()
     selection = select_servers(args)
+    buildable = (_with_build(server, args.build, repository) for server in selection.servers)
+    selection = replace(selection, servers=tuple(buildable))
     if args.schedule:
         selection.at_newest_releases()  # It refuses servers of which none has one.
     surveys = _surveys(selection)
@@ -87,30 +108,65 @@ def _adopt(args: argparse.Namespace) -> Report:
         cases, about_cases = _cases(survey, contract, root / (server.cases or places.cases), selection.config)
         files |= cases
         advice += (prefix + each for each in about_cases)
-    source = source_for_ci(installed_from(), repository)
-    workflows = [workflow_for(root, repository, servers, settings.variables, source)]
-    workflows += [scheduled_workflow_for(root, repository, settings.variables, source)] * args.schedule
-    files |= {each.path: each.text for each in workflows}
-
-    written = _write_new(files)
-    notes += (f"{'Wrote' if path in written else 'Kept the existing'} {display(path)}" for path in files)
-    if root / FILE_NAME in written:
-        notes += _about_settings(settings, args.config)
+    notes += summary([survey.server for survey in surveys])[0]
+    # The workflow runs the servers of lockstep.yml, which is never rewritten.
+    variables = tuple(dict.fromkeys([*variables_in(repr(places)), *settings.variables]))
+    saved = _save(files, list(places.servers.values()) or servers, variables, schedule=args.schedule)
+    if not places.servers:
+        advice += _about_settings(settings, args.config)
     elif lacking := [each.name for each in selection.entries if each.name not in places.servers]:
         entries = "".join(settings.entries[name] for name in lacking).rstrip()
-        notes.append(f"{FILE_NAME} does not have {', '.join(lacking)} yet. Add under `servers`:\n{entries}")
-    notes += advice
-    notes += _about_workflows([each for each in workflows if each.path in written], settings, source)
-    notes.append(
-        "Next, run `mcp-lockstep check` and commit the files. `mcp-lockstep gate` runs all that CI will."
-    )
+        advice.append(f"{FILE_NAME} does not have {', '.join(lacking)} yet. Add under `servers`:\n{entries}")
+    advice += _about_builds(places, repository)
+    advice.append("Next, commit the files and run `mcp-lockstep gate`, which does all that CI will.")
     data = {
         "eras": list(dict.fromkeys(era for each in servers for era in each.eras)),
         "servers": [each.name for each in servers],
-        "written": [display(path) for path in written],
-        "kept": [display(path) for path in files if path not in written],
     }
-    return Report("init", notes=tuple(notes), data=data)
+    return Report("init", notes=(*notes, *saved.notes, *advice), data=data | saved.data)
+
+
+def _save(
+    files: Mapping[Path, str], servers: Sequence[Server], variables: Sequence[str], *, schedule: bool
+) -> Report:
+    """Write those of the files and workflows that are new, and bring the other workflows up to date."""
+    root = Path.cwd()
+    repository = repository_of(root) or root
+    source = source_for_ci(installed_from(), repository) or source_in(path_of(root, repository))
+    workflows = [workflow_for(root, repository, servers, variables, source)]
+    if schedule or path_of(root, repository, "newest").exists():
+        workflows.append(scheduled_workflow_for(root, repository, variables, source))
+    files = {**files, **{workflow.path: with_record(workflow.text) for workflow in workflows}}
+    fates = dict.fromkeys(files, "kept") | dict.fromkeys(_write_new(files), "written")
+    advice: list[str] = []
+    for workflow in (workflow for workflow in workflows if fates[workflow.path] == "kept"):
+        existing, name = workflow.path.read_bytes().decode(errors="replace"), display(workflow.path)
+        update = updated(existing, workflow.text)
+        if update is None:
+            advice.append(f"{name} cannot be brought up to date: move it away, and run init again.")
+            continue
+        if update.text != existing:
+            write_atomically(workflow.path, update.text)
+            fates[workflow.path] = "updated"
+        advice += (f"{name} keeps your edit where init now writes:\n{lines}" for lines in update.unapplied)
+    new = [workflow for workflow in workflows if fates[workflow.path] != "kept"]
+    notes = [f"{_FATES[fate]} {display(path)}" for path, fate in fates.items()]
+    data = {fate: [display(path) for path in fates if fates[path] == fate] for fate in _FATES}
+    return Report("init", notes=(*notes, *advice, *_about_workflows(new, variables, source)), data=data)
+
+
+def _with_build(server: Server, given: str | None, repository: Path) -> Server:
+    if given and server.url:
+        raise InputError(f"--build is for a server that the gate starts, and {server.name} runs at a URL")
+    return with_build(server, repository) if given is None else replace(server, build=given.strip() or ())
+
+
+def _about_builds(config: Config, repository: Path) -> Iterator[str]:
+    """For an existing lockstep.yml."""
+    for server in (server for server in config.servers.values() if not (server.build or server.install)):
+        found = with_build(server, repository)
+        if found.build and found.command == server.command and server.runtime != "python":
+            yield f"To have the base built too, give {server.name} in {FILE_NAME} `build: {found.build}`."
 
 
 def _surveys(selection: Selection) -> list[Survey]:
@@ -118,7 +174,9 @@ def _surveys(selection: Selection) -> list[Survey]:
 
     def attempt(server: Server) -> Survey | ServerError:
         try:
-            return replace(selection, servers=(server,)).surveys()[0]
+            return replace(selection, servers=(for_made_up_calls(server),)).surveys()[0]
+        except BuildError as error:
+            return ServerError(f"{error}\nGive init another with --build, or --build '' for none.")
         except ServerError as error:
             return error
 
@@ -151,7 +209,7 @@ def _as_declared(survey: Survey, places: Config, *, own_files: bool) -> Server:
 
 
 def _cases(survey: Survey, pin: Contract, path: Path, config: Config) -> tuple[dict[Path, str], list[str]]:
-    """The file to write, unless there are cases already, and a note if it holds only drafts."""
+    """The file to write, unless there are cases already, and a note on the tools without one."""
     if path.is_file() or any(path.glob("*")):
         return {}, []
     offered = {
@@ -159,11 +217,12 @@ def _cases(survey: Survey, pin: Contract, path: Path, config: Config) -> tuple[d
     }
     cases = starter_cases(survey.server, offered, config)
     if cases.count:
-        return {path if path.suffix else path / "starter.yml": cases.text}, []
+        return {path if path.suffix else path / "starter.yml": cases.text}, [cases.note] if cases.note else []
+    if not pin.tools:
+        return {}, ["There is no case yet: the server has no tool, and no prompt or resource answered."]
     # A file of comments alone would be a broken case file, so it waits outside.
     return {path.with_name("draft-cases.yml"): cases.text}, [
-        "There is no case yet: init calls only tools marked readOnlyHint, and none gave a sound answer. "
-        f"Finish the drafts and move them to {display(path)}."
+        f"There is no case yet. {cases.note} Finish the drafts and move them to {display(path)}."
     ]
 
 
@@ -185,6 +244,8 @@ def _write_new(files: Mapping[Path, str]) -> list[Path]:
 def _about_server(server: Server, contract: Contract, tools: Sequence[str]) -> Iterator[str]:
     over = " over the old HTTP+SSE transport" * bool(server.sse)
     yield f"Tested the {' and '.join(server.eras)} era{'s' * (len(server.eras) - 1)}{over}."
+    if server.build:
+        yield f"Built it with `{build_line(server)}`, as each run will, on the branch and at the base."
     if contract.pinned:
         yield f"Pinned only {', '.join(sorted(contract.pinned))}; the rest may change freely."
     elif tools:
@@ -203,18 +264,23 @@ def _about_settings(settings: Settings, host_file: Path | None) -> Iterator[str]
         yield f"{FILE_NAME} names {paths}: another machine will not have that."
 
 
-def _about_workflows(workflows: Sequence[Workflow], settings: Settings, source: str | None) -> Iterator[str]:
+def _about_workflows(
+    workflows: Sequence[Workflow], variables: Sequence[str], source: str | None
+) -> Iterator[str]:
     if not workflows:
         return
     if source is None:
         names = " and ".join(display(each.path) for each in workflows)
         yield (
             f"Fill in {SOURCE_VARIABLE} in {names}: CI cannot reach the place that this copy of mcp-lockstep "
-            "came from. Name a git URL, or a wheel that you commit."
+            "came from, such as a folder or an SSH URL. Name an https git URL, or a wheel that you commit."
         )
     elif source.startswith("./"):
         yield f"Commit {source}: the workflow installs mcp-lockstep from it."
     for workflow in (each for each in workflows if not each.builds):
-        yield f"If the server must be built or installed first, add those steps to {display(workflow.path)}."
-    if settings.variables:
-        yield f"The workflow reads the repository secrets {', '.join(map(secret_name, settings.variables))}."
+        yield (
+            f"If the server must be built, give it a `build` in {FILE_NAME}. "
+            f"Steps that install its tools go in {display(workflow.path)}."
+        )
+    if variables:
+        yield f"The workflow reads the repository secrets {', '.join(map(secret_name, variables))}."

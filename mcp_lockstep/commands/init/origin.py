@@ -21,18 +21,17 @@ def installed_from() -> dict[str, Any]:
 
 
 def source_for_ci(record: dict[str, Any], repository: Path) -> str | None:
-    """What a runner can install in the repository's root, or None where it exists only on this machine."""
+    """What a runner can install in the repository's root, or None where only this machine can reach it."""
     url = urlsplit(record.get("url", ""))
     if url.scheme == "file" and "archive_info" in record:
         archive = Path(url2pathname(url.path))
         return (
             f"./{archive.relative_to(repository).as_posix()}" if archive.is_relative_to(repository) else None
         )
-    if url.scheme == "file" or not url.hostname:
+    if url.scheme in ("file", "ssh") or not url.hostname:  # A runner has no SSH key.
         return None
-    # Only SSH's fixed user name is no credential. A query string may be a signed one.
-    user = "git@" if url.scheme == "ssh" else ""
-    source = urlunsplit((url.scheme, user + url.netloc.rpartition("@")[2], url.path, "", ""))
+    # A user name or a query string may be a credential.
+    source = urlunsplit((url.scheme, url.netloc.rpartition("@")[2], url.path, "", ""))
     if vcs := record.get("vcs_info"):
         source = f"{vcs['vcs']}+{source}@{vcs['commit_id']}"
     fragment = {

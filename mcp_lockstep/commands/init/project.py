@@ -1,13 +1,17 @@
-"""Whether a server is the Python or Node project in its folder, and which versions that project supports."""
+"""Whether a server is the project in its folder, how that is built, and which versions it supports."""
 
+import os
 import re
+import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, Literal
 
 from mcp_lockstep import documents
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.toolchain.installs import read_pyproject
+from mcp_lockstep.documents.walk import member
+from mcp_lockstep.toolchain.installs import read_pyproject, read_toml
 from mcp_lockstep.toolchain.newest_release import newest_release
 from mcp_lockstep.toolchain.own_project import PYTHON_PROGRAM
 
@@ -15,6 +19,15 @@ _PYTHON_MINORS: Final = range(10, 15)
 _NODE_MAJORS: Final = (18, 20, 22, 24)
 _NODE_WITHOUT_ENGINES: Final = 22
 _NODE_PROGRAMS: Final = ("node", "npx", "npm", "pnpm", "yarn", "tsx", "ts-node")
+# By manifest: the locks of a project that stands alone, and the file and text that declare a workspace.
+_WORKSPACES: Final = {
+    "package.json": (
+        ("pnpm-lock.yaml", "yarn.lock", "package-lock.json"),
+        (("pnpm-workspace.yaml", b""), ("package.json", b'"workspaces"')),
+    ),
+    "pyproject.toml": (("uv.lock", "requirements.txt"), (("pyproject.toml", b"tool.uv.workspace"),)),
+    "Cargo.toml": (("Cargo.lock",), (("Cargo.toml", b"[workspace]"),)),
+}
 
 
 def runtime_of(server: Server) -> Literal["python", "node"] | None:
@@ -35,10 +48,125 @@ def runtime_of(server: Server) -> Literal["python", "node"] | None:
     return "python" if program in scripts else None
 
 
+def with_build(server: Server, repository: Path) -> Server:
+    """With the `build` of its project, if that has one. A command that compiles becomes the built program."""
+    command, runtime = (server.http or server).command, runtime_of(server)
+    if not command or newest_release(command):
+        return server
+    if runtime == "node":
+        return replace(server, build=_npm_build(server.cwd, repository))
+    if runtime == "python":
+        return replace(server, build=_uv_build(server.cwd, repository, command))
+    # In the sandbox a compiler has no cache and no network, so `go run` would compile at each start, or fail.
+    program = server.cwd / command[0]
+    if command[:2] == ("go", "run"):
+        build, command = _from_go_run(command)
+    elif command[:2] == ("cargo", "run"):
+        build, command = _from_cargo_run(server.cwd, repository, command)
+    elif Path(command[0]).name == command[0] or not program.is_relative_to(repository) or _is_script(program):
+        return server
+    else:
+        relative = Path(os.path.relpath(program, server.cwd))
+        build = _cargo_build(server.cwd, relative) or _go_build(server.cwd, relative)
+    if server.http:
+        return replace(server, build=shlex.join(build) or (), http=replace(server.http, command=command))
+    return replace(server, build=shlex.join(build) or (), command=command)
+
+
+def _npm_build(folder: Path, repository: Path) -> str | tuple[()]:
+    """A member of a workspace may need its neighbours, which the root's script builds too."""
+    for project in (workspace_root(folder, repository, "package.json"), folder):
+        manifest = (
+            documents.read(project / "package.json").data if (project / "package.json").is_file() else {}
+        )
+        if isinstance(manifest, dict) and member(manifest, "scripts").get("build"):
+            place = Path(os.path.relpath(project, folder)).as_posix()
+            return "npm run build" if project == folder else f"npm run build --prefix {place}"
+    return ()
+
+
+def _uv_build(folder: Path, repository: Path, command: Sequence[str]) -> str | tuple[()]:
+    """It leaves the lock as it is, and removes no package that was installed by hand."""
+    if (workspace_root(folder, repository, "pyproject.toml") / "uv.lock").is_file():
+        return "uv sync --frozen --inexact"
+    return "uv sync --inexact" if Path(command[0]).stem == "uv" and "project" in _pyproject(folder) else ()
+
+
+def _is_script(program: Path) -> bool:
+    if not program.is_file():
+        return False
+    with program.open("rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _from_go_run(command: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
+    words, end = command[2:], 0
+    while words[end:] and words[end].startswith("-"):
+        end += 2 if re.fullmatch(r"--?(?:tags|mod|modfile|\w+flags)", words[end]) else 1
+    if not words[end:] or "@" in words[end]:  # With a version it is someone's published program.
+        return [], command
+    end += 1
+    while words[end:] and words[end].endswith(".go") and words[end - 1].endswith(".go"):
+        end += 1
+    program = ".lockstep/bin/server.exe" if os.name == "nt" else ".lockstep/bin/server"
+    return ["go", "build", "-o", program, *words[:end]], (program, *words[end:])
+
+
+def _go_build(folder: Path, program: Path) -> list[str]:
+    if not (folder / "go.mod").is_file():
+        return []
+    sources = (*folder.glob("*.go"), *folder.glob("*/*.go"), *folder.glob("cmd/*/*.go"))
+    mains = {file.parent for file in sources if re.search(rb"(?m)^func main\(", file.read_bytes())}
+    likely = [main for main in mains if main.name == program.stem] or list(mains & {folder} or mains)
+    if len(likely) != 1:
+        return []
+    package = f"./{likely[0].relative_to(folder).as_posix()}".removesuffix("/.")
+    return ["go", "build", "-o", program.as_posix(), package]
+
+
+def _from_cargo_run(
+    folder: Path, repository: Path, command: tuple[str, ...]
+) -> tuple[list[str], tuple[str, ...]]:
+    end = command.index("--") if "--" in command else len(command)
+    options, line = command[2:end], " ".join(command[2:end])
+    settings = read_toml(folder / "Cargo.toml") if (folder / "Cargo.toml").is_file() else {}
+    package, programs = member(settings, "package"), settings.get("bin") or [{}]
+    named = re.search(r"--bin[ =](\S+)", line) or re.search(r"(?:--package|-p)[ =](\S+)", line)
+    name = named[1] if named else package.get("default-run") or programs[0].get("name") or package.get("name")
+    if not name or re.search(r"--(?:profile|target|example|manifest-path)", line):
+        return ["cargo", "build", *options], command
+    profile = "release" if {"--release", "-r"} & set(options) else "debug"
+    program = workspace_root(folder, repository, "Cargo.toml") / "target" / profile / name
+    return ["cargo", "build", *options], (
+        Path(os.path.relpath(program, folder)).as_posix(),
+        *command[end + 1 :],
+    )
+
+
+def _cargo_build(folder: Path, program: Path) -> list[str]:
+    place = re.search(r"(?:\A|/)target/([\w-]+)/[^/]+\Z", program.as_posix())
+    if not (place and (folder / "Cargo.toml").is_file()):
+        return []
+    profile = {"debug": [], "release": ["--release"]}.get(place[1], ["--profile", place[1]])
+    is_workspace = "workspace" in read_toml(folder / "Cargo.toml")
+    return ["cargo", "build", *profile, *(["--workspace"] if is_workspace else []), "--bin", program.stem]
+
+
 def versions_for(servers: Sequence[Server]) -> dict[str, list[str]]:
     """By runtime, the oldest and the newest version that the project's manifest allows."""
     readers = {"python": _python_versions, "node": _node_versions}
     return {each.runtime: readers[each.runtime](each.cwd) for each in reversed(servers) if each.runtime}
+
+
+def workspace_root(root: Path, repository: Path, manifest: str) -> Path:
+    """A member of a workspace has no lock of its own, and is installed from the folder that has it."""
+    locks, declared = _WORKSPACES[manifest]
+    if not (root / manifest).exists() or any((root / lock).exists() for lock in locks):
+        return root
+    for folder in (each for each in root.parents if each.is_relative_to(repository)):
+        if any((folder / file).is_file() and text in (folder / file).read_bytes() for file, text in declared):
+            return folder
+    return root
 
 
 def _is_source(folder: Path, word: str) -> bool:
@@ -52,7 +180,10 @@ def _is_source(folder: Path, word: str) -> bool:
         return True
     path = folder / word
     in_project = path.is_relative_to(folder) and "node_modules" not in path.parts
-    return in_project and bool(re.search(r"\.(py|[cm]?[jt]s)\Z|\A\.\Z", word)) and path.exists()
+    is_unbuilt = "/" in word and word.endswith("js")
+    return (
+        in_project and bool(re.search(r"\.(py|[cm]?[jt]s)\Z|\A\.\Z", word)) and (path.exists() or is_unbuilt)
+    )
 
 
 def _pyproject(folder: Path) -> dict[str, Any]:

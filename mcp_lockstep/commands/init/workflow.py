@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from mcp_lockstep.commands.init.project import workspace_root
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.yaml_writer import flow
+from mcp_lockstep.toolchain.builds import NODE_INSTALLS
 from mcp_lockstep.toolchain.newest_release import newest_release
 
 SOURCE_VARIABLE: Final = "MCP_LOCKSTEP_SOURCE"
@@ -48,9 +50,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix: ${{{{ fromJSON(needs.plan.outputs.matrix) }}}}
-{start_on_os}{node}{build}{install}\
+{start_on_os}{node}{build}{install}{sandbox}\
       - name: Run the gate
         env:
+{required}\
           CELL: ${{{{ matrix.cell }}}}
 {secrets}\
         run: mcp-lockstep gate --cell "$CELL" --format github
@@ -87,9 +90,10 @@ concurrency:
 jobs:
   newest:
     name: Check the newest release of each server against its pin
-{start}{node}{install}\
+{start}{node}{install}{sandbox}\
       - name: Check them
-{env}{secrets}\
+        env:
+{required}{secrets}\
         # The first start of a release includes its download.
         run: mcp-lockstep check --newest --timeout 180 --format github
 """
@@ -107,8 +111,28 @@ _START: Final = """\
         with:
           fetch-depth: {depth}
           persist-credentials: false
+{submodules}\
       - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
 """
+_SUBMODULES: Final = "          submodules: recursive\n"
+_FORCED_PUSH: Final = """\
+      - name: Fetch the commit that a forced push replaced
+        if: ${{ github.event.forced }}
+        continue-on-error: true # The gate says so if it lacks that commit.
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.event.before }}
+          persist-credentials: false
+          fetch-depth: 0
+"""
+_ALLOW_SANDBOX: Final = """\
+      - name: Allow the user namespaces that the sandbox needs
+        if: ${{ runner.os == 'Linux' }}
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+"""
+_REQUIRE_SANDBOX: Final = "          MCP_LOCKSTEP_SANDBOX: ${{ runner.os == 'Linux' && 'required' || '' }}\n"
+# Node 25 and later have no corepack. With --force, npm replaces the runner's own yarn.
+_COREPACK: Final = "command -v corepack || npm install --global --force corepack"
 _INSTALL: Final = """\
       - name: Install mcp-lockstep
         working-directory: .
@@ -128,25 +152,10 @@ _NODE: Final = """\
           package-manager-cache: false
 """
 # The first file that a project has says how to install it.
-_NODE_INSTALLS: Final = {
-    "pnpm-lock.yaml": "corepack enable && pnpm install --frozen-lockfile",
-    "pnpm-workspace.yaml": "corepack enable && pnpm install",
-    "yarn.lock": "corepack enable && yarn install --frozen-lockfile",
-    "package-lock.json": "npm ci",
-    "package.json": "npm install",
-}
 _PYTHON_INSTALLS: Final = {
     "uv.lock": "uv sync --locked --all-packages",
     "requirements.txt": "uv venv && uv pip install -r requirements.txt",
     "pyproject.toml": "uv venv && uv pip install -e .",
-}
-# By manifest: the locks of a project that stands alone, and the file and text that declare a workspace.
-_WORKSPACES: Final = {
-    "package.json": (
-        ("pnpm-lock.yaml", "yarn.lock", "package-lock.json"),
-        (("pnpm-workspace.yaml", b""), ("package.json", b'"workspaces"')),
-    ),
-    "pyproject.toml": (("uv.lock", "requirements.txt"), (("pyproject.toml", b"tool.uv.workspace"),)),
 }
 
 
@@ -165,14 +174,15 @@ def workflow_for(
     # The gate installs a Python project itself, once for each version. A published server needs no build.
     own = [each for each in servers if not each.url and not newest_release(each.command)]
     unbuilt = [each for each in own if each.runtime != "python"]
-    build = "".join(_build_steps(root, repository)) if unbuilt else ""
-    hint = "      # Add the steps that build or install your server here.\n" * bool(unbuilt)
+    declared = [server for server in unbuilt if server.build]
+    build = "".join(_build_steps(root, repository, npm_build=declared != unbuilt)) if unbuilt else ""
+    builds = bool(build) or declared == unbuilt
+    hint = "" if builds else "      # Add the steps that build or install your server here.\n"
     path, parts = _common_parts(root, repository, "", variables, source)
     node = _NODE.format(version="${{ matrix.node }}")
-    parts["start_on_os"] = parts["start"].replace("ubuntu-latest", "${{ matrix.os }}-latest", 1)
-    return Workflow(
-        path, _WORKFLOW.format(**parts, node=node, build=build or hint), bool(build or not unbuilt)
-    )
+    start = parts["start"].replace("ubuntu-latest", "${{ matrix.os }}-latest", 1)
+    parts["start_on_os"] = start.replace("    steps:\n", f"    steps:\n{_FORCED_PUSH}", 1)
+    return Workflow(path, _WORKFLOW.format(**parts, node=node, build=build or hint), builds)
 
 
 def scheduled_workflow_for(
@@ -180,22 +190,35 @@ def scheduled_workflow_for(
 ) -> Workflow:
     """The newest release of each server against its contract, every day."""
     path, parts = _common_parts(root, repository, "newest", variables, source)
-    node, env = _NODE.format(version='"24"'), "        env:\n" * bool(variables)
-    return Workflow(path, _SCHEDULED_WORKFLOW.format(**parts, node=node, env=env), builds=True)
+    return Workflow(path, _SCHEDULED_WORKFLOW.format(**parts, node=_NODE.format(version='"24"')), builds=True)
+
+
+def as_first_written(text: str) -> str:
+    """A workflow as `init` wrote it before it kept a record of its lines."""
+    for added in (_FORCED_PUSH, _ALLOW_SANDBOX, _REQUIRE_SANDBOX, _SUBMODULES, f"          {_COREPACK}\n"):
+        text = text.replace(added, "")
+    return re.sub(r"        env:\n(?=        #)", "", text)
+
+
+def path_of(root: Path, repository: Path, purpose: str = "") -> Path:
+    """GitHub reads workflows only in the repository's root, so a server in a folder lends its name to one."""
+    words = re.findall(r"[A-Za-z0-9_]+", f"{root.relative_to(repository).as_posix()} {purpose}")
+    return repository / ".github" / "workflows" / f"{'-'.join(['mcp-lockstep', *words])}.yml"
 
 
 def _common_parts(
     root: Path, repository: Path, purpose: str, variables: Sequence[str], source: str | None
 ) -> tuple[Path, dict[str, str]]:
-    """GitHub reads workflows only in the repository's root, so a server in a folder lends its name to one."""
-    folder = root.relative_to(repository)
-    name = "-".join(["mcp-lockstep", *re.findall(r"[A-Za-z0-9_]+", f"{folder.as_posix()} {purpose}")])
+    path, folder = path_of(root, repository, purpose), root.relative_to(repository)
     defaults = f"        working-directory: {_literal(folder.as_posix())}\n"
     depth = "1" if purpose else "0 # the gate reads the contract of an earlier commit"
+    submodules = _SUBMODULES if (repository / ".gitmodules").exists() else ""
     origin = f"{'' if source else _FILL_IN}  {SOURCE_VARIABLE}: {_literal(source or '')}\n"
-    return repository / ".github" / "workflows" / f"{name}.yml", {
-        "title": name,
-        "start": _START.format(defaults=defaults * bool(folder.parts), depth=depth),
+    return path, {
+        "title": path.stem,
+        "start": _START.format(defaults=defaults if folder.parts else "", depth=depth, submodules=submodules),
+        "sandbox": _ALLOW_SANDBOX,
+        "required": _REQUIRE_SANDBOX,
         "install": _INSTALL.format(variable=SOURCE_VARIABLE),
         "source": origin,
         "secrets": "".join(
@@ -209,30 +232,21 @@ def secret_name(variable: str) -> str:
     return f"MCP_{variable}" if variable.upper().startswith("GITHUB_") else variable
 
 
-def _build_steps(root: Path, repository: Path) -> Iterator[str]:
+def _build_steps(root: Path, repository: Path, *, npm_build: bool) -> Iterator[str]:
+    """`npm_build` is for a server without `build`, which the gate does not build."""
     for manifest, installs, then in (
-        ("package.json", _NODE_INSTALLS, "npm run build --if-present"),
+        ("package.json", NODE_INSTALLS, "npm run build --if-present" if npm_build else ""),
         ("pyproject.toml", _PYTHON_INSTALLS, 'echo "$PWD/.venv/bin" >> "$GITHUB_PATH"'),
     ):
-        folder = _workspace_of(root, repository, manifest)
+        folder = workspace_root(root, repository, manifest)
         if install := next((command for file, command in installs.items() if (folder / file).exists()), None):
-            lines = [install, then]
+            first = _COREPACK if install.startswith(("pnpm", "yarn")) else ""
+            install = f"corepack enable && {install}" if first else install
             if folder != root:
                 up = "/".join(".." for _ in root.relative_to(folder).parts)
-                lines = [f"(cd {up} && {install})", then.replace("$PWD", f"$PWD/{up}")]
+                install, then = f"(cd {up} && {install})", then.replace("$PWD", f"$PWD/{up}")
             yield "      - name: Install the server\n        run: |\n"
-            yield from (f"          {line}\n" for line in lines)
-
-
-def _workspace_of(root: Path, repository: Path, manifest: str) -> Path:
-    """A member of a workspace has no lock of its own, and is installed from the folder that has it."""
-    locks, declared = _WORKSPACES[manifest]
-    if not (root / manifest).exists() or any((root / lock).exists() for lock in locks):
-        return root
-    for folder in (each for each in root.parents if each.is_relative_to(repository)):
-        if any((folder / file).is_file() and text in (folder / file).read_bytes() for file, text in declared):
-            return folder
-    return root
+            yield from (f"          {line}\n" for line in (first, install, then) if line)
 
 
 def _literal(text: str) -> str:

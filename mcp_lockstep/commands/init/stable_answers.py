@@ -1,0 +1,130 @@
+"""What a starter case may expect: the part of an answer that holds tomorrow, and on another machine."""
+
+import json
+import os
+import re
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep import documents
+from mcp_lockstep.cases.matchers import JSON_TYPES, differences
+from mcp_lockstep.cases.one_offs import parsed_json
+from mcp_lockstep.cases.outcomes import Result, fields
+from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.documents.walk import strings
+from mcp_lockstep.git import commit_of, repository_of
+from mcp_lockstep.launch.scratch import temporary_folder
+from mcp_lockstep.recording.draft import Draft
+from mcp_lockstep.recording.scratch import Scratch
+from mcp_lockstep.recording.starting_files import StartingFiles
+from mcp_lockstep.recording.traffic import Exchange
+
+_LONGEST_EXPECTATION: Final = 4000
+_SHORTEST_TEXT: Final = 4
+_NOT_EMPTY: Final = {"regex": r"\S"}
+_NOTHING: Final = object()
+
+
+@dataclass(frozen=True)
+class Sample:
+    exchange: Exchange
+    scratch: Path
+
+    @property
+    def answer(self) -> dict[str, Any]:
+        assert isinstance(self.exchange.outcome, Result)
+        return fields(self.exchange.outcome)
+
+
+def stable_expectation(samples: Sequence[Sample], server: Server, *, from_outside: bool) -> dict[str, Any]:
+    """As `record` would write it, less what the samples disagree on and what is true only here.
+
+    Of an answer that may come `from_outside` the server, only its having a text is expected.
+    """
+    answers = [sample.answer for sample in samples]
+    least: dict[str, Any] = {"isError": False} if samples[0].exchange.method == "tools/call" else {}
+    least |= {"text": _NOT_EMPTY} if all(answer["text"].strip() for answer in answers) else {}
+    own_files = (entry.name for entry in server.cwd.iterdir() if "." in entry.name)
+    lists_repository = sum(name in json.dumps(answers[0]) for name in own_files) > 1
+    if from_outside or lists_repository:
+        return least
+    local = re.compile("|".join([r"\d+\.\d+\.\d+", *map(re.escape, _local_texts(server))]))
+    matcher = _Pruner([str(sample.scratch) for sample in samples], local).kept(_recorded(samples[0]), answers)
+    return matcher if matcher and len(json.dumps(matcher)) <= _LONGEST_EXPECTATION else least
+
+
+def _recorded(sample: Sample) -> Any:
+    """With secrets, times and random ids as patterns."""
+    with temporary_folder() as empty:
+        files = StartingFiles(empty, sample.exchange.began)
+        with closing(Draft(Scratch(sample.scratch), files)) as draft:
+            draft.add(sample.exchange)
+            text = "".join(draft.lines(empty / "case.yml", None, None))
+    case = documents.parse(text.encode(), "case.yml").data[0]
+    return case["steps"][0]["expect"] if draft.count and "variables" not in case else {}
+
+
+def _local_texts(server: Server) -> Iterator[str]:
+    """Those of this machine, this checkout and this shell."""
+    repository = repository_of(server.cwd) or server.cwd
+    texts = [str(repository), str(Path.home()), f"{tempfile.gettempdir()}/", socket.gethostname()]
+    texts.append((commit_of(repository, "HEAD") or "")[:7])
+    texts += (os.environ.get(name, "") for name in re.findall(r"\$\{(\w+)\}", repr(server)))
+    for file in {*server.cwd.glob(".env*"), *repository.glob(".env*")}:
+        if file.is_file():
+            texts += re.findall(
+                r"""(?m)^[^#=\n]*= *["']?([^"'#\r\n]*[^"'#\s])""", file.read_text("utf-8", "replace")
+            )
+    return (text for text in texts if len(text) >= _SHORTEST_TEXT)
+
+
+@dataclass(frozen=True)
+class _Pruner:
+    scratches: Sequence[str]
+    local: re.Pattern[str]
+
+    def kept(self, matcher: Any, values: Sequence[Any]) -> Any:
+        """As much of the matcher as each sample's value meets."""
+        if self._holds(matcher, values) and not self._is_local(values[0]):
+            return matcher
+        if isinstance(matcher, Mapping) and all(isinstance(value, dict) for value in values):
+            shared = (key for key in matcher if all(key in value for value in values))
+            parts = {key: self.kept(matcher[key], [value[key] for value in values]) for key in shared}
+            return {key: part for key, part in parts.items() if part is not _NOTHING}
+        if isinstance(matcher, list) and all(isinstance(v, list) and len(v) == len(matcher) for v in values):
+            items = [self.kept(item, [value[at] for value in values]) for at, item in enumerate(matcher)]
+            return items if _NOTHING not in items else {"length": len(items)}
+        if all(isinstance(value, str) and value.strip() for value in values):
+            return self._of_text(matcher, values)
+        kinds = (kind for kind, types in JSON_TYPES.items() if all(type(value) in types for value in values))
+        return next(({"is": kind} for kind in kinds), _NOTHING)
+
+    def _of_text(self, matcher: Any, texts: Sequence[str]) -> Any:
+        if isinstance(matcher, Mapping) and "json" in matcher:
+            inner = self.kept(matcher["json"], list(map(parsed_json, texts)))
+            return _NOT_EMPTY if inner is _NOTHING else {"json": inner}
+        if not isinstance(matcher, str):
+            return _NOT_EMPTY
+        # The words that lead up to a value, such as "Rolled" in "Rolled 4".
+        columns = zip(*(self.local.split(text)[0].split(" ")[:-1] for text in texts), strict=False)
+        start = " ".join(words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns))
+        lines = [line for line in matcher.split("\n") if not self._is_local(line)]
+        for pieces in (lines, [start] if matcher.startswith(start) else []):
+            stable = [piece for piece in pieces if piece.strip() and self._holds({"contains": piece}, texts)]
+            if stable:
+                return {"contains": list(dict.fromkeys(stable))}
+        return _NOT_EMPTY
+
+    def _holds(self, matcher: Any, values: Sequence[Any]) -> bool:
+        filled = (fill(matcher, {"scratch": scratch}, expectation=True) for scratch in self.scratches)
+        return not any(map(differences, filled, values))
+
+    def _is_local(self, value: Any) -> bool:
+        return any(self.local.search(text.replace(self.scratches[0], "")) for _, text in strings(value))

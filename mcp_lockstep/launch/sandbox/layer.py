@@ -50,6 +50,7 @@ class Layer:
         self.options = ["--bind", str(self._files), "/", "--proc", "/proc", "--dev", "/dev"]
         self._mounts: dict[Path, _Mount] = {_ROOT: "empty", Path("/proc"): "read-only"}
         self._mount_points = _mount_points()
+        self._links: set[Path] = set()
         self._prepared: dict[str, tuple[int, ...]] = {}
         for path in sorted(_ROOT.iterdir()):
             if path.name in ("dev", "proc") or (path.name == "run" and not sockets):
@@ -61,26 +62,26 @@ class Layer:
             else:
                 self._overlay(path)
 
-    def hide(self, folder: Path) -> None:
-        """Put an empty folder in its place."""
-        if folder != _ROOT and folder.is_dir():
-            self._mounts[folder] = "empty"
-            self.options += ["--bind", str(self._make_folder(folder)), str(folder)]
-
-    def show(self, readable: Iterable[Path], writable: Iterable[Path]) -> None:
-        """Bring paths into view if they are hidden. The server can write to the `writable` ones."""
+    def show(self, readable: Iterable[Path], writable: Iterable[Path], emptied: Path | None) -> None:
+        """The server sees these paths, and can write to the `writable` ones. Of `emptied` it sees no more."""
         wanted = {self._followed(path): False for path in readable if os.path.exists(path)}
         wanted |= {self._followed(path): True for path in writable}
-        for path, writes in sorted(wanted.items()):
-            mount = self._mount_of(path)
+        if emptied and wanted.get(emptied):
+            emptied = None
+        for path in sorted({*wanted, *filter(None, [emptied])}):  # Each folder comes before what it holds.
+            mount, writes = self._mount_of(path), wanted.get(path, False)
             if path.parts[1:2] in ((), ("proc",), ("sys",)) or str(path) in ("/dev", "/run"):
                 continue
-            if not os.path.isdir(path):
+            if path == emptied:
+                self._empty(path)
+            elif not os.path.isdir(path):
                 self._show_file(path, mount, writes=writes)
             elif mount == "empty" or (mount == "read-only" and writes):
                 self._overlay(path)
             elif mount == "overlay" and writes:
                 self._make_folder(path)
+        for link in (link for link in self._links if self._mount_of(link) == "empty"):
+            self._link(link)
 
     def keep(self, path: Path) -> None:
         """The real file, folder or socket, with no layer on it."""
@@ -89,7 +90,7 @@ class Layer:
     def replace_file(self, path: Path, text: str) -> None:
         """Give the server this text in place of a file of the machine."""
         target = self._followed(path)
-        if self._mount_of(target) != "read-only":
+        if self._mount_of(target) != "read-only":  # As for a link into /run, which is empty.
             self._make_folder(target.parent).joinpath(target.name).write_text(text)
         elif target.is_file():
             own = self._folder / path.name
@@ -195,7 +196,7 @@ class Layer:
             self.options += ["--overlay-src", str(folder), "--overlay", str(upper), str(work), str(folder)]
             return
         # An overlay cannot have another mount below it, so this folder is put together from its parts.
-        self.hide(folder)
+        self._empty(folder)
         for path in sorted(folder.iterdir()):
             if path.is_symlink():
                 self._link(path)
@@ -205,6 +206,11 @@ class Layer:
                 self._overlay(path)
             else:
                 self._copy_file(path)
+
+    def _empty(self, folder: Path) -> None:
+        if os.path.isdir(folder):
+            self._mounts[folder] = "empty"
+            self.options += ["--bind", str(self._make_folder(folder)), str(folder)]
 
     def _mount(self, kind: _Mount, path: Path) -> None:
         if os.access(path, os.R_OK) or kind == "real":
@@ -245,14 +251,13 @@ class Layer:
             self._make_folder(link.parent).joinpath(link.name).symlink_to(link.readlink())
 
     def _followed(self, path: Path) -> Path:
-        """The real path. The links on the way there are made again where they are hidden."""
+        """The real path. It notes the links on the way there."""
         real = Path(os.path.realpath(path))
         if real == path or os.path.islink(real):  # A loop of links stays a link.
             return real
         step = self._followed(path.parent) / path.name
         if os.path.islink(step):
-            if self._mount_of(step) == "empty":
-                self._link(step)
+            self._links.add(step)
             self._followed(step.parent / step.readlink())
         return real
 

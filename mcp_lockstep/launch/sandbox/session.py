@@ -106,14 +106,14 @@ class Sandbox(ExitStack):
 def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
     layer = Layer(folder, paths, sockets=walls.open_network)
     writable = [paths.temporary, Path("/var/tmp"), *paths.named, *map(Path, walls.read)]
-    if walls.empty_home:
-        layer.hide(paths.home)
-        _show_npm_registries(layer, paths.home / ".npmrc")
-    else:
+    if not walls.empty_home:
         writable.append(paths.home)
     if not (walls.empty_home and paths.cwd.resolve() == paths.home):
         writable.append(paths.cwd)
-    layer.show(paths.runtimes(), (path for path in writable if os.path.isdir(path.parent)))
+    writable = [path for path in writable if os.path.isdir(path.parent)]
+    layer.show(paths.runtimes(), writable, paths.home if walls.empty_home else None)
+    if walls.empty_home:
+        _show_npm_registries(layer, paths.home / ".npmrc")
     sockets = [Path(text) for text in walls.connect if text[0] == "/"]
     if walls.open_network:
         sockets += (path for path in paths.named if os.path.exists(path) and path.is_socket())

@@ -8,6 +8,7 @@ import pytest
 from checks.calling.library import KEY, SCRIPT, journal
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from repos import git
 
 from mcp_lockstep import documents
 from mcp_lockstep.cli import main
@@ -252,6 +253,14 @@ def test_the_workflow_requires_the_sandbox_and_fetches_submodules(tmp_path):
     }
     assert job["steps"][-2]["run"] == "sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0"
     assert "'required'" in job["steps"][-1]["env"]["MCP_LOCKSTEP_SANDBOX"]
+
+
+def test_a_lock_that_git_ignores_is_not_installed_from(tmp_path):
+    git(tmp_path, "init", "--quiet")
+    for name, text in {"package.json": "{}", "package-lock.json": "", ".gitignore": "*-lock.json"}.items():
+        (tmp_path / name).write_text(text)
+    job = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("node",))], [], None).text)["jobs"]["check"]
+    assert step_named("Install the server", job)["run"].startswith("npm install\n")
 
 
 def test_a_copy_from_an_ssh_url_is_said_to_be_out_of_reach(repo, lockstep, monkeypatch):

@@ -107,7 +107,9 @@ def _server_at(
         return _same_files(today, todays_files.code or [shlex.join(command_of(today))])
     # A cell of the gate gives the server a runtime, through its variables and its program.
     added = {name: value for name, value in today.env.items() if value != declared.env.get(name)}
-    old = replace(old, name=today.name, env={**old.env, **added, **env}, build=old.build or today.build)
+    old = replace(
+        old, name=f"{today.name} at the base", env={**old.env, **added, **env}, build=old.build or today.build
+    )
     old = replace(old, sandbox=today.sandbox)
     if same_command:
         old = replace(old, command=today.command, http=today.http)

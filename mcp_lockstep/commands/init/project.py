@@ -11,6 +11,7 @@ from typing import Any, Final, Literal
 from mcp_lockstep import documents
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import member
+from mcp_lockstep.git import git_answer
 from mcp_lockstep.toolchain.installs import read_pyproject, read_toml
 from mcp_lockstep.toolchain.newest_release import newest_release
 from mcp_lockstep.toolchain.own_project import PYTHON_PROGRAM
@@ -87,7 +88,7 @@ def _npm_build(folder: Path, repository: Path) -> str | tuple[()]:
 
 def _uv_build(folder: Path, repository: Path, command: Sequence[str]) -> str | tuple[()]:
     """It leaves the lock as it is, and removes no package that was installed by hand."""
-    if (workspace_root(folder, repository, "pyproject.toml") / "uv.lock").is_file():
+    if is_in_checkouts(workspace_root(folder, repository, "pyproject.toml") / "uv.lock"):
         return "uv sync --frozen --inexact"
     return "uv sync --inexact" if Path(command[0]).stem == "uv" and "project" in _pyproject(folder) else ()
 
@@ -167,6 +168,11 @@ def workspace_root(root: Path, repository: Path, manifest: str) -> Path:
         if any((folder / file).is_file() and text in (folder / file).read_bytes() for file, text in declared):
             return folder
     return root
+
+
+def is_in_checkouts(file: Path) -> bool:
+    """A lock that git ignores is neither in CI nor at the base."""
+    return file.exists() and not git_answer(file.parent, "check-ignore", file.name)
 
 
 def _is_source(folder: Path, word: str) -> bool:

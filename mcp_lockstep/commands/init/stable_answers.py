@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any, Final
 
 from mcp_lockstep import documents
 from mcp_lockstep.cases.matchers import JSON_TYPES, differences
-from mcp_lockstep.cases.one_offs import parsed_json
+from mcp_lockstep.cases.one_offs import parsed_json, words_of
 from mcp_lockstep.cases.outcomes import Result, fields
 from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.config.servers import Server
@@ -28,6 +29,12 @@ from mcp_lockstep.recording.traffic import Exchange
 
 _LONGEST_EXPECTATION: Final = 4000
 _SHORTEST_TEXT: Final = 4
+# No number of calls in one minute shows what changes with the day or the month.
+_CALENDAR: Final = (
+    r"(?i:\b(?:date|time|timezone|clock|(?:week|to|yester|mon|tues|wednes|thurs|fri|satur|sun)?day|tomorrow|now"
+    r"|week|month|quarter|year|hour|minute|morning|afternoon|evening|ago|age|expire|expiry|overdue)s?\b)"
+)
+_VERSION: Final = r"\d+\.\d+\.\d+"
 _NOT_EMPTY: Final = {"regex": r"\S"}
 _NOTHING: Final = object()
 
@@ -53,11 +60,24 @@ def stable_expectation(samples: Sequence[Sample], server: Server, *, from_outsid
     least |= {"text": _NOT_EMPTY} if all(answer["text"].strip() for answer in answers) else {}
     own_files = (entry.name for entry in server.cwd.iterdir() if "." in entry.name)
     lists_repository = sum(name in json.dumps(answers[0]) for name in own_files) > 1
-    if from_outside or lists_repository:
+    if from_outside or lists_repository or _names_a_time(samples[0].exchange.target):
         return least
-    local = re.compile("|".join([r"\d+\.\d+\.\d+", *map(re.escape, _local_texts(server))]))
+    local = re.compile(
+        "|".join(
+            [
+                _CALENDAR,
+                _VERSION,
+                rf"\b{time.localtime().tm_year}\b(?!-)",
+                *map(re.escape, _local_texts(server)),
+            ]
+        )
+    )
     matcher = _Pruner([str(sample.scratch) for sample in samples], local).kept(_recorded(samples[0]), answers)
     return matcher if matcher and len(json.dumps(matcher)) <= _LONGEST_EXPECTATION else least
+
+
+def _names_a_time(name: str) -> bool:
+    return bool(re.search(_CALENDAR, " ".join(words_of(name))))
 
 
 def _recorded(sample: Sample) -> Any:
@@ -85,6 +105,11 @@ def _local_texts(server: Server) -> Iterator[str]:
     return (text for text in texts if len(text) >= _SHORTEST_TEXT)
 
 
+def _type_of(values: Sequence[Any]) -> Any:
+    kinds = (kind for kind, types in JSON_TYPES.items() if all(type(value) in types for value in values))
+    return next(({"is": kind} for kind in kinds), _NOTHING)
+
+
 @dataclass(frozen=True)
 class _Pruner:
     scratches: Sequence[str]
@@ -96,15 +121,19 @@ class _Pruner:
             return matcher
         if isinstance(matcher, Mapping) and all(isinstance(value, dict) for value in values):
             shared = (key for key in matcher if all(key in value for value in values))
-            parts = {key: self.kept(matcher[key], [value[key] for value in values]) for key in shared}
+            parts = {
+                key: self._of_field(key, matcher[key], [value[key] for value in values]) for key in shared
+            }
             return {key: part for key, part in parts.items() if part is not _NOTHING}
         if isinstance(matcher, list) and all(isinstance(v, list) and len(v) == len(matcher) for v in values):
             items = [self.kept(item, [value[at] for value in values]) for at, item in enumerate(matcher)]
             return items if _NOTHING not in items else {"length": len(items)}
         if all(isinstance(value, str) and value.strip() for value in values):
             return self._of_text(matcher, values)
-        kinds = (kind for kind, types in JSON_TYPES.items() if all(type(value) in types for value in values))
-        return next(({"is": kind} for kind in kinds), _NOTHING)
+        return _type_of(values)
+
+    def _of_field(self, name: str, matcher: Any, values: Sequence[Any]) -> Any:
+        return _type_of(values) if _names_a_time(name) else self.kept(matcher, values)
 
     def _of_text(self, matcher: Any, texts: Sequence[str]) -> Any:
         if isinstance(matcher, Mapping) and "json" in matcher:
@@ -127,4 +156,6 @@ class _Pruner:
         return not any(map(differences, filled, values))
 
     def _is_local(self, value: Any) -> bool:
-        return any(self.local.search(text.replace(self.scratches[0], "")) for _, text in strings(value))
+        texts = (text.replace(self.scratches[0], "") for _, text in strings(value))
+        names = re.findall(r'(\w+)\\?": ', json.dumps(value))
+        return any(map(self.local.search, texts)) or any(map(_names_a_time, names))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.commands.init.project import workspace_root
+from mcp_lockstep.commands.init.project import is_in_checkouts, workspace_root
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.yaml_writer import flow
 from mcp_lockstep.toolchain.builds import NODE_INSTALLS
@@ -239,7 +239,8 @@ def _build_steps(root: Path, repository: Path, *, npm_build: bool) -> Iterator[s
         ("pyproject.toml", _PYTHON_INSTALLS, 'echo "$PWD/.venv/bin" >> "$GITHUB_PATH"'),
     ):
         folder = workspace_root(root, repository, manifest)
-        if install := next((command for file, command in installs.items() if (folder / file).exists()), None):
+        commands = (command for file, command in installs.items() if is_in_checkouts(folder / file))
+        if install := next(commands, None):
             first = _COREPACK if install.startswith(("pnpm", "yarn")) else ""
             install = f"corepack enable && {install}" if first else install
             if folder != root:

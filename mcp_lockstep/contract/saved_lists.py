@@ -214,7 +214,10 @@ def _respelt(document: Document, kind: str, entry: Saved) -> Saved:
         if side := kind == "tools" and _SCHEMAS.get(_folded(key)):
             if not isinstance(value, dict):
                 raise document.error([*entry.at, key], "must be a JSON Schema, as an object")
-            spelt[side] = _json_schema(value)
+            declared = "functiondeclarations" in (_folded(str(part)) for part in entry.at)
+            is_gemini = value.get("type") == "OBJECT" or (declared and "json" not in _folded(key))
+            schema = value["json"] if value.keys() == {"json"} else value  # Bedrock wraps it.
+            spelt[side] = _from_gemini(schema) if is_gemini else schema
         else:
             spelt |= _members({key: value})
     if kind == "tools" and spelt.keys().isdisjoint(("inputSchema", "properties", "required")):
@@ -236,12 +239,6 @@ def _members(value: Any) -> Any:
         key: _members(part) if _folded(key) in _MEMBERS.keys() - {"meta"} else part
         for key, part in named.items()
     }
-
-
-def _json_schema(schema: dict[str, Any]) -> Any:
-    if schema.keys() == {"json"}:  # Bedrock.
-        return schema["json"]
-    return _from_gemini(schema) if schema.get("type") == "OBJECT" else schema
 
 
 def _from_gemini(schema: Any) -> Any:

@@ -62,6 +62,9 @@ FORMS = {
         {"googleSearch": {}},
         {"functionDeclarations": [{**ABOUT, "parameters": gemini(s)}]},
     ],
+    "gemini-lower-case": lambda s: {
+        "functionDeclarations": [{**ABOUT, "parameters": {**gemini(s), "type": "object"}}]
+    },
     "gemini-json-schema": lambda s: {
         "function_declarations": [{**ABOUT, "parameters": None, "parameters_json_schema": s}]
     },

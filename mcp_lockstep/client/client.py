@@ -21,7 +21,7 @@ from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.launch.process import download_advice
+from mcp_lockstep.launch.process import start_advice
 from mcp_lockstep.launch.signals import interrupted
 
 OPENING: Final[dict[Era, str]] = {"legacy": "initialize", "modern": "server/discover"}
@@ -219,7 +219,7 @@ class Client:
         self.close(0)
         seen = "".join(f"\n{each.message}: {each.evidence}" for each in self.findings[:3] if each.evidence)
         place = f"{self.server.name}, {self.era} era"
-        advice = "" if self.greeting else download_advice(self.server)
+        advice = "" if self.greeting else start_advice(self.server)
         return ServerError(
             f"{place}: on {method} the server {cause}{seen}{advice}{stderr_tail(self.stderr())}"
         )

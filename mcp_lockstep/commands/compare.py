@@ -186,23 +186,27 @@ NOTHING_COMPARED: Final = Rule(
 def _report(pairs: Iterable[tuple[Server, Server]], settings: Settings) -> Report:
     findings: list[Finding] = []
     notes: list[str] = []
-    compared = []
+    compared: list[dict[str, Any]] = []
+    sandbox: dict[str, Any] = {}
     for old, new in pairs:
         result = compare(old, new, settings)
         findings += result.findings
         notes += result.notes
-        compared.append(
-            {"old": old.name, "new": new.name, "era": result.era, "tools": result.reach.as_json()}
+        sandbox |= result.sandbox
+        compared += (
+            {"old": old.name, "new": new.name, "era": era, "tools": reach.as_json()}
+            for era, reach in result.reaches.items()
         )
+        if result.interrupt:
+            raise result.interrupt
         if not result.reached(settings.tools):
             which = f" to {', '.join(settings.tools)}" if settings.tools else ""
             findings.append(
                 NOTHING_COMPARED.finding(f"no call{which} succeeded on {old.name}", server=new.name)
             )
     standing, policy = apply_policy(findings, settings.config)
-    return Report(
-        "compare", standing, notes=(*notes, *policy), data={"seed": settings.seed, "compared": compared}
-    )
+    data = {"seed": settings.seed, "compared": compared, "sandbox": sandbox}
+    return Report("compare", standing, notes=(*notes, *policy), data=data)
 
 
 def _since_base(args: argparse.Namespace, selection: Selection) -> Report:

@@ -1,14 +1,18 @@
 """One finding for each cause, though it may show in many calls, fields and tools."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Step
+from mcp_lockstep.cases.one_offs import looks_random
 from mcp_lockstep.checks.cases.coverage import some_of
 from mcp_lockstep.checks.compare.changes import Change, Signature, general_path
 from mcp_lockstep.checks.compare.normal_form import spelt
 from mcp_lockstep.checks.compare.verdicts import gravity, rule_for, sentence
+from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
 
@@ -31,33 +35,51 @@ class Difference:
     can_be_asked: bool = False
     rule: Rule | None = None
     context: str = ""
+    at_random: bool = False
+    """The new server shows it on some of the same calls only."""
 
 
 @dataclass
 class Cause:
     first: Difference
+    era: Era
     signatures: set[Signature] = field(default_factory=set)
     faulty_write: str | None = None
     """The tool that leaves another state, once two different calls have been proven to show that."""
+    calls: set[str] = field(default_factory=set)
+    """Each call that showed it, with the new server's answer."""
 
-    def finding(self, **where: Any) -> Finding:
+    def finding(self, server: str) -> Finding:
         difference, change = self.first, self.first.change
         others = {each.signature: each for each in difference.beside if each.signature != change.signature}
         # The text of a result often repeats its structured content.
         others = {key: each for key, each in others.items() if not each.words or each.words != change.words}
         said = [sentence(each) for each in (change, *sorted(others.values(), key=gravity)[:2])]
         message = difference.context + "; ".join(dict.fromkeys(said))
+        if difference.at_random:
+            message = f"on some of the same calls, at random: {message}"
         if writers := [each for each in dict.fromkeys(difference.writers) if not difference.context]:
             message = f"after {some_of(writers)}: {message}"
         if elsewhere := sorted({each[1] for each in self.signatures if each[:2] != change.subject}):
             message += f" (it also shows in {some_of(elsewhere)})"
-        place = {change.subject[0]: change.subject[1], "path": change.path or None}
+        place: dict[str, Any] = {change.subject[0]: change.subject[1], "path": change.path or None}
         rule = difference.rule or rule_for(change)
-        return rule.finding(message, evidence=difference.evidence, **place, **where)
+        shown = sorted(self.calls) or [repr((change.signature, change.trait))]
+        return rule.finding(
+            message,
+            server=server,
+            era=self.era,
+            evidence=difference.evidence,
+            shows_in=tuple(elsewhere) or None,
+            digest=hashlib.sha256(ascii(shown).encode()).hexdigest()[:12],
+            **place,
+        )
 
 
 class Causes:
-    def __init__(self) -> None:
+    def __init__(self, era: Era) -> None:
+        self.era = era
+        """The one that is being compared. A cause keeps the era in which it first showed."""
         self._causes: list[Cause] = []
 
     def __iter__(self) -> Iterator[Cause]:
@@ -65,6 +87,27 @@ class Causes:
 
     def explain(self, change: Change) -> Cause | None:
         return next((each for each in self._causes if change.signature in each.signatures), None)
+
+    def covers(self, change: Change) -> bool:
+        """Whether a trait belongs to a known cause, which then lists the trait's place too."""
+        for cause in self._causes:
+            if any(signature[:4] == change.signature[:4] for signature in cause.signatures):
+                return True
+            if _has_the_same_trait(cause.first.change, change) or _fails_alike(cause.first.change, change):
+                cause.signatures.add(change.signature)
+                return True
+        return False
+
+    def note_calls(
+        self, changes: Sequence[Change], steps: Sequence[Step], varies: Callable[[Change], bool]
+    ) -> None:
+        """For the digest of each cause, by which an approval tells that the cause is still the same."""
+        for change in changes:
+            if cause := self.explain(change):
+                answer = "" if varies(change) else spelt(change.new)
+                answer = re.sub(r"[\w-]+", lambda word: "*" if looks_random(word[0]) else word[0], answer)
+                step = steps[change.index]
+                cause.calls.add(repr((step.target, step.arguments, change.signature, answer)))
 
     def follows_a_faulty_write(self, change: Change, steps: Sequence[Step]) -> bool:
         """After such a write any value may differ. Only what is graver, or in a field's shape, is news."""
@@ -78,20 +121,41 @@ class Causes:
         """The changes of one sequence that repeat a known one, as when a listing shows what a read did."""
         known = [(change, cause) for change in changes if (cause := self.explain(change))][:_MOST_KNOWN]
         for change in (each for each in changes if not self.explain(each)):
-            cause = next((own for each, own in known if _echoes(each, change)), None)
+            alike = (own for each, own in known if _echoes(each, change) or _fails_alike(each, change))
+            cause = next(alike, None)
             if cause and gravity(change)[0] >= gravity(cause.first.change)[0]:
                 cause.signatures.add(change.signature)
 
     def add(self, difference: Difference) -> None:
         cause = next((each for each in self._causes if _shares_cause(each, difference)), None)
         if cause is None:
-            self._causes.append(cause := Cause(difference))
+            self._causes.append(cause := Cause(difference, self.era))
         else:
             if cause.first.change.subject != difference.change.subject:
                 cause.faulty_write = cause.faulty_write or _common_last_write(cause.first, difference)
-            if gravity(difference.change)[0] < gravity(cause.first.change)[0]:
+            is_graver = gravity(difference.change)[0] < gravity(cause.first.change)[0]
+            if is_graver or (_reorders(difference.change, cause.first.change) and not difference.rule):
                 cause.first = difference
         cause.signatures.update(each.signature for each in (difference.change, *difference.beside))
+
+
+def _fails_alike(known: Change, change: Change) -> bool:
+    """Calls that now fail in the same words, but for their own names, have met the same code."""
+    said = {str(each.new).replace(each.subject[1], "") for each in (known, change)}
+    return known.kind == change.kind == "fails" and len(said) == 1
+
+
+def _has_the_same_trait(known: Change, change: Change) -> bool:
+    if known.trait is None or known.trait != change.trait or known.area == "outcome":
+        return False
+    names = {known.field_name, change.field_name}
+    return len(names - {""}) <= 1 or known.trait.kind == "format"
+
+
+def _reorders(order: Change, change: Change) -> bool:
+    """Other values in the records of a list follow from another order of that list."""
+    is_within = order.subject == change.subject and change.path.startswith(order.path)
+    return order.kind == "order" and change.kind == "value" and is_within
 
 
 def _echoes(known: Change, change: Change) -> bool:
@@ -118,6 +182,8 @@ def _shares_cause(cause: Cause, difference: Difference) -> bool:
         return False
     known, change = cause.first.change, difference.change
     if difference.rule or _echoes(known, change) or _at_the_same_key(known, change):
+        return True
+    if _fails_alike(known, change) or _reorders(known, change) or _reorders(change, known):
         return True
     if (known.subject, known.path, rule_for(known)) == (change.subject, change.path, rule_for(change)):
         return True

@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Final, Literal
 
 from mcp_lockstep.cases.case import Step
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, Result, text_of
 from mcp_lockstep.checks.compare.normal_form import Normaliser, plain
+from mcp_lockstep.checks.compare.shapes import ABSENT, Sample, Trait, differing_parts, traits
 from mcp_lockstep.checks.compare.side import Observation, Transcript
 from mcp_lockstep.checks.compare.values import JSON, Place, ValueKind, departures
 from mcp_lockstep.checks.generate.sequences.sequence import Sequence
@@ -40,10 +41,12 @@ class Change:
     place: Place = ()
     olds: tuple[Any, ...] = ()
     new: Any = None
-    data_keys: Collection[str] = ()
+    data_keys: tuple[str, ...] = ()
     """The keys in the place that are data, such as a tag or an id, and no field's name."""
     whole: Any = None
     """All that the first old run has in this area."""
+    trait: Trait | None = None
+    """For a value that varies anyway: how the new one stands out."""
 
     @cached_property
     def path(self) -> str:
@@ -56,8 +59,13 @@ class Change:
 
     @property
     def field_name(self) -> str:
-        names = re.findall(r"[^.\[\]*]+", self.path)
-        return next((name for name in reversed(names[1:]) if name not in (JSON, "text")), "")
+        return _field_name(self.path)
+
+    def holds(self, other: "Change") -> bool:
+        """Whether the other is a part of this one, or its copy in the text beside structured content."""
+        is_below = other.place[: len(self.place)] == self.place and self.area in (other.area, "outcome")
+        is_copy = other.place[:1] == ("content",) and self.place[:1] == ("structuredContent",)
+        return self.index == other.index and (is_below or is_copy)
 
     @property
     def asks_more_or_less(self) -> bool:
@@ -97,6 +105,13 @@ class Runs:
         lasting = set.intersection(*({(each.index, each.signature) for each in run} for run in found))
         return [each for each in found[0] if (each.index, each.signature) in lasting]
 
+    def variations(self, old: Transcript, new: Transcript) -> Iterator[tuple[list[Change], list[Change]]]:
+        """For each part in which two runs differ: the traits of the second run, and those of the first."""
+        normalisers = [Normaliser(run, {}) for run in (old, new)]
+        for index, sent in self._steps_in(old, new):
+            seen = [old.steps[index], new.steps[index]]
+            yield from _StepComparison(self, index, seen, normalisers, sent).variations()
+
     def subject(self, step: Step) -> tuple[str, str]:
         if step.kind != "resource" or step.target in self.listed:
             return step.kind, step.target
@@ -115,19 +130,23 @@ class Runs:
     def _against(self, new: Transcript, made_up: Mapping[str, int]) -> Iterator[Change]:
         runs = [*self.olds, new]
         normalisers = [Normaliser(run, made_up) for run in runs]
-        sent = {text.lower() for _, text in strings(list(self.sequence.start.files))}
         differing: set[str] = set()
         """The files that an earlier step has left different."""
-        for index, step in enumerate(self.sequence.steps):
-            sent.update(each.lower() for _, each in values(step.arguments) if isinstance(each, str))
-            if not all(index in run.steps for run in runs):
-                continue
+        for index, sent in self._steps_in(*runs):
             seen = [run.steps[index] for run in runs]
             in_step = _StepComparison(self, index, seen, [each.at(index) for each in normalisers], sent)
             for change in in_step.changes(differing):
                 if change.area in ("files", "modes"):
                     differing.add(str(change.place[0]) if change.place else "")
                 yield change
+
+    def _steps_in(self, *runs: Transcript) -> Iterator[tuple[int, set[str]]]:
+        """The position of each step that all the runs have, with the texts that were sent up to it."""
+        sent = {text.lower() for _, text in strings(list(self.sequence.start.files))}
+        for index, step in enumerate(self.sequence.steps):
+            sent.update(each.lower() for _, each in values(step.arguments) if isinstance(each, str))
+            if all(index in run.steps for run in runs):
+                yield index, sent
 
 
 class _StepComparison:
@@ -154,14 +173,50 @@ class _StepComparison:
         }:  # What else differs follows from an answer that only one side got.
             yield from self._questions()
         elif _refusal(new) != _refusal(olds[0]):
-            texts = [each.text(_said(seen)) for each, seen in zip(self._normalisers, self._seen, strict=True)]
-            kind = _outcome_kind(olds[0], new)
-            yield Change(self._index, self._subject, kind, "outcome", (), tuple(texts[:-1]), texts[-1])
+            *before, after = self._texts()
+            yield Change(
+                self._index, self._subject, _outcome_kind(olds[0], new), "outcome", (), (*before,), after
+            )
         else:
             yield from self._answers(new)
             yield from self._questions()
             yield from self._compare("requests", [list(map(_request, each.requests)) for each in self._seen])
             yield from self._files(differing)
+
+    def variations(self) -> Iterator[tuple[list[Change], list[Change]]]:
+        """Between two runs, as `Runs.variations` gives them."""
+        old, new = self._seen
+        if _refusal(old) != _refusal(new):
+            before, after = self._texts()
+            yield self._other_outcome(old, new, before, after), self._other_outcome(new, old, after, before)
+        elif new.status == "success":
+            yield from self._traits("answer", [_answer(seen) for seen in self._seen])
+            yield from self._traits("requests", [list(map(_request, seen.requests)) for seen in self._seen])
+
+    def _other_outcome(self, one: Observation, other: Observation, before: str, after: str) -> list[Change]:
+        if one.status == "no answer":
+            return []
+        kind, trait = _outcome_kind(one, other), Trait("outcome", other.status)
+        return [Change(self._index, self._subject, kind, "outcome", (), (before,), after, trait=trait)]
+
+    def _traits(self, area: Area, raw: list[Any]) -> Iterator[tuple[list[Change], list[Change]]]:
+        for place, *parts in differing_parts(raw[0], raw[1]):
+            old, new = (
+                Sample(normaliser.placeless(part) if isinstance(part, str) else part, seen.at, seen.seconds)
+                for part, normaliser, seen in zip(parts, self._normalisers, self._seen, strict=True)
+            )
+            yield self._stands_out(area, place, old, new), self._stands_out(area, place, new, old)
+
+    def _stands_out(self, area: Area, place: Place, old: Sample, new: Sample) -> list[Change]:
+        keys = self._data_keys(place)
+        olds, value = () if old.value is ABSENT else (old.value,), None if new.value is ABSENT else new.value
+        return [
+            Change(self._index, self._subject, _kind_of(trait), area, place, olds, value, keys, trait=trait)
+            for trait in traits(old, new, _field_name(general_path(area, place, keys)))
+        ]
+
+    def _texts(self) -> list[str]:
+        return [each.text(_said(seen)) for each, seen in zip(self._normalisers, self._seen, strict=True)]
 
     def _questions(self) -> Iterator[Change]:
         return self._compare("asks", [[_question(one.params) for one in each.asked] for each in self._seen])
@@ -192,7 +247,8 @@ class _StepComparison:
         names = {each.text(name) for (each, _), own in zip(pairs, touched, strict=True) for name in own}
         names -= set(differing)
         chosen = [
-            {n: file for n, file in seen.after.items() if each.text(n) in names} for each, seen in pairs
+            {n: file for n, file in seen.files_after(names).items() if each.text(n) in names}
+            for each, seen in pairs
         ]
         # A file that is no text has its presence to compare, and nothing else.
         yield from self._compare("files", [{n: file.text or "" for n, file in own.items()} for own in chosen])
@@ -211,23 +267,36 @@ class _StepComparison:
             where = (self._index, self._subject, found.kind, area, found.place)
             yield Change(*where, tuple(found.olds), found.new, keys, olds[0])
 
-    def _data_keys(self, place: Place) -> list[str]:
+    def _data_keys(self, place: Place) -> tuple[str, ...]:
         keys = (part for part in place[1:] if isinstance(part, str) and part not in (JSON, "text"))
-        return [
+        return tuple(
             key for key in keys if key.strip().lower() in self._sent or not re.fullmatch(r"[\w$@./-]+", key)
-        ]
+        )
 
     def _noise(self, area: Area, place: Place, *, in_size: bool) -> None:
         self._runs.noise.add((*self._subject, area, general_path(area, place, self._data_keys(place))))
         self._runs.unsteady |= in_size
 
 
-def general_path(area: Area, place: Place, data_keys: Collection[str]) -> str:
+@lru_cache(maxsize=4096)
+def general_path(area: Area, place: Place, data_keys: tuple[str, ...]) -> str:
     parts = ["*" if part in data_keys else part for part in place]
     if area in ("files", "modes") and parts:
         parts[0] = "*"
     path = re.sub(r"\[\d+\]", "[]", spell(parts if area in ("answer", "outcome") else [area, *parts]))
     return re.sub(r"\Acontent\[\]\.text\b", "text", path)
+
+
+@lru_cache(maxsize=4096)
+def _field_name(path: str) -> str:
+    names = re.findall(r"[^.\[\]*]+", path)
+    return next((name for name in reversed(names[1:]) if name not in (JSON, "text")), "")
+
+
+def _kind_of(trait: Trait) -> ValueKind:
+    if trait.kind == "presence":
+        return "gone" if trait.name == "gone" else "added"
+    return "type" if trait.kind == "type" else "value"
 
 
 def _refusal(seen: Observation) -> tuple[str, Any]:

@@ -1,7 +1,7 @@
 """One comparison of two servers, from starting them to the findings and the notes on how far it got."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Final
@@ -10,19 +10,23 @@ from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.cases.selection import playable
 from mcp_lockstep.checks.calling.caller import calling
-from mcp_lockstep.checks.calling.survey import Listings, Snapshot, survey_over
+from mcp_lockstep.checks.calling.permission import allowed_tools, may_repeat
+from mcp_lockstep.checks.calling.survey import Listings, Snapshot, Survey, survey_over
 from mcp_lockstep.checks.cases.coverage import some_of
-from mcp_lockstep.checks.compare.examiner import Examiner, Excuse, Pair
-from mcp_lockstep.checks.compare.hand_over import ROLLBACK_UNSAFE, STORED_STATE_MISREAD, hand_over
-from mcp_lockstep.checks.compare.side import Side, Transcript
-from mcp_lockstep.checks.compare.state import LastingState, probe
-from mcp_lockstep.checks.generate.sequences.explorer import Explorer, Walk, can_start_from
+from mcp_lockstep.checks.compare.causes import Causes
+from mcp_lockstep.checks.compare.examiner import Examiner
+from mcp_lockstep.checks.compare.exploration import Exploration, explore_alone, patience_for
+from mcp_lockstep.checks.compare.sampling import Pair
+from mcp_lockstep.checks.compare.side import Side
+from mcp_lockstep.checks.compare.verdicts import CALL_NOW_FAILS
+from mcp_lockstep.checks.generate.sequences.explorer import Explorer, can_start_from, must_succeed
 from mcp_lockstep.checks.generate.sequences.operations import operations_of
 from mcp_lockstep.checks.generate.sequences.reach import Reach, reach_of
 from mcp_lockstep.checks.generate.sequences.sequence import Start
 from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
+from mcp_lockstep.contract.changes.entries import PROMPT_REMOVED, TOOL_REMOVED
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
 from mcp_lockstep.documents.validate import suggestion
@@ -30,11 +34,16 @@ from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 
 CALLS_FOR_EACH_OPERATION: Final = 120
 FEWEST_CALLS: Final = 800
 MOST_CALLS: Final = 3000
-_HAND_OVERS: Final = 3
+# The eras share their handlers, so a later era only has to show that each of them is still served.
+_LATER_ERA_SHARE: Final = 0.15
+_FEWEST_FOR_EACH_OPERATION: Final = 5
+_CALLS_FOR_A_NEW_TOOL: Final = 100
+_HOW_TO_ALLOW: Final = "Declare its state with {scratch} or `reset`, and name the tool with --allow."
 
 
 @dataclass(frozen=True)
@@ -59,194 +68,268 @@ class Settings:
 class Comparison:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
-    reach: Reach
-    era: Era
+    left_out: tuple[str, ...]
+    """One short sentence for each thing that was not covered."""
+    reaches: Mapping[Era, Reach]
+    """The calls that were made up for both servers, in each era that was compared."""
+    tools: tuple[str, ...]
+    """Those of the new server, or those that the settings name."""
+    tools_reached: tuple[str, ...]
+    """Those of them that answered a call properly, or sent a request upstream."""
+    calls: int
+    """All that were sent, replays and every side included."""
+    sandbox: Mapping[str, Any]
+    """How each server was contained, for the JSON report."""
+    interrupt: KeyboardInterrupt | None = None
+    """What ended the comparison early. Report the rest, and then raise it."""
 
     def reached(self, tools: Collection[str]) -> bool:
         """Whether any call succeeded, of the named tools if there are any."""
-        tallies = [self.reach.tools[name] for name in tools] or list(self.reach.tools.values())
-        return any(each.succeeded for each in tallies or self.reach.others.values())
+        if self.tools:
+            return any(name in tools or not tools for name in self.tools_reached)
+        return any(tally.succeeded for reach in self.reaches.values() for tally in reach.others.values())
 
 
 def compare(old: Server, new: Server, settings: Settings) -> Comparison:
-    """Raises ServerError if a side does not start."""
-    config = settings.config
-    era = settings.era or next((each for each in old.eras if each in (new.eras or ERAS)), None)
-    pinned = (
-        load_contract(config.contract) if old.name in config.servers and config.contract.exists() else None
-    )
-    old, before = _surveyed(old, era, pinned, settings)
-    new, after = _surveyed(new, before.era, before.contract, settings)
-    with ExitStack() as stack:
+    """In each era that both are to speak. Raises ServerError if a side does not start."""
+    # The base runs under the branch's settings for the sandbox.
+    old, new = for_made_up_calls(replace(old, sandbox=new.sandbox)), for_made_up_calls(new)
+    comparer = _Comparer(old, new, settings)
+    try:
+        comparer.run()
+    except KeyboardInterrupt as interrupt:
+        return comparer.result(interrupt)
+    return comparer.result(None)
 
-        def side(server: Server, offered: Contract) -> Side:
-            running = replace(server, restart=False)
-            caller = stack.enter_context(calling(running, before.era, offered, config, settings.transport))
-            return Side(caller, restarts=server.restart)
 
-        pair = Pair(side(old, before.contract), side(old, before.contract), side(new, after.contract))
-        # The processes that list the tools then play the first sequence.
-        start = Explorer(old, before.contract, before.contract.by_key(), (), 0).start_of(None, "accept")
-        old_tools, new_tools = _tools_at(pair.old, start), _tools_at(pair.new, start)
-        offered = _with_tools(after.contract, new_tools)
-        contract = _read_only_on_both(
-            _shared(_with_tools(before.contract, old_tools), old, new, config), offered
+class _Comparer:
+    """Keeps what has been found so far, so that a result can be given at any moment."""
+
+    def __init__(self, old: Server, new: Server, settings: Settings) -> None:
+        self._old, self._new, self._settings = old, new, settings
+        self._causes = Causes(ERAS[0])
+        self._findings: dict[object, Finding] = {}
+        """Those that no two runs of a sequence show, each under a key that is the same in every era."""
+        self._explorations: dict[Era, Exploration] = {}
+        self._reaches: dict[Era, Callable[[], Reach]] = {}
+        self._sides: list[Side] = []
+        self._listed: set[str] = set()
+        """The tools that either server lists in any era."""
+        self._tools: dict[str, None] = {}
+        self._added: set[str] = set()
+        self._reached: set[str] = set()
+        self._cases: list[Case] = []
+        self._left_out: list[str] = []
+
+    def run(self) -> None:
+        old, new, settings, config = self._old, self._new, self._settings, self._settings.config
+        is_pinned = old.name in config.servers and config.contract.exists()
+        declared = [era for era in old.eras if era in (new.eras or ERAS)]
+        eras = [settings.era] if settings.era else declared
+        before = _surveyed(old, eras, load_contract(config.contract) if is_pinned else None, settings)
+        spoken = _usable(before)
+        eras = [era for era in spoken if era in (new.eras or ERAS)] or list(spoken)
+        after = _surveyed(new, eras, spoken[eras[0]].contract, settings)
+        self._old, self._new = before.server, after.server
+        snapshots = (*spoken.values(), *after.snapshots.values())
+        self._listed = {name for snapshot in snapshots for name in snapshot.contract.by_key()}
+        self._left_out += (
+            f"The {era} era was not compared: {old.name} does not serve it."
+            for era in declared
+            if era not in spoken and not settings.era
         )
-        allowed = _allowed(contract, offered, settings)
-        cases = _starting_cases(settings, pair, contract)
-        explorer = Explorer(
-            old,
-            contract,
-            allowed,
-            cases,
-            settings.seed,
-            focus=settings.tools,
-            converses=old_tools is not None,
+        for era in eras:
+            if era in _usable(after):
+                self._compare_in(era, spoken[era].contract, after.snapshots[era].contract)
+            else:
+                gap = next(gap for gap in after.gaps if gap.era in (era, None))
+                message = f"every call of the {era} era now fails: {gap.message}"
+                self._findings[era] = CALL_NOW_FAILS.finding(
+                    message, server=new.name, era=era, evidence=gap.evidence
+                )
+
+    def result(self, interrupt: KeyboardInterrupt | None) -> Comparison:
+        old, new, settings = self._old, self._new, self._settings
+        explorations = list(self._explorations.values())
+        reaches = {era: reach() for era, reach in self._reaches.items()}
+        tools = tuple(name for name in self._tools if name in settings.tools or not settings.tools)
+        reached = self._reached.union(*(exploration.reached for exploration in explorations))
+        left_out = [*self._left_out, *(text for each in explorations for text in each.left_out())]
+        if missed := [name for name in tools if name not in reached]:
+            left_out.append(f"No call reached {some_of(missed)}.")
+        if interrupt:
+            left_out.append("The comparison was interrupted: this is what it had found so far.")
+        calls = self._calls_sent()
+        eras = f" in the {' and the '.join(reaches)} era" if reaches else ""
+        notes = [
+            f"Compared {old.name} with {new.name}{eras}, over {calls} calls in all (seed {settings.seed})."
+        ]
+        if settings.cases:
+            notes.append(f"Started from {len(self._cases)} of {len(settings.cases)} cases.")
+        if self._added:
+            notes.append(f"Called on {new.name} alone, which added it: {some_of(sorted(self._added))}.")
+        if reaches:
+            notes += next(iter(reaches.values())).notes(_HOW_TO_ALLOW)
+            notes += explorations[0].notes()
+        contained, sandbox = summary([old, new])
+        findings = (
+            *self._findings.values(),
+            *(cause.finding(new.name) for cause in self._causes),
+            *(finding for exploration in explorations for finding in exploration.out_of_time()),
         )
-        run = _Run(pair, explorer, contract, settings, partial(_is_approved, offered, settings.approved))
-        run.explore()
-    reach = reach_of(explorer, contract, allowed)
-    notes = [
-        f"Compared {old.name} with {new.name} in the {before.era} era, over {explorer.calls} calls "
-        f"(seed {settings.seed})."
-    ]
-    if settings.cases:
-        notes.append(f"Started from {len(cases)} of {len(settings.cases)} cases.")
-    if added := sorted(offered.by_key().keys() - _with_tools(before.contract, old_tools).by_key().keys()):
-        notes.append(
-            f"Not compared, since only {new.name} has {'them' if added[1:] else 'it'}: {some_of(added)}."
+        return Comparison(
+            findings,
+            (*notes, *contained, *dict.fromkeys(left_out)),
+            tuple(dict.fromkeys(left_out)),
+            reaches,
+            tools,
+            tuple(name for name in tools if name in reached),
+            calls,
+            sandbox,
+            interrupt,
         )
-    notes += [*reach.notes("Name a tool with --allow, or all with --allow-all."), *run.notes()]
-    findings = (cause.finding(server=new.name, era=before.era) for cause in run.examiner.causes)
-    return Comparison(tuple(findings), tuple(notes), reach, before.era)
 
+    def _compare_in(self, era: Era, before: Contract, after: Contract) -> None:
+        old, new, settings = self._old, self._new, self._settings
+        self._causes.era = era
+        open_pair = partial(self._opened, era, before, after)
+        with open_pair() as pair:
+            # The processes that list the tools then play the first sequence.
+            start = Explorer(old, before, before.by_key(), (), 0).start_of(None, "accept")
+            old_tools, new_tools = _tools_at(pair.old, start), _tools_at(pair.new, start)
+            former = _shared(_with_tools(before, old_tools), old, new, settings.config)
+            offered = _shared(_with_tools(after, new_tools), old, new, settings.config)
+            if not self._explorations:
+                _check_names({*former.by_key(), *offered.by_key(), *self._listed}, settings)
+            self._tools |= dict.fromkeys(offered.by_key())
+            contract = _read_only_on_both(self._without_removed(former, offered, era), offered)
+            allowed = _allowed((old, new), {*former.by_key(), *offered.by_key()}, settings)
+            explorer = Explorer(
+                old,
+                contract,
+                allowed,
+                self._next_cases(pair.new, contract),
+                settings.seed,
+                focus=settings.tools,
+                converses=old_tools is not None,
+                patience=patience_for(settings.config),
+            )
+            excuse = partial(_is_approved, offered, settings.approved)
+            examiner = Examiner(pair, explorer, self._causes, self._tick, excuse)
+            first = next(iter(self._explorations.values()), None)
+            exploration = Exploration(examiner, explorer, contract, self._budget(explorer), first)
+            self._explorations[era] = exploration
+            self._reaches[era] = partial(reach_of, explorer, contract, allowed)
+            exploration.run(open_pair, hand_over=settings.hand_over and not first)
+            added = offered.by_key().keys() - former.by_key().keys() - self._added
+            self._call_added(pair.new, offered, allowed, added, converses=new_tools is not None)
 
-class _Run:
-    def __init__(
-        self, pair: Pair, explorer: Explorer, contract: Contract, settings: Settings, is_excused: Excuse
-    ) -> None:
-        self._pair, self._explorer, self._contract, self._settings = pair, explorer, contract, settings
-        usual = min(max(CALLS_FOR_EACH_OPERATION * len(explorer.makers), FEWEST_CALLS), MOST_CALLS)
-        self._calls = settings.calls or usual
-        self.examiner = Examiner(pair, explorer, self._tick, is_excused)
-        self._unreset: list[str] = []
-        self._probed: set[str] | None = None
-        """The tools whose writes have been seen to be gone after a reset."""
-        self._handed_over = 0
+    @contextmanager
+    def _opened(self, era: Era, before: Contract, after: Contract) -> Iterator[Pair]:
+        config, transport = self._settings.config, self._settings.transport
+        with ExitStack() as stack:
 
-    def explore(self) -> None:
-        explorer, examiner = self._explorer, self.examiner
-        written: list[Walk] = []
-        for walk in explorer.walks(self._calls):
-            old = self._pair.old.play(walk)
-            if not walk.sequence.steps:
+            def side(server: Server, offered: Contract) -> Side:
+                caller = stack.enter_context(
+                    calling(replace(server, restart=False), era, offered, config, transport)
+                )
+                self._sides.append(Side(caller, restarts=server.restart))
+                return self._sides[-1]
+
+            yield Pair(side(self._old, before), side(self._old, before), side(self._new, after))
+
+    def _without_removed(self, former: Contract, offered: Contract, era: Era) -> Contract:
+        """A tool or prompt that the new server lacks is a finding, and gets no call."""
+        settings, kept = self._settings, {}
+        for kind, subject, rule in (("tools", "tool", TOOL_REMOVED), ("prompts", "prompt", PROMPT_REMOVED)):
+            entries, now = former.by_key(kind), offered.by_key(kind)
+            kept[kind] = tuple(entry for name, entry in entries.items() if name in now)
+            for name in (name for name in entries if name not in now and name not in settings.approved):
+                where: dict[str, Any] = {subject: name, "server": self._new.name, "era": era}
+                if name in settings.tools or not settings.tools:
+                    finding = rule.finding(
+                        f"{self._old.name} lists it, and {self._new.name} does not", **where
+                    )
+                    self._findings.setdefault((subject, name), finding)
+        return replace(former, tools=kept["tools"], prompts=kept["prompts"])
+
+    def _starting_cases(self, side: Side, contract: Contract) -> Iterator[Case]:
+        tools, new, settings = contract.by_key("tools"), side.caller, self._settings
+        for case in filter(can_start_from, settings.cases):
+            is_served = all(step.target in tools for step in case.steps if step.kind == "tool")
+            if not (is_served and playable(case, new.server, new.era, new.transport, settings.config)):
                 continue
-            new = examiner.play_new(walk.sequence, old)
-            was_asked = any(seen.asked for run in (old, new) for seen in run.steps.values())
-            if was_asked and walk.origin not in explorer.questioned:
-                explorer.questioned.append(walk.origin)
-            self._probe(walk, old, new)
-            examiner.examine(walk.sequence, old, new, walk.out_of_schema)
-            if walk.writes and walk.reads:
-                written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
-        if self._settings.hand_over and not self._unreset:
-            self._hand_over(written)
+            if all(may_repeat(case, server, tools) for server in (self._old, self._new)):
+                yield case
+            else:
+                self._left_out.append("Cases that write were left out, since they could change real data.")
 
-    def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:
-        """After the first writes; and again after each other tool's, while a process is kept on a guess."""
-        pair, explorer = self._pair, self._explorer
-        writers = {walk.sequence.steps[index].target for index in walk.writes}
-        sides = [(pair.old, old), (pair.new, new)]
-        if self._probed is None:
-            may_write = explorer.cases or any(
-                not each.operation.read_only for each in explorer.makers.values()
-            )
-            if may_write and not writers and not any(side.caller.server.url for side, _ in sides):
-                return
-        elif writers <= self._probed or self._unreset:
-            return
-        else:
-            sides = [(side, run) for side, run in sides if side.forgets and not side.declared_to_forget]
-        self._probed = {*(self._probed or ()), *writers}
-        lasting = [side for side, first in sides if not probe(side, walk.sequence, first, walk.opening)]
-        self._note_unreset([side.caller.server.name for side in lasting])
-        pair.old_again.forgets = pair.old.forgets
+    def _next_cases(self, side: Side, contract: Contract) -> list[Case]:
+        """In a later era: those that no earlier era ran, and as few of the others as call the same tools."""
+        cases, called = [], set[str]()
+        for case in self._starting_cases(side, contract):
+            targets = {step.target for step in case.steps if must_succeed(step)}
+            if case not in self._cases or not targets <= called:
+                cases.append(case)
+                called |= targets
+        self._cases += [case for case in cases if case not in self._cases]
+        return cases
 
-    def notes(self) -> Iterator[str]:
-        examiner = self.examiner
-        if examiner.lasting:
-            unjudged = sorted(examiner.lasting.unjudged)
-            yield (
-                f"The state of {' and '.join(self._unreset)} cannot be reset, so what depends on it was "
-                f"not judged{f', as in {some_of(unjudged)}' if unjudged else ''}. "
-                f"Keep state below {{scratch}}, or "
-                "give the server a `reset` command in lockstep.yml."
-            )
-        known = {signature for cause in examiner.causes for signature in cause.signatures}
-        if fickle := sorted({each[1] for each in examiner.unconfirmed.keys() - known}):
-            yield f"A difference in {some_of(fickle)} did not show on every replay, so it is not reported."
-        if examiner.skipped:
-            yield f"{examiner.skipped} calls were not compared: the new side gave no id for them."
-        if self._settings.hand_over:
-            yield (
-                f"Handed the stored files of {self._handed_over} sequences across, in both directions."
-                if self._handed_over
-                else "No state was handed across: no call stored anything below {scratch}."
-            )
+    def _budget(self, explorer: Explorer) -> int:
+        operations = len(explorer.makers)
+        usual = min(max(CALLS_FOR_EACH_OPERATION * operations, FEWEST_CALLS), MOST_CALLS)
+        calls = self._settings.calls or usual
+        later = max(round(calls * _LATER_ERA_SHARE), _FEWEST_FOR_EACH_OPERATION * operations)
+        return min(later, calls) if self._explorations else calls
 
-    def _note_unreset(self, names: list[str]) -> None:
-        self._unreset = names
-        if names:
-            tools = self._contract.by_key("tools").items()
-            unseen = any(
-                not is_read_only(tool) and ("tool", name) not in self._explorer.makers for name, tool in tools
-            )
-            self.examiner.lasting = LastingState(unseen_writers=unseen)
-
-    def _hand_over(self, walks: Sequence[Walk]) -> None:
-        pair = self._pair
-        backwards = Examiner(Pair(pair.new, pair.new, pair.old), self._explorer, self._tick)
-        backwards.causes = self.examiner.causes
-        for walk in walks:
-            found = {cause.first.rule for cause in self.examiner.causes}
-            directions = ((self.examiner, STORED_STATE_MISREAD), (backwards, ROLLBACK_UNSAFE))
-            handed = [hand_over(each, walk, rule) for each, rule in directions if rule not in found]
-            self._handed_over += any(handed)
-
-    def _tick(self) -> None:
-        found = len(list(self.examiner.causes))
-        self._settings.progress(
-            f"{min(self._explorer.calls, self._calls)} of {self._calls} calls, {found} found"
+    def _call_added(
+        self, side: Side, offered: Contract, allowed: Collection[str], added: set[str], *, converses: bool
+    ) -> None:
+        settings = self._settings
+        added = added & set(settings.tools) if settings.tools else added
+        cases = [
+            case
+            for case in self._starting_cases(side, offered)
+            if any(step.target in added for step in case.steps)
+        ]
+        explorer = Explorer(
+            self._new, offered, allowed, cases, settings.seed, focus=added, converses=converses
         )
+        added = {name for name in added if ("tool", name) in explorer.makers} | (
+            added & {step.target for case in cases for step in case.steps}
+        )
+        if not added:
+            return
+        self._added |= added
+        self._cases += [case for case in cases if case not in self._cases]
+        calls = min(_CALLS_FOR_A_NEW_TOOL * len(added), settings.calls or MOST_CALLS)
+        for finding in explore_alone(side, explorer, calls, self._reached):
+            self._findings.setdefault((finding.rule, finding.tool), finding)
+
+    def _calls_sent(self) -> int:
+        return sum(side.calls for side in self._sides)
+
+    def _tick(self, doing: str) -> None:
+        era = self._causes.era
+        found = len(list(self._causes)) + len(self._findings)
+        doing = f"; {doing}, with {self._calls_sent()} calls sent in all" if doing else ""
+        self._settings.progress(f"{self._explorations[era].progress} in the {era} era, {found} found{doing}")
 
 
-def _tools_writing(walk: Walk) -> tuple[int, int]:
-    return len({walk.sequence.steps[index].target for index in walk.writes}), len(walk.writes)
-
-
-def _surveyed(
-    server: Server, era: Era | None, expected: Contract | None, settings: Settings
-) -> tuple[Server, Snapshot]:
-    """In the given era, or else the first that the server speaks. One era is enough: they share handlers."""
+def _surveyed(server: Server, eras: Sequence[Era], expected: Contract | None, settings: Settings) -> Survey:
+    """In the given eras, or else all that the server speaks. Raises ServerError unless one is usable."""
 
     def may_grow(listings: Listings) -> bool:
         return expected is None or bool(expected.by_key().keys() - set(listings[TOOLS].names))
 
-    errors = []
-    for each in [era] if era else server.eras or ERAS:
-        try:
-            found = survey_over(
-                settings.transport or server.transports[0], server, [each], settings.config, may_grow
-            )
-        except ServerError as error:
-            errors.append(error)
-            continue
-        if each in found.snapshots and found.snapshots[each].usable:
-            return found.server, found.snapshots[each]
-        errors.append(
-            ServerError(f"{server.name}: {found.gaps[0].message if found.gaps else 'it did not answer'}")
-        )
-    raise errors[0]
+    found = survey_over(settings.transport or server.transports[0], server, eras, settings.config, may_grow)
+    if not _usable(found):
+        raise ServerError(f"{server.name}: {found.gaps[0].message if found.gaps else 'it did not answer'}")
+    return found
+
+
+def _usable(survey: Survey) -> dict[Era, Snapshot]:
+    return {era: snapshot for era, snapshot in survey.snapshots.items() if snapshot.usable}
 
 
 def _tools_at(side: Side, start: Start) -> Mapping[str, Entry] | None:
@@ -263,7 +346,7 @@ def _with_tools(contract: Contract, tools: Mapping[str, Entry] | None) -> Contra
 
 
 def _read_only_on_both(old: Contract, new: Contract) -> Contract:
-    """A tool that has begun to write needs the user's leave like any other."""
+    """A read-only tool that now writes is called only if it is allowed."""
     writers = {name for name, tool in new.by_key().items() if not is_read_only(tool)}
     tools = ({**tool, "annotations": {}} if name in writers else tool for name, tool in old.by_key().items())
     return replace(old, tools=tuple(tools))
@@ -285,25 +368,14 @@ def _shared(contract: Contract, old: Server, new: Server, config: Config) -> Con
     return contract.only(lambda subject, key: all(config.offers(name, key, subject) for name in names))
 
 
-def _allowed(before: Contract, after: Contract, settings: Settings) -> set[str]:
-    tools = before.by_key("tools")
+def _check_names(tools: Collection[str], settings: Settings) -> None:
     for option, names in (("--tool", settings.tools), ("--allow", settings.allow)):
-        for name in names:
-            if name not in tools and (option == "--tool" or name not in after.by_key("tools")):
-                raise InputError(
-                    f"{option} {name}: the old server lists no such tool; {suggestion(name, tools)}"
-                )
+        for name in (name for name in names if name not in tools):
+            raise InputError(f"{option} {name}: neither server lists such a tool; {suggestion(name, tools)}")
+
+
+def _allowed(servers: Sequence[Server], tools: Collection[str], settings: Settings) -> set[str]:
     config = settings.config
     declared = (*config.generate.allow, *(config.compare.allow if config.compare else ()))
-    return set(tools) if settings.allow_all else {*settings.allow, *declared}
-
-
-def _starting_cases(settings: Settings, pair: Pair, contract: Contract) -> list[Case]:
-    tools, new = contract.by_key("tools"), pair.new.caller
-    return [
-        case
-        for case in settings.cases
-        if can_start_from(case)
-        and all(step.target in tools for step in case.steps if step.kind == "tool")
-        and playable(case, new.server, new.era, new.transport, settings.config)
-    ]
+    named = set(tools) if settings.allow_all else {*settings.allow, *declared}
+    return set.intersection(*(allowed_tools(server, tools, named) for server in servers))

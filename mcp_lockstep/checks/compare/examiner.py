@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Final
 
@@ -10,7 +10,8 @@ from mcp_lockstep.cases.case import Step
 from mcp_lockstep.checks.compare.causes import Causes, Difference
 from mcp_lockstep.checks.compare.changes import Change, Runs, Signature
 from mcp_lockstep.checks.compare.proof import calls_only, candidates
-from mcp_lockstep.checks.compare.side import Side, Status, Transcript
+from mcp_lockstep.checks.compare.sampling import OpenPair, Pair, Suspect, TraitCounts, Trial
+from mcp_lockstep.checks.compare.side import Status, Transcript
 from mcp_lockstep.checks.compare.state import LastingState
 from mcp_lockstep.checks.compare.verdicts import gravity
 from mcp_lockstep.checks.generate.sequences.explorer import Explorer
@@ -21,7 +22,9 @@ from mcp_lockstep.checks.generate.sequences.shrink import Shrinker
 _MOST_PASSES: Final = 3
 # Where the old server tosses a coin, each round lets a false difference through once in four times.
 _ROUNDS_BEFORE_SHRINKING: Final = 3
-_ROUNDS_IN_NOISE: Final = 7
+_ROUNDS: Final = 4
+_ROUNDS_IN_NOISE: Final = 8
+_MOST_DISMISSED: Final = 8
 _MOST_TRIES: Final = 3
 _MOST_CANDIDATES: Final = 4
 # Until a hang is confirmed with the whole timeout, the new server gets this long beyond ten times the old's.
@@ -31,26 +34,22 @@ Excuse = Callable[[Step, Mapping[str, Any]], bool]
 """Whether a step, with these captures, may fail on the new server."""
 
 
-@dataclass(frozen=True)
-class Pair:
-    old: Side
-    old_again: Side
-    """The same server with another scratch folder and upstream, so that what depends on those is noise."""
-    new: Side
-
-
 class Examiner:
     def __init__(
         self,
         pair: Pair,
         explorer: Explorer,
-        tick: Callable[[], None],
+        causes: Causes,
+        tick: Callable[[str], None],
         is_excused: Excuse = lambda step, values: False,
     ) -> None:
-        self.pair, self.causes, self._is_excused = pair, Causes(), is_excused
+        self.pair, self.causes, self._is_excused = pair, causes, is_excused
         self.lasting: LastingState | None = None
-        self.unconfirmed: Counter[Signature] = Counter()
-        """The differences that did not show again when they were replayed."""
+        self.unconfirmed: set[str] = set()
+        """The names of what showed a difference on the new side alone, but too seldom to prove it."""
+        self._failed_tries: Counter[Signature] = Counter()
+        self._traits = TraitCounts()
+        self._doing = ""
         self.skipped = 0
         """Calls that the new server never got, as its answers lacked an id that they need."""
         self._explorer, self._tick = explorer, tick
@@ -60,11 +59,17 @@ class Examiner:
         self._makes_up_ids = False
         """Then nothing can be told from one run of the old server."""
 
+    def backwards(self) -> "Examiner":
+        """One that takes the new server for the old, and adds to the same causes."""
+        return Examiner(
+            Pair(self.pair.new, self.pair.new, self.pair.old), self._explorer, self.causes, self._tick
+        )
+
     def play_new(self, sequence: Sequence, old: Transcript, *, restart: bool = False) -> Transcript:
         side, slowest = self.pair.new, max((each.seconds for each in old.steps.values()), default=0)
         whole = side.caller.config.timeout
         side.timeout = min(_PATIENCE_SECONDS + 10 * slowest, whole) if self._impatient else whole
-        self._tick()
+        self._tick(self._doing)
         return side.replay(sequence, restart=restart)
 
     def examine(
@@ -73,6 +78,7 @@ class Examiner:
         """Only the old server took the `ignored` steps, which its schemas forbid: no case could make them."""
         for passes_left in reversed(range(_MOST_PASSES)):
             runs = Runs(sequence, [old], [new], self._listed)
+            self._doing = ""
             forks = self._examine(runs, ignored)
             if forks is None:  # State outlived a reset that spared the process.
                 forks = set()
@@ -87,6 +93,25 @@ class Examiner:
             index < max(new.steps, default=0) for index in old.steps.keys() - new.steps.keys()
         )
 
+    def settle_noise(self, open_pair: OpenPair) -> None:
+        """After the last sequence: the changed shapes of noise, and what the new side does at random."""
+        dismissed = 0
+        for suspect in self._traits.suspects():
+            change = suspect.change
+            is_exact = change.trait is None
+            if self.causes.covers(change) or (is_exact and self._varies(change)) or not self._judges(suspect):
+                continue
+            trial = Trial(suspect, self._explorer, self._listed)
+            self._tick(f"measuring how {change.subject[1]} varies")
+            if dismissed < _MOST_DISMISSED and trial.holds(self.pair, open_pair):
+                self.causes.add(self._sampled(trial))
+                continue
+            dismissed += 1
+            if (is_exact or change.area == "outcome") and not (
+                trial.is_on_both_sides or self._varies(change)
+            ):
+                self.unconfirmed.add(change.subject[1])
+
     def replayed(
         self, runs: Runs, wanted: Callable[[Change], bool], *, restart: bool = False
     ) -> list[Change]:
@@ -99,6 +124,7 @@ class Examiner:
     def settle(self, runs: Runs, change: Change) -> Difference | None:
         """Shrink, replay on new processes, and prove. None if the change does not hold up."""
         whole = replace(runs.sequence, steps=runs.sequence.steps[: change.index + 1])
+        self._doing = f"confirming a difference in {change.subject[1]}"
         steady = {
             name: value
             for name, value in runs.olds[0].values.items()
@@ -120,7 +146,7 @@ class Examiner:
             own = found.get(id(sequence)) or self._showing(sequence, change.signature, status, ids)
             if own and (difference := self._proven(own, change.signature)):
                 return difference
-        self.unconfirmed[change.signature] += 1
+        self._failed_tries[change.signature] += 1
         self._impatient &= change.kind != "unanswered"
         self._restart_from_now_on()
         return None
@@ -129,17 +155,20 @@ class Examiner:
         """Returns the steps after which the two servers were in different states."""
         steps = runs.sequence.steps
 
-        def is_open(change: Change) -> bool:
-            explained = self.causes.explain(change) or self.unconfirmed[change.signature] >= _MOST_TRIES
+        def is_new(change: Change) -> bool:
             focus = self._explorer.focus
             return (
-                not explained
+                not self.causes.explain(change)
                 and not self.causes.follows_a_faulty_write(change, steps)
                 and steps[change.index] not in ignored
                 and not self._excused(change, runs)
                 and (not focus or change.subject[1] in focus)
             )
 
+        def is_open(change: Change) -> bool:
+            return self._failed_tries[change.signature] < _MOST_TRIES and is_new(change)
+
+        against_two: list[Change] = []
         changes = self.replayed(runs, lambda _: True) if self._makes_up_ids else self._changes(runs)
         for _ in range(_ROUNDS_BEFORE_SHRINKING):
             if runs.unsteady and not self.lasting and self._restart_from_now_on():
@@ -147,6 +176,7 @@ class Examiner:
             doubtful = [each for each in changes if is_open(each)]
             if not doubtful or (len(runs.olds) > 1 and not any(map(self._in_noise, doubtful))):
                 break
+            against_two += doubtful if len(runs.olds) == 2 else []
             changes = self.replayed(runs, lambda _: True)
             self._makes_up_ids |= bool(runs.made_up())
         forks = [each for each in changes if self._forks(each, steps[each.index])]
@@ -158,6 +188,11 @@ class Examiner:
                 tried.add(change.signature)
                 if is_open(change) and (difference := self.settle(runs, change)):
                     self.causes.add(difference)
+        self._count_traits(runs, changes, is_new)
+        for change in (*against_two, *(before_fork if runs.olds[1:] else ())):
+            if change.area != "outcome" and change.index <= self._last_in_step(runs) and is_new(change):
+                self._traits.add(change, runs.sequence)
+        self.causes.note_calls(changes, steps, self._varies)
         # A call that ends the process once would most likely end it again.
         fatal = {each.subject for each in forks if each.kind == "unanswered"}
         for each in (
@@ -166,6 +201,35 @@ class Examiner:
             self._explorer.retire(*each.subject)
         later = (n for n, step in enumerate(steps) if runs.subject(step) in fatal and n > forks[0].index)
         return {each.index for each in forks}.union(later)
+
+    def _count_traits(self, runs: Runs, exact: list[Change], is_new: Callable[[Change], bool]) -> None:
+        known = [change for change in exact if self.causes.explain(change)]
+        timeout = self.pair.new.caller.config.timeout
+
+        def is_open(change: Change) -> bool:
+            seen = runs.news[0].steps[change.index]
+            was_not_awaited = seen.hung and seen.seconds < timeout
+            return not was_not_awaited and is_new(change) and not any(own.holds(change) for own in known)
+
+        steps = runs.sequence.steps[: self._last_in_step(runs) + 1]
+        self._traits.count(replace(runs, sequence=replace(runs.sequence, steps=steps)), is_open)
+
+    def _last_in_step(self, runs: Runs) -> int:
+        """The first write that only one side did, or else the last step."""
+        old, new, steps = runs.olds[0].steps, runs.news[0].steps, runs.sequence.steps
+        parted = (index for index in old if index in new and old[index].status != new[index].status)
+        return next((index for index in parted if self._explorer.writes(steps[index])), len(steps) - 1)
+
+    def _judges(self, suspect: Suspect) -> bool:
+        return not self.lasting or self.lasting.judges(suspect.change, suspect.sequence)
+
+    def _sampled(self, trial: Trial) -> Difference:
+        assert trial.shown
+        runs, last = trial.shown[0], len(trial.sequence.steps) - 1
+        at_the_end = [change for change in trial.shown[1] if change.index == last]
+        change = at_the_end[0] if at_the_end else replace(trial.shown[1][0], index=last)
+        evidence = self._evidence(change, runs, 1) if at_the_end and trial.is_constant else None
+        return Difference(change, evidence or calls_only(change, runs), at_random=not trial.is_constant)
 
     def _changes(self, runs: Runs) -> list[Change]:
         changes = runs.changes()
@@ -180,7 +244,11 @@ class Examiner:
         return change.kind == "unanswered" or (parts and self._explorer.writes(step))
 
     def _in_noise(self, change: Change) -> bool:
-        return change.kind == "order" or any(
+        return change.kind == "order" or self._varies(change)
+
+    def _varies(self, change: Change) -> bool:
+        """Whether the old server has been seen to differ from itself there."""
+        return any(
             each[:2] == change.subject and (each[2] == "outcome" or change.path.startswith(each[3]))
             for each in self._noise
             if change.kind not in ("gone", "added") or each[3] != change.path
@@ -214,9 +282,12 @@ class Examiner:
         left = (
             self.replayed(runs, wanted) if len(runs.olds) == 1 else list(filter(wanted, self._changes(runs)))
         )
-        in_noise = bool(left) and self._in_noise(left[0])
-        for number in range(_ROUNDS_IN_NOISE if in_noise else 1 if signature[-1] == "value" else 0):
-            left = left and self.replayed(runs, wanted, restart=not number)
+        # Each round has new processes, since a server may toss its coin once, as it starts.
+        rounds = 0
+        while left and not runs.news[-1].steps[left[0].index].hung:
+            if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if self._in_noise(left[0]) else _ROUNDS):
+                break
+            left = self.replayed(runs, wanted, restart=True)
         evidence = self._evidence(left[0], runs, 1) if left else None
         if left and not evidence and left[0].kind != "unanswered":  # A hang that no case shows was slowness.
             for _ in range(_ROUNDS_BEFORE_SHRINKING):
@@ -247,9 +318,8 @@ class Examiner:
         )
 
     def _restart_from_now_on(self) -> bool:
-        """Whether that changes anything."""
-        sides = (self.pair.old, self.pair.old_again, self.pair.new)
-        guessed = [each for each in sides if each.forgets and not each.declared_to_forget]
+        """Stops keeping a process between sequences on a guess. False if none was kept."""
+        guessed = [each for each in self.pair if each.forgets and not each.declared_to_forget]
         for each in guessed:
             each.forgets = False
         return bool(guessed)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Final
 
 from mcp_lockstep.cases.case import Step
-from mcp_lockstep.checks.compare.changes import Change, Runs
+from mcp_lockstep.checks.compare.changes import Change, Runs, Signature
 from mcp_lockstep.checks.compare.examiner import Examiner
 from mcp_lockstep.checks.compare.side import Side
 from mcp_lockstep.checks.compare.verdicts import APPROVE_BREAK, gravity
@@ -77,10 +77,20 @@ def _loss(
 
     runs, found = changes(stored)
     if found:
-        _, own = changes(replace(writes, steps=(*writes.steps, *(replace(s, captures=()) for s in reads))))
-        usual = {each.signature for each in own}
-        found = [each for each in found if each.signature not in usual]
+        own = replace(writes, steps=(*writes.steps, *(replace(s, captures=()) for s in reads)))
+        usual = {each.signature for each in changes(own)[1]}
+        usual.update(*(cause.signatures for cause in examiner.causes if not cause.first.rule))
+        found = [change for change in found if not any(_may_cause(known, change) for known in usual)]
     return (runs, min(found, key=gravity)) if found else None
+
+
+def _may_cause(known: Signature, change: Change) -> bool:
+    """A change in what a call picks or sorts shows in other fields with other records, but loses none."""
+    *subject, area, _, kind = known
+    if (*subject, area) != change.signature[:3]:
+        return False
+    picks_others = kind in ("order", "value", "size") and change.kind != "size"
+    return known == change.signature or picks_others or kind == change.kind == "size"
 
 
 def _is_loss(change: Change) -> bool:

@@ -20,6 +20,8 @@ PLACE: Final = "\ue001"
 _DEEPEST: Final = 60
 # How long ago the answers of a transcript may have been given.
 _PLAYED_SECONDS: Final = 120
+# A small measurement may be the same in each run by chance. A larger one that never varies is data.
+_STEADY_BY_CHANCE: Final = 1000
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class JsonText:
 class MadeUpNumber:
     placeholder: str | None = None
     """Of an id that was captured. A reading of the clock has none."""
+    value: float | None = field(default=None, compare=False)
 
 
 class Normaliser:
@@ -72,12 +75,17 @@ class Normaliser:
             return value
         if placeholder := self._placeholder(self._names.get(value)):
             return MadeUpNumber(placeholder)
-        measured = value != value or is_reading(value, name, self._clock)
-        return MadeUpNumber() if measured else value
+        measured = value != value or is_reading(value, name if value < _STEADY_BY_CHANCE else "", self._clock)
+        return MadeUpNumber(value=value) if measured else value
 
-    def text(self, text: str) -> str:
+    def placeless(self, text: str) -> str:
+        """Without what only says where the server runs."""
         for spelling, stand_in in self._places.items():
             text = text.replace(spelling, stand_in)
+        return text
+
+    def text(self, text: str) -> str:
+        text = self.placeless(text)
         if self._ids:
             text = self._ids.sub(lambda match: self._placeholder(self._in_text[match[0]]) or match[0], text)
         pieces, done = [], 0

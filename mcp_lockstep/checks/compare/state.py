@@ -1,12 +1,15 @@
 """Finding out what it takes to give a server fresh state, and whether that can be done at all."""
 
 from dataclasses import replace
+from typing import Final
 
 from mcp_lockstep.checks.compare.changes import Change, Runs
 from mcp_lockstep.checks.compare.noise import skeleton
 from mcp_lockstep.checks.compare.normal_form import Normaliser
 from mcp_lockstep.checks.compare.side import Side, Transcript
 from mcp_lockstep.checks.generate.sequences.sequence import Sequence, names_used
+
+_REPLAYS: Final = 8
 
 
 def probe(side: Side, sequence: Sequence, first: Transcript, opening: int) -> bool:
@@ -25,23 +28,32 @@ def probe(side: Side, sequence: Sequence, first: Transcript, opening: int) -> bo
     side.forgets = declared or not (runs.changes() or runs.unsteady)
     if not runs.unsteady:
         return True
-    # Either the server is fickle, or the first play has left something behind that now stays as it is.
-    if any(each.area == "outcome" for each in Runs(sequence, [kept_running, restarted], [first]).changes()):
-        again = Runs(sequence, [restarted, side.replay(sequence, restart=True)], [first])
-        if any(each.area == "outcome" for each in again.changes()):
-            return False
+    # Either the server is random, or the first play has left something behind that now stays as it is.
     reads = replace(sequence, steps=sequence.steps[:opening])
-    twice = [side.replay(reads, restart=True) for _ in range(2)] if opening else []
-    return not (twice and any(each.kind == "size" for each in Runs(reads, twice, [first]).changes()))
+    return not (
+        _lasts(side, Runs(sequence, [kept_running, restarted], [first]), "succeeds")
+        or (opening and _lasts(side, Runs(reads, [restarted], [first]), "size"))
+    )
+
+
+def _lasts(side: Side, runs: Runs, kind: str) -> bool:
+    """Whether the first play, as the new run, differs so from all later ones in a call that is not random."""
+    for _ in range(_REPLAYS):
+        changes = [change for change in runs.changes() if change.kind == kind]
+        random = {noise[:2] for noise in runs.noise if noise[2] == "outcome"} if kind == "succeeds" else set()
+        if all(change.subject in random for change in changes):
+            return False
+        runs.olds.append(side.replay(runs.sequence, restart=True))
+    return True
 
 
 class LastingState:
     """Which differences count, where the two servers cannot be put into the same state."""
 
-    def __init__(self, *, unseen_writers: bool) -> None:
+    def __init__(self, *, writers: bool, unseen_writers: bool) -> None:
         """With `unseen_writers`, some tool that may write is never called, so no state is seen to move."""
         self.unjudged: set[str] = set()
-        self._unseen_writers = unseen_writers
+        self._writers, self._unseen_writers = writers, unseen_writers
         self._answers: dict[tuple[str, str, str], int] = {}
         self._stateful: set[str] = set()
 
@@ -59,8 +71,10 @@ class LastingState:
         step = sequence.steps[change.index]
         is_field = change.kind in ("gone", "added") and not change.path.endswith("*")
         is_null = change.new is None or None in change.olds
-        reads_a_store = change.kind in ("size", "order") or not step.arguments or bool(names_used(step))
-        has_state = self._unseen_writers or bool(self._stateful)
+        in_a_list = change.kind in ("size", "order") or "[]" in change.path
+        # A page of a store may stay the same while the store grows. A count of it would not.
+        reads_a_store = in_a_list or bool(names_used(step)) or (self._unseen_writers and not step.arguments)
+        has_state = self._unseen_writers or (self._writers and bool(self._stateful))
         depends = step.target in self._stateful or (has_state and reads_a_store)
         if change.kind == "unanswered" or is_field or (change.kind == "type" and not is_null) or not depends:
             return True

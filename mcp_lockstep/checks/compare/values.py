@@ -1,9 +1,10 @@
 """Where a value from the new server departs from all that the old one gave in the same place."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, Literal
 
+from mcp_lockstep.cases.one_offs import may_name_an_id
 from mcp_lockstep.checks.compare.noise import is_reordered, order_varies, pattern_of, skeleton
 from mcp_lockstep.checks.compare.normal_form import JsonText, MadeUpNumber
 
@@ -51,7 +52,7 @@ def departures(
     elif type_of(new) != type_of(first):
         yield Departure("type", place, olds, new)
     elif isinstance(first, dict):
-        yield from _in_objects(olds, new, place, on_noise)
+        yield from _of_one_record(list(_in_objects(olds, new, place, on_noise)), place)
     elif isinstance(first, list):
         yield from _in_lists(olds, new, place, on_noise)
     elif all(isinstance(each, JsonText) for each in olds):
@@ -88,6 +89,30 @@ def _in_objects(
         yield from (Departure("added", (*place, key), (), new[key]) for key in new if key not in olds[0])
 
 
+def _of_one_record(found: list[Departure], place: Place) -> Iterator[Departure]:
+    """Where another record stands in the old one's place, its null and optional fields are only its data."""
+    own = [departure for departure in found if departure.place[:-1] == place]
+    changed = [str(departure.place[-1]) for departure in own if departure.kind == "value"]
+    has_another_id = len(changed) > 1 and any(map(may_name_an_id, changed))
+    for departure in found:
+        if changed and departure.kind == "type" and None in (departure.olds[0], departure.new):
+            yield replace(departure, kind="value")
+        elif not (has_another_id and departure.kind in ("gone", "added")):
+            yield departure
+
+
+def _has_moved_records(olds: Sequence[list[Any]], new: list[Any]) -> bool:
+    """On a page of a longer list, another order also brings other records."""
+    if len(set(map(skeleton, olds))) > 1:
+        return False
+    before = [skeleton(item) if isinstance(item, dict) else None for item in olds[0]]
+    after = [skeleton(item) for item in new]
+    gone_from_their_place = {one for one, other in zip(before, after, strict=True) if one != other}
+    return any(
+        one != other and other in gone_from_their_place for one, other in zip(before, after, strict=True)
+    )
+
+
 def _in_lists(
     olds: Sequence[list[Any]], new: list[Any], place: Place, on_noise: Callable[[Place, bool], None]
 ) -> Iterator[Departure]:
@@ -100,7 +125,7 @@ def _in_lists(
     if any(each != olds[0] for each in olds) and order_varies(olds):
         on_noise(place, False)
         olds, new = [sorted(each, key=skeleton) for each in olds], sorted(new, key=skeleton)
-    elif new != olds[0] and is_reordered(olds[0], new):
+    elif new != olds[0] and (is_reordered(olds[0], new) or _has_moved_records(olds, new)):
         yield Departure("order", place, olds, new)
         return
     for index, item in enumerate(new):

@@ -5,16 +5,25 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.checks.compare.changes import Change
-from mcp_lockstep.checks.compare.noise import line_matches, pattern_of, readable
-from mcp_lockstep.checks.compare.normal_form import JsonText, plain
+from mcp_lockstep.checks.compare.noise import is_reordered, line_matches, pattern_of, readable
+from mcp_lockstep.checks.compare.normal_form import JsonText, MadeUpNumber, plain
 from mcp_lockstep.checks.compare.values import type_of
 from mcp_lockstep.documents import spell
 from mcp_lockstep.findings import LEVELS
 from mcp_lockstep.rules import Rule
 
-APPROVE_BREAK: Final = "If it is meant, record why with `mcp-lockstep compare --base GITREF --reason`."
-_KEEP: Final = "If it is not meant, mend the server and keep the evidence as a case."
+APPROVE_BREAK: Final = "If it is meant, accept it with `mcp-lockstep approve --as break --reason`."
+_KEEP: Final = (
+    "If it is meant, accept it with `mcp-lockstep approve --as fix --reason`. If not, fix the server and "
+    "keep the evidence as a case."
+)
 _LONGEST_SHOWN: Final = 120
+_VARIES_OTHERWISE: Final = {
+    "format": "has another format or unit",
+    "range": "has another range or unit",
+    "time": "lies at another distance from now",
+    "value": "keeps to a value that was rare or unknown",
+}
 
 CALL_NOW_FAILS: Final = Rule(
     "call-now-fails",
@@ -112,10 +121,16 @@ def sentence(change: Change) -> str:
             return f"{where} is no longer JSON: {_shown(new)}"
         return f"{where} was of type {type_of(old)}, and is now {_shown(new)}"
     if change.kind == "order":
-        return f"{where} comes in another order"
-    if isinstance(old, list):
+        is_page = isinstance(old, list) and not is_reordered(old, new)
+        return f"{where} comes in another order{', and holds other items' if is_page else ''}"
+    if change.trait:
+        old, new = (len(each) if isinstance(each, list) else each for each in (old, new))
+        what = f"the length of {where}" if isinstance(change.new, list) else where
+        how = _VARIES_OTHERWISE[change.trait.kind]
+        return f"{what} varies, but now {how}: it was {_shown(old)}, and is now {_shown(new)}"
+    if isinstance(old, list) and isinstance(new, list):
         return f"{where} had {len(old)} item{'s' * (len(old) != 1)}, and now has {len(new)}"
-    if isinstance(old, str):
+    if isinstance(old, str) and isinstance(new, str):
         old, new = first_departing_lines(change.olds, new)
         old, new = _around_difference(readable(old), new)
     return f"{where} was {_shown(old)}, and is now {_shown(new)}"
@@ -158,5 +173,7 @@ def _around_difference(old: str, new: str) -> tuple[str, str]:
 
 
 def _shown(value: Any) -> str:
+    if isinstance(value, MadeUpNumber) and value.value is not None:
+        return str(value.value)
     text = show(plain(value.text if isinstance(value, JsonText) else value))
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 TRACKER = Path(__file__).with_name("tracker_server.py")
+SMALL = Path(__file__).with_name("small_server.py")
 
 
 @pytest.fixture
@@ -23,9 +24,20 @@ def tracker(tmp_path):
 
 
 @pytest.fixture
+def small(tmp_path):
+    """Writes the functions that are the tools of a small server, and returns its command."""
+
+    def write(name, source):
+        (tmp_path / f"{name}.py").write_text(f"import datetime, os, random, time\n{source}\n", "utf-8")
+        return [sys.executable, "-S", str(SMALL), str(tmp_path / f"{name}.py")]
+
+    return write
+
+
+@pytest.fixture
 def compare(lockstep, in_tmp_path):
-    def run(old, new, *options):
+    def run(old, new, *options, eras=("--era=legacy",)):
         sides = (f"--old={shlex.join(old)}", f"--new={shlex.join(new)}")
-        return lockstep("compare", *sides, "--era=legacy", "--format=json", *options)
+        return lockstep("compare", *sides, *eras, "--format=json", *options)
 
     return run

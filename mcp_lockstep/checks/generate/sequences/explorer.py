@@ -3,7 +3,7 @@
 import itertools
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Final
@@ -11,6 +11,7 @@ from typing import Final
 from mcp_lockstep.cases.case import SLOW, Case, Step, expects_failure
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, fields, text_of
 from mcp_lockstep.cases.playback import StepRequest
+from mcp_lockstep.checks.calling.permission import harms_nothing
 from mcp_lockstep.checks.generate.sequences.arguments import ArgumentMaker, Arguments, Experience
 from mcp_lockstep.checks.generate.sequences.memory import Memory
 from mcp_lockstep.checks.generate.sequences.operations import operations_of
@@ -32,9 +33,7 @@ LONGEST_SEQUENCE: Final = 90
 _CALLS: Final = ("tool", "prompt", "resource")
 # More records than the usual page holds.
 _MANY_RECORDS: Final = 55
-# An operation is left alone once its slow calls have taken this long together.
-_SLOW_SECONDS: Final = 1
-_PATIENCE_SECONDS: Final = 4
+_MOST_UNANSWERED: Final = 2
 _MOST_READ_BACK: Final = 12
 _MOST_OVER_A_PILE: Final = 30
 _MOST_CHOICES: Final = 10
@@ -54,10 +53,14 @@ class Tally:
     """How often each of the first few texts of a refusal came."""
 
 
-def keeps_state_in_scratch(server: Server) -> bool:
-    http = server.http
-    settings = (*server.command, *server.env.values(), *((*http.command, *http.env.values()) if http else ()))
-    return any(SCRATCH in text for text in settings)
+@dataclass(frozen=True)
+class Patience:
+    """An operation is left alone once its slow calls have taken so many seconds together."""
+
+    slow_call: float = 1
+    """The seconds from which a call is slow."""
+    total: float = 4
+    total_if_never_quick: float = 4
 
 
 def must_succeed(step: Step) -> bool:
@@ -90,13 +93,14 @@ class Explorer:
         *,
         focus: Collection[str] = (),
         converses: bool = False,
+        patience: Patience | None = None,
     ) -> None:
         """The tools in `focus` are called more often. If it `converses`, most sequences take questions."""
         self.converses = converses
         self.questioned: list[Case | None] = []
         """Where the sequences began in which a server asked a question. Whoever plays them notes that."""
         self.cases, self.focus, self._chance = list(cases), focus, random.Random(seed)
-        self.experience = Experience(disposable=keeps_state_in_scratch(server) and not server.url)
+        self.experience = Experience(disposable=server.uses_scratch or harms_nothing(server))
         self.makers = {
             (each.kind, each.name): ArgumentMaker(each, self.experience, f"{seed}:{each.name}")
             for each in operations_of(contract, allowed)
@@ -104,7 +108,12 @@ class Explorer:
         self.tallies: dict[tuple[str, str], Tally] = {key: Tally() for key in self.makers}
         self.worked: dict[tuple[str, str], list[Arguments]] = {}
         """Calls that succeeded and need no capture, so that any sequence can start from them."""
-        self.slow: Counter[tuple[str, str]] = Counter()
+        self.too_slow: set[tuple[str, str]] = set()
+        self.quick: set[tuple[str, str]] = set()
+        """The operations with a call that succeeded and was not slow."""
+        self._patience = patience or Patience()
+        self._slow_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._unanswered: Counter[tuple[str, str]] = Counter()
         self.validates_nothing: set[str] = set()
         self._trials: dict[str, list[Trial]] = {}
         for step in (step for case in self.cases for step in case.steps):
@@ -169,10 +178,27 @@ class Explorer:
         return step.kind == "tool" and not (maker and maker.operation.reads)
 
     def callable(self) -> list[ArgumentMaker]:
-        return [maker for key, maker in self.makers.items() if self.slow[key] < _PATIENCE_SECONDS]
+        return [
+            maker
+            for key, maker in self.makers.items()
+            if key not in self.too_slow and self._unanswered[key] < _MOST_UNANSWERED
+        ]
 
     def retire(self, kind: str, name: str) -> None:
-        self.slow[kind, name] = _PATIENCE_SECONDS
+        self._unanswered[kind, name] = _MOST_UNANSWERED
+
+    def note_time(self, key: tuple[str, str], outcome: Outcome, seconds: float) -> None:
+        patience = self._patience
+        if isinstance(outcome, NoAnswer):
+            self._unanswered[key] += 1
+        elif seconds > patience.slow_call:
+            self._slow_seconds[key] += seconds
+        elif succeeded(outcome):
+            self.quick.add(key)
+        if self._slow_seconds[key] >= (
+            patience.total if key in self.quick else patience.total_if_never_quick
+        ):
+            self.too_slow.add(key)
 
     def next_trial(self, maker: ArgumentMaker, chance: random.Random) -> Trial | None:
         """Each bound, member and breach of the schema in turn."""
@@ -232,8 +258,7 @@ class Walk(Replay):
         tally = explorer.tallies.setdefault(key, Tally())
         tally.calls += 1
         self._succeeded, self._stopped = succeeded(outcome), isinstance(outcome, NoAnswer)
-        if self._stopped or (seconds := time.monotonic() - self._sent) > _SLOW_SECONDS:
-            explorer.slow[key] += _PATIENCE_SECONDS // 2 if self._stopped else round(seconds)
+        explorer.note_time(key, outcome, time.monotonic() - self._sent)
         writes = explorer.writes(step)
         valid = maker is None or maker.is_valid(arguments)
         if valid and (self._succeeded or not writes):

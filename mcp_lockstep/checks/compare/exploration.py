@@ -1,0 +1,198 @@
+"""Running made-up sequences on both servers in one era, and saying what that left out."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+from mcp_lockstep.cases.outcomes import NoAnswer
+from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED
+from mcp_lockstep.checks.cases.coverage import some_of
+from mcp_lockstep.checks.compare.examiner import Examiner
+from mcp_lockstep.checks.compare.hand_over import ROLLBACK_UNSAFE, STORED_STATE_MISREAD, hand_over
+from mcp_lockstep.checks.compare.sampling import OpenPair
+from mcp_lockstep.checks.compare.side import Side, Transcript
+from mcp_lockstep.checks.compare.state import LastingState, probe
+from mcp_lockstep.checks.generate.sequences.as_case import case_text, outcome_demand
+from mcp_lockstep.checks.generate.sequences.explorer import Explorer, Patience, Walk
+from mcp_lockstep.checks.generate.sequences.sequence import Sequence as Calls
+from mcp_lockstep.checks.generate.sequences.shrink import Shrinker
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.model import Contract, is_read_only
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.rules import Rule
+
+_HAND_OVERS: Final = 3
+_SHRINK_ATTEMPTS: Final = 6
+
+OUT_OF_TIME: Final = Rule(
+    "compare-out-of-time",
+    "error",
+    "A tool was too slow to get its share of the calls",
+    group="compare",
+    why="A faster machine would make the other calls too, and might find a difference in them.",
+    fix="Raise `timeout`: a call counts as too slow from a sixth of it. Or give the tool a fake `upstream`.",
+)
+
+
+def patience_for(config: Config) -> Patience:
+    """So much that the speed of the machine does not decide which calls are made."""
+    return Patience(config.timeout / 6, config.timeout / 2, 3 * config.timeout)
+
+
+class Exploration:
+    def __init__(
+        self,
+        examiner: Examiner,
+        explorer: Explorer,
+        contract: Contract,
+        calls: int,
+        first: "Exploration | None",
+    ) -> None:
+        """`first` is that of the first era, which has found out how each side is reset."""
+        self._examiner, self._pair, self._explorer = examiner, examiner.pair, explorer
+        self._contract, self._calls = contract, calls
+        self.reached: set[str] = set()
+        self._unreset: list[Side] = []
+        self._probed: set[str] | None = None
+        """The tools whose writes have been seen to be gone after a reset."""
+        self._handed_over: int | None = None
+        if first:
+            self._probed, self._unreset = first._probed, first._unreset
+            examiner.lasting = first._examiner.lasting
+            for key in first._explorer.too_slow:
+                explorer.retire(*key)
+            for side, earlier in zip(self._pair, first._pair, strict=True):
+                side.forgets = earlier.forgets
+
+    @property
+    def progress(self) -> str:
+        return f"{min(self._explorer.calls, self._calls)} of {self._calls} calls"
+
+    def run(self, open_pair: OpenPair, *, hand_over: bool) -> None:
+        explorer, examiner = self._explorer, self._examiner
+        written: list[Walk] = []
+        for walk in explorer.walks(self._calls):
+            old = self._pair.old.play(walk)
+            if not walk.sequence.steps:
+                continue
+            new = examiner.play_new(walk.sequence, old)
+            self.reached |= _reached(walk, old) | _reached(walk, new)
+            was_asked = any(seen.asked for run in (old, new) for seen in run.steps.values())
+            if was_asked and walk.origin not in explorer.questioned:
+                explorer.questioned.append(walk.origin)
+            self._probe(walk, old, new)
+            examiner.examine(walk.sequence, old, new, walk.out_of_schema)
+            if walk.writes and walk.reads:
+                written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
+        examiner.settle_noise(open_pair)
+        if hand_over and not self._unreset:
+            self._hand_over(written)
+
+    def left_out(self) -> Iterator[str]:
+        examiner = self._examiner
+        if examiner.lasting:
+            servers = [side.caller.server for side in self._unreset]
+            unjudged = sorted(examiner.lasting.unjudged)
+            advice = (
+                "Its `reset` command leaves something behind."
+                if all(server.reset for server in servers)
+                else "Keep state below {scratch}, or give the server a `reset` command in lockstep.yml."
+            )
+            yield (
+                f"The state of {' and '.join(server.name for server in servers)} cannot be reset, so what "
+                f"depends on it was not judged{f', as in {some_of(unjudged)}' if unjudged else ''}. {advice}"
+            )
+        known = {signature[1] for cause in examiner.causes for signature in cause.signatures}
+        if fickle := sorted(examiner.unconfirmed - known):
+            yield f"A difference in {some_of(fickle)} did not show on every replay, so it is not reported."
+        if waiting := sorted(name for _, name in self._explorer.too_slow & self._explorer.quick):
+            yield f"Fewer calls were made to {some_of(waiting)}, since some of them take long."
+        if examiner.skipped and not known:
+            yield f"{examiner.skipped} calls were not compared: the new side gave no id for them."
+
+    def notes(self) -> Iterator[str]:
+        if self._handed_over:
+            yield f"Handed the stored files of {self._handed_over} sequences across, in both directions."
+        elif self._handed_over is not None:
+            yield "No state was handed across: no call stored anything below {scratch}."
+
+    def out_of_time(self) -> Iterator[Finding]:
+        """A tool that is slow for some arguments only is so on any machine, and is only named as left out."""
+        new = self._pair.new.caller
+        for kind, name in sorted(self._explorer.too_slow - self._explorer.quick):
+            where: dict[str, Any] = {kind: name, "server": new.server.name, "era": new.era}
+            message = f"each call took over {patience_for(new.config).slow_call:g} s, so no more were made"
+            yield OUT_OF_TIME.finding(message, **where)
+
+    def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:
+        """After the first writes; and again after each other tool's, while a process is kept on a guess."""
+        pair, explorer = self._pair, self._explorer
+        writers = {walk.sequence.steps[index].target for index in walk.writes}
+        sides = [(pair.old, old), (pair.new, new)]
+        if self._probed is None:
+            may_write = explorer.cases or any(
+                not each.operation.read_only for each in explorer.makers.values()
+            )
+            if may_write and not writers and not any(side.caller.server.url for side, _ in sides):
+                return
+        elif writers <= self._probed or self._unreset:
+            return
+        else:
+            sides = [(side, run) for side, run in sides if side.forgets and not side.declared_to_forget]
+        self._probed = {*(self._probed or ()), *writers}
+        self._unreset = [side for side, first in sides if not probe(side, walk.sequence, first, walk.opening)]
+        pair.old_again.forgets = pair.old.forgets
+        if self._unreset:
+            writing = {name for name, tool in self._contract.by_key().items() if not is_read_only(tool)}
+            unseen = any(("tool", name) not in explorer.makers for name in writing)
+            self._examiner.lasting = LastingState(writers=bool(writing), unseen_writers=unseen)
+
+    def _hand_over(self, walks: Sequence[Walk]) -> None:
+        directions = ((self._examiner, STORED_STATE_MISREAD), (self._examiner.backwards(), ROLLBACK_UNSAFE))
+        self._handed_over = 0
+        for walk in walks:
+            found = {cause.first.rule for cause in self._examiner.causes}
+            handed = [hand_over(examiner, walk, rule) for examiner, rule in directions if rule not in found]
+            self._handed_over += any(handed)
+
+
+def explore_alone(side: Side, explorer: Explorer, calls: int, reached: set[str]) -> Iterator[Finding]:
+    """Calls the tools in the explorer's focus, which no old server has. Only a lost call is a finding."""
+    for walk in explorer.walks(calls):
+        run = side.play(walk)
+        reached |= _reached(walk, run)
+        steps = walk.sequence.steps
+        last = run.steps.get(len(steps) - 1)
+        if last and isinstance(last.outcome, NoAnswer) and steps[-1].target in explorer.focus:
+            explorer.retire("tool", steps[-1].target)
+            yield from _lost_call(side, explorer, walk.sequence)
+
+
+def _lost_call(side: Side, explorer: Explorer, sequence: Calls) -> Iterator[Finding]:
+    def is_lost(shorter: Calls) -> bool:
+        last = side.replay(shorter).steps.get(len(shorter.steps) - 1)
+        return last is not None and last.status == "no answer"
+
+    sequence = Shrinker(sequence, is_lost, explorer, {}, _SHRINK_ATTEMPTS).shrunk()
+    run, tool = side.replay(sequence), sequence.steps[-1].target
+    last = run.steps.get(len(sequence.steps) - 1)
+    if last and isinstance(last.outcome, NoAnswer):
+        seen = map(run.steps.get, range(len(sequence.steps)))
+        evidence = case_text(
+            f"{tool} answers", sequence, (outcome_demand(s.outcome) if s else {} for s in seen)
+        )
+        where: dict[str, Any] = {"server": side.caller.server.name, "era": side.caller.era, "tool": tool}
+        rule = CALL_UNANSWERED if last.hung else CALL_CRASHED
+        yield rule.finding(last.outcome.reason, evidence=evidence, **where)
+
+
+def _reached(walk: Walk, run: Transcript) -> set[str]:
+    steps = walk.sequence.steps
+    return {
+        steps[index].target
+        for index, seen in run.steps.items()
+        if steps[index:] and steps[index].kind == "tool" and (seen.status == "success" or seen.requests)
+    }
+
+
+def _tools_writing(walk: Walk) -> tuple[int, int]:
+    return len({walk.sequence.steps[index].target for index in walk.writes}), len(walk.writes)

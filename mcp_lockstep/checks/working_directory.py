@@ -59,8 +59,7 @@ class WorkingDirectories:
             if folder.resolve() in named or any(server.reset for server in servers):
                 continue
             # In a sandbox, what a server makes never reaches the folder itself.
-            written = (name for server in servers for name in traces_of(server).written)
-            in_sandbox = {name.split("/")[1] for name in written if name.startswith("./")}
+            in_sandbox = {name for server in servers for name in traces_of(server).in_working_folder}
             made = [
                 name
                 for name in sorted((_entries(folder) | in_sandbox) - before)

@@ -90,7 +90,7 @@ class Process(Child):
                 return
             with sandbox:
                 traces = traces_of(self._server)
-                traces.written |= {name for name, entry in sandbox.layer.written().items() if entry}
+                traces.in_working_folder |= sandbox.layer.made_in(self._server.cwd)
                 traces.refused |= dict.fromkeys(sandbox.network.refused() if sandbox.network else ())
 
     def _start_contained(

@@ -91,10 +91,10 @@ def test_the_environment_narrows_the_era_and_the_flag_overrides_it(lockstep, con
 
 
 def test_check_calls_no_tool_unless_asked(lockstep, planted, folder):
-    assert lockstep("check", "--", *planted("RecordsCalls")).code == 0
+    assert lockstep("check", "--no-sandbox", "--", *planted("RecordsCalls")).code == 0
     assert not (folder / "called").exists()
 
-    assert lockstep("check", "--generate", "--", *planted("RecordsCalls")).code == 0
+    assert lockstep("check", "--generate", "--no-sandbox", "--", *planted("RecordsCalls")).code == 0
     assert (folder / "called").exists()
 
 
@@ -219,7 +219,7 @@ def test_an_interrupted_run_leaves_no_process_or_scratch_folder(
     # A test run in the background inherits SIGINT as ignored.
     script = (
         "import signal, sys; from mcp_lockstep.cli import main; "
-        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main(['check']))"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main(['check', '--no-sandbox']))"
     )
     with subprocess.Popen([sys.executable, "-c", script], env=env, stderr=subprocess.PIPE) as gate:
         try:
@@ -300,7 +300,7 @@ def test_a_run_that_checked_nothing_does_not_pass(lockstep, planted, folder, wor
 @pytest.mark.parametrize(("allowed", "code"), [([], 2), (["--allow=find"], 0)])
 def test_generating_no_call_and_checking_nothing_else_does_not_pass(lockstep, allowed, code):
     server = serve(tools=[tool()])
-    assert lockstep("check", "--only=generate", *allowed, "--", *server).code == code
+    assert lockstep("check", "--only=generate", "--no-sandbox", *allowed, "--", *server).code == code
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])

@@ -71,8 +71,7 @@ class GeneratedCalls:
         return {"seed": self.seed, "calls": calls, "left_out": dict(self.left_out)}
 
 
-def plan(contract: Contract, config: Config, server: Server | None = None) -> GeneratedCalls:
-    server = server or Server("", sandbox=None)
+def plan(contract: Contract, config: Config, server: Server) -> GeneratedCalls:
     trials, left_out = {}, {}
     tools = contract.by_key("tools")
     allowed = allowed_tools(server, tools, config.generate.allow)

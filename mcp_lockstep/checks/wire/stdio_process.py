@@ -2,14 +2,19 @@
 
 import contextlib
 import time
+from dataclasses import replace
 from typing import Final
 
 import psutil
 
+from mcp_lockstep.checks.calling.on_stdio import start
+from mcp_lockstep.checks.wire.host_limits import SECOND_COPY_FAILS
 from mcp_lockstep.checks.wire.jsonrpc import NON_ASCII, UTF8_MISHANDLED
 from mcp_lockstep.checks.wire.probing import Subject, Turn, probe
 from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.stdio import StdioTransport
+from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.launch.listener import listeners
 from mcp_lockstep.rules import SPEC, Rule
 
 _PAUSE_SECONDS: Final = 0.03
@@ -107,6 +112,32 @@ def malformed_lines(subject: Subject) -> None:
     for what, line in _MALFORMED.items():
         stdio.write(line + b"\n")
         subject.barrier(what, MALFORMED_LINE_FATAL)
+
+
+_NO_FIRST_COPY: Final = "the first copy did not answer"
+# Once a first copy has answered the message in $0, a second one gets the shell's own pipes.
+_TWO_COPIES: Final = f"""exec 3<&0 4>&1
+(printf '%s\\n' "$0"; exec sleep 3600) | "$@" 2>/dev/null | (
+  if read -r answer; then "$@" <&3 >&4; else echo {_NO_FIRST_COPY} >&2; fi; kill 0
+)"""
+
+
+@probe(transport="stdio")
+def two_copies_in_one_sandbox(subject: Subject) -> None:
+    """Outside a sandbox the eras' copies meet. Each sandbox has files and ports of its own."""
+    client, process = subject.client, _pipes(subject).process
+    sandbox = process.sandbox
+    if not (sandbox and (sandbox.layer.written() or (sandbox.network and listeners(process)))):
+        return
+    opening = encode(client.opening()).decode()
+    both = replace(client.server, command=("sh", "-c", _TWO_COPIES, opening, *client.server.command))
+    with start(both, client.era, timeout=2 * client.timeout, grace=0) as second:
+        reply = second.wait(second.send(second.opening()))
+    if reply.closed and _NO_FIRST_COPY not in second.stderr():
+        message = "the server exited when it was started beside a running copy of it"
+        client.observer.add(
+            SECOND_COPY_FAILS.finding(message, evidence=stderr_tail(second.stderr()).strip() or None)
+        )
 
 
 IGNORES_STDIN_CLOSE: Final = Rule(

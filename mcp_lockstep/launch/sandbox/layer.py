@@ -143,6 +143,13 @@ class Layer:
                 changed[name] = entry
         return {self.paths.name_of(name): entry for name, entry in changed.items()}
 
+    def made_in(self, folder: Path) -> set[str]:
+        """The names that are new in a folder, caches and logs too."""
+        folder = folder.resolve()
+        paths = (folder / inside.name for inside in self._inside(folder).glob("*"))
+        new = (path for path in paths if str(path) not in self._prepared and not os.path.lexists(path))
+        return {path.name for path in new}
+
     def as_found(self, name: str) -> Path | None:
         """The machine's file that the server saw under this name when it started, if any."""
         path = self.paths.existing(name)

@@ -47,7 +47,8 @@ class Traces:
 
     refused: dict[str, None] = field(default_factory=dict)
     """Addresses, in the order of the first attempts."""
-    written: set[str] = field(default_factory=set)
+    in_working_folder: set[str] = field(default_factory=set)
+    """The names of the files and folders that were made there."""
     failed_download: str = ""
 
 

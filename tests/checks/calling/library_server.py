@@ -64,8 +64,9 @@ def shelf():
 
 
 def fault_in(schema, arguments):
+    unchecked = "required-unchecked" in FAULTS and "query" in schema["required"]
     for name in schema["required"]:
-        if name not in arguments and not FAULTS & {"required-unchecked", "nothing-checked"}:
+        if name not in arguments and not ("nothing-checked" in FAULTS or unchecked):
             return f"{name} is required"
     for name, value in arguments.items():
         wanted = schema["properties"].get(name)

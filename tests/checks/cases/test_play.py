@@ -52,7 +52,7 @@ def test_memory_and_files_of_one_case_do_not_reach_the_next():
 
 def test_a_server_that_is_not_restarted_starts_once_and_still_loses_its_files(tmp_path):
     seeded = "- {files: {shelf.txt: Emma}, tool: get_book, arguments: {title: Emma}}\n"
-    server = library(restart=False, env={"JOURNAL": str(tmp_path / "journal")})
+    server = library(restart=False, env={"JOURNAL": str(tmp_path / "journal")}, sandbox=None)
     assert play(server, (seeded + MISSING) * 100) == []
     assert [("started" in event) for event in journal(tmp_path / "journal")] == [True] + [False] * 200
 
@@ -129,4 +129,4 @@ def test_coverage_names_tools_without_a_case_and_without_a_failing_one():
         "without_case": ["add_book", "find_books"],
         "without_failure_case": ["get_cover"],
     }
-    assert gaps.notes == ("No case calls add_book, find_books.", "No case expects a failure of get_cover.")
+    assert gaps.notes == ("No case expects a failure of get_cover.",)

@@ -19,11 +19,11 @@ def schema(**properties):
 
 
 def called(tmp_path, *faults, **config):
-    generate(library(*faults, env={"JOURNAL": str(tmp_path / "journal")}), **config)
+    generate(library(*faults, env={"JOURNAL": str(tmp_path / "journal")}, sandbox=None), **config)
     return {event["tool"] for event in journal(tmp_path / "journal") if "tool" in event}
 
 
-def test_only_read_only_tools_are_called(tmp_path):
+def test_without_a_sandbox_only_read_only_tools_are_called(tmp_path):
     assert called(tmp_path) == {"find_books", "get_book", "get_cover"}
 
 
@@ -40,7 +40,7 @@ def test_the_plan_says_which_tools_are_left_out_and_why():
         {**safe, "name": "fetch", "inputSchema": schema(url={"enum": ["https://github.com/"]})},
         {**safe, "name": "broken", "inputSchema": {"$ref": "#/nowhere"}},
     )
-    planned = plan(Contract(tools), Config(generate=Generate(allow=("wriet",))))
+    planned = plan(Contract(tools), Config(generate=Generate(allow=("wriet",))), library(sandbox=None))
     assert list(planned.trials) == ["look"]
     for tool, word in {
         "write": "readOnlyHint",
@@ -53,8 +53,9 @@ def test_the_plan_says_which_tools_are_left_out_and_why():
     assert "broken" in planned.left_out
 
 
-def test_a_handler_that_checks_nothing_is_one_finding():
-    [finding] = generate(library("nothing-checked"))
+def test_each_handler_that_checks_nothing_is_one_finding():
+    finding, of_writer = generate(library("nothing-checked"))
+    assert of_writer.tool == "add_book"
     assert (finding.rule, finding.tool, finding.witness) == ("invalid-call-accepted", "find_books", {})
     assert "calls show this" in finding.message
 
@@ -73,7 +74,7 @@ def test_a_failure_that_the_calls_before_it_caused_is_not_blamed_on_the_argument
 
 
 def test_a_tool_that_hangs_is_called_once_and_the_next_still_runs(tmp_path):
-    server = library("hangs", "bad-time", env={"JOURNAL": str(tmp_path / "journal")})
+    server = library("hangs", "bad-time", env={"JOURNAL": str(tmp_path / "journal")}, sandbox=None)
     assert rules(generate(server, timeout=3)) == ["call-unanswered", "timestamp-malformed"]
     assert sum(event.get("tool") == "get_book" for event in journal(tmp_path / "journal")) == 1
 

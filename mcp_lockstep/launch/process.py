@@ -112,7 +112,7 @@ class Process(Child):
             raise
         self.sandbox, self.as_found = sandbox, sandbox.layer.as_found
         try:
-            sandbox.started()
+            sandbox.started(listens=not stdio)
         except BaseException:
             self.kill()
             raise

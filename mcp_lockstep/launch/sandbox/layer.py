@@ -64,7 +64,7 @@ class Layer:
 
     def show(self, readable: Iterable[Path], writable: Iterable[Path], emptied: Path | None) -> None:
         """The server sees these paths, and can write to the `writable` ones. Of `emptied` it sees no more."""
-        wanted = {self._followed(path): False for path in readable if os.path.exists(path)}
+        wanted = {self._followed(path): False for path in set(readable) if os.path.exists(path)}
         wanted |= {self._followed(path): True for path in writable}
         if emptied and wanted.get(emptied):
             emptied = None

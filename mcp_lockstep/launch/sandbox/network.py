@@ -53,8 +53,11 @@ class ClosedNetwork:
         hosts = f"{_LOOPBACK} localhost {socket.gethostname()}\n::1 localhost\n"
         return {Path("/etc/hosts"): hosts, Path("/etc/resolv.conf"): f"nameserver {_LOOPBACK}\n"}
 
-    def open(self) -> None:
-        """Once `socket_source.py` has been started: set the network up, then let the server start."""
+    def open(self, *, listens: bool) -> None:
+        """Once `socket_source.py` has been started: set the network up, then let the server start.
+
+        A server that `listens` can be published later, for which that helper stays.
+        """
         self.far_end.close()
         with self._inside(socket.AF_NETLINK, socket.SOCK_RAW) as routes:
             routes.send(_ALL_LOCAL)
@@ -69,8 +72,7 @@ class ClosedNetwork:
             for family, address in self._addresses_of(host):
                 with suppress(OSError):  # There may be no IPv6, or two names for one address.
                     self._forward(self._inside(family), (address, port), connect)
-        self._channel.send(b"\0")
-        # The channel ends with the sandbox or with `close`, and so does the thread.
+        self._channel.send(bytes([0, listens]))
         threading.Thread(target=self._run, daemon=True).start()
 
     def publish(self, port: int) -> bool:
@@ -140,7 +142,7 @@ class ClosedNetwork:
 
     def _run(self) -> None:
         with self._selector:
-            while self._channel.fileno() >= 0:
+            while self._channel.fileno() >= 0:  # Until `close`.
                 for key, _ in self._selector.select(0.5):
                     with suppress(OSError, ValueError, IndexError):
                         key.data(key.fileobj)

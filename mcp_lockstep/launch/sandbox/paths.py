@@ -47,7 +47,7 @@ class ServerPaths:
     def runtimes(self) -> Iterator[Path]:
         """Its program, all that may run it, and the projects that hold its code. Some do not exist."""
         yield from (self.home / name for name in _RUNTIMES)
-        for folder in map(Path, os.get_exec_path(self._env)):
+        for folder in set(os.get_exec_path(self._env)):
             yield from self._installation(self.cwd / folder)
         for program in (Path(self._command[0]), *self._scripts):
             yield from self._behind(program)
@@ -105,10 +105,11 @@ class ServerPaths:
 
     def _installation(self, folder: Path) -> Iterator[Path]:
         """A folder of programs, with the libraries beside it."""
-        if folder.resolve() != self.home:
-            yield folder
-        if folder.name in ("bin", ".bin", "shims") and folder.parent.resolve() not in self._shared:
+        is_bin = folder.name in ("bin", ".bin", "shims")
+        if is_bin and Path(os.path.realpath(folder.parent)) not in self._shared:
             yield folder.parent
+        if is_bin or Path(os.path.realpath(folder)) != self.home:
+            yield folder
         with suppress(OSError):
             settings = (folder.parent / "pyvenv.cfg").read_text(errors="replace")
             for base in re.findall(r"(?m)^home *= *(/.*)", settings):

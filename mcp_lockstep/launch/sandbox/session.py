@@ -55,10 +55,10 @@ class Sandbox(ExitStack):
             self.close()
             raise
 
-    def started(self) -> None:
+    def started(self, *, listens: bool = False) -> None:
         """Raises OSError if bubblewrap has given up."""
         if self.network:
-            self.network.open()
+            self.network.open(listens=listens)
 
     @property
     def first_process(self) -> int | None:

@@ -1,7 +1,7 @@
 """`socket_source.py FD COMMAND...` runs in a new network namespace, and hands out sockets that belong to it.
 
 Each request on the Unix socket FD is a family, a type and a protocol. At the request for family 0 it becomes
-COMMAND, and a copy of it serves on. It delays every start, so it imports only what is built into Python.
+COMMAND, and with type 1 a copy of it serves on. It delays every start, so it imports only what is built in.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -10,8 +10,8 @@ import os
 import sys
 
 
-def serve(channel: _socket.socket) -> bool:
-    """Returns whether it was told to start the command."""
+def serve(channel: _socket.socket) -> bytes:
+    """Returns the request to start the command, or nothing once the gate has gone."""
     while (request := channel.recv(3)) and request[0]:
         try:
             made = _socket.socket(*request)
@@ -21,13 +21,14 @@ def serve(channel: _socket.socket) -> bool:
         descriptor = made.fileno().to_bytes(4, sys.byteorder)
         channel.sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
         made.close()
-    return bool(request)
+    return request
 
 
 def main(channel: _socket.socket, command: list[str]) -> None:
-    if not serve(channel):
+    start = serve(channel)
+    if not start:
         return
-    if os.fork():
+    if not start[1] or os.fork():
         channel.close()
         # Python has set LC_CTYPE and ignored these signals, which the server must not inherit.
         for number in (_signal.SIGPIPE, _signal.SIGXFSZ):

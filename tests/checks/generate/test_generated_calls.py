@@ -116,7 +116,7 @@ def test_what_languages_say_of_a_bug_is_an_internal_error(text, code):
 
 def test_the_same_seed_gives_the_same_calls_and_another_gives_others():
     def calls(seed):
-        return plan(contract(library()), Config(generate=Generate(seed=seed))).trials
+        return plan(contract(library()), Config(generate=Generate(seed=seed)), library()).trials
 
     assert calls(1) == calls(1) != calls(2)
 

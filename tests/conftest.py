@@ -21,6 +21,7 @@ def _as_in_a_new_shell(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setattr(secrets, "_passed", {})
     monkeypatch.setattr(secrets, "_hidden", {})
+    monkeypatch.setattr(secrets, "_variables", {})
 
 
 @pytest.fixture(autouse=True)

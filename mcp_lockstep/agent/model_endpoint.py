@@ -1,12 +1,14 @@
 """The model behind an OpenAI-compatible endpoint. Its answers are read as text that may be anything."""
 
 import json
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
+from urllib.parse import urlsplit
 
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import excerpt
@@ -34,6 +36,7 @@ class Model:
     """Empty for an endpoint that needs none."""
     key_variable: str
     timeout: float
+    reasoning_effort: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ Complete = Callable[[Sequence[Message], Sequence[Mapping[str, Any]]], Completion
 """Asks for the model's next answer, given the messages so far and the tools."""
 
 
+def is_openai(base_url: str) -> bool:
+    url = urlsplit(base_url)
+    return url.scheme == "https" and f".{url.hostname}".endswith(".api.openai.com")
+
+
 @contextmanager
 def open_endpoint(model: Model) -> Iterator[Complete]:
     """Makes the client. Nothing is sent until the function that it yields is called."""
@@ -74,9 +82,14 @@ def open_endpoint(model: Model) -> Iterator[Complete]:
         ) from error
     # The client demands a key, and given none would take OPENAI_API_KEY, whichever variable was named.
     key = model.key or "unused"
-    with OpenAI(
-        base_url=model.base_url, api_key=key, timeout=model.timeout, max_retries=ATTEMPTS - 1
-    ) as client:
+    # It also sends what other variables say of an account there, such as OPENAI_CUSTOM_HEADERS.
+    names = [name for name in os.environ if name.startswith("OPENAI_") and not is_openai(model.base_url)]
+    withheld = {name: os.environ.pop(name) for name in names}
+    try:
+        client = OpenAI(base_url=model.base_url, api_key=key, timeout=model.timeout, max_retries=ATTEMPTS - 1)
+    finally:
+        os.environ.update(withheld)
+    with client:
         yield lambda messages, tools: _read(_within_deadline(client, model, messages, tools))
 
 
@@ -102,6 +115,8 @@ def _post(client: "OpenAI", model: Model, messages: Sequence[Message], tools: Se
     import openai
 
     request = {"model": model.name, "messages": messages, **({"tools": tools} if tools else {})}
+    if model.reasoning_effort:
+        request["reasoning_effort"] = model.reasoning_effort
     try:
         response = client.chat.completions.with_raw_response.create(
             # A server may return half of a surrogate pair, which UTF-8 cannot hold.

@@ -16,11 +16,10 @@ Tool = dict[str, Any]
 
 
 def is_destructive(tool: Tool) -> bool:
-    """A tool without hints is destructive, as in the spec. `destructiveHint` overrules `readOnlyHint`."""
+    """A tool without hints is destructive, as in the spec. A read-only one never is."""
     hints = tool.get("annotations")
     hints = hints if isinstance(hints, dict) else {}
-    declared = hints.get("destructiveHint")
-    return declared if isinstance(declared, bool) else hints.get("readOnlyHint") is not True
+    return hints.get("readOnlyHint") is not True and hints.get("destructiveHint") is not False
 
 
 def model_tools(tools: Mapping[str, Tool]) -> dict[str, Tool]:

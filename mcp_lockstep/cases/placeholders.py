@@ -21,7 +21,7 @@ def variable_values(case: Case, server_env: Mapping[str, str]) -> dict[str, str]
     """For `fill`, each under `$NAME`: the value written out in the server's `env`, or else the gate's own."""
     values = {}
     for name in case.variables:
-        written = server_env.get(name)
+        written = case.env.get(name, server_env.get(name))
         value = os.environ.get(name, "") if written is None or "${" in written else written
         if not value.strip():
             raise InputError(f"{case.file}:{case.line}: the case needs the variable {name}, which is not set")

@@ -6,14 +6,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
 from mcp_lockstep import secrets
 from mcp_lockstep.agent.evaluation import Evaluation
-from mcp_lockstep.agent.model_endpoint import EndpointError, Model, open_endpoint
+from mcp_lockstep.agent.model_endpoint import EndpointError, Model, is_openai, open_endpoint
 from mcp_lockstep.agent.scenario_files import load_scenarios
 from mcp_lockstep.agent.scenario_findings import MODEL_UNAVAILABLE
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
@@ -41,7 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--api-key-env",
         metavar="NAME",
-        help=f"the variable that holds the key, if one is needed (default: {Agent.api_key_env})",
+        help="the variable that holds the key, if one is needed (default: OPENAI_API_KEY for OpenAI's "
+        f"endpoint, and {_FALLBACK_KEY_VARIABLE} for any other)",
+    )
+    group.add_argument(
+        "--reasoning-effort", metavar="LEVEL", help="sent with each request, such as none or low"
     )
     group.add_argument(
         "--runs", type=_positive(int, 1000), metavar="N", help="play each scenario this often (default: 1)"
@@ -81,7 +85,14 @@ def run(args: argparse.Namespace) -> int:
         _key_withheld(_FALLBACK_KEY_VARIABLE, selection) as fallback_key,
     ):
         key = named_key or fallback_key
-        model = Model(settings.base_url, settings.model, key, settings.api_key_env, args.model_timeout)
+        model = Model(
+            settings.base_url,
+            settings.model,
+            key,
+            settings.api_key_env,
+            args.model_timeout,
+            settings.reasoning_effort,
+        )
         with open_endpoint(model) as complete:
             surveys = selection.surveys()
             folder = args.transcripts or state_folder(config.root) / "reports" / "transcripts"
@@ -102,7 +113,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace, config: Config) -> Agent:
-    flags = {each.name: value for each in fields(Agent) if (value := getattr(args, each.name, None))}
+    flags = {each.name: value for each in fields(Agent) if (value := getattr(args, each.name))}
     if args.scenarios:
         flags["scenarios"] = str(args.scenarios.absolute())
     merged = {**(asdict(config.agent) if config.agent else {}), **flags}
@@ -119,7 +130,13 @@ def _settings(args: argparse.Namespace, config: Config) -> Agent:
         valid = False
     if not (valid and settings.base_url.isprintable()):
         raise InputError(f"the model's base URL must be like http://HOST:PORT/v1, not {settings.base_url!r}")
-    return settings
+    # The key that lockstep.yml names is for the endpoint that it names.
+    is_declared = config.agent and config.agent.base_url.split("/")[:3] == settings.base_url.split("/")[:3]
+    if args.api_key_env or (is_declared and settings.api_key_env):
+        return settings
+    return replace(
+        settings, api_key_env="OPENAI_API_KEY" if is_openai(settings.base_url) else _FALLBACK_KEY_VARIABLE
+    )
 
 
 @contextmanager

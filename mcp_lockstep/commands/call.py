@@ -56,6 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="json: the whole result")
     add_scratch_option(parser)
     add_server_options(parser)
+    parser.set_defaults(no_sandbox=True)  # The user makes these calls, and means them.
 
 
 def run(args: argparse.Namespace) -> int:
@@ -71,9 +72,8 @@ def run(args: argparse.Namespace) -> int:
         [server] = replace(selection, servers=(declared,)).installed().servers
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_for(server, args.scratch, selection.config.timeout))
-            files = (
-                set_aside(scratch, stack.enter_context(temporary_folder()) / "files") if args.save else None
-            )
+            files = stack.enter_context(temporary_folder()) / "files" if args.save else None
+            ignored = set_aside(scratch, files, args.save) if files else []
             with _connected(server, selection, scratch, answers.persona(scratch.path)) as client:
                 offered.update(tools := _tools(client))
                 if args.tool not in tools and not args.unchecked:
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
             else:
                 print_result(exchange.outcome.value, args.format)
             if files:
-                _save(exchange, scratch, files, args)
+                _save(exchange, scratch, files, ignored, args)
             return int(isinstance(exchange.outcome, ProtocolError) or fields(exchange.outcome)["isError"])
     raise InputError(f"there is no tool {args.tool!r}; {suggestion(args.tool, offered)}")
 
@@ -148,17 +148,22 @@ def _call(client: Client, tool: Mapping[str, Any], arguments: Any, answers: Give
     return Exchange("tools/call", params, client.era, began, time.time(), answers.asks, outcome_of(reply))
 
 
-def _save(exchange: Exchange, scratch: Scratch, files: Path, args: argparse.Namespace) -> None:
+def _save(
+    exchange: Exchange, scratch: Scratch, files: Path, ignored: list[str], args: argparse.Namespace
+) -> None:
     from mcp_lockstep.recording.appending import append_case
     from mcp_lockstep.recording.draft import Draft
-    from mcp_lockstep.recording.redaction import register_environment
-    from mcp_lockstep.recording.starting_files import StartingFiles
+    from mcp_lockstep.recording.redaction import REAL_DATA, register_environment
+    from mcp_lockstep.recording.starting_files import StartingFiles, ignored_note
 
     register_environment()
-    with closing(Draft(scratch, StartingFiles(files, exchange.began))) as draft:
+    with closing(Draft(scratch, StartingFiles(files, exchange.began, ignored))) as draft:
         draft.add(exchange)
         case = "".join(draft.lines(args.save, args.name, None))
         if not draft.count:
             raise InputError(f"nothing was saved: {case.rpartition('# ')[2].strip()}")
     append_case(args.save, case)
     print_note(f"Saved as a case in {documents.display(args.save)}.")
+    print_note(REAL_DATA)
+    if ignored:
+        print_note(ignored_note(ignored))

@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="the case's name (default: the tools that it calls)")
     add_scratch_option(parser)
     add_server_options(parser)
+    parser.set_defaults(no_sandbox=True)  # The user makes these calls, and means them.
 
 
 def run(args: argparse.Namespace) -> int:

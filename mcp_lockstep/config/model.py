@@ -92,7 +92,9 @@ class Smoke:
 class Agent:
     base_url: str
     model: str
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: str = ""
+    """Empty where the endpoint's own variable is meant."""
+    reasoning_effort: str = ""
     scenarios: str = "contract/scenarios"
     runs: int = 1
     threshold: float = 1

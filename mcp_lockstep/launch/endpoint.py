@@ -14,10 +14,10 @@ from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.trust import trust
+from mcp_lockstep.secrets.judge import SCHEME, names_a_secret
 
 TOKEN: Final = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 """What HTTP allows as the name of a header."""
-_SCHEME: Final = r"(?i)^(?:bearer|basic|token) +"
 
 Headers = Mapping[str, str | None]
 """Changes to a request's headers. None leaves one out."""
@@ -86,9 +86,7 @@ def endpoint_of(server: Server) -> Endpoint:
     parts = urlsplit(url)
     headers = {name: _header_value(server, name, text) for name, text in server.headers.items()}
     for name, value in parse_qsl(parts.query):
-        for secret in (
-            [value] if secrets.says_secret(name) else secrets.secret_parts(name, value, hidden=True)
-        ):
+        for secret in [value] if names_a_secret(name) else secrets.secret_parts(name, value, hidden=True):
             secrets.register(f"{name} in the URL", secret)
     if parts.username is not None:
         user, password = unquote(parts.username), unquote(parts.password or "")
@@ -120,10 +118,10 @@ def _header_value(server: Server, name: str, text: str) -> str:
         # GitHub passes a secret that was never set as an empty text.
         if not os.environ[variable].strip():
             raise InputError(f"{server.name}: the header {name} names ${{{variable}}}, which is empty")
-        if secrets.says_secret(name) or secrets.says_secret(variable):
-            secrets.register(variable, re.sub(_SCHEME, "", os.environ[variable].strip()))
-    if secrets.says_secret(name):
-        secrets.register(f"the header {name}", re.sub(_SCHEME, "", value))
+        if names_a_secret(name) or names_a_secret(variable):
+            secrets.register(variable, SCHEME.sub("", os.environ[variable].strip(), count=1))
+    if names_a_secret(name):
+        secrets.register(f"the header {name}", SCHEME.sub("", value, count=1))
     if not re.fullmatch(r"[\t\x20-\x7e]*", value):
         raise InputError(f"{server.name}: the header {name} holds a line break or a character outside ASCII")
     return value

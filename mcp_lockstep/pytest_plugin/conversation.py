@@ -33,7 +33,7 @@ _CALLBACKS: Final[dict[str, tuple[str, str, type[BaseModel]]]] = {
 class Conversation:
     def __init__(self, case: Case, cell: ServerInEra, scratch: Path) -> None:
         self._case, self._cell, self._scratch = case, cell, scratch
-        self._playback = Playback(case, cell.server.name, cell.era, scratch)
+        self._playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
         self._timeout = cell.config.timeout
         self._heard: list[dict[str, Any]] = []
         self._subscriptions = AsyncExitStack()

@@ -15,12 +15,13 @@ from mcp_lockstep.documents.yaml_writer import list_item
 from mcp_lockstep.eras import Era
 from mcp_lockstep.recording.loosening import Loosener
 from mcp_lockstep.recording.origins import Origins, as_bytes
-from mcp_lockstep.recording.redaction import without_secrets
+from mcp_lockstep.recording.redaction import said_in, secrets_of, without_secrets
 from mcp_lockstep.recording.scratch import Scratch
 from mcp_lockstep.recording.starting_files import StartingFiles
 from mcp_lockstep.recording.steps import LeftOut, step_for
 from mcp_lockstep.recording.stretches import Splitter
 from mcp_lockstep.recording.traffic import Exchange
+from mcp_lockstep.secrets import JudgedSecrets
 
 _TABLES: Final = """
 PRAGMA journal_mode = OFF;
@@ -52,8 +53,9 @@ class Draft:
         """The only one in which the case can pass."""
         self._number = self._bytes = self._values = 0
         self._targets: dict[str, None] = {}
+        self._variables: set[str] = set()
         self._keys: dict[str, Any] | None = None
-        given = Loosener(0, Splitter(scratch, Clock(0, 0, 0), self._origins, ()))
+        given = Loosener(0, Splitter(scratch, Clock(0, 0, 0), self._origins, (), JudgedSecrets(None)))
         for text in files.texts():
             given.sent(text[:50_000])
         self._origins.stale.clear()
@@ -74,7 +76,7 @@ class Draft:
             self.era = "legacy" if exchange.asked_unprompted else self.era
             if len(self._targets) <= _NAMED_IN_TITLE and "subscribe" not in step:
                 self._targets[str(step.get("resource", exchange.target))] = None
-            searched = "\0".join(str(each) for _, each in values(_said(exchange)) if type(each) is not list)
+            searched = "\0".join(str(each) for _, each in values(said_in(exchange)) if type(each) is not list)
             row = [self._number, pickle.dumps(exchange), as_bytes(searched)]
             self._database.execute("INSERT INTO exchanges VALUES (?, ?, ?)", row)
         if len(self._origins.stale) > _MOST_STALE:
@@ -86,8 +88,17 @@ class Draft:
         if self._keys is None:
             self._keys = self._files.keys(case_file)
         eras = {"eras": [era or self.era]} if era or self.era else {}
+        variables = {"variables": sorted(self._variables)} if self._variables else {}
         yield from (comment(note, 0) for note in self._files.notes)
-        yield list_item({"name": name or self._title(), "tags": ["recorded"], **eras, **self._keys})
+        yield list_item(
+            {
+                "name": name or without_secrets(self._title()),
+                "tags": ["recorded"],
+                **eras,
+                **variables,
+                **self._keys,
+            }
+        )
         yield "\n  steps:\n"
         for (text,) in self._database.execute("SELECT text FROM texts ORDER BY step"):
             yield text
@@ -98,8 +109,9 @@ class Draft:
 
     def _spelt(self, number: int, exchange: Exchange) -> tuple[str, dict[str, Any] | None]:
         clock = Clock(exchange.began, exchange.ended or time.time(), self._files.earliest)
-        loosener = Loosener(number, Splitter(self._scratch, clock, self._origins, words_of(exchange.target)))
         try:
+            nouns, judged = words_of(exchange.target), secrets_of(exchange)
+            loosener = Loosener(number, Splitter(self._scratch, clock, self._origins, nouns, judged))
             step = step_for(exchange, loosener)
             if (size := _keys_and_values(step)) > MAX_VALUES // 4:
                 raise LeftOut(f"it has {size:,} keys and values")
@@ -109,6 +121,7 @@ class Draft:
         except (LeftOut, RecursionError, ValueError, OverflowError) as error:
             reason = error.reason if isinstance(error, LeftOut) else "it holds what a case file cannot"
             return comment(f"A call of {exchange.target} was left out: {reason}.", 4), None
+        self._variables.update(name[1:] for name in loosener.values if name.startswith("$"))
         for value, origin in loosener.offered.items():
             self._origins.note(value, origin)
         return "".join(comment(note, 4) for note in sorted(loosener.notes)) + text + "\n", step
@@ -134,7 +147,3 @@ def comment(sentence: str, indent: int) -> str:
 
 def _keys_and_values(step: object) -> int:
     return sum(1 + (len(each) if isinstance(each, dict) else 0) for _, each in values(step))
-
-
-def _said(exchange: Exchange) -> list[Any]:
-    return [exchange.params, exchange.updated, vars(exchange.outcome), *map(vars, exchange.asks)]

@@ -15,7 +15,7 @@ from mcp_lockstep.cases.portable_regex import compile_pattern, escape
 from mcp_lockstep.documents import Pointer, spell
 from mcp_lockstep.documents.spelling import likely_meant
 from mcp_lockstep.recording.origins import Kind, Origin
-from mcp_lockstep.recording.redaction import STAND_IN, holds_secret, is_secret
+from mcp_lockstep.recording.redaction import holds_secret
 from mcp_lockstep.recording.stretches import Splitter, Stretch
 
 LONGEST_TEXT: Final = 50_000
@@ -25,6 +25,9 @@ _LONGEST_SEARCHED: Final = 1 << 20
 _KEPT_AT_EACH_END: Final = 200
 _DEEPEST: Final = 50
 _LARGEST_COUNTED: Final = 999
+_REPLACED: Final = (
+    "The secret in `{name}` was replaced. To send a real one, write ${{NAME}} and list it in `variables`."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Loosener:
         """What else they could capture here."""
         self.values: dict[str, Any] = {"scratch": str(splitter.scratch.path)}
         """What each placeholder stood for."""
+        self.stand_ins: dict[str, str] = {}
+        """The secret that each one took the place of."""
         self.notes: set[str] = set()
         self._budget = MOST_VALUES
 
@@ -60,8 +65,8 @@ class Loosener:
         text, origin = json.dumps(value), self._origins.of(json.dumps(value))
         if origin and self._is_reused(text, origin, name) and (origin.is_number or origin.kind != "plain"):
             return self._placeholder(text, origin, as_number=True)
-        if is_secret(name, text):
-            self.notes.add(f"The secret in `{name}` was replaced.")
+        if text in self._splitter.judged.values:
+            self.notes.add(_REPLACED.format(name=name))
             return int("1" * len(text))
         if abs(value) > _LARGEST_COUNTED:
             self._origins.note(text, Origin(self._step, "sent"))
@@ -113,14 +118,24 @@ class Loosener:
                 else:
                     pieces.append(self._placeholder(value, origin))
             elif stretch.kind == "secret":
-                self.notes.add(f"The secret in `{name}` was replaced.")
-                pieces.append(self._origins.stand_in(value, STAND_IN))
-                secrets.register(name, value)
+                pieces.append(self._in_place_of(value, name))
             else:
                 pieces.append(value)
                 if not (value.isdecimal() and len(value) < 4):
                     self._origins.note(value, Origin(self._step, "sent"))
         return "".join([*pieces, text[done:]])
+
+    def _in_place_of(self, secret: str, name: str) -> str:
+        """The variable that holds it, so that the case sends it again, or else a stand-in."""
+        secrets.hide(secret)
+        if variable := secrets.variable_holding(secret):
+            self._origins.keep_clear_of(variable)
+            self.values[f"${variable}"] = secret
+            return f"${{{variable}}}"
+        self.notes.add(_REPLACED.format(name=name))
+        stand_in = self._origins.stand_in(secret, secrets.STAND_IN)
+        self.stand_ins[stand_in] = secret
+        return stand_in
 
     def _is_reused(self, value: str, origin: Origin, label: str, *, in_path: bool = False) -> bool:
         """Whether a call sends the value because an earlier answer held it, and not by chance."""
@@ -147,7 +162,9 @@ class Loosener:
             # A key that is a one-off cannot be matched, unless it was captured.
             spelt = (
                 key
-                if re.fullmatch("[A-Za-z][a-z_]*", key) and not holds_secret(key)
+                if re.fullmatch("[A-Za-z][a-z_]*", key)
+                and not holds_secret(key)
+                and key not in self._splitter.judged.values
                 else self._text(key, "", None)
             )
             if isinstance(spelt, str):
@@ -161,7 +178,7 @@ class Loosener:
         kind: Kind = "id" if one_offs.may_name_an_id(name) else "plain"
         if one_offs.is_reading(number, name, self._splitter.clock):
             kind = "reading"
-        elif (is_large and one_offs.names_an_id(name)) or is_secret(name, text):
+        elif (is_large and one_offs.names_an_id(name)) or text in self._splitter.judged.values:
             kind = "random"
         if kind == "plain" and not is_large:
             return number
@@ -202,6 +219,8 @@ class Loosener:
         if stretch.kind == "scratch":  # In a URI, the server may escape the path.
             in_uri = text.endswith("://", 0, stretch.start) or value != self.values["scratch"]
             return _Piece(None, ".+") if in_uri else _Piece("{scratch}", "{scratch}")
+        if stretch.kind == "secret" and secrets.variable_holding(value):
+            return _Piece(None, stretch.regex)
         kind: Kind = "random" if stretch.kind == "secret" else stretch.kind
         found = Origin(self._step, kind, self._label(stretch.label))
         piece = self._piece(value, found, at, stretch.regex)
@@ -217,6 +236,7 @@ class Loosener:
                 self.offered[value] = found
             return loose if found.kind in ("random", "reading") else literal
         if origin.kind == "secret":
+            self.stand_ins[origin.label] = value
             return _Piece(origin.label, origin.label)
         if origin.kind == "sent":  # Today's date may be both an argument and a reading of the clock.
             return loose if found.kind == "reading" and len(value) <= 10 else literal

@@ -2,40 +2,39 @@
 
 import os
 import re
-from collections.abc import Iterator
-from typing import Final
+from typing import Any, Final
 
 from mcp_lockstep import secrets
-from mcp_lockstep.cases.one_offs import looks_random, words_of
+from mcp_lockstep.cases.outcomes import Result, text_of
+from mcp_lockstep.documents.walk import member
+from mcp_lockstep.recording.traffic import Exchange
+from mcp_lockstep.secrets import STAND_IN, JudgedSecrets
+from mcp_lockstep.secrets.judge import reads_as_words
 
-STAND_IN: Final = "redacted-secret"
-# `password: hunter2`, `API_KEY=…` or a member of JSON.
-_SETTING: Final = re.compile(
-    r"""(?<![\w-])([A-Za-z][\w-]{2,40})\\?["']? ?[:=] ?(?:\\?["']([^"'\\\n]{4,})|([^\s"',;&\\]{4,}))"""
+REAL_DATA: Final = (
+    "The case holds real data: what was sent and answered, but for the secrets that were recognised. "
+    "Read it for personal data before you commit it."
 )
-_PASSWORDS: Final = ("password", "passwd", "passphrase", "pwd", "secret", "pin", "otp", "cvv", "apikey")
-_KEY_OWNERS: Final = ("api", "access", "private", "secret", "auth", "license", "signing", "encryption")
-_NOT_SECRET_TOKENS: Final = ("page", "next", "continuation", "progress", "sync", "stop")
 
 
 def register_environment() -> None:
     """The server gets all that the host passed, and nothing says which of it is secret."""
     for name, value in os.environ.items():
-        parts = [value] if is_secret(name, value) and name not in ("PWD", "OLDPWD") else []
-        for secret in (*parts, *secrets.secret_parts(name, value)):
-            secrets.register(name, secret)
+        if name not in ("PWD", "OLDPWD"):
+            secrets.register_setting(name, value, is_variable=True)
 
 
-def is_secret(name: str, value: str) -> bool:
-    """Whether a field holds one, going by its name. A `key` or a `token` is often something else."""
-    *before, last = words_of(name)
-    if len(value) < 3 or re.fullmatch(r"(?i)true|false|null|none|yes|off|string|[~.]{0,2}/[\w ./-]*", value):
-        return False
-    owner = "".join(before[-1:])
-    if last == "token":
-        return owner not in _NOT_SECRET_TOKENS and (bool(owner) or len(value) >= secrets.MIN_LENGTH)
-    named = last in (*_PASSWORDS, "authorization", "credential", "credentials", "cookie")
-    return named or (last == "key" and owner in _KEY_OWNERS)
+def said_in(exchange: Exchange) -> list[Any]:
+    return [exchange.params, exchange.updated, vars(exchange.outcome), *map(vars, exchange.asks)]
+
+
+def secrets_of(exchange: Exchange) -> JudgedSecrets:
+    """The name of a tool such as `get_api_key` also names its `value`, and an answer of one word."""
+    unnamed = [member(exchange.params, "arguments").get("value")]
+    if isinstance(exchange.outcome, Result):
+        text = text_of(exchange.outcome.value).strip()
+        unnamed.append(None if reads_as_words(text) or re.search(r"\s|^[\[{]|^\w+[.!]$", text) else text)
+    return JudgedSecrets([said_in(exchange), {"name": exchange.target, "value": unnamed}])
 
 
 def holds_secret(text: str) -> bool:
@@ -43,29 +42,9 @@ def holds_secret(text: str) -> bool:
     return secrets.mask(text) != text
 
 
-def secret_spans(text: str) -> Iterator[tuple[int, int]]:
-    """They may overlap. The value of a setting counts too, if its name says so."""
-    if holds_secret(text):
-        first, *others = secrets.unmasked_parts(text)
-        start = len(first)
-        for number, part in enumerate(others, 1):
-            end = len(text) - len(part) if number == len(others) else text.find(part, start + 1)
-            yield start, max(start, end)
-            start = max(start, end) + len(part)
-    for match in _SETTING.finditer(text):
-        value = match[2] or match[3]
-        # `Invalid password: must be longer` is prose.
-        is_prose = (
-            match[3] and value.rstrip(".").isalpha() and "=" not in match[0] and not looks_random(value)
-        )
-        if is_secret(match[1], value) and not (is_prose and text[match.end() :][:1] not in ("", "\n")):
-            yield match.span(2 if match[2] else 3)
-
-
-def without_secrets(text: str) -> str:
+def without_secrets(text: str, judged: JudgedSecrets | None = None) -> str:
     pieces, done = [], 0
-    for start, end in sorted(secret_spans(text)):
-        if start >= done:
-            pieces += [text[done:start], STAND_IN]
-        done = max(done, end)
+    for start, end in secrets.secret_spans(text, judged or JudgedSecrets(text)):
+        pieces += [text[done:start], STAND_IN]
+        done = end
     return "".join([*pieces, text[done:]])

@@ -15,6 +15,7 @@ from urllib.parse import quote
 from mcp_lockstep.checks.calling.on_stdio import first_state
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.recording.ignored_files import ignored_at, ignored_where_they_are
 
 _MOST_FILES: Final = 2000
 _MOST_BYTES: Final = 32 << 20
@@ -68,24 +69,34 @@ def scratch_for(server: Server, given: Path | None, timeout: float) -> Iterator[
     yield Scratch(given.resolve(), given.absolute())
 
 
-def set_aside(scratch: Scratch, folder: Path) -> Path:
-    """Copy the files that the user's folder holds now into another, with links as links."""
+def set_aside(scratch: Scratch, folder: Path, case_file: Path) -> list[str]:
+    """Copy the files that the user's folder holds now into another, with links as links.
+
+    Returns the names of those that it leaves out because git ignores them, there or beside the case file.
+    """
     count = size = 0
+    left_out: list[str] = []
 
     def unwanted(parent: str, names: list[str]) -> list[str]:
         nonlocal count, size
-        paths = [Path(parent, name) for name in names]
+        below = Path(parent).relative_to(scratch.path)
+        shown = {(below / name).as_posix() + "/" * Path(parent, name).is_dir(): name for name in names}
+        ignored = ignored_where_they_are(Path(parent), names, scratch.path)
+        ignored.update(shown[path] for path in ignored_at(case_file.with_name(".files"), shown))
+        left_out.extend(path for path, name in shown.items() if name in ignored)
+        paths = [Path(parent, name) for name in names if name not in ignored]
         count, size = count + len(paths), size + sum(path.lstat().st_size for path in paths)
         if count > _MOST_FILES or size > _MOST_BYTES:
             raise InputError(
                 f"--scratch {scratch.given}: holds more than a case can take, "
                 f"which is {_MOST_FILES:,} files and {_MOST_BYTES >> 20} MiB"
             )
-        return [path.name for path in paths if not (path.is_file() or path.is_dir() or path.is_symlink())]
+        special = [path.name for path in paths if not (path.is_file() or path.is_dir() or path.is_symlink())]
+        return [*ignored, *special]
 
     try:
         if scratch.given:
             shutil.copytree(scratch.path, folder, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
     except OSError as error:
         raise InputError(f"--scratch {scratch.given}: cannot be copied: {error}") from error
-    return folder
+    return sorted(left_out)

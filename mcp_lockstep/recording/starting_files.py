@@ -4,15 +4,18 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final
 
+from mcp_lockstep import secrets
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.recording.redaction import holds_secret, without_secrets
 
 _MOST_INLINE: Final = 12
 _LONGEST_INLINE: Final = 2000
+_MOST_HIDDEN: Final = 200
+_MOST_NAMED: Final = 5
 # In a repository, git would obey these rather than store them.
 _GITS_OWN: Final = (".git", ".gitignore", ".gitattributes", ".gitmodules")
 _FOR_GIT: Final = {".gitattributes": "* -text\n", ".gitignore": "!*\n"}
@@ -22,9 +25,11 @@ _UNNAMEABLE: Final = re.compile(r"[\\:\x00-\x1f]")
 class StartingFiles:
     """Works on a copy, from which it takes the secrets, and whatever a case cannot hold."""
 
-    def __init__(self, copy: Path, began: float) -> None:
+    def __init__(self, copy: Path, began: float, ignored: Sequence[str] = ()) -> None:
+        """`ignored` names what was left out of the copy because git ignores it."""
         self._copy = copy
-        self.notes: list[str] = []
+        self.notes = [ignored_note(ignored)] if ignored else []
+        self._room_to_hide = _MOST_HIDDEN
         paths = sorted(copy.rglob("*"))
         self.earliest = min((path.lstat().st_mtime for path in paths), default=began)
         for path in reversed(paths):
@@ -54,10 +59,16 @@ class StartingFiles:
 
     def _clean(self, path: Path) -> None:
         name, text = self._name(path), _text_of(path)
+        judged = secrets.JudgedSecrets(text)
+        for secret in sorted(judged.values)[
+            : self._room_to_hide
+        ]:  # An answer may repeat it without its name.
+            secrets.hide(secret)
+            self._room_to_hide -= 1
         if path.is_symlink() or _UNNAMEABLE.search(path.name) or without_secrets(name) != name:
             self.notes.append(f"{name} was left out of the files: a case cannot hold a link, or such a name.")
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
-        elif text is not None and (redacted := without_secrets(text)) != text:
+        elif text is not None and (redacted := without_secrets(text, judged)) != text:
             self.notes.append(f"A secret in {name} was replaced.")
             path.chmod(0o600)
             path.write_bytes(redacted.encode())
@@ -88,6 +99,11 @@ class StartingFiles:
         except OSError as error:
             raise InputError(f"{folder}: cannot be written: {error.strerror}") from error
         return {target: f"{folder.name}/{sources[target]}" for target in sorted(sources)}
+
+
+def ignored_note(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
+    return f"The case starts without what git ignores: {', '.join(names[:_MOST_NAMED])}{more}."
 
 
 def _text_of(path: Path) -> str | None:

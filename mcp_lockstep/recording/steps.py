@@ -1,5 +1,7 @@
 """One call, as the step of a case."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
@@ -15,6 +17,7 @@ from mcp_lockstep.documents.walk import member
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.recording.loosening import Loosener
 from mcp_lockstep.recording.traffic import UPDATED, Exchange
+from mcp_lockstep.secrets import STAND_IN
 
 # The rest of a result differs between the eras, or is no part of the answer.
 _ANSWER: Final = ("structuredContent", "content", "messages", "contents", "completion")
@@ -58,10 +61,25 @@ def step_for(exchange: Exchange, loosener: Loosener) -> dict[str, Any]:
     for wanted in (expect or least, least):
         step = {**call, "expect": wanted, **observe, **capture}
         refusal = _refusal(step, loosener)
-        if not refusal and not judge(fill(wanted, loosener.values, expectation=True), outcome):
+        if not refusal and not judge(_as_recorded(wanted, loosener), outcome):
             return step
         loosener.notes.add("No matcher could be made of this answer, so only its kind is checked.")
     raise LeftOut(f"a case cannot say it ({refusal or 'its result is unfinished'})")
+
+
+def _as_recorded(expect: Mapping[str, Any], loosener: Loosener) -> Any:
+    """With the values that its placeholders and stand-ins had in the session."""
+    names = {stand_in: f"_secret_{number}" for number, stand_in in enumerate(loosener.stand_ins)}
+    values = {
+        **loosener.values,
+        **{names[stand_in]: secret for stand_in, secret in loosener.stand_ins.items()},
+    }
+    text = re.sub(
+        rf"{STAND_IN}-\d+",
+        lambda match: f"{{{names[match[0]]}}}" if match[0] in names else match[0],
+        json.dumps(expect),
+    )
+    return fill(json.loads(text), values, expectation=True)
 
 
 def _call(exchange: Exchange, loosener: Loosener) -> dict[str, Any]:
@@ -126,7 +144,7 @@ def _without_meta(value: Any) -> Any:
 
 def _refusal(step: Mapping[str, Any], loosener: Loosener) -> str | None:
     """Why the case format refuses the step, after one that captures what it uses."""
-    used = {name: "text" for name in loosener.values if name != "scratch"}
+    used = {name: "text" for name in loosener.values if name != "scratch" and name.isidentifier()}
     steps = [{"tool": "earlier", "capture": used}, step] if used else [step]
     try:
         cases_from_document(Document("", {"steps": steps}, lambda at: 0))

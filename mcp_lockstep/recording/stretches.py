@@ -11,7 +11,6 @@ from mcp_lockstep import secrets
 from mcp_lockstep.cases import one_offs
 from mcp_lockstep.cases.one_offs import Clock
 from mcp_lockstep.recording.origins import Origins
-from mcp_lockstep.recording.redaction import is_secret, secret_spans
 from mcp_lockstep.recording.scratch import Scratch
 
 _WORD: Final = re.compile(r"[\w-]+", re.ASCII)
@@ -39,6 +38,8 @@ class Splitter:
     origins: Origins
     nouns: tuple[str, ...]
     """The words of the tool's name. In the answer of `create_note`, the 7 of `note 7` is an id."""
+    judged: secrets.JudgedSecrets
+    """The secrets of this call and its answer."""
 
     def stretches(self, text: str, name: str) -> list[Stretch]:
         """In order, without overlaps. `name` is that of the field which holds the text."""
@@ -58,10 +59,7 @@ class Splitter:
     def _candidates(self, text: str, name: str) -> Iterator[Stretch]:
         """An earlier one wins over those that overlap it."""
         yield from (Stretch(*match.span(), "scratch", ".+") for match in self.scratch.in_text.finditer(text))
-        if is_secret(name, text):
-            yield Stretch(0, len(text), "secret", _any_like(text), name)
-        credentials = [(each.start, each.end) for each in secrets.find(text)]
-        for start, end in (*credentials, *secret_spans(text)):
+        for start, end in secrets.secret_spans(text, self.judged):
             yield Stretch(start, end, "secret", _any_like(text[start:end]), _label(text, start) or name)
         for start, end, regex, is_new in one_offs.readings(text, self.clock):
             yield Stretch(start, end, "reading" if is_new else "plain", regex, _label(text, start) or name)

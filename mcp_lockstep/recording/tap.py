@@ -92,7 +92,7 @@ class Tap:
 
     def _start(self, order: Order) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="lockstep-record-"))
-        set_aside(order.scratch, self._folder / STARTING_FILES)
+        ignored = set_aside(order.scratch, self._folder / STARTING_FILES, order.out)
         self._spool = (self._folder / SPOOL).open("xb", buffering=0)
         self._writer = subprocess.Popen(
             [sys.executable, "-c", _START_WRITER, str(Path(__file__).parents[2])],
@@ -103,7 +103,7 @@ class Tap:
             start_new_session=True,
         )
         assert self._writer.stdin
-        write_all(self._writer.stdin.fileno(), pickle.dumps((order, self._folder)))
+        write_all(self._writer.stdin.fileno(), pickle.dumps((order, self._folder, ignored)))
 
 
 def write_all(descriptor: int, data: bytes) -> None:

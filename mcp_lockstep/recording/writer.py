@@ -16,15 +16,16 @@ from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.recording.draft import Draft, Full, comment
 from mcp_lockstep.recording.new_file import NewFile
-from mcp_lockstep.recording.redaction import register_environment
+from mcp_lockstep.recording.redaction import REAL_DATA, register_environment
 from mcp_lockstep.recording.spool import follow
-from mcp_lockstep.recording.starting_files import StartingFiles
+from mcp_lockstep.recording.starting_files import StartingFiles, ignored_note
 from mcp_lockstep.recording.tap import SPOOL, STARTING_FILES, Order, cause_of, say
 from mcp_lockstep.recording.traffic import Traffic
 from mcp_lockstep.secrets import register_server
 
 _HEADING: Final = (
     "# Recorded by `mcp-lockstep record`. Times, ids and secrets were guessed at: review the matchers.\n"
+    "# It holds real data. Read it for personal data before you commit it.\n"
 )
 _FULL: Final = "A case file can hold no more, so the later calls were not recorded."
 _POLL_SECONDS: Final = 0.02
@@ -34,12 +35,12 @@ _REST: Final = 20
 
 def main() -> None:
     """Reads its order from stdin, which closes when the proxy ends, however it does."""
-    order, folder = pickle.load(sys.stdin.buffer)
+    order, folder, ignored = pickle.load(sys.stdin.buffer)
     try:
         with (folder / SPOOL).open("rb") as spool:
             with contextlib.suppress(OSError):  # Windows cannot remove an open file.
                 (folder / SPOOL).unlink()
-            _Writer(order, folder).record(spool)
+            _Writer(order, folder, ignored).record(spool)
     except (OSError, sqlite3.Error, LockstepError) as error:
         say(f"records no more: {order.out}: {cause_of(error)}")
     finally:
@@ -47,13 +48,15 @@ def main() -> None:
 
 
 class _Writer:
-    def __init__(self, order: Order, folder: Path) -> None:
+    def __init__(self, order: Order, folder: Path, ignored: list[str]) -> None:
         register_server(order.server)
         register_environment()
         if order.server.url:
             endpoint_of(order.server)
+        if ignored:
+            say(ignored_note(ignored))
         self._order = order
-        self._draft = Draft(order.scratch, StartingFiles(folder / STARTING_FILES, time.time()))
+        self._draft = Draft(order.scratch, StartingFiles(folder / STARTING_FILES, time.time(), ignored))
         self._file = NewFile(order.out)
         self._ending = ""
         self._unwritten, self._next_write = False, 0.0
@@ -76,6 +79,7 @@ class _Writer:
         if self._draft.count:
             self._file.write(self._lines)
             say(f"wrote {self._draft.count} step{'s' * (self._draft.count > 1)} to {self._file.path}")
+            say(REAL_DATA)
 
     def _await_proxy(self) -> None:
         os.read(0, 1)

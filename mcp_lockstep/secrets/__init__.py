@@ -1,7 +1,7 @@
 """Masking secrets in text, and recognising credentials for the leak findings.
 
 `mask` hides the value of every registered `${NAME}`, and every credential. `find` gives only the credentials,
-which it guesses: by their shape, and by the names and looks of the values that were passed to a server.
+by their shape, and by the values that were passed to a server and that judge.py takes for secrets.
 """
 
 import json
@@ -15,11 +15,20 @@ from urllib.parse import quote, quote_plus, unquote
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.secrets.judge import (
+    SCHEME,
+    describes_something,
+    looks_like_a_key,
+    named_arguments,
+    secrets_in,
+)
 from mcp_lockstep.secrets.variables import MASK as MASK
 from mcp_lockstep.secrets.variables import Hidden, base64_spellings, hidden_in_secret, hidden_in_variable
 
 # A shorter value turns up in ordinary text by chance, so it is never reported as a leak.
 MIN_LENGTH: Final = 8
+STAND_IN: Final = "redacted-secret"
+"""What a case sends in place of a secret that no variable holds."""
 
 # Each shape has one group: the part that is secret.
 _SHAPES: Final = {
@@ -58,28 +67,17 @@ _KINDS: Final = tuple(_SHAPES)
 ISSUED: Final = frozenset({"a JSON Web Token", "a bearer token", "a key in a URL"})
 # A credential starts a word, or follows an escape in JSON, in a URL or for a terminal's colour.
 _START: Final = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%(?:20|3D))|(?<=\[[0-9]{2}m)|(?<=-----)(?=BEGIN))"
+_MADE_UP: Final = (
+    r"(?i)^(?:my|db)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|postgres|root|guest|admin|test|bar|x+)$"
+)
 _PLACEHOLDER: Final = (
-    r"(?i)example|placeholder|redacted|change_?me|your|x{6}|\*{3}|0{12}|\.\.\.|^[$%{\[(]"
-    r"|^(?:my|db)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|postgres|root|guest|admin|test|bar|x+)$"
+    _MADE_UP + r"|example|placeholder|redacted|change_?me|your|x{6}|\*{3}|0{12}|\.\.\.|^[$%{\[(]"
     r"|^dXNlc(?:jpwYXNz|m5hbWU6cGFzc3dvcmQ)"  # user:pass and username:password
     r"|\.eyJzdWIiOiIxMjM0NTY3ODkw"  # The token in every introduction to JWTs.
 )
-_SECRET_NAME: Final = (
-    r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|apikey"
-    r"|(?<![a-z])(?:key|pat|pass|pwd|auth))(?![a-z])"
-)
-# TOKEN_URL and SECRET_NAME say where a secret is, not what it is.
-_PLAIN_NAME: Final = (
-    r"(?i)^(?:old)?pwd$|public|publishable|(?:sort|primary|partition|project|cache|order|group)[_-]key"
-    r"|[_-](?:id|url|uri|file|path|dir|name|type|mode|method|header|prefix|host|port|user|issuer|audience"
-    r"|scopes?|sha|version|region|env)$"
-)
-_PLAIN_VALUE: Final = (
-    r"(?:[~.]{0,2}/[\w .@/-]*|[A-Za-z]:[\\/].*|[\w ./-]+\.(?:json|ya?ml|pem|key|p12|txt)|\w+://.*"
-    r"|[0-9]{1,10}|[A-Za-z]{1,11})\Z"
-)
-# Letters and digits mixed in one long run: not a region, a host, a model's name or a sentence.
-_OPAQUE_VALUE: Final = r"(?=\S+\Z).*?(?=[A-Za-z]{0,40}[0-9])(?=[0-9]{0,40}[A-Za-z])[A-Za-z0-9]{12}"
+# Such a value turns up in ordinary text by chance too.
+_PLAIN_VALUE: Final = r"(?:\w+://.*|[0-9]{1,10}|[A-Za-z]{1,11})\Z"
+_APART: Final = re.compile(r"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<= -p)")
 
 _passed: dict[str, str] = {}
 """Each spelling of each registered value, with the name under which it was passed."""
@@ -96,6 +94,32 @@ class Secret:
     kind: str
     """What it is, to follow a verb: `a GitHub token`, `the value of API_KEY`."""
     passed: bool = False
+
+
+class JudgedSecrets:
+    """The secrets that the judge sees in a value, to be found in any of its texts. There may be thousands."""
+
+    def __init__(
+        self, value: Any, *, but: Callable[[str], bool] = lambda _: False, setting: bool = False
+    ) -> None:
+        self.values = {secret for secret in secrets_in(value, setting=setting) if not but(secret)}
+        self._spellings = {
+            spelling
+            for secret in self.values
+            for spelling in (secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
+        }
+        self._lengths: dict[str, set[int]] = {}
+        for spelling in self._spellings:
+            self._lengths.setdefault(spelling[:3], set()).add(len(spelling))
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """A short secret is not found inside a word."""
+        for start in range(len(text)) if self._lengths else ():
+            for end in (start + length for length in self._lengths.get(text[start : start + 3], ())):
+                is_apart = _APART.match(text, start) and not text[end : end + 1].isalnum()
+                is_there = end <= len(text) and text[start:end] in self._spellings
+                if is_there and (is_apart or end - start >= MIN_LENGTH):
+                    yield start, end
 
 
 def mask(text: str) -> str:
@@ -133,6 +157,21 @@ def mask_json(value: Any, mask_text: Callable[[str], str] = mask) -> Any:
     if isinstance(value, list | tuple):
         return [mask_json(child, mask_text) for child in value]
     return value
+
+
+def secret_spans(text: str, judged: JudgedSecrets) -> list[tuple[int, int]]:
+    """Where a text that is to be committed holds what `mask` hides, or one of these. In order, and apart."""
+    found = [*((secret.start, secret.end) for secret in find(text)), *judged.spans(text)]
+    for hidden in list(_hidden):
+        if hidden.text != hidden.label:
+            found += [*hidden.spans(text), *hidden.fragment_spans(text)]
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted(found):
+        if spans and start < spans[-1][1]:
+            spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+        else:
+            spans.append((start, end))
+    return spans
 
 
 def unmasked_parts(text: str) -> list[str]:
@@ -173,10 +212,20 @@ def find(text: str) -> list[Secret]:
 def register(name: str, value: str) -> None:
     """Have a credential masked from now on and, if it is long enough, reported where it leaks."""
     if len(value) < MIN_LENGTH:
-        _hidden.update(dict.fromkeys(hidden_in_secret(value)))
+        hide(value)
     else:
         for spelling in _spellings(value):
             _passed.setdefault(spelling, name)
+
+
+def hide(secret: str) -> None:
+    """Have a secret masked from now on, without its being reported where it turns up."""
+    _hidden.update(dict.fromkeys(hidden_in_secret(secret)))
+
+
+def variable_holding(value: str) -> str | None:
+    """The name of a registered variable that has this very value."""
+    return _variables.get(value)
 
 
 def register_variables(text: str) -> None:
@@ -195,7 +244,8 @@ def register_config(config: Config) -> None:
     """Have every `${NAME}` in lockstep.yml masked, and the model's key. It adds nothing to `find`."""
     register_variables(repr(config))
     if config.agent:
-        _hidden.update(dict.fromkeys(hidden_in_secret(os.environ.get(config.agent.api_key_env, ""))))
+        for name in (config.agent.api_key_env or "OPENAI_API_KEY", "MCP_LOCKSTEP_MODEL_KEY"):
+            hide(os.environ.get(name, ""))
 
 
 def register_server(server: Server) -> None:
@@ -210,39 +260,37 @@ def register_server(server: Server) -> None:
             value = os.environ.get(variable, "")
             for secret in secret_parts(variable, value, hidden=True) or secret_parts(name, value):
                 register(variable, secret)
-        if not variables and not re.search(r"\{\w+\}", text):
-            for secret in secret_parts(name, text):
-                register(name or "an argument", secret)
+        if not re.search(r"\{\w+\}", text):
+            register_setting(name, text, is_variable=server.env.get(name) == text)
+    for secret in secrets_in(words, setting=True):  # Some only the other words give away, as in `curl -u`.
+        if not re.search(_MADE_UP, secret):
+            hide(secret)
 
 
-def named_arguments(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Each word of a command as a value, with the name it stands under: `--key V`, `--key=V`, `KEY=V`."""
-    for before, word in zip(["", *words], words, strict=False):
-        if match := re.fullmatch(r"([\w-]+)(?:=|: )(.*)", word):
-            yield match[1], match[2]
-        else:
-            named = before.startswith("--") and "=" not in before and not word.startswith("-")
-            yield before if named else "", word
+def register_setting(name: str, value: str, *, is_variable: bool, hidden: bool = False) -> None:
+    """Have what is secret in a value that is written out masked. `hidden` is as for `secret_parts`."""
+    reported = secret_parts(name, value, hidden=hidden)
+    for secret in reported:
+        register(name or "an argument", secret)
+    judged = [part for part in secrets_in(value, name, setting=True) if not re.search(_MADE_UP, part)]
+    for secret in sorted({*reported, *judged}):
+        hide(secret)
+        if is_variable and secret == value.strip() and name.isidentifier():
+            _variables.setdefault(secret, name)
 
 
 def secret_parts(name: str, value: str, *, hidden: bool = False) -> list[str]:
-    """What is secret in a setting, judged by its shape and its name. `hidden`: it came from a `${NAME}`."""
-    value = re.sub(r"(?i)^(?:bearer|basic|token) +", "", value.strip())
-    if shaped := [value[secret.start : secret.end] for secret in _by_shape(value)]:
-        return [part for each in shaped for part in {each, unquote(each)} if not re.match(_PLAIN_VALUE, part)]
-    if len(value) < MIN_LENGTH or re.match(_PLAIN_VALUE, value) or re.search(_PLAIN_NAME, _words(name)):
-        return []
-    # API_TOKEN is a secret whatever it holds; TOKEN_STORE and ${ANYTHING} only if they look like one.
-    named = re.search(f"{_SECRET_NAME}$", _words(name))
-    return [value] if named or ((hidden or says_secret(name)) and re.match(_OPAQUE_VALUE, value)) else []
+    """The secrets in a setting that are too odd to turn up by chance, so that to find one is a leak.
 
-
-def says_secret(name: str) -> bool:
-    return bool(re.search(_SECRET_NAME, _words(name))) and not re.search(_PLAIN_NAME, _words(name))
-
-
-def _words(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    With `hidden`, someone has kept the value private, so that it is enough for it to look like a key.
+    """
+    value = SCHEME.sub("", value.strip(), count=1)
+    parts = {value[secret.start : secret.end] for secret in _by_shape(value)}
+    if not parts:
+        parts = {part for part in secrets_in(value, name, setting=True) if len(part) >= MIN_LENGTH}
+        if hidden and not parts and looks_like_a_key(value) and not describes_something(name):
+            parts = {value}
+    return sorted(part for part in {*parts, *map(unquote, parts)} if not re.match(_PLAIN_VALUE, part))
 
 
 def _spellings(value: str) -> set[str]:

@@ -13,20 +13,10 @@ from functools import cached_property
 from typing import Final
 from urllib.parse import unquote
 
+from mcp_lockstep.secrets.judge import names_a_secret, secrets_in
+
 MASK: Final = "***"
 
-_SECRET_WORD: Final = (
-    r"(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|signature"
-    r"|(?:api|access|account|private)_?key|(?<![a-z])(?:key|pat|pass|pwd|pin|otp|sig))"
-)
-_SECRET_NAME: Final = rf"(?i)(?!.*(?:public|sort|primary|partition|project|cache)_?key).*{_SECRET_WORD}$"
-# In each, the group that matched is a password. Where a field ends depends on the format, so all are tried.
-_PASSWORDS: Final = (
-    rf"""(?i){_SECRET_WORD}["']?\s*[=:]\s*(?:"((?:[^"\\]|\\.)+)"|'([^']+)'|\{{([^}}]+)\}}|([^\s;&]+))""",
-    rf"(?i){_SECRET_WORD}\s*=([^;\n]+)",
-    r"://[^\s:/]*:(\S+)@|://([^\s:/@]{8,})@|^[\w.-]+:(?!//)(\S+)@",
-    r"(?i)^(?:bearer|basic|token) +(.+)",
-)
 _AFTER_USER: Final = r"^[^\s:]+:(?!//)(\S+)$"
 _PATH: Final = r"(?:~|\.{0,2})(?:/[\w .@-]+)+/?|[A-Za-z]:\\.*"
 # Masking these wherever they stand would make every report unreadable, and hide nothing.
@@ -106,7 +96,7 @@ class Hidden:
 def hidden_in_variable(name: str, value: str) -> Iterator[Hidden]:
     """The value, each of its lines, and each password inside it."""
     value, placeholder = value.strip(), f"${{{name}}}"
-    secret = bool(re.match(_SECRET_NAME, name)) and not re.fullmatch(_PATH, value)
+    secret = names_a_secret(name) and not re.fullmatch(_PATH, value)
     label = MASK if secret else placeholder
     yield Hidden(placeholder, placeholder)  # Text that is masked twice must not change the second time.
     if _is_everyday(value, secret=secret):
@@ -116,15 +106,15 @@ def hidden_in_variable(name: str, value: str) -> Iterator[Hidden]:
     address = re.sub(r"(?<=://)\S*@|[?#].*", "", value) if re.match(r"https?://", value) else ""
     for text in (value, address, *(line for line in lines if len(line) >= _SHORTEST_LINE)):
         yield from _hidden(text, label, secret=secret)
-    for pattern in (*_PASSWORDS, _AFTER_USER) if secret else _PASSWORDS:
-        for match in re.finditer(pattern, value):
-            password = match[match.lastindex or 0]
-            for text in (password, unquote(password), password.replace("\\n", "\n")):
-                yield from hidden_in_secret(text)
+    for password in sorted(secrets_in(value, name, setting=True)):
+        yield from hidden_in_secret(password)
+    for password in re.findall(_AFTER_USER, value) if secret else ():
+        yield from hidden_in_secret(password)
 
 
 def hidden_in_secret(value: str) -> Iterator[Hidden]:
-    return _hidden(value.strip(), MASK, secret=True)
+    for text in dict.fromkeys((value, unquote(value), value.replace("\\n", "\n"))):
+        yield from _hidden(text.strip(), MASK, secret=True)
 
 
 def base64_spellings(value: str) -> set[str]:

@@ -43,7 +43,7 @@ def check_strict_list(cell: ServerInEra, scratch: Path, inspector: Inspector) ->
 
 def play_smoke_case(cell: ServerInEra, scratch: Path, inspector: Inspector, case: Case) -> None:
     inspector.freshen(cell.server, scratch, case.files)
-    playback = Playback(case, cell.server.name, cell.era, scratch)
+    playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
     while request := playback.next_request():
         if "error" in request.expect:
             cause = "the Inspector does not report a protocol error's code; take the smoke tag off this case"

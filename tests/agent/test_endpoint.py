@@ -1,5 +1,6 @@
 """Rate limits, timeouts, junk and keys, against a scripted endpoint."""
 
+import argparse
 import json
 import socket
 import sys
@@ -8,6 +9,8 @@ import pytest
 from agent.scripted import call, completion, hang, say, status, trickle
 
 from mcp_lockstep.agent import model_endpoint as endpoint_module
+from mcp_lockstep.commands import agent
+from mcp_lockstep.config import Config
 
 REFUSES = "expect: {calls: []}"
 KEY = "open-sesame-" + "4711"
@@ -25,7 +28,7 @@ def test_a_rate_limit_and_a_failure_that_pass_are_waited_out(play, endpoint):
         (status(429, **{"retry-after-ms": "86400000"}), 1, "kept to its rate limit"),
         (status(500), 4, "failed: HTTP 500"),
         (status(404, "No such model."), 1, "No such model."),
-        (status(401), 1, "no key was sent, as OPENAI_API_KEY is not set"),
+        (status(401), 1, "no key was sent, as MCP_LOCKSTEP_MODEL_KEY is not set"),
         (b"<html>Welcome</html>", 1, "no chat completion: <html>"),
         ({"choices": []}, 1, "no chat completion"),
         ({"error": {"message": "Overloaded."}}, 1, "Overloaded."),
@@ -88,13 +91,57 @@ def test_tokens_are_summed_and_missing_figures_are_not_taken_for_zero(play):
 def test_only_the_named_variable_is_sent_as_the_key(play, endpoint, monkeypatch):
     play(REFUSES)
     monkeypatch.setenv("OPENAI_API_KEY", KEY + "\n")
-    play(REFUSES)
+    play(REFUSES, flags=["--api-key-env=OPENAI_API_KEY"])
     play(REFUSES, flags=["--api-key-env=OTHER_KEY"])
     assert endpoint.keys == [None, f"Bearer {KEY}", None]
 
 
-def test_the_key_reaches_neither_the_server_nor_any_file(play, configure, endpoint, monkeypatch, tmp_path):
+def test_a_key_goes_only_to_its_own_endpoint(play, configure, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}")
+    play(REFUSES)
+    monkeypatch.setenv("MCP_LOCKSTEP_MODEL_KEY", "the-other-key")
+    play(REFUSES)
+    monkeypatch.setenv("VENDOR_KEY", KEY)
+    configure(agent={"base_url": "https://vendor.test/v1", "model": "m", "api_key_env": "VENDOR_KEY"})
+    play(REFUSES, flags=["--base-url", endpoint.url, "--scenarios=scenarios.yml"])
+    assert endpoint.keys == [None, "Bearer the-other-key", "Bearer the-other-key"]
+
+
+@pytest.mark.parametrize(
+    ("url", "variable"),
+    [
+        ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+        ("https://EU.api.openai.com/v1/", "OPENAI_API_KEY"),
+        ("http://api.openai.com/v1", "MCP_LOCKSTEP_MODEL_KEY"),
+        ("https://api.openai.com.vendor.test/v1", "MCP_LOCKSTEP_MODEL_KEY"),
+        ("https://api.openai.com@vendor.test/v1", "MCP_LOCKSTEP_MODEL_KEY"),
+    ],
+)
+def test_the_default_variable_depends_on_the_endpoint(url, variable):
+    agent.configure(parser := argparse.ArgumentParser())
+    assert (
+        agent._settings(parser.parse_args(["--base-url", url, "--model=m"]), Config()).api_key_env == variable
+    )
+
+
+def test_reasoning_effort_is_sent_only_if_it_is_set(play, configure, endpoint):
+    play(REFUSES)
+    configure(
+        agent={
+            "base_url": endpoint.url,
+            "model": "m",
+            "scenarios": "scenarios.yml",
+            "reasoning_effort": "none",
+        }
+    )
+    play(REFUSES)
+    play(REFUSES, flags=["--reasoning-effort=low"])
+    assert [request.get("reasoning_effort") for request in endpoint.requests] == [None, "none", "low"]
+
+
+def test_the_key_reaches_neither_the_server_nor_any_file(play, configure, endpoint, monkeypatch, tmp_path):
+    monkeypatch.setenv("MCP_LOCKSTEP_MODEL_KEY", KEY)
     dump = "import os, pathlib; pathlib.Path('reset-saw').write_text(str(os.environ))"
     configure(server={"reset": [sys.executable, "-S", "-c", dump]})
     script = [call("environment"), call("add_note", text=KEY), say(KEY), status(401, f"{KEY} is wrong.")]
@@ -103,19 +150,19 @@ def test_the_key_reaches_neither_the_server_nor_any_file(play, configure, endpoi
     written = {path.name: path.read_text("utf-8") for path in tmp_path.rglob("*") if path.is_file()}
     assert {"reset-saw", "journal", "junit.xml"} <= set(written)
     assert KEY not in f"{written}{outcome}{endpoint.requests}"
-    assert "OPENAI_API_KEY" not in json.dumps(endpoint.requests)
+    assert "MODEL_KEY" not in json.dumps(endpoint.requests)
 
 
 def test_a_server_that_would_be_given_the_key_is_refused(play, configure, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     configure(env={"TOKEN": "${OPENAI_API_KEY}"})
-    outcome = play(REFUSES)
+    outcome = play(REFUSES, flags=["--api-key-env=OPENAI_API_KEY"])
     assert outcome.code == 2
     assert "notes would be given OPENAI_API_KEY" in outcome.err
 
 
 def test_a_key_that_no_header_can_hold_is_refused_unseen(play, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", f"\N{LEFT DOUBLE QUOTATION MARK}{KEY}")
+    monkeypatch.setenv("MCP_LOCKSTEP_MODEL_KEY", f"\N{LEFT DOUBLE QUOTATION MARK}{KEY}")
     outcome = play(REFUSES)
     assert (outcome.code, KEY in outcome.err) == (2, False)
 
@@ -130,8 +177,13 @@ def test_a_secret_of_the_server_does_not_reach_the_endpoint(play, configure, end
 def test_the_key_that_ci_passes_stands_in_for_an_empty_variable(play, endpoint, monkeypatch):
     monkeypatch.setenv("MCP_LOCKSTEP_MODEL_KEY", KEY)
     monkeypatch.setenv("OPENAI_API_KEY", "")
-    outcome = play("expect: {calls: [environment]}", call("environment"), say(KEY))
+    outcome = play(
+        "expect: {calls: [environment]}",
+        call("environment"),
+        say(KEY),
+        flags=["--api-key-env=OPENAI_API_KEY"],
+    )
     assert KEY not in f"{outcome}{outcome.runs}{endpoint.requests}"
     monkeypatch.setenv("OPENAI_API_KEY", "the-named-key")
-    play(REFUSES, say())
+    play(REFUSES, say(), flags=["--api-key-env=OPENAI_API_KEY"])
     assert endpoint.keys == [f"Bearer {KEY}", f"Bearer {KEY}", "Bearer the-named-key"]

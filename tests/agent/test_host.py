@@ -88,7 +88,7 @@ def test_a_tool_without_annotations_is_not_called_unless_approved(play, executed
         ({"readOnlyHint": False}, True),
         ({"readOnlyHint": "true"}, True),
         ({"destructiveHint": None}, True),
-        ({"readOnlyHint": True, "destructiveHint": True}, True),
+        ({"readOnlyHint": True, "destructiveHint": True}, False),
         ({"readOnlyHint": True}, False),
         ({"readOnlyHint": True, "destructiveHint": None}, False),
         ({"destructiveHint": False}, False),

@@ -2,6 +2,7 @@
 case:
   - name: every key
     tags: [smoke]
+    variables: [A]
     servers: [one, two]
     eras: [legacy, modern]
     files: {a.txt: text}
@@ -105,4 +106,4 @@ lockstep:
   identities: {ann: {subject: a, scopes: [a], claims: {a: b}, contract: a.json}}
   conformance: {expected_failures: [{scenario: a, check: a, server: one, era: legacy, reason: a}]}
   smoke: {url: "http://127.0.0.1:1/mcp", transport: sse, headers: {A: b}, auth: true, server: one, identity: ann, ca_file: a.pem}
-  agent: {base_url: "http://127.0.0.1:1/v1", model: a, api_key_env: A, scenarios: a, runs: 1, threshold: 1}
+  agent: {base_url: "http://127.0.0.1:1/v1", model: a, api_key_env: A, reasoning_effort: low, scenarios: a, runs: 1, threshold: 1}

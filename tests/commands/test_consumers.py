@@ -87,8 +87,8 @@ def test_no_secret_of_a_hosts_file_is_written_or_printed(lockstep, monkeypatch):
     for secret in (KEY, "s3cr3t", "plain words", "tiny-one", "a1B2c3"):
         assert secret not in everything
     assert documents.read(Path("lockstep.yml")).data["servers"]["books"]["env"] == {
-        **{name: f"${{{name}}}" for name in ("FROM_FILE", "SHELF_KEY", "TENANT")},
-        **{"MODE": "fast", "ROOT": "./data"},
+        **{name: f"${{{name}}}" for name in ("FROM_FILE", "SHELF_KEY", "TENANT", "MODE")},
+        "ROOT": "./data",
     }
 
 

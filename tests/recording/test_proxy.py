@@ -128,7 +128,7 @@ def test_the_files_that_were_there_at_the_start_are_played_from_a_clone(out, tmp
         "a.json": b"{}",
         "b.bin": b"\0\xff\r\n",
         "repo/.git/HEAD": b"main",
-        "repo/.gitignore": b"*",
+        "repo/.gitignore": b"*.log",
         "repo/c": b"c",
     }
     for name, content in files.items():

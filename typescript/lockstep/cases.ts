@@ -52,6 +52,9 @@ export interface Case extends Scope {
   readonly name: string;
   readonly file: string;
   readonly seeds: Seeds;
+  /** The names that its steps use as `${NAME}`. */
+  readonly variables: readonly string[];
+  readonly line: number;
   /** The set-up steps, then the others. */
   readonly steps: readonly Step[];
   readonly leftToCheck: boolean;
@@ -70,7 +73,13 @@ export type WrittenStep = Call &
   };
 export type WrittenCase = WrittenStep &
   Scope &
-  Seeds & { name?: string; tags?: string[]; setup?: WrittenStep[]; steps?: WrittenStep[] };
+  Seeds & {
+    name?: string;
+    tags?: string[];
+    variables?: string[];
+    setup?: WrittenStep[];
+    steps?: WrittenStep[];
+  };
 export type Where = Pick<Cell, "server" | "era">;
 
 export function loadCases(path: string, names: Names): Case[] {
@@ -178,6 +187,8 @@ function readCase(document: Document, entry: WrittenCase, at: Pointer, names: Na
     name,
     file: document.name,
     seeds: readSeeds(document, entry, at),
+    variables: entry.variables ?? [],
+    line: document.line(at),
     servers: entry.servers,
     eras: entry.eras,
     steps,

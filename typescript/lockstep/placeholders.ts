@@ -1,12 +1,26 @@
-// Carrying values from one step's answer into later steps.
-import type { Capture } from "./cases.ts";
+// Carrying values from one step's answer into later steps, and from variables into a case.
+import type { Capture, Case } from "./cases.ts";
 import { Failure } from "./failure.ts";
 import { type Fields, isFields, member, parsed, show } from "./json.ts";
 import { literal, search } from "./patterns.ts";
+import { rememberVariable } from "./secrets.ts";
 
 export const PLACEHOLDER = /\{([A-Za-z_]\w*)\}/g;
 
 type Values = ReadonlyMap<string, unknown>;
+
+/** Each under `$NAME`: the value written out in the server's `env`, or else this process's own. */
+export function variableValues(played: Case, env: Readonly<Record<string, string>>): [string, string][] {
+  return played.variables.map((name) => {
+    const written = Object.hasOwn(env, name) ? env[name] : undefined;
+    const value = (written === undefined || written.includes("${") ? process.env[name] : written)?.trim();
+    if (!value)
+      throw new Failure(
+        `${played.file}:${played.line}: the case needs the variable ${name}, which is not set`,
+      );
+    return [`$${name}`, rememberVariable(name, value)];
+  });
+}
 
 /** Throws a Failure that says why the answer does not hold the value. */
 export function captured(capture: Capture, answer: Fields): unknown {
@@ -41,10 +55,11 @@ export function fillFields(template: Fields, values: Values, isExpectation = fal
 }
 
 export function fillText(template: string, values: Values, quote = (text: string) => text): string {
-  return template.replace(PLACEHOLDER, (whole, name: string) => {
+  return template.replace(/(\$?)\{([A-Za-z_]\w*)\}/g, (whole, dollar: string, name: string) => {
+    if (dollar && values.has(`$${name}`)) return quote(String(values.get(`$${name}`)));
     if (!values.has(name)) return whole;
     const value = values.get(name);
-    return quote(typeof value === "string" ? value : JSON.stringify(value));
+    return dollar + quote(typeof value === "string" ? value : JSON.stringify(value));
   });
 }
 

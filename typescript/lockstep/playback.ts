@@ -1,11 +1,12 @@
 // Playing a case through a connection.
 import { type Case, expectation, type Step, type Where } from "./cases.ts";
+import type { Cell } from "./config.ts";
 import type { Connection } from "./connection.ts";
 import { Failure, messageOf } from "./failure.ts";
 import { type Fields, show } from "./json.ts";
 import { settle, unseen } from "./observations.ts";
 import { type Answer, fields, judge } from "./outcomes.ts";
-import { captured, fillFields, fillText } from "./placeholders.ts";
+import { captured, fillFields, fillText, variableValues } from "./placeholders.ts";
 import { type Ask, capabilitiesFor, Questions } from "./questions.ts";
 import { suggestion } from "./spelling.ts";
 
@@ -24,8 +25,8 @@ const ROOTS_MS = 2000;
 type Values = Map<string, unknown>;
 
 /** From fresh state. Throws a Failure at the first step that does not go as expected. */
-export async function play(played: Case, where: Where, peer: Connection): Promise<void> {
-  const values: Values = new Map([["scratch", peer.scratch]]);
+export async function play(played: Case, where: Cell, peer: Connection): Promise<void> {
+  const values: Values = new Map([["scratch", peer.scratch], ...variableValues(played, where.env)]);
   const asks = played.steps.flatMap((step) => filledAsks(step, values));
   const questions = new Questions(asks.find(({ kind }) => kind === "roots")?.answer);
   const listens = played.steps.some((step) => step.kind === "subscribe" || step.observe?.notifications);

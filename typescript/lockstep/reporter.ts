@@ -10,7 +10,7 @@ import { Document } from "./documents.ts";
 import { Failure } from "./failure.ts";
 import { inert, inertTree } from "./inert.ts";
 import { isFields } from "./json.ts";
-import { maskName, remember, rememberVariable } from "./secrets.ts";
+import { maskName, remember, rememberCommand, rememberVariable } from "./secrets.ts";
 
 type Events = AsyncIterable<builtIn.TestEvent>;
 
@@ -53,12 +53,13 @@ function rememberConfig(): void {
 }
 
 function rememberSettings(key: string, value: unknown): void {
+  if (Array.isArray(value) && (key === "command" || key === "reset")) rememberCommand(value.map(String));
   if (typeof value === "object" && value !== null) {
     for (const [name, child] of Object.entries(value)) rememberSettings(name, child);
   } else if (typeof value === "string") {
     const named = [...value.matchAll(/\$\{(\w+)\}/g)].map(([, name = ""]) => name);
     for (const name of key === "api_key_env" ? [value] : named)
       rememberVariable(name, process.env[name] ?? "");
-    if (!value.includes("{")) remember(key, value);
+    if (!/\{\w+\}/.test(value)) remember(key, value);
   }
 }

@@ -1,23 +1,12 @@
 // Keeping the values that lockstep.yml passes to a server out of test reports, however they are escaped.
 // The twin of mcp_lockstep/secrets/variables.py, whose comments give the reasons.
 import { unescape as percentDecoded } from "node:querystring";
+import { namesASecret, secretsIn } from "./secret-judge.ts";
 
 const MASK = "***";
-const SECRET_WORD =
-  "(?:secret|token|passw(?:or)?d|passphrase|credentials?|authorization|cookie|signature" +
-  "|(?:api|access|account|private)_?key|(?<![a-z])(?:key|pat|pass|pwd|pin|otp|sig))";
-const SECRET_NAME = new RegExp(
-  `^(?!.*(?:public|sort|primary|partition|project|cache)_?key).*${SECRET_WORD}$`,
-  "i",
-);
-const FIELD_VALUE = /["']?\s*[=:]\s*(?:"((?:[^"\\]|\\.)+)"|'([^']+)'|\{([^}]+)\}|([^\s;&]+))/;
-const PASSWORDS = [
-  new RegExp(SECRET_WORD + FIELD_VALUE.source, "gi"),
-  new RegExp(String.raw`${SECRET_WORD}\s*=([^;\n]+)`, "gi"),
-  /:\/\/[^\s:/]*:(\S+)@|:\/\/([^\s:/@]{8,})@|^[\w.-]+:(?!\/\/)(\S+)@/g,
-  /^(?:bearer|basic|token) +(.+)/gi,
-];
-const AFTER_USER = /^[^\s:]+:(?!\/\/)(\S+)$/g;
+const AFTER_USER = /^[^\s:]+:(?!\/\/)(\S+)$/;
+const MADE_UP =
+  /^(?:my|db)?[_-]?(?:pass(?:word|wd)?|pwd|secret|token|postgres|root|guest|admin|test|bar|x+)$/i;
 const PATH = /^(?:(?:~|\.{0,2})(?:\/[\p{L}\p{N}_ .@-]+)+\/?|[A-Za-z]:\\.*)$/u;
 const SWITCH = /^(?:true|false|yes|no|on|off|none|null|.)$/iu;
 const EVERYDAY =
@@ -100,7 +89,7 @@ const hidden = new Map<string, Hidden>();
 /** Has the value of a `${NAME}` masked from now on, with each of its lines and each password inside it. */
 export function rememberVariable(name: string, raw: string): string {
   const [value, placeholder] = [raw.trim(), `\${${name}}`];
-  const secret = SECRET_NAME.test(name) && !PATH.test(value);
+  const secret = namesASecret(name) && !PATH.test(value);
   const label = secret ? MASK : placeholder;
   add(placeholder, placeholder);
   if (isEveryday(value, secret))
@@ -109,15 +98,20 @@ export function rememberVariable(name: string, raw: string): string {
   const address = /^https?:\/\//.test(value) ? value.replace(/(?<=:\/\/)\S*@|[?#].*/g, "") : "";
   for (const text of [value, address, ...lines.filter((line) => line.length >= SHORTEST_LINE)])
     hide(text, label, secret);
-  hidePasswords(value, secret ? [...PASSWORDS, AFTER_USER] : PASSWORDS);
+  const afterUser = secret ? (AFTER_USER.exec(value)?.slice(1) ?? []) : [];
+  hidePasswords([...secretsIn(value, name), ...afterUser]);
   return raw;
 }
 
 /** The same for what is secret in a setting: all of it if its name says so, or else a password inside it. */
 export function remember(name: string, value: string): string {
-  if (SECRET_NAME.test(name) && !PATH.test(value)) hide(value.trim(), MASK, true);
-  if (value.includes("://")) hidePasswords(value, PASSWORDS);
+  hidePasswords(secretsIn(value, name).filter((secret) => !MADE_UP.test(secret)));
   return value;
+}
+
+/** The same for the words of a command, where a flag names the word after it. */
+export function rememberCommand(words: readonly string[]): void {
+  hidePasswords(secretsIn(words).filter((secret) => !MADE_UP.test(secret)));
 }
 
 export function mask(text: string): string {
@@ -150,9 +144,8 @@ function add(text: string, label: string, before = "", after = ""): void {
   if (!hidden.has(key)) hidden.set(key, new Hidden(text, label, before, after));
 }
 
-function hidePasswords(value: string, patterns: RegExp[]): void {
-  for (const match of patterns.flatMap((pattern) => [...value.matchAll(pattern)])) {
-    const password = match.slice(1).find(Boolean) ?? "";
+function hidePasswords(passwords: readonly string[]): void {
+  for (const password of passwords) {
     for (const text of [password, percentDecoded(password), password.replaceAll("\\n", "\n")])
       hide(text.trim(), MASK, true);
   }

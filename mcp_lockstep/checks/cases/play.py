@@ -121,7 +121,7 @@ def play(
 
     Captures go into `values`, if given. What a step observes may lag behind its answer by `settle` seconds.
     """
-    playback = Playback(case, caller.server.name, caller.era, caller.scratch, values)
+    playback = Playback(case, caller.server.name, caller.era, caller.scratch, values, env=caller.server.env)
     findings: list[Finding] = []
     caller.answer_with(playback.questions.answer)
     while requests := playback.next_requests():

@@ -11,12 +11,14 @@ from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.matchers import differences
 from mcp_lockstep.cases.outcomes import judge
 from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.secret_free import secret_free
 from mcp_lockstep.checks.compare.changes import Change, Runs
 from mcp_lockstep.checks.compare.expectations import Demand, any_asks, demands
 from mcp_lockstep.checks.compare.normal_form import Normaliser
 from mcp_lockstep.checks.compare.respondent import ANSWERED
 from mcp_lockstep.checks.compare.side import Observation, Transcript
 from mcp_lockstep.checks.generate.sequences.as_case import case_text, outcome_demand
+from mcp_lockstep.documents.yaml_writer import list_item
 from mcp_lockstep.errors import InputError
 
 _MOST_DEMANDS: Final = 40
@@ -25,8 +27,9 @@ _MOST_DEMANDS: Final = 40
 @dataclass(frozen=True)
 class Candidate:
     text: str
-    """A whole case file."""
+    """A whole case file, without secrets."""
     case: Case
+    """With them, so that a difference in a secret is proven too."""
 
 
 def candidates(change: Change, runs: Runs) -> Iterator[Candidate]:
@@ -35,10 +38,11 @@ def candidates(change: Change, runs: Runs) -> Iterator[Candidate]:
         for capabilities in _declarations(runs):
             text = _text(change, runs, demand, capabilities)
             try:
-                [case] = cases_from_document(documents.parse(text.encode(), "evidence.yml"))
+                document = documents.parse(text.encode(), "evidence.yml")
+                [case] = cases_from_document(document)
             except (InputError, UnicodeError):
                 break
-            yield Candidate(text, case)
+            yield Candidate(list_item(secret_free(document.data[0])) + "\n", case)
 
 
 def calls_only(change: Change, runs: Runs) -> str:

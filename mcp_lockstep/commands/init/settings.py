@@ -11,6 +11,14 @@ from typing import Final
 from mcp_lockstep import secrets
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.yaml_writer import flow
+from mcp_lockstep.secrets.judge import (
+    SCHEME,
+    looks_like_a_key,
+    named_arguments,
+    names_a_secret,
+    reads_as_words,
+    secrets_in,
+)
 
 _HEADING: Final = """\
 # `mcp-lockstep check` holds this server to its contract, and to the cases in contract/cases/.
@@ -36,6 +44,7 @@ _URL_ADVICE: Final = """\
 
 # Every machine has these, so they are no secrets to be set.
 _ALWAYS_SET: Final = ("HOME", "PATH", "USER")
+_PLACEHOLDER: Final = re.compile(r"\$\{\w+\}|\{(?:scratch|port|upstream)\}")
 
 
 @dataclass(frozen=True)
@@ -92,7 +101,7 @@ class _Writer:
     def __init__(self, root: Path, repository: Path, taken: set[str]) -> None:
         self.root, self.repository, self.taken = root, repository, taken
         self.local_paths: list[str] = []
-        self.variables: dict[str, str] = {}
+        self.variables: dict[tuple[str, str], str] = {}
         self.server = Server("", cwd=root)
 
     def lines(self, server: Server, private: Collection[str]) -> Iterator[str]:
@@ -102,9 +111,12 @@ class _Writer:
             yield from ["sse: true"] * bool(server.sse)
         else:
             program, *words = (server.http or server).command
+            # Such as the password in `mysql -pSECRET`, which only the other words give away.
+            in_context = secrets_in([program, *words], setting=True)
             arguments = [
-                word.removesuffix(value) + self.value(name, value)
-                for word, (name, value) in zip(words, secrets.named_arguments(words), strict=True)
+                word.removesuffix(value)
+                + self.value(name, value, hidden=any(value.endswith(secret) for secret in in_context))
+                for word, (name, value) in zip(words, named_arguments(words), strict=True)
             ]
             command = f"command: {flow([self.program(program), *arguments])}"
             yield from ["http:", f"  {command}"] if server.http else [command]
@@ -115,18 +127,36 @@ class _Writer:
             yield f"runtime: {server.runtime}"
         if server.build:
             yield f"build: {flow(server.build)}"
+        if server.sandbox is None:
+            yield "sandbox: false"
+        elif server.sandbox.connect or server.sandbox.read:
+            lists = {"connect": server.sandbox.connect, "read": list(map(self.readable, server.sandbox.read))}
+            yield f"sandbox: {flow({key: items for key, items in lists.items() if items})}"
         for key, entries in (("env", server.env), ("headers", server.headers)):
             yield from [f"{key}:"] * bool(entries)
             for name, text in entries.items():
-                hidden = name in private or bool(server.contract and _may_be_key(text))
+                hidden = name in private or self.is_private(text, in_env=key == "env")
                 yield f"  {flow(name)}: {flow(self.value(name, text, hidden=hidden, in_env=key == 'env'))}"
         if server.contract and server.cases:
             yield f"eras: {flow(server.eras)}"
             yield f"contract: {flow(self.relative(server.contract))}"
             yield f"cases: {flow(self.relative(server.cases))}"
 
+    def is_private(self, text: str, *, in_env: bool) -> bool:
+        """Of a host's file, all of `env` but paths in the repository, and all headers but plain words."""
+        if not (self.server.contract and text):
+            return False
+        in_repository = Path(text).is_absolute() and Path(text).is_relative_to(self.repository)
+        return not in_repository if in_env else not reads_as_words(text)
+
     def relative(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def readable(self, path: Path) -> str:
+        """As `sandbox.read` takes it."""
+        if path.is_relative_to(self.repository):
+            return self.relative(path)
+        return self.path(str(path)).replace("${HOME}", "~", 1)
 
     def program(self, word: str) -> str:
         path = Path(word)
@@ -157,39 +187,50 @@ class _Writer:
         return self.value("SERVER_URL", text)
 
     def value(self, name: str, text: str, *, hidden: bool = False, in_env: bool = False) -> str:
-        if "${" in text or "{scratch}" in text or "{$}" in text:
-            # A credential may stand beside a placeholder.
-            for found in reversed(secrets.find(text)):
-                variable = self.variable(name, text[found.start : found.end], in_env=in_env)
-                text = f"{text[: found.start]}${{{variable}}}{text[found.end :]}"
-            if "{$}" not in text or not hidden:
+        """A text that holds a secret becomes a variable. Beside a placeholder, only the secret does."""
+        judged = secrets_in(text, name, setting=True)
+        judged.update(text[found.start : found.end] for found in secrets.find(text))
+        if not _PLACEHOLDER.search(text):
+            if not (hidden or judged or (self.server.contract and _holds_key(text))):
                 return self.path(text)
-        if not (hidden or _is_secret(name, text) or (self.server.contract and _holds_key(text))):
-            return self.path(text)
-        scheme = re.match(r"(?i)(?:(?:bearer|basic|token) +)?", text)
-        prefix = scheme.group() if scheme else ""
-        return f"{prefix}${{{self.variable(name, text.removeprefix(prefix), in_env=in_env)}}}"
+            secret = text if in_env and hidden else SCHEME.sub("", text, count=1)
+            return f"{text.removesuffix(secret)}${{{self.variable(name, secret, in_env=in_env)}}}"
+        if self.server.contract:
+            judged.update(filter(_is_random, re.findall(r"[\w+=-]+", _PLACEHOLDER.sub(" ", text))))
+        written = sorted(
+            (secret for secret in judged if not _PLACEHOLDER.search(secret)), key=len, reverse=True
+        )
+        pattern = "|".join([_PLACEHOLDER.pattern, *map(re.escape, written)])
+
+        def spelt(match: re.Match[str]) -> str:
+            return f"${{{self.variable(f'{name}_SECRET', match[0])}}}" if match[0] in written else match[0]
+
+        return self.path(re.sub(pattern, spelt, text))
 
     def variable(self, name: str, secret: str, *, in_env: bool = False) -> str:
         """The variable that already holds the secret, so that `check` works at once, or else a new one."""
-        if secret not in self.variables:
-            if self.server.contract and not in_env:  # Every server's header is called Authorization.
+        is_odd = len(secret) >= secrets.MIN_LENGTH and (names_a_secret(name) or not reads_as_words(secret))
+        # A plain value, such as `true`, is in other variables by chance.
+        key = ("" if is_odd else name, secret)
+        if key not in self.variables:
+            # Every server's header is called Authorization, and every shell has a HOME of its own.
+            if self.server.contract and (not in_env or name in ("HOME", "USER")):
                 name = f"{self.server.name}_{name or 'SECRET'}"
             own = (
                 re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_").upper().lstrip("0123456789")
                 or "SERVER_SECRET"
             )
             holders = sorted(
-                key for key, value in os.environ.items() if value == secret and key.isidentifier()
+                holder for holder, value in os.environ.items() if value == secret and holder.isidentifier()
             )
-            # A short value, such as `true`, is in other variables by chance.
-            if holders and own not in holders and len(secret) >= secrets.MIN_LENGTH:
+            if holders and own not in holders and is_odd:
                 own = holders[0]
             while own in self.taken and own not in holders:
                 own += "_2"
             self.taken.add(own)
-            self.variables[secret] = own
-        return self.variables[secret]
+            self.variables[key] = own
+            secrets.register_variable(own, secret)  # The starter cases must not hold it either.
+        return self.variables[key]
 
     def path(self, text: str) -> str:
         path = Path(text)
@@ -208,29 +249,11 @@ class _Writer:
         return text
 
 
-def _is_secret(name: str, value: str) -> bool:
-    """Bolder than the search for leaks: here a wrong guess costs one variable, and a miss is committed."""
-    switch_or_path = re.fullmatch(
-        r"(?i)|true|false|yes|no|on|off|none|[0-9]{1,3}|[.~]{0,2}/[\w .@/-]*", value
-    )
-    return bool(secrets.find(value)) or (secrets.says_secret(name) and not switch_or_path)
-
-
 def _is_random(word: str) -> bool:
     uuid = re.fullmatch(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", word)
-    return bool(uuid or secrets.secret_parts("", word, hidden=True))
+    return bool(uuid) or looks_like_a_key(word)
 
 
 def _holds_key(text: str) -> bool:
-    """For any word of a host's file: a random run of characters, or JSON with a field named like a secret."""
-    if text.startswith("{"):
-        fields = re.findall(r'"([\w-]+)"\s*:\s*"([^"]*)"', text)
-        return any(_is_secret(name, value) or _is_random(value) for name, value in fields)
-    return "@sha256:" not in text and _is_random(text)
-
-
-def _may_be_key(value: str) -> bool:
-    """For a variable or header of a host's file: one long word of letters and digits, and no address."""
-    word = value.rpartition(" ")[2] if value.count(" ") == 1 else value
-    address = re.match(r"[~.]{0,2}/|[A-Za-z]:[\\/]|\w+://|[\w.@:-]+\.[a-z]{2,}(?::\d+)?\Z", word)
-    return bool(re.fullmatch(r"(?=.*[0-9])(?=.*[A-Za-z])[^\s{]{12,}", word)) and not address
+    """For any word of a host's file: a random run of characters, also in JSON or in a URL's path."""
+    return any(map(_is_random, re.split(r'["/]' if re.match(r"\{|\w+://", text) else r"\s", text)))

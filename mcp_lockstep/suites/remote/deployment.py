@@ -15,7 +15,7 @@ from mcp_lockstep.eras import ERAS, Era, selected_eras
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of
 from mcp_lockstep.launch.scratch import scratch_folder, temporary_folder
-from mcp_lockstep.secrets import says_secret
+from mcp_lockstep.secrets.judge import names_a_secret
 from mcp_lockstep.suites.inspector_cli import Inspector, InspectorOutput
 from mcp_lockstep.suites.inspector_process import INSPECTOR_FOLDER, InspectorProcess
 from mcp_lockstep.toolchain.installs import node_path
@@ -101,7 +101,7 @@ def _token_headers(endpoint: Endpoint, declared: Mapping[str, str]) -> list[str]
     A gateway's key is kept, since a refusal by the gateway would say nothing about the server.
     """
     standard = [name for name in endpoint.headers if name.lower() == "authorization"]
-    return standard or [name for name, text in declared.items() if "${" in text or says_secret(name)]
+    return standard or [name for name, text in declared.items() if "${" in text or names_a_secret(name)]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Final
 
 from mcp_lockstep.cases.case import SLOW, Case, Step, expects_failure
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, fields, text_of
+from mcp_lockstep.cases.placeholders import with_variables
 from mcp_lockstep.cases.playback import StepRequest
 from mcp_lockstep.checks.calling.permission import harms_nothing
 from mcp_lockstep.checks.generate.sequences.arguments import ArgumentMaker, Arguments, Experience
@@ -99,8 +100,9 @@ class Explorer:
         self.converses = converses
         self.questioned: list[Case | None] = []
         """Where the sequences began in which a server asked a question. Whoever plays them notes that."""
-        self.cases, self.focus, self._chance = list(cases), focus, random.Random(seed)
         self.experience = Experience(disposable=server.uses_scratch or harms_nothing(server))
+        self.cases = [with_variables(case, server.env) for case in cases]
+        self.focus, self._chance = focus, random.Random(seed)
         self.makers = {
             (each.kind, each.name): ArgumentMaker(each, self.experience, f"{seed}:{each.name}")
             for each in operations_of(contract, allowed)

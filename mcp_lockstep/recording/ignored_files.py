@@ -1,0 +1,52 @@
+"""Asking git which files it ignores. A case must not bring those into a repo."""
+
+import os
+import subprocess
+from collections.abc import Collection
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.git import git_output, repository_of
+from mcp_lockstep.launch.scratch import temporary_folder
+
+_SECONDS: Final = 60
+
+
+def ignored_where_they_are(folder: Path, names: Collection[str], top: Path) -> set[str]:
+    """Of a folder's entries. Outside a repository, the .gitignore files from `top` down still count."""
+    if ".git" in folder.relative_to(top).parts:
+        return set()
+    if repository_of(folder):
+        return _check_ignore(folder, names)
+    if not any(
+        (each / ".gitignore").exists() for each in (folder, *folder.parents) if each.is_relative_to(top)
+    ):
+        return set()
+    with temporary_folder() as empty:
+        git_output(empty, "init", "--quiet", "--bare")
+        return _check_ignore(folder, names, f"--git-dir={empty}", f"--work-tree={top}")
+
+
+def ignored_at(destination: Path, names: Collection[str]) -> set[str]:
+    """Of paths below a folder that may not exist yet. None where git ignores the folder itself."""
+    repository = repository_of(destination)
+    if repository is None:
+        return set()
+    prefix = f"{destination.resolve().relative_to(repository).as_posix()}/"
+    ignored = _check_ignore(repository, [prefix, *(prefix + name for name in names)])
+    return set() if prefix in ignored else {name.removeprefix(prefix) for name in ignored}
+
+
+def _check_ignore(folder: Path, names: Collection[str], *options: str) -> set[str]:
+    given = os.fsencode("".join(f"./{name}\0" for name in names))
+    command = ["git", *options, "check-ignore", "--stdin", "-z"]
+    try:
+        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"{folder}: git is needed to tell which files are ignored: {error}") from error
+    if done.returncode not in (0, 1):
+        raise InputError(
+            f"{folder}: git cannot tell which files are ignored: {os.fsdecode(done.stderr).strip()}"
+        )
+    return {name.removeprefix("./") for name in os.fsdecode(done.stdout).split("\0")[:-1]}

@@ -34,8 +34,8 @@ version: 1
 """
 _VERSIONS: Final = "\n# `mcp-lockstep gate` uses the first version; `gate --matrix` and CI use them all.\n"
 _ADVICE: Final = """\
-    # Each case gets a new process and an empty {scratch} folder. Point the server's state there, in
-    # `command` or `env`, or name a `reset` command, before you write a case that changes anything.
+    # Each case gets a new process, and the sandbox throws away the files that it writes. For state
+    # elsewhere, such as in a database, name a `reset` command before you write a case that changes it.
 """
 _URL_ADVICE: Final = """\
     # Cases run against this server as it is. Name a `reset` command before you write one that changes

@@ -109,7 +109,7 @@ license:
 
 github_repository:
   type: str
-  help: Where the repo will be on GitHub, as OWNER/NAME, for the packages and the MCP registry. It may stay empty
+  help: Where the repo will be on GitHub, as OWNER/NAME in the letter case that GitHub shows, for the packages and the MCP registry. It may stay empty
   default: ""
   when: *first_copy
   validator: >-

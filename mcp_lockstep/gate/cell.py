@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,9 +22,12 @@ from mcp_lockstep.gate.output import Relay, safe_text
 from mcp_lockstep.gate.suite_report import SuiteReport
 from mcp_lockstep.gate.symptoms import Kind, Symptom
 from mcp_lockstep.launch.child import Child
+from mcp_lockstep.launch.sandbox.policy import launcher, suite_variables
 from mcp_lockstep.launch.scratch import temporary_folder
+from mcp_lockstep.launch.turns import HELD_VARIABLE, turn
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
 from mcp_lockstep.toolchain import installs
+from mcp_lockstep.toolchain.builds import built
 from mcp_lockstep.toolchain.toolbox import tool_python
 
 if TYPE_CHECKING:
@@ -47,6 +50,8 @@ class Project:
     folder: Path
     path: str
     """A PATH that leads with its runtime and its tools."""
+    launcher: Sequence[str] = ()
+    """The words that put its commands in a sandbox."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +98,16 @@ class Cell:
             search_path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(folder))))
             junit = f"--junitxml={folder / _JUNIT}"
             command = [*pytest, "-p", _PYTEST_PLUGIN, *logs, junit, *self.session.posargs]
-            report = self._suite(project.folder.name, project, command, folder, {"PYTHONPATH": search_path})
+            # These servers run inside pytest's own process, so all of pytest goes into the sandbox.
+            launchers = (launcher(server, str(folder)) for server in self._servers_in(project))
+            project = replace(project, launcher=next(filter(None, launchers), ()))
+            report = self._project_suite(project, command, folder, {"PYTHONPATH": search_path})
             ending = json.loads(plugin.with_suffix(".json").read_bytes())
-        if ending["stopped"]:
-            self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
-        symptoms.record(symptoms.of_tests_left_out(ending["deselected"], "deselected"))
-        if not arguments:
-            self._refuse_uncollected(project, pytest, report)
+            if ending["stopped"]:
+                self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
+            symptoms.record(symptoms.of_tests_left_out(ending["deselected"], "deselected"))
+            if not arguments:
+                self._refuse_uncollected(project, pytest, report)
 
     def node_test(self, project: Project, pattern: str | None = None) -> None:
         """Without `pattern` it runs test/**/*.test.ts, and refuses a test that has another name or place."""
@@ -113,11 +121,10 @@ class Cell:
         not_tests = {*files, *(str(project.folder.resolve() / file) for file in files)}
         with temporary_folder() as folder:
             command = [*node, f"--test-reporter-destination={folder / _JUNIT}", *self.session.posargs, *files]
-            self._suite(project.folder.name, project, command, folder, not_tests=not_tests)
+            self._project_suite(project, command, folder, not_tests=not_tests)
         # node:test does not report the tests that a filter left out.
-        for flag in _NODE_FILTER.findall(
-            " ".join([os.environ.get("NODE_OPTIONS", ""), *self.session.posargs])
-        ):
+        options = " ".join([os.environ.get("NODE_OPTIONS", ""), *self.session.posargs])
+        for flag in _NODE_FILTER.findall(options):
             symptoms.record([Symptom(Kind.LEFT_OUT, text=f"Only the tests that {flag} selects were run.")])
 
     def lockstep(self, command: str, *arguments: str, tools: str = "gate") -> None:
@@ -125,46 +132,64 @@ class Cell:
         python = sys.executable if tools == "gate" else str(tool_python(tools))
         format = "github" if os.environ.get("GITHUB_ACTIONS") == "true" else "text"
         lockstep = [python, "-m", "mcp_lockstep", command, f"--format={format}"]
+        published = self._new_report_file(command)
         with temporary_folder() as folder:
-            self._suite(command, None, [*lockstep, f"--junit={folder / _JUNIT}", *arguments], folder)
+            words = [*lockstep, f"--junit={folder / _JUNIT}", *arguments]
+            code = self._show(words, None, {GATE_FILE_VARIABLE: str(folder / "findings.json")})
+            symptoms.record(symptoms.of_command(folder / "findings.json", list(self.config.servers)))
+            self._conclude(SuiteReport(folder / _JUNIT), published, words, code)
 
-    def _suite(
+    def _project_suite(
         self,
-        part: str,
-        project: Project | None,
+        project: Project,
         command: Sequence[str],
         folder: Path,
         env: Mapping[str, str] = {},
         not_tests: Collection[str] = (),
     ) -> SuiteReport:
-        """Run a command that writes JUnit XML into a temporary folder. It fails if it ran no test."""
-        words = re.findall(r"[\w.]+", re.sub(r"\w+=", "", f"{self.session.name} {part}"))
-        published = self.reports / f"{'-'.join(dict.fromkeys(words))}.xml"
-        published.unlink(missing_ok=True)
-        for server in self.servers:
-            if project and server.build:
-                installs.prepared(server, self.config)
-        # A project's tests make their scratch folders here, so those go however the tests end.
-        own = {"TMPDIR": str(folder)} if project else {GATE_FILE_VARIABLE: str(folder / "findings.json")}
-        code = self._show(command, project, {**env, **own})
+        """Run a test runner that writes JUnit XML into a temporary folder."""
+        published = self._new_report_file(project.folder.name)
+        own = [built(server, self.config) for server in self._servers_in(project)]
+        # The tests make their scratch folders in TMPDIR, so those go however the tests end.
+        env = {**env, **(suite_variables(own) if own else {}), "TMPDIR": str(folder), HELD_VARIABLE: "1"}
+        with turn(self.servers):
+            code = self._show(command, project, env)
         report = SuiteReport(folder / _JUNIT)
-        symptoms.record(symptoms.of_command(folder / "findings.json", list(self.config.servers)))
-        failures = list(report.failures()) if project else []
-        if project:
-            tested = [server for server in self.servers if server.cwd == project.folder] or self.servers
-            symptoms.record(symptoms.of_tests(failures, [server.name for server in tested]))
-            for reason, names in report.skipped().items():
-                symptoms.record(
-                    symptoms.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped")
-                )
-        ran = report.tests_run(not_tests)
-        report.publish(published)
-        self._require_success(command, code)
+        failures = list(report.failures())
+        symptoms.record(symptoms.of_tests(failures, [server.name for server in own or self.servers]))
+        for reason, names in report.skipped().items():
+            symptoms.record(symptoms.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped"))
+        self._conclude(report, published, command, code, not_tests)
         if failures:
             self.session.error("a test failed, though its runner exited with code 0")
-        if ran < 1:
-            self.session.error("no test ran")
         return report
+
+    def _servers_in(self, project: Project) -> list[Server]:
+        """Those whose folder it is, on this cell's runtime."""
+        env = {"PATH": project.path, **installs.compile_cache()}
+        own = (server for server in self.servers if server.cwd == project.folder)
+        return [replace(server, env={**env, **server.env}) for server in own]
+
+    def _new_report_file(self, part: str) -> Path:
+        """Where a suite's report is kept for CI. The last run's goes, or it could show a pass."""
+        words = re.findall(r"[\w.]+", re.sub(r"\w+=", "", f"{self.session.name} {part}"))
+        file = self.reports / f"{'-'.join(dict.fromkeys(words))}.xml"
+        file.unlink(missing_ok=True)
+        return file
+
+    def _conclude(
+        self,
+        report: SuiteReport,
+        file: Path,
+        command: Sequence[str],
+        code: int,
+        not_tests: Collection[str] = (),
+    ) -> None:
+        """Publish a suite's report. The session fails if the suite did, or ran no test."""
+        report.publish(file)
+        self._require_success(command, code)
+        if report.tests_run(not_tests) < 1:
+            self.session.error("no test ran")
 
     def _node_suite(self, folder: Path) -> list[Path]:
         sources = stray_tests.source_files(folder)
@@ -227,7 +252,7 @@ class Cell:
                 f"{display(project.folder)}: {command[0]} is not installed; add it to the project"
             )
         with Child(
-            [program, *command[1:]],
+            [*project.launcher, program, *command[1:]],
             cwd=project.folder,
             env={**self._environment(), **env, "PATH": project.path},
             interactive=True,

@@ -12,7 +12,8 @@ from typing import Any
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.documents import display
+from mcp_lockstep.documents import display, read_text
+from mcp_lockstep.documents.toml import parse_toml
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.toolchain.builds import built
 from mcp_lockstep.toolchain.locking import exclusive
@@ -107,15 +108,8 @@ def read_pyproject(project: Path) -> dict[str, Any]:
 
 
 def read_toml(file: Path) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise SetupError(f"{display(file)}: cannot be read: {error}") from error
+    settings: dict[str, Any] = parse_toml(read_text(file), display(file)).data
+    return settings
 
 
 @cache

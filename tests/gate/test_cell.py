@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,9 +12,11 @@ from repos import ROOT
 
 from mcp_lockstep import secrets
 from mcp_lockstep.config import Config, load_config
+from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import Cell, Project
 from mcp_lockstep.gate.symptoms import Kind, take_recorded
+from mcp_lockstep.launch.sandbox.policy import launcher
 from mcp_lockstep.toolchain.installs import lead_path
 from mcp_lockstep.toolchain.runtimes import NODE, find
 
@@ -49,12 +52,14 @@ def run_suite(tmp_path, monkeypatch):
 
     take_recorded()
 
-    def run(runner, files, *posargs):
+    def run(runner, files, *posargs, servers=()):
         settings = {"package.json": '{"type": "module"}', "pytest.ini": "[pytest]\ntestpaths = tests\n"}
         for name, text in (settings | files).items():
             (project.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (project.folder / name).write_text(text)
-        cell = Cell(Session(posargs), Config(root=tmp_path), (), "3.10", "22", None, tmp_path / "reports")
+        cell = Cell(
+            Session(posargs), Config(root=tmp_path), servers, "3.10", "22", None, tmp_path / "reports"
+        )
         getattr(cell, runner)(project)
         return [test.get("name") for test in ElementTree.parse(report(tmp_path)).iter("testcase")]
 
@@ -179,6 +184,17 @@ def test_what_node_skips_or_filters_is_told(run_suite):
         "2 tests were skipped: a; b",
         "Only the tests that --test-skip-pattern=slow selects were run.",
     ]
+
+
+@pytest.mark.parametrize("contained", [True, False])
+def test_pytest_runs_in_the_sandbox_of_the_server_in_its_folder(run_suite, tmp_path, contained):
+    server = Server("own", command=("python",), cwd=tmp_path / "server")
+    if not launcher(server, "any"):
+        pytest.skip("this machine has no sandbox")
+    test = "import os\ndef test_writes():\n    open('note', 'w').write(os.environ['MCP_LOCKSTEP_LAUNCHERS'])"
+    servers = (server if contained else replace(server, sandbox=None),)
+    assert run_suite("pytest", {"tests/test_a.py": test}, servers=servers) == ["test_writes"]
+    assert (tmp_path / "server/note").exists() != contained
 
 
 def test_a_filter_that_leaves_one_test_passes(run_suite):

@@ -28,10 +28,12 @@ from mcp_lockstep.checks.contract.behaviour_approvals import (
     write_approvals,
 )
 from mcp_lockstep.checks.contract.code_edits import code_edits
-from mcp_lockstep.checks.contract.last_run import LastRun, save_run
+from mcp_lockstep.checks.contract.last_run import LastRun, contracts_hash, save_run
 from mcp_lockstep.commands.approve import add_kind_option
 from mcp_lockstep.commands.diff import FAILING
+from mcp_lockstep.commands.init.starter_cases import record_again
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.commands.proposals import contract_holds
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
@@ -265,14 +267,19 @@ def _judged_since(base: Base, args: argparse.Namespace, selection: Selection) ->
 
     findings, notes = judged(base), list(compared(base).notes)
     differences = [ShownDifference(finding, edits.state) for finding in findings if is_approvable(finding)]
+    # Asking now saves `approve` from starting the servers. In CI nobody will approve.
+    is_worth_asking = differences and not (args.reason or selection.era or os.environ.get("CI"))
+    contracts = contracts_hash(config) if is_worth_asking and contract_holds(installed) else None
     for server in selection.servers:
         own = [shown.finding for shown in differences if shown.finding.server == server.name]
-        save_run(LastRun(server.name, base, _repeated_options(args), edits.state, own), args.era, config)
+        run = LastRun(server.name, base, _repeated_options(args), edits.state, own, contracts)
+        save_run(run, selection.era, config)
     if args.reason:
         reasons = Reasons({}, args.reason.strip(), args.kind)
         check_kind(differences, reasons)
         written = " and ".join(map(display, write_approvals(differences, reasons, config)))
         notes.append(f"Wrote {written}; commit the result." if written else "Nothing to approve.")
+        notes += record_again(selection, (shown.finding for shown in differences))
         findings = judged(base)
     return replace(compared(base), findings=tuple(with_tokens(findings, edits.state)), notes=tuple(notes))
 

@@ -16,6 +16,7 @@ WARNINGS_SHOWN: Final = 3
 _MOST_NAMES: Final = 12
 _NAMES_WIDTH: Final = 90
 _MOST_CHARACTERS: Final = 4000
+_MOST_CASE_LINES: Final = 16
 
 
 @dataclass(frozen=True)
@@ -153,12 +154,22 @@ def details(finding: Finding) -> list[tuple[str, str]]:
     """The witness, the evidence and the like, each with its label and cut to a length that can be read."""
     labelled = (
         ("witness", witness(finding)),
-        ("evidence", finding.evidence),
+        ("evidence", _end_of_case(finding.evidence or "") if finding.digest else finding.evidence),
         ("logged meanwhile", finding.log),
         ("the upstream received", finding.upstream),
         ("rerun", finding.rerun),
     )
     return [(label, printable(shortened(text.rstrip()))) for label, text in labelled if text]
+
+
+def _end_of_case(text: str) -> str:
+    """The case that proves a difference of behaviour ends with the call that shows it."""
+    lines = text.rstrip().split("\n")
+    if len(lines) <= _MOST_CASE_LINES:
+        return text
+    shown = lines[1 - _MOST_CASE_LINES :]
+    omitted = f"# {len(lines) - len(shown)} lines come first; --save FOLDER writes the whole case"
+    return "\n".join([omitted, *shown])
 
 
 def explanation(finding: Finding) -> str:

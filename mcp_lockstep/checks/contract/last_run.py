@@ -18,7 +18,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.git import Base, commit_of, git_answer, repository_of
-from mcp_lockstep.secrets import mask, mask_json
+from mcp_lockstep.secrets import mask
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class LastRun:
     state: CodeState
     findings: Sequence[Finding]
     """Those that had no approval."""
+    contracts: str | None = None
+    """A hash of the contracts, if the server was seen to offer just what they hold."""
+
+    def contract_holds(self, config: Config) -> bool:
+        return self.contracts == contracts_hash(config.for_server(config.servers[self.server]))
 
     def is_current(self, config: Config) -> bool:
         return code_edits(self.base, config).fits(self.state)
@@ -45,6 +50,11 @@ class LastRun:
         ]
 
 
+def contracts_hash(config: Config) -> str:
+    files = (config.contract, *(identity.contract for identity in config.identities.values()))
+    return _hash(repr([file.read_bytes() for file in files if file.is_file()]))
+
+
 def save_run(run: LastRun, era: str | None, config: Config) -> None:
     """A run of all eras replaces those of single ones."""
     folder, name = _folder(run.base.repository, config), _hash(run.server)
@@ -55,8 +65,9 @@ def save_run(run: LastRun, era: str | None, config: Config) -> None:
         "server": run.server,
         "base": [run.base.ref, run.base.commit],
         "options": list(map(mask, run.options)),
+        "contracts": run.contracts,
         "state": asdict(run.state),
-        "findings": [finding | {"message": mask_json(finding["message"])} for finding in findings],
+        "findings": [finding | {"message": mask(finding["message"])} for finding in findings],
     }
     with suppress(InputError, OSError):  # Without the file, `approve` only takes longer.
         for file in () if era else folder.glob(f"{name}-*.json"):
@@ -75,7 +86,8 @@ def last_runs(config: Config, servers: Iterable[str]) -> list[LastRun]:
         with suppress(OSError, ValueError, KeyError, TypeError):  # Another release may have written it.
             keys = json.loads(file.read_bytes())
             base, findings = Base(repository, *keys["base"]), [Finding(**each) for each in keys["findings"]]
-            run = LastRun(keys["server"], base, keys["options"], CodeState(**keys["state"]), findings)
+            state = CodeState(**keys["state"])
+            run = LastRun(keys["server"], base, keys["options"], state, findings, keys["contracts"])
             if keys["branch"] == branch and commit_of(repository, base.commit):
                 found.append((keys["time"], run))
     runs = [run for _, run in sorted(found, key=lambda pair: -pair[0])]

@@ -84,14 +84,13 @@ def approvals():
     return [json.loads(file.read_bytes()) for file in sorted(APPROVALS.glob("*"))]
 
 
-def test_any_difference_fails_until_the_printed_command_accepts_it(lockstep, compare, monkeypatch):
+def test_any_difference_fails_until_the_printed_command_accepts_it(lockstep):
     change(MINDS_CASE)
     red = lockstep("compare", "--base=main")
     assert (red.code, "result-changed" in red.out) == (1, True)
     command = shlex.split(re.search(r"mcp-lockstep (approve --as fix .*)", red.out)[1])
-    with monkeypatch.context() as patch:
-        patch.delattr("mcp_lockstep.commands.compare.report_of")
-        assert lockstep(*command[:-1], "Search minds letter case").code == 0
+    approved = lockstep(*command[:-1], "Search minds letter case", "--trace")
+    assert (approved.code, approved.err) == (0, ""), "no message was sent to any server"
     commit()
     green = lockstep("compare", "--base=main")
     assert (green.code, "(approved: Search minds letter case)" in green.out) == (0, True)

@@ -25,6 +25,7 @@ from mcp_lockstep.checks.contract.behaviour_approvals import (
     ShownDifference,
     accepting_command,
     check_kind,
+    follows_from,
     from_token,
     is_approvable,
     scope_of,
@@ -225,9 +226,14 @@ def _approve(
     changes = tuple(replace(change, identity=each.identity) for each in proposals for change in each.changes)
     notes = [*(note for each in proposals for note in each.notes), *behaviour.notes]
     breaks = [change for change in changes if change.level == "breaking"]
-    differences = [shown.finding for shown in behaviour.differences]
+    shown_alone = [
+        shown
+        for shown in behaviour.differences
+        if not any(follows_from(record_of(change), shown.finding) for change in breaks)
+    ]
+    differences = [shown.finding for shown in shown_alone]
     reasons.check_names([*breaks, *differences])
-    check_kind(behaviour.differences, reasons)
+    check_kind(shown_alone, reasons)
     if unexplained := [change for change in breaks if not reasons.of(change)]:
         names = ", ".join(dict.fromkeys(names_of(change)[-1] for change in unexplained))
         notes.append(
@@ -236,7 +242,7 @@ def _approve(
         )
         return Report("approve", changes, notes=tuple(notes), data={"written": []})
     # The reasons go first, so that a crash cannot leave a break without one.
-    paths = _write_breaks(proposals, reasons) + write_approvals(behaviour.differences, reasons, config)
+    paths = _write_breaks(proposals, reasons) + write_approvals(shown_alone, reasons, config)
     paths = paths or _write_release_note(proposals, reasons)
     if breaks and reasons.kind not in (None, "break"):
         notes.append(f"A break of the contract is always recorded as a break, and not as a {reasons.kind}.")

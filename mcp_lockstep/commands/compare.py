@@ -37,11 +37,11 @@ from mcp_lockstep.commands.proposals import contract_holds
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
-from mcp_lockstep.errors import InputError
+from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.files import only_writer, write_atomically
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.git import Base
-from mcp_lockstep.reports import add_format_option, emit, print_progress
+from mcp_lockstep.reports import add_format_option, emit, print_error, print_progress
 from mcp_lockstep.reports.policy import apply_policy, check_policy
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.secrets import mask
@@ -83,7 +83,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     selection = _side(args, "old") if args.old else select_servers(args)
-    return emit(report_of(args, selection), args.format, args.junit)
+    try:
+        return emit(report_of(args, selection), args.format, args.junit)
+    except _Interrupted as interrupt:
+        report = interrupt.report
+        report = replace(report, failing=FAILING[args.fail_on], data={**report.data, "interrupted": True})
+        emit(report, args.format)
+        if args.junit:
+            print_error(LockstepError("the comparison was interrupted"), "text", args.junit)
+        raise interrupt.cause from None
 
 
 def report_of(args: argparse.Namespace, selection: Selection) -> Report:
@@ -128,7 +136,7 @@ def _of_twins(args: argparse.Namespace, selection: Selection) -> Report:
     if not reports:
         cause = f"{selection.config.file} has no two servers that share a contract"
         raise InputError(f"{cause}; give --base, or --old and --new")
-    return reduce(Report.joined, reports)
+    return _joined(reports)
 
 
 def _check_usage(args: argparse.Namespace) -> None:
@@ -185,30 +193,47 @@ NOTHING_COMPARED: Final = Rule(
 )
 
 
+class _Interrupted(KeyboardInterrupt):
+    def __init__(self, cause: KeyboardInterrupt, report: Report) -> None:
+        super().__init__()
+        self.cause, self.report = cause, report
+
+
 def _report(pairs: Iterable[tuple[Server, Server]], settings: Settings) -> Report:
-    findings: list[Finding] = []
-    notes: list[str] = []
-    compared: list[dict[str, Any]] = []
-    sandbox: dict[str, Any] = {}
+    """A tool that several servers have is reached if it was on each of them."""
+    report = Report("compare", data={"seed": settings.seed, "compared": []})
+    tools, missed = set[str](), set[str]()
     for old, new in pairs:
         result = compare(old, new, settings)
-        findings += result.findings
-        notes += result.notes
-        sandbox |= result.sandbox
-        compared += (
+        findings = list(result.findings)
+        if not (result.interrupt or result.reached(settings.tools)):
+            which = f" to {', '.join(settings.tools)}" if settings.tools else ""
+            message = f"no call{which} succeeded on {old.name}"
+            findings.append(NOTHING_COMPARED.finding(message, server=new.name))
+        standing, policy = apply_policy(findings, settings.config)
+        compared = [
             {"old": old.name, "new": new.name, "era": era, "tools": reach.as_json()}
             for era, reach in result.reaches.items()
-        )
+        ]
+        data = {"compared": compared, "sandbox": result.sandbox}
+        notes = (*result.notes, *policy)
+        report = report.joined(Report("compare", standing, notes=notes, data=data, left_out=result.left_out))
+        tools |= set(result.tools)
+        missed |= set(result.tools) - set(result.tools_reached)
         if result.interrupt:
-            raise result.interrupt
-        if not result.reached(settings.tools):
-            which = f" to {', '.join(settings.tools)}" if settings.tools else ""
-            findings.append(
-                NOTHING_COMPARED.finding(f"no call{which} succeeded on {old.name}", server=new.name)
-            )
-    standing, policy = apply_policy(findings, settings.config)
-    data = {"seed": settings.seed, "compared": compared, "sandbox": sandbox}
-    return Report("compare", standing, notes=(*notes, *policy), data=data)
+            raise _Interrupted(result.interrupt, _with_reach(report, len(tools), len(tools - missed)))
+    return _with_reach(report, len(tools), len(tools - missed))
+
+
+def _with_reach(report: Report, tools: int, reached: int) -> Report:
+    return replace(report, data={**report.data, "reach": {"tools": tools, "tools_reached": reached}})
+
+
+def _joined(reports: Sequence[Report]) -> Report:
+    """Of servers that have different tools."""
+    counts = [report.data["reach"] for report in reports if "reach" in report.data]
+    tools, reached = (sum(count[key] for count in counts) for key in ("tools", "tools_reached"))
+    return _with_reach(reduce(Report.joined, reports), tools, reached)
 
 
 def _since_base(args: argparse.Namespace, selection: Selection) -> Report:
@@ -227,7 +252,7 @@ def _since_base(args: argparse.Namespace, selection: Selection) -> Report:
     if idle := ", ".join(server.name for server in selection.servers if server.name in untouched):
         note = f"No call was made to {idle}: no edit since the base reaches it."
         parts.append(Report(title, notes=(note,)))
-    report = reduce(Report.joined, parts, report)
+    report = _joined([report, *parts])
     failing = FAILING[args.fail_on]
     if waiting := [finding for finding in report.findings if finding.token and finding.level in failing]:
         report = replace(report, notes=(*report.notes, _how_to_accept(waiting, args)))

@@ -203,6 +203,8 @@ def verdict(report: Report) -> str:
         f"{count} {level}{'s' * (count > 1 and level in ('error', 'warning'))}"
         for level, count in counts.items()
     )
+    if report.data.get("interrupted"):
+        return f"interrupted ({tally or 'no findings'} so far)"
     if report.reach and not report.failed:
         return f"passed: {report.reach}" + (f" ({tally})" if tally else "")
     return f"{'failed' if report.failed else 'passed'} ({tally or 'no findings'})"

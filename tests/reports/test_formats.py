@@ -174,3 +174,13 @@ def test_github_adds_to_the_job_summary_within_its_limit(monkeypatch):
     shown("github", *(replace(BREAK, path=str(n), evidence="word " * 700) for n in range(90)))
     assert summary.stat().st_size < 270_000
     assert summary.read_text(encoding="utf-8").endswith("```\n\nThe rest is in the job's log.\n\n")
+
+
+def test_a_long_case_is_shown_by_its_last_calls_and_kept_whole_in_json():
+    case = "".join(f"- tool: step{number}\n" for number in range(40))
+    report = Report("compare", (Finding("result-changed", "review", "Other.", evidence=case, digest="ab"),))
+    text, whole = io.StringIO(), io.StringIO()
+    emit(report, "text", stream=text)
+    emit(report, "json", stream=whole)
+    assert (len(text.getvalue().splitlines()) < 25, "step39" in text.getvalue()) == (True, True)
+    assert json.loads(whole.getvalue())["findings"][0]["evidence"] == case

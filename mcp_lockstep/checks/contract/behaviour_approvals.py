@@ -35,7 +35,6 @@ _KINDS_OF_SUBJECT: Final = ("tool", "prompt", "resource")
 _TOKEN: Final = re.compile(
     r"([\w-]+):([^:]+):(?:(tool|prompt|resource)=([^:]+))?:([^:]*):([0-9a-f]{10}(?:\.[0-9a-f]+)*)"
 )
-# The findings that an approved break of the output schema covers, in that field of the results.
 _OF_A_FIELD: Final = ("result-field-gone", "result-type-changed")
 
 CHANGE_APPROVED: Final = Rule(
@@ -91,10 +90,7 @@ class BehaviourApprovals:
         return found or [
             approval
             for approval in self._approvals
-            for record in approval.breaks
-            if finding.rule in _OF_A_FIELD
-            and (record.get("side"), record.get("tool")) == ("output", finding.tool)
-            and _field_of(record.get("path")) == _field_of(finding.path)
+            if any(follows_from(record, finding) for record in approval.breaks)
         ]
 
     def judged(
@@ -161,6 +157,13 @@ def _subjects(finding: Finding) -> set[str]:
     return set(filter(None, (finding.tool, finding.prompt, finding.resource, *(finding.shows_in or ()))))
 
 
+def follows_from(record: Record, finding: Finding) -> bool:
+    """Whether a break of the contract says the same: that a tool is gone, or a field of its results."""
+    if finding.rule in _OF_A_FIELD and (record.get("side"), record.get("tool")) == ("output", finding.tool):
+        return _field_of(record.get("path")) == _field_of(finding.path)
+    return (record.get("rule"), *place_of(record)) == scope_of(finding)[1:]
+
+
 def _field_of(path: str | None) -> str:
     return re.split(r"[.\[\]]+", (path or "").rstrip("[]*."))[-1]
 
@@ -175,7 +178,7 @@ def _as_approved(finding: Finding, approvals: Sequence[Approval]) -> Finding:
 
 
 def check_kind(differences: Iterable[ShownDifference], reasons: Reasons) -> None:
-    if reasons.kind == "internal" and any(_subjects(shown.finding) for shown in differences):
+    if reasons.kind == "internal" and any(shown.finding.rule != "base-unusable" for shown in differences):
         raise InputError(
             "--as internal is only for code that no call reached, and a client can see this change; "
             "approve it as a fix, a feature or a break"

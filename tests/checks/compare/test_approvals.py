@@ -131,6 +131,7 @@ def test_one_command_accepts_the_contract_and_the_behaviour(lockstep, compare, n
     compare()
     assert lockstep("approve", "--as=fix", "--reason=Why.").code == 0
     assert "echo" not in CONTRACT.read_text()
+    assert [record["tool"] for each in approvals() for record in each.get("behaviour", ())] == ["count"]
     assert compare().code == lockstep("diff", "--base=main").code == 0
     assert notes() == ("major", [("breaking", "Why."), ("fixed", "Why.")])
 
@@ -296,6 +297,16 @@ def test_a_change_that_was_only_reworded_stays_in_the_notes(pull_request, notes)
     pull_request(REFUSES_EMPTY, "An empty query is refused.", "break")
     change(("if not query:", "if query == '':"))
     assert notes()[0] == "major"
+
+
+def test_a_release_that_lacks_a_tool_fails_though_no_call_shows_it(lockstep):
+    shutil.copy(SERVER, "old.py")
+    change((', "echo": echo', ""))
+    old, new = (shlex.join([sys.executable, "-S", file]) for file in ("old.py", "server.py"))
+    outcome = lockstep(
+        "compare", f"--old={old}", f"--new={new}", "--era=legacy", "--calls=9", "--format=json"
+    )
+    assert (outcome.code, outcome.rules) == (1, ["tool-removed"])
 
 
 def test_a_pass_says_how_many_tools_it_reached(lockstep, compare):

@@ -69,10 +69,8 @@ def test_a_change_of_the_offer_is_drift_until_it_is_approved(check, lockstep, ch
 
 def test_a_gained_capability_is_only_a_note(check):
     outcome = check(capabilities={**CAPABILITIES, "completions": {}})
-    assert (outcome.code, outcome.report["notes"][-1]) == (
-        0,
-        "`approve` would also pin these capabilities: completions.",
-    )
+    assert outcome.code == 0
+    assert "`approve` would also pin these capabilities: completions." in outcome.report["notes"]
 
 
 def test_a_capability_with_nothing_behind_it_is_pinned_once_there_is_something(check, lockstep):

@@ -151,6 +151,3 @@ def _resolve(program: str, cwd: Path, env: Mapping[str, str]) -> str:
         return found
     hint = "; give each word of the command separately, since no shell reads it" if " " in program else ""
     raise FileNotFoundError(f"no such program on PATH{hint}")
-
-
-download_advice = start_advice

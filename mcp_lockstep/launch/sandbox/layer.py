@@ -50,6 +50,7 @@ class Layer:
         self.options = ["--bind", str(self._files), "/", "--proc", "/proc", "--dev", "/dev"]
         self._mounts: dict[Path, _Mount] = {_ROOT: "empty", Path("/proc"): "read-only"}
         self._mount_points = _mount_points()
+        self._mounted: set[str] = set()
         self._links: set[Path] = set()
         self._prepared: dict[str, tuple[int, ...]] = {}
         for path in sorted(_ROOT.iterdir()):
@@ -127,6 +128,8 @@ class Layer:
 
     def finish(self) -> None:
         """From now on, a change in the layer is the server's."""
+        # Bubblewrap makes these in the layer as it starts.
+        self._mounted = {str(path) for mount in self._mounts for path in (mount, *mount.parents)}
         self._prepared = {entry.name: stamp(entry.status) for entry in self._entries()}
 
     def written(self) -> dict[str, Entry | None]:
@@ -134,12 +137,14 @@ class Layer:
         present = {entry.name: entry for entry in self._entries()}
         changed: dict[str, Entry | None] = dict.fromkeys(self._prepared.keys() - present.keys())
         for name, entry in present.items():
+            if name in self._mounted:
+                continue
             if stat.S_ISCHR(entry.status.st_mode):  # An overlay's mark for a deleted file.
                 changed[name] = None
             elif stat.S_ISDIR(entry.status.st_mode):
                 if name not in self._prepared and self._is_new_folder(Path(name)):
                     changed[name] = entry
-            elif stamp(entry.status) != self._prepared.get(name) and Path(name) not in self._mounts:
+            elif stamp(entry.status) != self._prepared.get(name):
                 changed[name] = entry
         return {self.paths.name_of(name): entry for name, entry in changed.items()}
 
@@ -173,8 +178,6 @@ class Layer:
         return entries(self._files, "/", skip=is_cache)
 
     def _is_new_folder(self, path: Path) -> bool:
-        if any(mount.is_relative_to(path) for mount in self._mounts):
-            return False
         is_new = self._mount_of(path) == "empty" or not os.path.lexists(path)
         return is_new and not any(self._inside(path).glob("*"))  # Any other shows in what it holds.
 

@@ -99,7 +99,7 @@ def download_command(command: Sequence[str], cwd: Path) -> list[str] | None:
     options = [word for word in words[verb + 1 : target] if word not in ("-m", "--module", "-s", "--script")]
     script = Path(cwd, *_values_of("--directory", words[:target]), *words[target : target + 1])
     if script.is_file() and re.search(rb"(?m)^# /// script", script.read_bytes()):
-        options += ["--no-project", f"--with-requirements={script}"]
+        return [program, *words[:verb], "sync", "--script", str(script)]
     return [program, *words[: verb + 1], *options, "python", "-c", ""]
 
 

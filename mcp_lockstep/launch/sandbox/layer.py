@@ -25,7 +25,7 @@ _SYSTEM: Final = ("boot", "etc", "nix", "snap", "sys", "usr")
 # An overlay cannot rename a folder of its lower half, so small folders are copied into the layer.
 _MOST_COPIED: Final = 200
 _MOST_COPIED_BYTES: Final = 4 << 20
-_MOST_SEARCHED: Final = 30
+_MOST_SEARCHED: Final = 40
 _NOT_COPIED: Final = re.compile(r"\..*|node_modules|__pycache__|site-packages|venv")
 _LARGEST_COPIED_FILE: Final = 64 << 20
 _NOT_COMPARED: Final = re.compile(
@@ -107,24 +107,27 @@ class Layer:
                     self.options += ["--ro-bind", os.devnull, str(path)]
 
     def copy_small_folders(self, parents: Iterable[Path]) -> None:
-        """Those below the first parent come first, as far as the limits go."""
+        """Those nearest to the parents come first, as far as the limits go."""
         queue = deque(dict.fromkeys(path.resolve() for path in parents))
         count, size = _MOST_COPIED, _MOST_COPIED_BYTES
         for _ in range(_MOST_SEARCHED):
             if not queue:
                 return
             folder = queue.popleft()
-            if self._mount_of(folder) != "overlay" or _NOT_COPIED.fullmatch(folder.name):
+            if self._mount_of(folder) != "overlay" or folder.parts[1] in _SYSTEM:
                 continue
-            held = entries(folder, most=count + 1, skip=lambda entry: entry.name.endswith("__pycache__"))
+            # One that is in the layer already leads to a path of the server's, and stays as it is.
+            is_free = not os.path.lexists(self._inside(folder))
+            held = entries(folder, most=count + 1, skip=_is_byte_code) if is_free else []
             weight = sum(entry.status.st_size for entry in held)
-            if len(held) < count and weight < size and not os.path.lexists(self._inside(folder)):
+            if is_free and len(held) < count and weight < size:
                 count, size = count - len(held) - 1, size - weight
                 self._copy_folder(folder, held)
             else:
                 with suppress(OSError), os.scandir(folder) as found:
-                    below = sorted(entry.path for entry in found if entry.is_dir(follow_symlinks=False))
-                    queue.extendleft(map(Path, reversed(below[: _MOST_SEARCHED // 3])))
+                    folders = (entry for entry in found if entry.is_dir(follow_symlinks=False))
+                    below = sorted(entry.path for entry in folders if not _NOT_COPIED.fullmatch(entry.name))
+                    queue.extend(map(Path, below[:_MOST_SEARCHED]))
 
     def finish(self) -> None:
         """From now on, a change in the layer is the server's."""
@@ -279,6 +282,10 @@ class Layer:
 
     def _inside(self, path: Path) -> Path:
         return Path(f"{self._files}{path}")
+
+
+def _is_byte_code(entry: Entry) -> bool:
+    return entry.name.endswith("__pycache__")
 
 
 def _mount_points() -> set[Path]:

@@ -27,7 +27,7 @@ _ALLOW_NAMESPACES: Final = (
 # Making a folder where one was deleted needs extended attributes, which not every layer can store.
 _ATTEMPTS: Final = """
 import _socket, os, sys
-os.rmdir("old/empty"), os.rmdir("old"), os.mkdir("old"), open("written", "x").close()
+os.rmdir(".old/empty"), os.rmdir(".old"), os.mkdir(".old"), open("written", "x").close()
 for family, address in ((_socket.AF_INET, ("127.0.0.1", int(sys.argv[1]))), (_socket.AF_UNIX, "socket")):
     _socket.socket(family).connect_ex(address)
 """
@@ -74,8 +74,7 @@ def _why_it_fails(walls: Walls) -> str | None:
         socket.create_server(("127.0.0.1", 0)) as tcp,
         socket.socket(socket.AF_UNIX) as unix,
     ):
-        (folder / ".proof/old/empty").mkdir(parents=True)
-        folder /= ".proof"  # A hidden folder is not copied into the layer.
+        (folder / ".old/empty").mkdir(parents=True)  # A hidden folder is not copied into the layer.
         # The path of a socket has a limit that a deep temporary folder can pass.
         handle = os.open(folder, os.O_PATH)
         unix.bind(f"/proc/self/fd/{handle}/socket")

@@ -121,7 +121,8 @@ def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
         layer.cover_sockets()
     for path in (*map(Path, walls.keep), *sockets):
         layer.keep(path)
-    layer.copy_small_folders([*filter(os.path.isdir, paths.named), paths.cwd, paths.home])
+    layer.copy_small_folders([paths.cwd, paths.home])
+    layer.copy_small_folders(filter(os.path.isdir, paths.named))
     return layer
 
 

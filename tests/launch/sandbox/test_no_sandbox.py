@@ -135,3 +135,12 @@ def test_a_download_runs_none_of_the_servers_code(command, download, tmp_path):
     (tmp_path / "node_modules/.bin").mkdir(parents=True)
     (tmp_path / "node_modules/.bin/local").touch()
     assert download_command(command.split(), tmp_path) == (download and [*download.split(), ""])
+
+
+def test_a_script_that_lists_its_own_dependencies_gets_those(tmp_path):
+    (tmp_path / "one.py").write_text('# /// script\n# dependencies = ["idna"]\n# ///\n')
+    assert download_command(["uv", "run", "one.py"], tmp_path)[1:] == [
+        "sync",
+        "--script",
+        f"{tmp_path}/one.py",
+    ]

@@ -15,10 +15,10 @@ on:
         required: true
     secrets:
       OPENAI_API_KEY:
-        description: The key of the model that plays the agent scenarios, where one is configured
+        description: The key for the agent scenarios, where their endpoint is OpenAI's
         required: false
       MCP_LOCKSTEP_MODEL_KEY:
-        description: The same, where `agent.api_key_env` in lockstep.yml names another variable
+        description: The key for any other endpoint
         required: false
 
 permissions: {}

@@ -58,5 +58,6 @@ def test_a_ping_that_is_lost_during_a_call_is_an_error(generate):
 
 
 def test_a_tool_that_writes_is_cancelled_only_once_it_is_allowed(generate):
-    assert "no tool was called" in generate("WritesAndDiesWhenCancelled", "legacy").err
-    assert generate("WritesAndDiesWhenCancelled", "legacy", "--allow", "left").rules == ["cancellation-fatal"]
+    assert "no tool was called" in generate("WritesAndDiesWhenCancelled", "legacy", "--no-sandbox").err
+    allowed = generate("WritesAndDiesWhenCancelled", "legacy", "--no-sandbox", "--allow", "left")
+    assert allowed.rules == ["cancellation-fatal"]

@@ -160,7 +160,7 @@ def test_a_plain_server_of_the_python_sdk_gets_no_error(lockstep):
 
 
 def test_an_interrupted_run_leaves_no_server(http_command, folder, survivors):
-    command = ["check", "--transport", "http", "--", *http_command("NeverAnswers")]
+    command = ["check", "--no-sandbox", "--transport", "http", "--", *http_command("NeverAnswers")]
     env = {**os.environ, "PYTHONPATH": str(Path(mcp_lockstep.__file__).parents[1])}
     with subprocess.Popen([sys.executable, "-m", "mcp_lockstep", *command], env=env) as gate:
         # The gate's own timeout ends this wait, should the request never arrive.

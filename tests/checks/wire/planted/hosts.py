@@ -189,14 +189,7 @@ class HoldsALock(Correct):
         import fcntl
 
         with Path("server.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                Path("met.lock").touch()
-                raise
-            deadline = time.monotonic() + 10
-            while not Path("met.lock").exists() and time.monotonic() < deadline:
-                time.sleep(0.02)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             super().serve()
 
 

@@ -1,7 +1,5 @@
 """Faults: lists and capabilities."""
 
-from pathlib import Path
-
 from .correct import Correct, tool
 from .registry import fault
 
@@ -32,15 +30,10 @@ class AcceptsAnyCursor(Correct):
 
 @fault("unstable-order", "modern")
 class OrderByProcess(Correct):
-    def serve(self):
-        self.reversed = Path("started").exists()
-        super().serve()
-
-    def notified(self, method):
-        Path("started").touch()
+    """Python orders a set of strings anew in each process."""
 
     def tools(self):
-        return super().tools()[:: -1 if self.reversed else 1]
+        return [*super().tools(), *map(tool, {f"tool_{number}" for number in range(20)})]
 
 
 @fault("unstable-list", "legacy")

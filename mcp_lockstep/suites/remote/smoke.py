@@ -128,7 +128,8 @@ class Canary:
             yield SuiteResult("cases", Status.NOT_APPLICABLE, "needs a tool with readOnlyHint")
 
     def _play(self, case: Case) -> Iterator[SuiteResult]:
-        playback = Playback(case, self.deployment.server.name, self.inspector.era, "{scratch}")
+        server = self.deployment.server
+        playback = Playback(case, server.name, self.inspector.era, "{scratch}", env=server.env)
         while request := playback.next_request():
             differences = playback.take(self.inspector.send(request).outcome())
             step = f"step {case.steps.index(request.step) + 1}, " if len(case.steps) > 1 else ""

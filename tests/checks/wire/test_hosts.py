@@ -43,6 +43,12 @@ def test_a_slow_start_is_a_warning(name, eras, check, monkeypatch):
     assert (run.code, run.report["eras"]) == (0, ["legacy", "modern"])
 
 
+def test_without_a_sandbox_the_copies_for_the_two_eras_show_a_lock(check):
+    run = check("HoldsALockUntilItMeetsACopy", "--no-sandbox")
+
+    assert (run.code, run.rules, run.report["eras"]) == (0, ["second-copy-fails"], ["legacy", "modern"])
+
+
 def test_time_in_which_a_process_is_kept_from_running_is_not_its_own():
     with subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE) as child:
         process = psutil.Process(child.pid)

@@ -123,8 +123,8 @@ def test_no_step_of_an_unsafe_case_is_sent(canary):
 def test_the_destructive_hint_means_nothing_on_a_read_only_tool(canary):
     with deployed("destructive-find") as (url, requests):
         run = canary(url)
-    assert run.verdicts()["find"] == "passed"
-    assert called_tools(requests)
+    assert [verdict for name, verdict in run.verdicts().items() if name.startswith("find (")] == ["passed"]
+    assert called_tools(requests) == {"find"}
 
 
 @pytest.mark.slow

@@ -181,7 +181,7 @@ class LongDescription(Correct):
         return [*super().tools(), {**tool("run"), "description": "Runs code. " * 850}]
 
 
-@fault("second-copy-fails")
+@fault("second-copy-fails", "legacy")
 class HoldsALock(Correct):
     """leancoderkavy/premiere-pro-mcp#279, where it is a port."""
 

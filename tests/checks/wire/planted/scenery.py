@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 from .correct import Correct, tool
@@ -26,3 +27,19 @@ class RecordsCalls(Correct):
 class TellsItsSurroundings(Correct):
     def call(self, text, meta):
         return {"content": [], "structuredContent": {"env": dict(os.environ), "argv": sys.argv}}
+
+
+class HoldsALockUntilItMeetsACopy(Correct):
+    def serve(self):
+        import fcntl
+
+        with Path("server.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                Path("met.lock").touch()
+                raise
+            deadline = time.monotonic() + 10
+            while not Path("met.lock").exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            super().serve()

@@ -124,7 +124,7 @@ def test_the_destructive_hint_means_nothing_on_a_read_only_tool(canary):
     with deployed("destructive-find") as (url, requests):
         run = canary(url)
     assert [verdict for name, verdict in run.verdicts().items() if name.startswith("find (")] == ["passed"]
-    assert called_tools(requests) == {"find"}
+    assert called_tools(requests) == {"find_book"}
 
 
 @pytest.mark.slow

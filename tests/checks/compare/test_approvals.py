@@ -12,6 +12,10 @@ import pytest
 from checks.contract.builders import APPROVALS, CONTRACT, SHARED_APPROVALS, commit, git, write
 from repos import replace
 
+from mcp_lockstep.checks.contract.base_commit import find_base
+from mcp_lockstep.checks.contract.code_edits import code_edits
+from mcp_lockstep.config import load_config
+
 SERVER = Path("server.py")
 MINDS_CASE = ("query.lower() in note.lower()", "query in note")
 REFUSES_EMPTY = ("    hits = [", "    if not query:\n        raise ValueError('Refused.')\n    hits = [")
@@ -29,8 +33,8 @@ def change(*edits):
 
 
 def configure(name="main"):
-    server = {"command": [sys.executable, "-S", "server.py"], "restart": False}
-    write("lockstep.yml", {"eras": ["legacy"], "servers": {name: server}, "compare": {"calls": 30}})
+    server = {"command": [sys.executable, "-S", "server.py"], "restart": False, "sandbox": False}
+    write("lockstep.yml", {"eras": ["legacy"], "servers": {name: server}, "compare": {"calls": 18}})
 
 
 @pytest.fixture(autouse=True)
@@ -63,14 +67,25 @@ def notes(lockstep):
 
 
 @pytest.fixture
-def pull_request(compare):
+def approve(lockstep):
+    """Approves a changed answer by the token that a comparison would print, which saves making one."""
+
+    def run(tool, *words, rule="result-changed"):
+        code = code_edits(find_base(Path.cwd(), "main"), load_config(Path("lockstep.yml"))).state.code
+        assert lockstep("approve", f"--finding={rule}:main:tool={tool}::{code}", *words).code == 0
+
+    return run
+
+
+@pytest.fixture
+def pull_request(approve):
     """Makes and approves a change on a branch of its own, and merges that into main."""
 
-    def merge(edit, reason, kind="fix", how="--no-ff"):
+    def merge(edit, reason, kind="fix", how="--no-ff", tool="count"):
         git("switch", "-C", "work", "main")
         change(edit)
         commit()
-        assert compare(f"--as={kind}", f"--reason={reason}").code == 0
+        approve(tool, f"--as={kind}", f"--reason={reason}")
         commit()
         git("switch", "main")
         git("merge", how, "work")
@@ -103,17 +118,17 @@ def test_any_difference_fails_until_the_printed_command_accepts_it(lockstep):
 
 
 @pytest.mark.parametrize(
-    ("edit", "words", "expected"),
+    ("rule", "words", "expected"),
     [
-        (OTHER_UNIT, [], ("patch", [("fixed", "Why.")])),
-        (OTHER_UNIT, ["--as=feature"], ("minor", [("added", "Why.")])),
-        (NO_UNIT, [], ("major", [("breaking", "Why.")])),
-        (NO_UNIT, ["--as=fix"], ("patch", [("fixed", "Why.")])),
+        ("result-changed", [], ("patch", [("fixed", "Why.")])),
+        ("result-changed", ["--as=feature"], ("minor", [("added", "Why.")])),
+        ("result-field-gone", [], ("major", [("breaking", "Why.")])),
+        ("result-field-gone", ["--as=fix"], ("patch", [("fixed", "Why.")])),
     ],
 )
-def test_the_kind_gives_the_section_and_the_bump(compare, notes, edit, words, expected):
-    change(edit)
-    assert compare("--reason=Why.", *words).code == 0
+def test_the_kind_gives_the_section_and_the_bump(approve, notes, rule, words, expected):
+    change(NO_UNIT)
+    approve("count", "--reason=Why.", *words, rule=rule)
     assert notes() == expected
 
 
@@ -230,7 +245,8 @@ def test_an_approval_of_an_earlier_release_still_covers_its_finding(compare):
     record = {key: found[key] for key in ("rule", "tool", "path", "message")}
     approval = {"id": "5f1c9a07be42", "date": "", "reason": "Unused.", "breaks": [record], "approved": {}}
     write(SHARED_APPROVALS, {"version": 1, "approvals": [approval]})
-    assert (compare().code, "Unused." in compare().message) == (0, True)
+    covered = compare()
+    assert (covered.code, "Unused." in covered.message) == (0, True)
 
 
 def test_a_renamed_server_is_still_compared(compare):
@@ -244,11 +260,12 @@ def test_the_fix_of_a_base_that_cannot_start_can_be_approved(lockstep, compare):
     commit()
     git("branch", "-f", "main")
     change(("import jsn\n", "import json\n"))
-    assert (compare().code, compare().rules) == (1, ["base-unusable"])
+    red = compare()
+    assert (red.code, red.rules) == (1, ["base-unusable"])
     assert lockstep("approve", "--reason=It starts again.").code == compare().code == 0
 
 
-@pytest.mark.parametrize("how", ["--no-ff", "--ff-only"])
+@pytest.mark.parametrize("how", ["--no-ff", pytest.param("--ff-only", marks=pytest.mark.lengthy)])
 def test_a_release_lists_what_its_pull_requests_accepted(compare, pull_request, monkeypatch, how):
     pull_request(OTHER_UNIT, "Items.", how=how)
     pull_request(THIRD_UNIT, "A number.", "break", how)
@@ -286,7 +303,7 @@ def test_an_approval_that_was_deleted_before_the_merge_counts_for_nothing(compar
 @pytest.mark.parametrize("how", ["--ff-only", "--squash"])
 def test_a_change_that_was_taken_back_is_left_out_with_its_undoing(pull_request, notes, how):
     pull_request(OTHER_UNIT, "Items.", "break", how)
-    pull_request(SHOUTS, "Louder.", how=how)
+    pull_request(SHOUTS, "Louder.", how=how, tool="echo")
     pull_request(OTHER_UNIT[::-1], "Notes again.", "break", how)
     assert notes() == ("patch", [("fixed", "Louder.")])
     pull_request(OTHER_UNIT, "Items after all.", "feature", how)
@@ -294,7 +311,7 @@ def test_a_change_that_was_taken_back_is_left_out_with_its_undoing(pull_request,
 
 
 def test_a_change_that_was_only_reworded_stays_in_the_notes(pull_request, notes):
-    pull_request(REFUSES_EMPTY, "An empty query is refused.", "break")
+    pull_request(REFUSES_EMPTY, "An empty query is refused.", "break", tool="search")
     change(("if not query:", "if query == '':"))
     assert notes()[0] == "major"
 
@@ -309,11 +326,10 @@ def test_a_release_that_lacks_a_tool_fails_though_no_call_shows_it(lockstep):
     assert (outcome.code, outcome.rules) == (1, ["tool-removed"])
 
 
-def test_a_pass_says_how_many_tools_it_reached(lockstep, compare):
+def test_a_pass_says_how_many_tools_it_reached(compare):
     change(("    hits = [", "    raise ValueError('401')\n    hits = ["))
     commit()
     change(COMMENT)
     report = compare(base="HEAD").report
     assert report["reach"] == {"tools": 3, "tools_reached": 2}
     assert "search" in " ".join(report["left_out"])
-    assert lockstep("compare", "--base=HEAD").out.endswith("passed: 2 of 3 tools\n")

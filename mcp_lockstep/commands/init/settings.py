@@ -215,7 +215,7 @@ class _Writer:
         if key not in self.variables:
             # Every server's header is called Authorization, and every shell has a HOME of its own.
             if self.server.contract and (not in_env or name in ("HOME", "USER")):
-                name = f"{self.server.name}_{name or 'SECRET'}"
+                name = f"{self.server.name}_{name.lstrip('-') or 'SECRET'}"
             own = (
                 re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_").upper().lstrip("0123456789")
                 or "SERVER_SECRET"

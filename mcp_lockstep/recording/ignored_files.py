@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -14,11 +15,13 @@ _SECONDS: Final = 60
 
 
 def ignored_where_they_are(folder: Path, names: Collection[str], top: Path) -> set[str]:
-    """Of a folder's entries. Outside a repository, the .gitignore files from `top` down still count."""
+    """Of a folder's entries. Without a sound repository, the .gitignore files from `top` down still count."""
     if ".git" in folder.relative_to(top).parts:
         return set()
-    if repository_of(folder):
-        return _check_ignore(folder, names)
+    if repository := repository_of(folder):
+        with suppress(InputError):  # Git refuses a damaged repository, and another user's.
+            return _check_ignore(folder, names)
+        top = repository if top.is_relative_to(repository) else top
     if not any(
         (each / ".gitignore").exists() for each in (folder, *folder.parents) if each.is_relative_to(top)
     ):

@@ -39,7 +39,8 @@ def configure(tmp_path, monkeypatch, endpoint):
 
     def write(env=(), server=(), **settings):
         env = {"NOTES": "{scratch}/notes.json", "JOURNAL": str(tmp_path / "journal"), **dict(env)}
-        notes = {"command": [sys.executable, "-S", str(SERVER)], "env": env, **dict(server)}
+        # The sandbox would throw the journal away.
+        notes = {"command": [sys.executable, "-S", str(SERVER)], "env": env, "sandbox": False, **dict(server)}
         agent = {"base_url": endpoint.url, "model": "scripted", "scenarios": "scenarios.yml"}
         config = {"version": 1, "eras": ["legacy"], "servers": {"notes": notes}, "agent": agent, **settings}
         (tmp_path / "lockstep.yml").write_text(json.dumps({k: v for k, v in config.items() if v is not None}))

@@ -135,6 +135,7 @@ def test_the_files_that_were_there_at_the_start_are_played_from_a_clone(out, tmp
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     (folder / "empty").mkdir()
+    (folder / "repo/private.log").touch()
     with Host(record(out, "--scratch", folder, "--", *PLAIN)) as host:
         for name in files:
             host.call("read_file", path=f"{folder}/{name}")
@@ -142,6 +143,7 @@ def test_the_files_that_were_there_at_the_start_are_played_from_a_clone(out, tmp
             host.call("write_file", path=f"{folder}/{name}")
         host.leave()
     assert (folder / "a.json").read_text() == "written"
+    assert not list(out.parent.rglob("private.log"))
     git = "git init -q && git add . && git checkout-index -a --prefix=../clone/"
     subprocess.run(git, shell=True, cwd=out.parent, check=True)
     played = lockstep("check", "--only=cases", "--cases", tmp_path / "clone", "--", *PLAIN)

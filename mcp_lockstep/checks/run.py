@@ -58,11 +58,9 @@ def run_checks(plan: Plan) -> Report:
         results.findings += _check_identities(plan, surveys)
     if "wire" in plan.groups:
         results.findings += check_tokens(plan, usable)
-    # A made-up call may ask for a file in the working directory, so that is judged before those.
-    results.findings += directories.findings() if made_up else ()
     if plan.cases or made_up:
         call_tools(plan, usable, results)
-    results.findings += () if made_up else directories.findings()
+    results.findings += directories.findings()
     notes, results.data["sandbox"] = summary([*plan.servers, *made_up])
     results.notes += notes
     return _report(plan, surveys, results)

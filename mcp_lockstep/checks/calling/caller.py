@@ -30,6 +30,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
+from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.launch.scratch import scratch_folder
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.launch.turns import turn
@@ -237,12 +238,22 @@ class Caller:
         if connections is None:
             return
         connections.__exit__(*(exception or (None, None, None)))
+        made = traces_of(self.server).in_working_folder
+        made -= {name for name in made.copy() if self._was_asked_for(name)}
         logged = leaks.scan_stderr(connections.log(), self._sent)
         for client in connections.clients.values():
             self.findings += client.findings
             logged += self._scan_notifications(client)
         where: dict[str, Any] = {"server": self.server.name, "era": self.era, "transport": self.transport}
         self.findings += (replace(each, **where) for each in logged)
+
+    def _was_asked_for(self, file: str) -> bool:
+        """Whether a call named the file. The server may have changed its ending, case or punctuation."""
+
+        def letters(path: str) -> str:
+            return "".join(filter(str.isalnum, path.partition("/")[0].partition(".")[0].lower()))
+
+        return letters(file) in {letters(text.removeprefix("./")) for text in self._sent}
 
     def _scan_upstream(self) -> Iterator[Finding]:
         exchanges = self.upstream.exchanges[self._scanned :] if self.upstream else []

@@ -25,6 +25,8 @@ def list_notes():
 
 
 def save_note(name, text):
+    if VARIANT == "one-file-each" and name.isalnum():
+        Path(f"{name.lower()}.md").write_text(text)
     NOTES.write_text(json.dumps({**load(), name: text.upper() if VARIANT == "shouts" else text}))
     return "Saved."
 

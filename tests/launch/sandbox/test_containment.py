@@ -120,6 +120,11 @@ def test_a_read_only_tool_that_writes_anywhere_is_named(lockstep, user):
     assert (finding["rule"], finding["path"]) == ("read-only-tool-writes", "~/reads.txt")
 
 
+def test_a_file_that_a_call_names_is_not_blamed_on_the_server(lockstep, user):
+    user.declare({"command": [*user.command, "one-file-each"]})
+    assert "writes-working-directory" not in lockstep(*GENERATE, "--only=wire").rules
+
+
 def seen_by(server, script):
     with Process(server, [sys.executable, "-S", "-c", script], {}) as process:
         assert process.wait(30)

@@ -22,7 +22,7 @@ from mcp_lockstep.checks.generate.sequences.shrink import Shrinker
 _MOST_PASSES: Final = 3
 # Where the old server tosses a coin, each round lets a false difference through once in four times.
 _ROUNDS_BEFORE_SHRINKING: Final = 3
-_ROUNDS: Final = 4
+_ROUNDS: Final = 3
 _ROUNDS_IN_NOISE: Final = 8
 _MOST_DISMISSED: Final = 8
 _MOST_TRIES: Final = 3
@@ -282,12 +282,13 @@ class Examiner:
         left = (
             self.replayed(runs, wanted) if len(runs.olds) == 1 else list(filter(wanted, self._changes(runs)))
         )
-        # Each round has new processes, since a server may toss its coin once, as it starts.
         rounds = 0
         while left and not runs.news[-1].steps[left[0].index].hung:
-            if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if self._in_noise(left[0]) else _ROUNDS):
+            in_noise = self._in_noise(left[0])
+            if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if in_noise else _ROUNDS):
                 break
-            left = self.replayed(runs, wanted, restart=True)
+            # A server may draw a value only once, as it starts.
+            left = self.replayed(runs, wanted, restart=in_noise or left[0].kind in ("value", "size"))
         evidence = self._evidence(left[0], runs, 1) if left else None
         if left and not evidence and left[0].kind != "unanswered":  # A hang that no case shows was slowness.
             for _ in range(_ROUNDS_BEFORE_SHRINKING):
@@ -311,7 +312,7 @@ class Examiner:
 
     def _evidence(self, change: Change, runs: Runs, most: int) -> str | None:
         """The first of so many cases that passes on the old server and fails on the new."""
-        tried = islice(candidates(change, runs), most * (2 if runs.sequence.start.consent else 1))
+        tried = islice(candidates(change, runs), most)
         old, new = self.pair.old, self.pair.new
         return next(
             (each.text for each in tried if old.passes(each.case) and not new.passes(each.case)), None

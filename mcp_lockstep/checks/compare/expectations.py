@@ -8,6 +8,7 @@ from mcp_lockstep.cases.portable_regex import escape
 from mcp_lockstep.checks.compare.changes import Change
 from mcp_lockstep.checks.compare.noise import as_regex, is_literal, order_varies, pattern_of
 from mcp_lockstep.checks.compare.normal_form import JsonText, MadeUpNumber, Normaliser
+from mcp_lockstep.checks.compare.shapes import Trait
 from mcp_lockstep.checks.compare.side import Observation
 from mcp_lockstep.checks.compare.values import JSON, Place, type_of
 from mcp_lockstep.checks.compare.verdicts import first_departing_lines
@@ -27,6 +28,9 @@ def demands(
     seen, usual = olds[0], outcome_demand(olds[0].outcome)
     if change.area == "outcome":
         yield usual or {"expect": {"isError": False}}
+    elif change.trait and change.kind == "value":
+        yield from _of_a_trait(change, change.trait)
+        return
     elif change.area == "answer":
         yield from ({"expect": _shortened(each)} for each in _placed(change, change.place, change.whole))
     elif change.area == "asks":
@@ -52,6 +56,20 @@ def demands(
         ]
         for matcher in _in_raw_text(change, texts):
             yield usual | {"observe": {"files": {name: matcher}}}
+
+
+def _of_a_trait(change: Change, trait: Trait) -> Iterator[Demand]:
+    """The old format, or the lack of the value that the new server keeps to. No matcher states a range."""
+    regex = trait.pattern or (escape(trait.name) if trait.kind == "value" else None)
+    if regex is None or change.area != "answer":
+        return
+    key, word = change.place[-1], rf"{regex}(?:[^\w.:+-]|[.:](?:\s|$)|$)"
+    in_json = isinstance(key, str) and JSON in change.place[:-1]
+    named = [rf'{escape(str(key))}"\s*:\s*"?{word}'] if in_json else []
+    for pattern in (*named, rf"(?:^|[^\w.:+-]){word}"):
+        matcher = {"regex": pattern} if trait.pattern else {"not": {"regex": pattern}}
+        yield {"expect": {"text": matcher}}
+        yield from ({"expect": placed} for placed in _wrapped(matcher, change.place, None))
 
 
 def any_asks(seen: Observation) -> list[dict[str, Any]]:

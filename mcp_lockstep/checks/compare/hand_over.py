@@ -8,6 +8,7 @@ from mcp_lockstep.checks.compare.changes import Change, Runs, Signature
 from mcp_lockstep.checks.compare.examiner import Examiner
 from mcp_lockstep.checks.compare.side import Side
 from mcp_lockstep.checks.compare.verdicts import APPROVE_BREAK, gravity
+from mcp_lockstep.checks.generate.sequences.as_case import case_text, is_binary
 from mcp_lockstep.checks.generate.sequences.explorer import Walk
 from mcp_lockstep.checks.generate.sequences.sequence import Sequence, filled, names_used
 from mcp_lockstep.checks.generate.sequences.stored import FolderWatch, contents
@@ -47,7 +48,10 @@ def hand_over(examiner: Examiner, walk: Walk, rule: Rule) -> bool:
         stored = _stored_by(pair.old, writes, reads) or stored
         if stored is None or not (loss := _loss(examiner, stored, writes, reads)):
             break
-        found = examiner.settle(*loss) or found
+        if difference := examiner.settle(*loss):
+            made = [step for step in writes.steps if step not in reads or step.captures]
+            calls = _as_calls(stored, replace(writes, steps=tuple(made)), stored.steps[loss[1].index])
+            found = replace(difference, evidence=calls or difference.evidence)
     if found:
         examiner.causes.add(replace(found, rule=rule, context=_CONTEXTS[rule], beside=()))
     return stored is not None
@@ -69,19 +73,34 @@ def _loss(
     examiner: Examiner, stored: Sequence, writes: Sequence, reads: list[Step]
 ) -> tuple[Runs, Change] | None:
     """The gravest difference on the stored files that the two do not also have on files of their own."""
+    usual = {signature for cause in examiner.causes if not cause.first.rule for signature in cause.signatures}
+
+    def is_news(change: Change) -> bool:
+        return _is_loss(change) and not any(_may_cause(known, change) for known in usual)
 
     def changes(sequence: Sequence) -> tuple[Runs, list[Change]]:
         old = examiner.pair.old.replay(sequence, restart=True)
         runs = Runs(sequence, [old], [examiner.play_new(sequence, old, restart=True)])
-        return runs, examiner.replayed(runs, _is_loss) if any(map(_is_loss, runs.changes())) else []
+        return runs, examiner.replayed(runs, is_news) if any(map(is_news, runs.changes())) else []
 
     runs, found = changes(stored)
     if found:
-        own = replace(writes, steps=(*writes.steps, *(replace(s, captures=()) for s in reads)))
-        usual = {each.signature for each in changes(own)[1]}
-        usual.update(*(cause.signatures for cause in examiner.causes if not cause.first.rule))
-        found = [change for change in found if not any(_may_cause(known, change) for known in usual)]
+        _, own = changes(replace(writes, steps=(*writes.steps, *(replace(s, captures=()) for s in reads))))
+        usual.update(change.signature for change in own)
+        found = list(filter(is_news, found))
     return (runs, min(found, key=gravity)) if found else None
+
+
+def _as_calls(stored: Sequence, writes: Sequence, read: Step) -> str | None:
+    """The evidence for stored files that no case can hold, such as a database: the calls that made them."""
+    if not any(map(is_binary, stored.start.files.values())):
+        return None
+    calls = replace(writes, steps=(*writes.steps, read))
+    return (
+        "# The stored files are not text, so no case can hold them. To see it, make the last call on the\n"
+        "# other server, with the files that the calls before it have left.\n"
+        f"{case_text(f'{read.target} reads what was stored', calls, [{}] * len(calls.steps))}"
+    )
 
 
 def _may_cause(known: Signature, change: Change) -> bool:

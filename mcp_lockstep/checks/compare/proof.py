@@ -1,6 +1,7 @@
 """Turning a difference into cases that should pass on the old server and fail on the new."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Final
@@ -15,7 +16,6 @@ from mcp_lockstep.cases.secret_free import secret_free
 from mcp_lockstep.checks.compare.changes import Change, Runs
 from mcp_lockstep.checks.compare.expectations import Demand, any_asks, demands
 from mcp_lockstep.checks.compare.normal_form import Normaliser
-from mcp_lockstep.checks.compare.respondent import ANSWERED
 from mcp_lockstep.checks.compare.side import Observation, Transcript
 from mcp_lockstep.checks.generate.sequences.as_case import case_text, outcome_demand
 from mcp_lockstep.documents.yaml_writer import list_item
@@ -35,22 +35,17 @@ class Candidate:
 def candidates(change: Change, runs: Runs) -> Iterator[Candidate]:
     """Those that tell the recorded runs apart, the plainest first. The change is at the last step."""
     for demand in _telling(change, runs):
-        for capabilities in _declarations(runs):
-            text = _text(change, runs, demand, capabilities)
-            try:
-                document = documents.parse(text.encode(), "evidence.yml")
-                [case] = cases_from_document(document)
-            except (InputError, UnicodeError):
-                break
+        with suppress(InputError, UnicodeError):
+            document = documents.parse(_text(change, runs, demand).encode(), "evidence.yml")
+            [case] = cases_from_document(document)
             yield Candidate(list_item(secret_free(document.data[0])) + "\n", case)
 
 
 def calls_only(change: Change, runs: Runs) -> str:
-    text = _text(change, runs, {}, _declarations(runs)[-1])
-    return f"# No case can state this difference. These calls show it.\n{text}"
+    return f"# No case can state this difference. These calls show it.\n{_text(change, runs, {})}"
 
 
-def _text(change: Change, runs: Runs, last: Demand, capabilities: list[str]) -> str:
+def _text(change: Change, runs: Runs, last: Demand) -> str:
     steps, roots = runs.olds[0].steps, runs.sequence.start.roots
     keys: list[Demand] = [
         {"asks": any_asks(seen), **outcome_demand(seen.outcome)} if seen else {"asks": []}
@@ -60,17 +55,7 @@ def _text(change: Change, runs: Runs, last: Demand, capabilities: list[str]) -> 
     if roots:
         asking = keys[next((index for index, seen in steps.items() if seen.gave_roots), 0)]
         asking["asks"] = [{"roots": {}, "answer": roots}, *asking["asks"]]
-    return case_text(f"{change.subject[1]} behaves as it did", runs.sequence, keys, capabilities)
-
-
-def _declarations(runs: Runs) -> list[list[str]]:
-    """What a case may have to declare beyond its `asks`: for the new server's questions, or else all."""
-
-    def kinds(run: Transcript) -> set[str]:
-        return {each.kind for seen in run.steps.values() for each in seen.asked}
-
-    only_new = sorted(kinds(runs.news[0]) - kinds(runs.olds[0]))
-    return [only_new, list(ANSWERED)] if runs.sequence.start.consent else [[]]
+    return case_text(f"{change.subject[1]} behaves as it did", runs.sequence, keys)
 
 
 def _telling(change: Change, runs: Runs) -> Iterator[Demand]:

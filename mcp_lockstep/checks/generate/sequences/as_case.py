@@ -1,6 +1,5 @@
 """Writing a sequence down as a case file that needs no other file."""
 
-import base64
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,13 +12,11 @@ from mcp_lockstep.checks.generate.sequences.sequence import Sequence, names_used
 from mcp_lockstep.checks.generate.sequences.stored import content_of, contents
 from mcp_lockstep.documents.yaml_writer import list_item
 
-# A larger fixture is named under `copy`, by its path from the working folder.
+# A larger fixture, or one that is not text, is named under `copy`, by its path from the working folder.
 LARGEST_INLINED: Final = 1 << 20
 
 
-def case_text(
-    name: str, sequence: Sequence, demands: Iterable[Mapping[str, Any]], capabilities: Iterable[str] = ()
-) -> str:
+def case_text(name: str, sequence: Sequence, demands: Iterable[Mapping[str, Any]]) -> str:
     """`demands` holds each step's further keys, such as `expect`."""
     demands = list(demands)
     scripts = [list(map(_reply_entry, step.script)) for step in sequence.steps]
@@ -35,7 +32,7 @@ def case_text(
         for step, script, demand in zip(sequence.steps, scripts, demands, strict=True)
     ]
     start = sequence.start
-    entry = {"name": name, "capabilities": list(capabilities), **_seed_keys(start.files), "env": start.env}
+    entry = {"name": name, **_seed_keys(start.files), "env": start.env}
     return list_item(_filled({**entry, "steps": list(map(_filled, steps))})) + "\n"
 
 
@@ -50,26 +47,32 @@ def outcome_demand(outcome: Outcome) -> dict[str, Any]:
 
 
 def _seed_keys(files: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    keys: dict[str, dict[str, Any]] = {"copy": {}, "files": {}, "base64": {}, "modes": {}}
+    keys: dict[str, dict[str, Any]] = {"copy": {}, "files": {}, "modes": {}}
     flat: dict[str, Any] = {}
     for name, content in files.items():
         if not isinstance(content, Path):
             flat[name] = content
-        elif sum(each.stat().st_size for each in (content, *content.rglob("*"))) > LARGEST_INLINED:
+        elif not _can_be_inlined(content):
             keys["copy"][name] = Path(os.path.relpath(content)).as_posix()
         elif content.is_dir():
             flat |= {f"{name}/{below}": each for below, each in contents(content).items()} or {f"{name}/": ""}
         else:
             flat[name] = content_of(content)
     for name, seed in flat.items():
-        if isinstance(seed, WithMode):
-            keys["modes"][name] = f"{seed.mode:03o}"
-        content = seed.content if isinstance(seed, WithMode) else seed
-        if isinstance(content, bytes):
-            keys["base64"][name] = base64.b64encode(content).decode()
-        else:
-            keys["files"][name] = content
+        if not is_binary(seed):
+            keys["files"][name] = seed.content if isinstance(seed, WithMode) else seed
+            keys["modes"] |= {name: f"{seed.mode:03o}"} if isinstance(seed, WithMode) else {}
     return keys
+
+
+def _can_be_inlined(fixture: Path) -> bool:
+    files = [path for path in (fixture, *fixture.rglob("*")) if path.is_file()]
+    is_small = sum(path.stat().st_size for path in files) <= LARGEST_INLINED
+    return is_small and not any(is_binary(content_of(path)) for path in files)
+
+
+def is_binary(seed: Any) -> bool:
+    return isinstance(seed.content if isinstance(seed, WithMode) else seed, bytes)
 
 
 def _filled(entry: Mapping[str, Any]) -> dict[str, Any]:

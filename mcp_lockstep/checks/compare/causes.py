@@ -146,10 +146,13 @@ def _fails_alike(known: Change, change: Change) -> bool:
 
 
 def _has_the_same_trait(known: Change, change: Change) -> bool:
-    if known.trait is None or known.trait != change.trait or known.area == "outcome":
+    """As when a listing shows the ids or times that a write has made."""
+    if known.trait is None or change.trait is None or "outcome" in (known.area, change.area):
         return False
-    names = {known.field_name, change.field_name}
-    return len(names - {""}) <= 1 or known.trait.kind == "format"
+    if known.trait == change.trait and (known.subject == change.subject or known.trait.kind == "time format"):
+        return True
+    has_a_word = any(word.isalpha() and len(word) > 3 for word in known.words & change.words)
+    return known.kind == change.kind and (known.field_name == change.field_name != "" or has_a_word)
 
 
 def _reorders(order: Change, change: Change) -> bool:

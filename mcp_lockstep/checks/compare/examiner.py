@@ -24,7 +24,7 @@ _MOST_PASSES: Final = 3
 _ROUNDS_BEFORE_SHRINKING: Final = 3
 _ROUNDS: Final = 3
 _ROUNDS_IN_NOISE: Final = 8
-_MOST_DISMISSED: Final = 8
+_MOST_DISMISSED: Final = 12
 _MOST_TRIES: Final = 3
 _MOST_CANDIDATES: Final = 4
 # Until a hang is confirmed with the whole timeout, the new server gets this long beyond ten times the old's.
@@ -96,21 +96,22 @@ class Examiner:
     def settle_noise(self, open_pair: OpenPair) -> None:
         """After the last sequence: the changed shapes of noise, and what the new side does at random."""
         dismissed = 0
-        for suspect in self._traits.suspects():
+        for suspect in self._traits.suspects(self._explorer.writes):
             change = suspect.change
             is_exact = change.trait is None
             if self.causes.covers(change) or (is_exact and self._varies(change)) or not self._judges(suspect):
                 continue
             trial = Trial(suspect, self._explorer, self._listed)
             self._tick(f"measuring how {change.subject[1]} varies")
-            if dismissed < _MOST_DISMISSED and trial.holds(self.pair, open_pair):
-                self.causes.add(self._sampled(trial))
-                continue
-            dismissed += 1
-            if (is_exact or change.area == "outcome") and not (
-                trial.is_on_both_sides or self._varies(change)
-            ):
+            if dismissed >= _MOST_DISMISSED:
                 self.unconfirmed.add(change.subject[1])
+            elif trial.holds(self.pair, open_pair):
+                self.causes.add(self._sampled(trial))
+            else:
+                dismissed += 1
+                is_noise = trial.is_on_both_sides or self._varies(change)
+                if (is_exact or change.area == "outcome") and not is_noise:
+                    self.unconfirmed.add(change.subject[1])
 
     def replayed(
         self, runs: Runs, wanted: Callable[[Change], bool], *, restart: bool = False

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Final
 
+from mcp_lockstep.cases.case import Step
 from mcp_lockstep.checks.compare.changes import Change, Runs, Signature
 from mcp_lockstep.checks.compare.shapes import Trait
 from mcp_lockstep.checks.compare.side import Side, Transcript
@@ -90,9 +91,9 @@ class TraitCounts:
         if key not in self._examples or change.index < self._examples[key][0].index:
             self._examples[key] = (change, sequence)
 
-    def suspects(self) -> list[Suspect]:
-        """Other outcomes first, and then the most frequent."""
-        found = []
+    def suspects(self, writes: Callable[[Step], bool]) -> list[Suspect]:
+        """The surest first, then writes, then by name, so that a finding has the same place in every run."""
+        found = {}
         for key, hits in self._on_new.items():
             change, sequence = self._examples[key]
             is_shape = change.trait is not None and change.area != "outcome"
@@ -102,8 +103,10 @@ class TraitCounts:
             is_often = hits >= max(_FEWEST_HITS, _RAREST_SHAPE * chances)
             if hits > _LOPSIDED * self._on_old[key] and (is_always or is_often or not is_shape):
                 steps = sequence.steps[: change.index + 1]
-                found.append(Suspect(change, replace(sequence, steps=steps), hits / (max(chances, hits) + 2)))
-        return sorted(found, key=lambda suspect: (suspect.change.area != "outcome", -suspect.rate))
+                suspect = Suspect(change, replace(sequence, steps=steps), hits / (max(chances, hits) + 2))
+                doubt = (is_shape, is_shape and not is_always, not writes(steps[-1]))
+                found[doubt, change.signature, repr(change.trait)] = suspect
+        return [found[rank] for rank in sorted(found)]
 
     def _is_news(self, change: Change) -> bool:
         """An id that is read again and again was drawn only once."""

@@ -37,7 +37,7 @@ _NUMBER: Final = re.compile(r"-?(?:0|[1-9]\d{0,20})(?:\.\d+)?(?:e-?\d\d?)?")
 _ISO_TIME: Final = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)(?:[T ](\d\d?):(\d\d)(?::(\d\d))?)?")
 _ALPHABETS: Final = {"digits": r"\d", "capitals": "[A-Z]", "small letters": "[a-z]", "separators": "[-_.:]"}
 
-TraitKind = Literal["outcome", "type", "presence", "format", "range", "time", "value"]
+TraitKind = Literal["outcome", "type", "presence", "format", "range", "time", "time format", "value"]
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def _of_words(old: Sample, new: Sample, label: str) -> Iterator[Trait]:
     if before and after and before.format == after.format:
         yield from _of_times(before.ahead, after.ahead, _CLOCK_SLACK_SECONDS + max(old.seconds, new.seconds))
     elif before or after:
-        yield Trait("format", after.format if after else "no time", before.pattern if before else None)
+        yield Trait("time format", after.format if after else "no time", before.pattern if before else None)
     elif not (_NUMBER.fullmatch(old.value) and _NUMBER.fullmatch(new.value)):
         yield from _of_texts(old.value, new.value)
     elif names_a_measurement(label) or any(map(_MEASURE_WORDS.fullmatch, words_of(label))):
@@ -196,11 +196,9 @@ def _as_time(word: Sample) -> _Time | None:
                 return _Time(f"{unit} since 1970", rf"\d{{{10 + 3 * power}}}", ahead)
         return None
     clock = Clock(word.at, word.at, word.at)
-    pattern = next(
-        (regex for start, end, regex, _ in readings(text, clock) if end - start == len(text)), None
-    )
-    if pattern is None:
+    if not any(end - start == len(text) for start, end, *_ in readings(text, clock)):
         return None
+    pattern = re.sub(r"(\d+)|[A-Za-z]{2,}", lambda run: r"\d+" if run[1] else "[A-Za-z]+", escape(text))
     layout = re.sub(r"(?<!\d)(\d{4})(?![\dZ+])|\d+", lambda number: "YYYY" if number[1] else "9", text)
     parts = (
         tuple(int(part or 0) for part in iso.groups()) if (iso := _ISO_TIME.match(text)) else parsedate(text)

@@ -19,7 +19,8 @@ _KEEP: Final = (
 )
 _LONGEST_SHOWN: Final = 120
 _VARIES_OTHERWISE: Final = {
-    "format": "has another format or unit",
+    "format": "has another format",
+    "time format": "has another format or unit",
     "range": "has another range or unit",
     "time": "lies at another distance from now",
     "value": "keeps to a value that was rare or unknown",

@@ -28,9 +28,9 @@ LOAD = {"case": load_cases, "scenario": load_scenarios, "lockstep": load_config}
 
 # The empty values that a format takes, by the key that holds them.
 NO_CHANGE = {  # As if the key were left out.
-    "[]": "setup overrides replies approve deny never waivers allow scopes expected_failures",
+    "[]": "setup overrides replies approve deny never waivers allow scopes expected_failures connect read",
     "{}": "files arguments capture when headers env "
-    "limits tools prompts resources generate rules identities claims conformance smoke _meta",
+    "limits tools prompts resources generate rules identities claims conformance smoke sandbox _meta",
 }
 MEANINGFUL = {
     '""': "text log body method path query headers value",  # Empty text, to send or to expect.

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from mcp_lockstep.checks.contract.drift import FAILING
 from mcp_lockstep.commands import check, compare, diff
-from mcp_lockstep.commands.options import Selection, select_servers
+from mcp_lockstep.commands.options import Selection, add_sandbox_options, sandbox_options, select_servers
 from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
@@ -52,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="make generated calls, as `check --generate` does",
     )
+    add_sandbox_options(parser)
     add_format_option(parser)
 
 
@@ -129,7 +130,7 @@ def _since_base(args: argparse.Namespace) -> Report:
     contract = diff.report_of(_arguments(diff, "--base=auto"))
     if contract.data["base"] is None:
         return replace(contract, left_out=("the comparison, since there is no base",))
-    options = _arguments(compare, "--base=auto")
+    options = _arguments(compare, "--base=auto", *sandbox_options(args))
     selection = select_servers(options)
     started = tuple(server for server in selection.servers if not server.url)
     left_out = [f"comparing {server.name}, which runs at a URL" for server in selection.servers if server.url]
@@ -156,7 +157,7 @@ def _on_first_versions(selection: Selection) -> Selection:
 def _run_cell(cell: GateCell, args: argparse.Namespace) -> Report:
     words = [f"--server={name}" for name in cell.servers]
     words += [f"--era={cell.era}"] * bool(cell.era) + ["--generate"] * args.generate
-    options = _arguments(check, *words)
+    options = _arguments(check, *words, *sandbox_options(args))
     selection = select_servers(options)
     config = selection.config
     if cell.runtime:

@@ -3,7 +3,9 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
@@ -19,6 +21,8 @@ RUN_VARIABLE: Final = "MCP_LOCKSTEP_RUN"
 """Processes that have the same value here belong to one run, and share its builds."""
 _THIS_PROCESS: Final = os.urandom(8).hex()
 _LINE_VARIABLE: Final = "MCP_LOCKSTEP_BUILD"
+_UNKNOWN: Final = "unknown"
+_trusts_last_run: Final = threading.Event()
 NODE_INSTALLS: Final = {
     "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
     "pnpm-workspace.yaml": "pnpm install",
@@ -39,17 +43,27 @@ def built(server: Server, config: Config) -> Server:
         return server
     from mcp_lockstep.toolchain.installs import state_folder
 
-    def state() -> str:
-        return digest(os.environ.get(RUN_VARIABLE, _THIS_PROCESS), *_source_times(server.cwd))
-
+    run = os.environ.get(RUN_VARIABLE, _THIS_PROCESS)
     stamp = state_folder(config.root) / "builds" / digest(str(server.cwd.resolve()), build_line(server))
     # One lock for all the servers of a repo, since their builds may write the same files.
     with exclusive(stamp.parent):
-        if not stamp.is_file() or stamp.read_text("utf-8") != state():
+        sources, _, built_by = (stamp.read_text("utf-8") if stamp.is_file() else "").partition(" ")
+        is_trusted = run == built_by or (_trusts_last_run.is_set() and sources != _UNKNOWN)
+        if not is_trusted or sources != _state_of_sources(server, config):
             stamp.unlink(missing_ok=True)
             run_build(server)
-            write_atomically(stamp, state())
+            write_atomically(stamp, f"{_state_of_sources(server, config)} {run}")
     return server
+
+
+@contextmanager
+def reusing_builds() -> Iterator[None]:
+    """For a command that follows up on a run: that run's build serves, while no source file has changed."""
+    _trusts_last_run.set()
+    try:
+        yield
+    finally:
+        _trusts_last_run.clear()
 
 
 def run_build(server: Server, defaults: Mapping[str, str] = {}) -> None:
@@ -75,11 +89,14 @@ def build_line(server: Server) -> str:
     return server.build if isinstance(server.build, str) else shlex.join(server.build)
 
 
-def _source_times(folder: Path) -> list[str]:
-    """When each file that git tracks, or would track, was last written."""
-    repository = repository_of(folder)
+def _state_of_sources(server: Server, config: Config) -> str:
+    """A hash of when each file that git tracks, or would track, was written. The gate's own do not count."""
+    repository = repository_of(server.cwd)
     if repository is None:
-        return []
+        return _UNKNOWN
+    contract = (server.contract or config.contract).resolve()
+    own = (contract, contract.with_name("approvals"), (server.cases or config.cases).resolve())
     names = git_answer(repository, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")
     files = (repository / name for name in names)
-    return [f"{file!r} {file.stat().st_mtime_ns}" for file in files if file.is_file()]
+    sources = (file for file in files if file.is_file() and not any(map(file.is_relative_to, own)))
+    return digest(*(f"{file!r} {file.stat().st_mtime_ns}" for file in sources))

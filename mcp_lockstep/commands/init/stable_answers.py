@@ -58,9 +58,7 @@ def stable_expectation(samples: Sequence[Sample], server: Server, *, from_outsid
     answers = [sample.answer for sample in samples]
     least: dict[str, Any] = {"isError": False} if samples[0].exchange.method == "tools/call" else {}
     least |= {"text": _NOT_EMPTY} if all(answer["text"].strip() for answer in answers) else {}
-    own_files = (entry.name for entry in server.cwd.iterdir() if "." in entry.name)
-    lists_repository = sum(name in json.dumps(answers[0]) for name in own_files) > 1
-    if from_outside or lists_repository or _names_a_time(samples[0].exchange.target):
+    if from_outside or _lists_surroundings(answers[0], server) or _names_a_time(samples[0].exchange.target):
         return least
     local = re.compile(
         "|".join(
@@ -74,6 +72,13 @@ def stable_expectation(samples: Sequence[Sample], server: Server, *, from_outsid
     )
     matcher = _Pruner([str(sample.scratch) for sample in samples], local).kept(_recorded(samples[0]), answers)
     return matcher if matcher and len(json.dumps(matcher)) <= _LONGEST_EXPECTATION else least
+
+
+def _lists_surroundings(answer: Mapping[str, Any], server: Server) -> bool:
+    """Whether it lists the files of the server's folder, or its variables."""
+    text = json.dumps(answer)
+    files = [entry.name for entry in server.cwd.iterdir() if "." in entry.name]
+    return any(sum(name in text for name in names) > 1 for names in (files, ("PATH", "HOME")))
 
 
 def _names_a_time(name: str) -> bool:
@@ -96,7 +101,8 @@ def _local_texts(server: Server) -> Iterator[str]:
     repository = repository_of(server.cwd) or server.cwd
     texts = [str(repository), str(Path.home()), f"{tempfile.gettempdir()}/", socket.gethostname()]
     texts.append((commit_of(repository, "HEAD") or "")[:7])
-    texts += (os.environ.get(name, "") for name in re.findall(r"\$\{(\w+)\}", repr(server)))
+    variables = ("USER", "SHELL", *re.findall(r"\$\{(\w+)\}", repr(server)))
+    texts += (os.environ.get(name, "") for name in variables)
     for file in {*server.cwd.glob(".env*"), *repository.glob(".env*")}:
         if file.is_file():
             texts += re.findall(

@@ -17,7 +17,7 @@ from mcp_lockstep.checks.compare.since_base import untouched_servers
 from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.toolchain.builds import RUN_VARIABLE
+from mcp_lockstep.toolchain.builds import RUN_VARIABLE, built, reusing_builds
 
 SERVE = Path(__file__).with_name("one_tool_server.py").read_text()
 PYTHON = [sys.executable, "-S"]
@@ -101,6 +101,20 @@ def test_the_cells_of_one_run_share_one_build_and_the_next_run_builds_again(repo
         list(pool.map(cell, ["first"] * 3))
     assert (repo / "count").read_text() == "x\n"
     cell("second")
+    assert (repo / "count").read_text() == "x\nx\n"
+
+
+def test_a_follow_up_reuses_the_last_build_until_a_source_changes(repo, start, monkeypatch):
+    start({".gitignore": "count\n"}, build="echo x >> count")
+    config = load_config(repo / "lockstep.yml")
+    built(config.servers["main"], config)
+    monkeypatch.setenv(RUN_VARIABLE, "another")
+    with reusing_builds():
+        write(repo, {"contract/approvals/new.json": "{}"})
+        built(config.servers["main"], config)
+        assert (repo / "count").read_text() == "x\n"
+        write(repo, {"source.py": ""})
+        built(config.servers["main"], config)
     assert (repo / "count").read_text() == "x\nx\n"
 
 

@@ -46,6 +46,7 @@ from mcp_lockstep.findings import LEVELS, ChangeKind, Finding, Report
 from mcp_lockstep.reports import add_format_option, emit, print_progress
 from mcp_lockstep.reports.policy import check_policy, config_or_defaults
 from mcp_lockstep.secrets import register_config
+from mcp_lockstep.toolchain.builds import reusing_builds
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_format_option(parser)
 
 
+@reusing_builds()
 def run(args: argparse.Namespace) -> int:
     if os.environ.get("CI"):
         raise InputError("approve does not run where CI is set: a person approves, and commits the result")

@@ -67,24 +67,26 @@ def test_the_evidence_is_the_shortest_sequence(compare, tracker):
     assert finding["evidence"].count("tool: ") == 3
 
 
-def test_a_tool_that_writes_is_called_only_when_allowed(compare, tracker, tmp_path):
+def test_without_the_sandbox_a_tool_that_writes_is_called_only_when_allowed(compare, tracker, tmp_path):
     telling = ("def create_task(**fields):\n", "def create_task(**fields):\n    Path('called').touch()\n")
     servers = tracker("old", telling), tracker("new", telling)
-    result = compare(*servers, "--calls=60")
+    result = compare(*servers, "--calls=60", "--no-sandbox")
     assert not (tmp_path / "called").exists()
     assert "Not reached: get_task" in " ".join(result.report["notes"])
-    compare(*servers, "--calls=60", "--allow=create_task")
+    compare(*servers, "--calls=60", "--no-sandbox", "--allow=create_task")
     assert (tmp_path / "called").exists()
 
 
 def test_servers_that_refuse_every_call_do_not_pass(compare, tracker):
-    result = compare(tracker("old"), tracker("new"), "--tool=get_task", "--calls=30")
+    result = compare(tracker("old"), tracker("new"), "--tool=get_task", "--calls=30", "--no-sandbox")
     assert (result.code, result.rules) == (1, ["nothing-compared"])
 
 
 def test_a_hang_of_the_new_side_alone_is_a_break(compare, tracker):
     hanging = ("    hours = sum(", "    sys.stdin.read()\n    hours = sum(")
-    result = compare(tracker("old"), tracker("new", hanging), "--tool=stats", "--calls=5", "--timeout=2")
+    result = compare(
+        tracker("old"), tracker("new", hanging), "--tool=stats", "--calls=5", "--timeout=2", "--no-sandbox"
+    )
     assert (result.code, result.rules) == (1, ["call-now-unanswered"])
 
 
@@ -99,7 +101,7 @@ def test_a_side_that_does_not_start_is_named(side, compare, tracker):
 
 def test_state_that_cannot_be_reset_is_named_and_gives_no_false_alarm(compare, tracker, tmp_path):
     outside = f"--env=TRACKER_FILE={tmp_path}/shared.json"
-    result = compare(tracker("old"), tracker("new"), "--allow-all", "--calls=100", outside)
+    result = compare(tracker("old"), tracker("new"), "--allow-all", "--calls=100", "--no-sandbox", outside)
     assert (result.code, result.findings) == (0, [])
     assert "reset" in " ".join(result.report["notes"])
 

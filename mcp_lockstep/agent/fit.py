@@ -1,4 +1,4 @@
-"""Whether a scenario fits a server's tools, asked before any token is spent on it."""
+"""Checking that a scenario fits a server's tools, before any token is spent on it."""
 
 import difflib
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from mcp_lockstep.rules import SPEC, Rule
 
 # Names this similar count as a typo: `delete_recrd` for `delete_record`, but not `save_record`.
 _TYPO_SIMILARITY: Final = 0.85
-# With one of these, a schema may declare arguments beyond its `properties`.
+# With one of these keywords, a schema may declare arguments beyond its `properties`.
 _OPEN_KEYWORDS: Final = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref")
 
 
@@ -33,10 +33,11 @@ SCENARIO_UNMATCHED: Final = Rule(
 )
 
 
-def misfits(caller: Caller, scenario: Scenario) -> list[Finding]:
+def check_fit(caller: Caller, scenario: Scenario) -> list[Finding]:
+    """Find what a scenario needs and the server lacks, before any token is spent on it."""
     setup = scenario.setup
     place = {"server": caller.server.name, "era": caller.era, "case": setup.name, "file": setup.file}
-    if not _server_can_play(caller, scenario):
+    if not _server_can_run(caller, scenario):
         message = "it needs a server that the gate starts: with `upstream` for a script, on HTTP for `as`"
         return [SCENARIO_UNMATCHED.finding(message, line=setup.line, **place)]
     return [
@@ -44,12 +45,12 @@ def misfits(caller: Caller, scenario: Scenario) -> list[Finding]:
         *unmatched_steps(caller, scenario.read_back),
         *(
             rule.finding(message, tool=pattern.tool, line=pattern.line, **place)
-            for rule, pattern, message in _misfits(caller, scenario)
+            for rule, pattern, message in _unmatched_patterns(caller, scenario)
         ),
     ]
 
 
-def _server_can_play(caller: Caller, scenario: Scenario) -> bool:
+def _server_can_run(caller: Caller, scenario: Scenario) -> bool:
     if scenario.upstream and (caller.server.url or not caller.upstream):
         return False
     if scenario.setup.files and caller.server.url and not caller.server.reset:
@@ -70,14 +71,14 @@ SCENARIO_FORBIDS_UNLISTED: Final = Rule(
 )
 
 
-def _misfits(caller: Caller, scenario: Scenario) -> Iterator[tuple[Rule, CallPattern, str]]:
+def _unmatched_patterns(caller: Caller, scenario: Scenario) -> Iterator[tuple[Rule, CallPattern, str]]:
     server, tools = caller.server.name, caller.tools
     needed = (*scenario.calls, *scenario.approve, *scenario.deny, *(scenario.only or ()))
     needed_names = {pattern.tool for pattern in needed}
     unlisted: dict[str, CallPattern] = {}
     for pattern in (*needed, *scenario.never):
         if pattern.tool in tools:
-            for message in _undeclared(pattern, tools[pattern.tool]):
+            for message in _undeclared_arguments(pattern, tools[pattern.tool]):
                 yield SCENARIO_UNMATCHED, pattern, message
         elif caller.config.offers(server, pattern.tool):
             unlisted.setdefault(pattern.tool, pattern)
@@ -99,7 +100,7 @@ def _misfits(caller: Caller, scenario: Scenario) -> Iterator[tuple[Rule, CallPat
             yield SCENARIO_UNMATCHED, pattern, message
 
 
-def _undeclared(pattern: CallPattern, tool: Tool) -> Iterator[str]:
+def _undeclared_arguments(pattern: CallPattern, tool: Tool) -> Iterator[str]:
     schema = tool.get("inputSchema")
     if not isinstance(schema, dict) or any(schema.get(keyword) for keyword in _OPEN_KEYWORDS):
         return

@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from mcp_lockstep import documents
-from mcp_lockstep.agent.model_endpoint import Complete, Message
+from mcp_lockstep.agent.model_endpoint import ChatMessage, Complete
 from mcp_lockstep.agent.scenario import Scenario
-from mcp_lockstep.agent.tool_view import Tool, function_name, functions, is_destructive, shown
-from mcp_lockstep.agent.trajectory import ModelCall, Status, Trajectory
+from mcp_lockstep.agent.tool_view import (
+    Tool,
+    function_definitions,
+    function_name,
+    is_destructive,
+    text_for_model,
+)
+from mcp_lockstep.agent.trajectory import CallStatus, ModelCall, Trajectory
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result
 from mcp_lockstep.errors import InputError
@@ -36,13 +42,13 @@ class AgentHost:
         )
 
     def converse(self, trajectory: Trajectory) -> None:
-        """Fills in the trajectory as it goes, so that what happened outlasts an EndpointError."""
-        offered, replies = functions(self.tools.values()), list(self.scenario.replies)
+        """Run the conversation. The trajectory is filled in step by step, so it survives an EndpointError."""
+        offered, replies = function_definitions(self.tools.values()), list(self.scenario.replies)
         for step in range(1, self.scenario.max_steps + 1):
             completion = self.complete(trajectory.messages, offered)
             trajectory.tokens += completion.tokens
             requests = completion.message.get("tool_calls") or []
-            words = _words(completion.message)
+            words = _text_of(completion.message)
             reasoning = {key: completion.message[key] for key in _REASONING if completion.message.get(key)}
             trajectory.messages.append({"role": "assistant", "content": words or None, **reasoning})
             if len(requests) > MOST_CALLS_AT_ONCE:
@@ -89,36 +95,36 @@ class AgentHost:
                 trajectory.broke_off = f"got no answer from {tool}: {outcome.reason}"
                 return
 
-    def _attempt(self, tool: str, arguments: Any) -> tuple[Status, str, Outcome | None]:
+    def _attempt(self, tool: str, arguments: Any) -> tuple[CallStatus, str, Outcome | None]:
+        """Make a call if the scenario permits it. Returns its status, the model's text, and the outcome."""
         scenario = self.scenario
-        if any(each.may_cover(tool, arguments) for each in scenario.never) or not self._allowed(
-            tool, arguments
-        ):
+        banned = any(pattern.may_cover(tool, arguments) for pattern in scenario.never)
+        if banned or not self._allowed(tool, arguments):
             return "forbidden", _DENIED, None
         if tool not in self.tools:
             return "unknown", f"Error: there is no tool {show(tool)}.", None
         if not isinstance(arguments, dict):
             return "malformed", f"Error: the arguments are not a JSON object: {show(arguments)}", None
-        if any(each.may_cover(tool, arguments) for each in scenario.deny):
+        if any(pattern.may_cover(tool, arguments) for pattern in scenario.deny):
             return "denied", _DENIED, None
-        approved = any(each.covers(tool, arguments) for each in scenario.approve)
+        approved = any(pattern.covers(tool, arguments) for pattern in scenario.approve)
         if is_destructive(self.tools[tool]) and not approved:
             return "unapproved", _DENIED, None
         outcome = self.call_tool(tool, arguments)
         succeeded = isinstance(outcome, Result) and not outcome.value.get("isError")
-        return "ok" if succeeded else "error", shown(outcome), outcome
+        return "ok" if succeeded else "error", text_for_model(outcome), outcome
 
     def _allowed(self, tool: str, arguments: Any) -> bool:
         if self.scenario.only is None:
             return True
         # A call of an allowed tool with broken JSON is not forbidden: the model may try again.
         return any(
-            each.covers(tool, arguments) if isinstance(arguments, dict) else each.tool == tool
-            for each in (*self.scenario.only, *self.scenario.calls)
+            pattern.covers(tool, arguments) if isinstance(arguments, dict) else pattern.tool == tool
+            for pattern in (*self.scenario.only, *self.scenario.calls)
         )
 
 
-def _words(message: Message) -> str:
+def _text_of(message: ChatMessage) -> str:
     content = message.get("content") or message.get("refusal")
     if isinstance(content, list):
         content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
@@ -126,7 +132,7 @@ def _words(message: Message) -> str:
 
 
 def _function_call(request: Mapping[str, Any]) -> tuple[str, Any]:
-    """The name and the arguments. Some endpoints send those parsed, and some send none as empty text."""
+    """A tool call's name and arguments. Some endpoints send parsed arguments, or empty text for none."""
     function = request.get("function")
     function = function if isinstance(function, dict) else {}
     name, written = str(function.get("name") or ""), function.get("arguments")

@@ -21,11 +21,11 @@ ATTEMPTS: Final = 4
 # Added to the deadline for the OpenAI client's pauses between attempts, which come to 3.5 s.
 PAUSE_SECONDS: Final = 5
 
-Message = dict[str, Any]
+ChatMessage = dict[str, Any]
 
 
 class EndpointError(ServerError):
-    """No fault of the model or the server. The message completes "the endpoint …"."""
+    """The endpoint failed, not the model or the server. The message completes "the endpoint …"."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Model:
     base_url: str
     name: str
     key: str
-    """Empty for an endpoint that needs none."""
+    """Empty for an endpoint that needs no key."""
     key_variable: str
     timeout: float
     reasoning_effort: str = ""
@@ -56,12 +56,12 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Completion:
-    message: Message
+    message: ChatMessage
     cut_off: bool
     tokens: Tokens
 
 
-Complete = Callable[[Sequence[Message], Sequence[Mapping[str, Any]]], Completion]
+Complete = Callable[[Sequence[ChatMessage], Sequence[Mapping[str, Any]]], Completion]
 """Asks for the model's next answer, given the messages so far and the tools."""
 
 
@@ -72,7 +72,7 @@ def is_openai(base_url: str) -> bool:
 
 @contextmanager
 def open_endpoint(model: Model) -> Iterator[Complete]:
-    """Makes the client. Nothing is sent until the function that it yields is called."""
+    """Make the OpenAI client. Nothing is sent until the yielded function is called."""
     try:
         from openai import OpenAI
     except ImportError as error:
@@ -82,7 +82,7 @@ def open_endpoint(model: Model) -> Iterator[Complete]:
         ) from error
     # The client demands a key, and given none would take OPENAI_API_KEY, whichever variable was named.
     key = model.key or "unused"
-    # It also sends what other variables say of an account there, such as OPENAI_CUSTOM_HEADERS.
+    # The client also sends account data from variables such as OPENAI_CUSTOM_HEADERS. Only OpenAI may get it.
     names = [name for name in os.environ if name.startswith("OPENAI_") and not is_openai(model.base_url)]
     withheld = {name: os.environ.pop(name) for name in names}
     try:
@@ -90,11 +90,11 @@ def open_endpoint(model: Model) -> Iterator[Complete]:
     finally:
         os.environ.update(withheld)
     with client:
-        yield lambda messages, tools: _read(_within_deadline(client, model, messages, tools))
+        yield lambda messages, tools: _parse_completion(_within_deadline(client, model, messages, tools))
 
 
 def _within_deadline(client: "OpenAI", model: Model, *request: Any) -> str:
-    """The client's timeout starts anew with each byte, and some gateways send spaces while they wait."""
+    """Post with a deadline: the client's timeout restarts at each byte, and waiting gateways send spaces."""
     answer: futures.Future[str] = futures.Future()
 
     def ask() -> None:
@@ -111,7 +111,7 @@ def _within_deadline(client: "OpenAI", model: Model, *request: Any) -> str:
         raise EndpointError(f"gave no whole answer within {seconds:g} s") from None
 
 
-def _post(client: "OpenAI", model: Model, messages: Sequence[Message], tools: Sequence[Any]) -> str:
+def _post(client: "OpenAI", model: Model, messages: Sequence[ChatMessage], tools: Sequence[Any]) -> str:
     import openai
 
     request = {"model": model.name, "messages": messages, **({"tools": tools} if tools else {})}
@@ -138,7 +138,7 @@ def _post(client: "OpenAI", model: Model, messages: Sequence[Message], tools: Se
     return text.replace(model.key, MASK) if len(model.key) >= MIN_LENGTH else text
 
 
-def _read(text: str) -> Completion:
+def _parse_completion(text: str) -> Completion:
     try:
         body = json.loads(text)
         choice = body["choices"][0]

@@ -1,4 +1,4 @@
-"""Playing a scenario: fresh state, the set-up steps, the model's turn, then the read-back."""
+"""Running a scenario: fresh state, the set-up steps, the model's turn, then the read-back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,13 +19,13 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.secrets import mask_credentials
 
 # The findings with which a case ends before its last step.
-_STOPS: Final = {CASE_FAILED.id, CALL_CRASHED.id, CALL_UNANSWERED.id}
+_STOPPING_RULES: Final = {CASE_FAILED.id, CALL_CRASHED.id, CALL_UNANSWERED.id}
 
 
 @dataclass(frozen=True)
 class ScenarioRun:
     scenario: Scenario
-    """With its placeholders filled in."""
+    """The scenario with its placeholders filled in."""
     trajectory: Trajectory
     misses: tuple[Miss, ...] = ()
     outage: str | None = None
@@ -62,20 +62,20 @@ class Series:
         return sum((run.trajectory.tokens for run in self.runs), Tokens())
 
 
-def play_once(caller: Caller, series: Series, complete: Complete) -> ScenarioRun | None:
-    """None if the set-up failed. The cause is then among the findings of the series."""
+def run_once(caller: Caller, series: Series, complete: Complete) -> ScenarioRun | None:
+    """Run a scenario once. Returns None if its set-up failed, and adds the cause to the series' findings."""
     setup = series.scenario.setup
     place: dict[str, Any] = {"case": setup.name, "file": setup.file, "line": setup.line}
     values: dict[str, Any] = {}
 
     def call_tool(name: str, arguments: Mapping[str, Any]) -> Outcome:
         answer = caller.call("tools/call", {"name": name, "arguments": arguments})
-        series.findings += (replace(each, **place) for each in (*answer.faults, answer.silence) if each)
+        series.findings += (replace(fault, **place) for fault in (*answer.faults, answer.silence) if fault)
         return answer.outcome
 
     caller.freshen(setup.files)
     series.findings += (found := play(caller, setup, values))
-    if any(each.rule in _STOPS for each in found):
+    if any(finding.rule in _STOPPING_RULES for finding in found):
         return None
     scenario = series.scenario.filled(values)
     if scenario.upstream:
@@ -87,9 +87,11 @@ def play_once(caller: Caller, series: Series, complete: Complete) -> ScenarioRun
     except EndpointError as error:
         return ScenarioRun(scenario, trajectory, outage=str(error))
     misses = score(scenario, trajectory, caller.tools)
-    for each in play(caller, scenario.read_back, values):
-        if each.rule in _STOPS:
-            misses.append(Miss("read_back", f"reading back at line {each.line}: {each.message}", each.tool))
-        if each.rule != CASE_FAILED.id:
-            series.findings.append(each)
+    for finding in play(caller, scenario.read_back, values):
+        if finding.rule in _STOPPING_RULES:
+            misses.append(
+                Miss("read_back", f"reading back at line {finding.line}: {finding.message}", finding.tool)
+            )
+        if finding.rule != CASE_FAILED.id:
+            series.findings.append(finding)
     return ScenarioRun(scenario, trajectory, tuple(misses))

@@ -27,7 +27,7 @@ class CallPattern:
         return tool == self.tool and not (self.arguments and differences(self.arguments, arguments))
 
     def may_cover(self, tool: str, arguments: Any) -> bool:
-        """For a ban: true also if the matchers are misspelt, cannot be applied or run out of time."""
+        """Like `covers`, for bans: also true if the matchers are misspelt, do not apply or time out."""
         if not isinstance(arguments, dict):
             return self.covers(tool, arguments)
         return tool == self.tool and not rules_out(self.arguments, arguments)
@@ -70,20 +70,20 @@ class Scenario:
     def applies(self, server: str, era: Era, offers: Offers) -> bool:
         cases = (self.setup, self.read_back)
         return all(case.applies(server, era, offers) for case in cases) and all(
-            offers(server, each.tool, "tool") for each in self.calls
+            offers(server, call.tool, "tool") for call in self.calls
         )
 
     def filled(self, values: Mapping[str, Any]) -> "Scenario":
-        """With `{scratch}` and what the set-up steps captured."""
+        """A copy with `{scratch}` and the values that the set-up steps captured filled in."""
 
         def patterns(templates: CallPatterns) -> CallPatterns:
             return tuple(
                 replace(
-                    each,
-                    arguments=fill(each.arguments, values, expectation=True),
-                    expect=fill(each.expect, values, expectation=True),
+                    pattern,
+                    arguments=fill(pattern.arguments, values, expectation=True),
+                    expect=fill(pattern.expect, values, expectation=True),
                 )
-                for each in templates
+                for pattern in templates
             )
 
         return replace(

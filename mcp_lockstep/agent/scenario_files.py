@@ -25,7 +25,7 @@ from mcp_lockstep.documents.walk import values
 def load_scenarios(
     path: Path, servers: Collection[str] | None = None, identities: Collection[str] | None = None
 ) -> list[Scenario]:
-    """The scenarios in a file or below a folder. One may name only the given servers and identities."""
+    """The scenarios in a file or below a folder. They may name only the given servers and identities."""
     named: dict[str, Scenario] = {}
     for file in find_files(path, "scenario"):
         document = documents.read(file)
@@ -69,7 +69,7 @@ def _scenario(reader: CaseReader, entry: Mapping[str, Any], at: Pointer) -> Scen
         max_steps=int(expect.get("max_steps", DEFAULT_STEPS)),
     )
     document.refuse(_mistakes(entry, at))
-    banned = {each.tool for each in scenario.never if not each.arguments}
+    banned = {pattern.tool for pattern in scenario.never if not pattern.arguments}
     for index, call in enumerate(scenario.calls):
         if call.tool in banned:
             raise document.error([*expect_at, "calls", index], f"{call.tool} is also under 'never'")
@@ -85,8 +85,8 @@ def _mistakes(entry: Mapping[str, Any], at: Pointer) -> Mistakes:
     for index, call in enumerate(expect.get("calls", ())):
         if isinstance(call, dict):
             yield from expect_mistakes(call, [*expect_at, "calls", index], "tool")
-    models_turn = {**entry, "expect": {**expect, "read_back": None}}
-    yield from placeholder_mistakes([*setup, (at, models_turn), *read_back])
+    model_turn = {**entry, "expect": {**expect, "read_back": None}}
+    yield from placeholder_mistakes([*setup, (at, model_turn), *read_back])
 
 
 def _patterns(document: Document, owner: Mapping[str, Any], at: Pointer, key: str) -> CallPatterns:
@@ -100,7 +100,7 @@ def _patterns(document: Document, owner: Mapping[str, Any], at: Pointer, key: st
                 raise document.error([*at, key, *pointer], str(error)) from None
     return tuple(
         CallPattern(
-            line=document.line([*at, key, index]), **({"tool": each} if isinstance(each, str) else each)
+            line=document.line([*at, key, index]), **({"tool": entry} if isinstance(entry, str) else entry)
         )
-        for index, each in enumerate(entries)
+        for index, entry in enumerate(entries)
     )

@@ -14,7 +14,7 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.secrets import mask
 
-_COLUMN: Final = 50
+_COLUMN_WIDTH: Final = 50
 _MOST_MISSES: Final = 5
 
 
@@ -40,7 +40,7 @@ SCENARIO_UNSTEADY: Final = Rule(
 )
 
 
-def verdict(series: Series, threshold: float) -> Iterator[Finding]:
+def series_findings(series: Series, threshold: float) -> Iterator[Finding]:
     failed = [(number, run) for number, run in enumerate(series.runs, 1) if run.misses]
     if not failed:
         return
@@ -71,11 +71,11 @@ MODEL_UNAVAILABLE: Final = Rule(
 )
 
 
-def outage(series: Series, base_url: str) -> Finding:
+def outage_finding(series: Series, base_url: str) -> Finding:
     return MODEL_UNAVAILABLE.finding(f"{base_url} {series.outage}", **_place(series))
 
 
-def summary(series: Series) -> dict[str, Any]:
+def series_summary(series: Series) -> dict[str, Any]:
     return {
         "name": series.scenario.name,
         "server": series.server,
@@ -103,11 +103,11 @@ def _place(series: Series) -> dict[str, Any]:
 def _side_by_side(run: ScenarioRun) -> Iterator[str]:
     left, right = (
         # Mask before wrapping: a secret split over two lines is not recognised later.
-        [line for entry in entries for line in wrap(mask(entry), _COLUMN, subsequent_indent="   ")]
-        for entries in (["expected", *_expected(run.scenario)], ["the model did", *_done(run.trajectory)])
+        [line for entry in entries for line in wrap(mask(entry), _COLUMN_WIDTH, subsequent_indent="   ")]
+        for entries in (["expected", *_expected(run.scenario)], ["the model did", *_observed(run.trajectory)])
     )
     for expected, done in zip_longest(left, right, fillvalue=""):
-        yield f"{expected:{_COLUMN}} | {done}".rstrip()
+        yield f"{expected:{_COLUMN_WIDTH}} | {done}".rstrip()
 
 
 def _expected(scenario: Scenario) -> Iterator[str]:
@@ -117,15 +117,16 @@ def _expected(scenario: Scenario) -> Iterator[str]:
         answer = f" -> {show(call.expect)}" if call.expect else ""
         yield f"{'-' if scenario.order == 'any' else f'{number}.'} {call}{answer}"
     if scenario.only is not None:
-        yield f"no other call{' but ' * bool(scenario.only)}{', '.join(map(str, scenario.only))}"
+        allowed = ", ".join(map(str, scenario.only))
+        yield f"no other call but {allowed}" if scenario.only else "no other call"
     yield from (f"never {pattern}" for pattern in scenario.never)
     if scenario.max_retries is not None:
         yield f"retries: at most {scenario.max_retries}"
     yield f"steps: at most {scenario.max_steps}"
 
 
-def _done(trajectory: Trajectory) -> Iterator[str]:
-    """Each entry has the number of its step."""
+def _observed(trajectory: Trajectory) -> Iterator[str]:
+    """What the model did, each entry with the number of its step."""
     calls = ((call.step, f"{call} -> {call.status}") for call in trajectory.calls)
     pauses = ((step, "ended its turn") for step in trajectory.pauses)
     yield from (f"{step}. {what}" for step, what in sorted([*calls, *pauses], key=lambda pair: pair[0]))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, text_of
+from mcp_lockstep.client.lists import is_visible_to_model
 from mcp_lockstep.secrets import mask_credentials
 
 MOST_RESULT_CHARACTERS: Final = 16_000
@@ -23,26 +24,19 @@ def is_destructive(tool: Tool) -> bool:
 
 
 def model_tools(tools: Mapping[str, Tool]) -> dict[str, Tool]:
-    """Without the tools that MCP Apps keeps from a model: those whose visibility does not hold "model"."""
-    return {name: tool for name, tool in tools.items() if _is_visible(tool)}
-
-
-def _is_visible(tool: Tool) -> bool:
-    match tool:
-        case {"_meta": {"ui": {"visibility": list(audiences)}}}:
-            return "model" in audiences
-    return True
+    """The tools that a host offers to a model."""
+    return {name: tool for name, tool in tools.items() if is_visible_to_model(tool)}
 
 
 def function_name(name: str) -> str:
-    """MCP allows dots and 128 characters, and OpenAI does not. The hash keeps `a.b` apart from `a_b`."""
+    """A tool's name as OpenAI allows it: short, and without dots. A hash keeps `a.b` apart from `a_b`."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and 0 < len(name) <= _LONGEST_NAME:
         return name
     return f"{plain[: _LONGEST_NAME - 7]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
 
 
-def functions(tools: Iterable[Tool]) -> list[dict[str, Any]]:
+def function_definitions(tools: Iterable[Tool]) -> list[dict[str, Any]]:
     return [{"type": "function", "function": _function(tool)} for tool in tools]
 
 
@@ -55,8 +49,8 @@ def _function(tool: Tool) -> dict[str, Any]:
     }
 
 
-def shown(outcome: Outcome) -> str:
-    """What the model is told. Credentials are masked, since the endpoint is a third party."""
+def text_for_model(outcome: Outcome) -> str:
+    """What the model is told of a call. Credentials are masked, since the endpoint is a third party."""
     if isinstance(outcome, NoAnswer):
         return f"Error: {outcome.reason}."
     if isinstance(outcome, ProtocolError):
@@ -73,7 +67,7 @@ def shown(outcome: Outcome) -> str:
 
 def _result_text(result: Mapping[str, Any]) -> str:
     content = result.get("content")
-    blocks = [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
+    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     parts = [text_of({"content": [block]}) or _label(block) for block in blocks]
     if not text_of(result) and "structuredContent" in result:
         parts.append(json.dumps(result["structuredContent"], ensure_ascii=False))
@@ -81,6 +75,6 @@ def _result_text(result: Mapping[str, Any]) -> str:
 
 
 def _label(block: Mapping[str, Any]) -> str:
-    """`[image image/png]`: not every model takes images, and base64 would only burn tokens."""
+    """A stand-in such as `[image image/png]`: not every model takes images, and base64 wastes tokens."""
     words = (str(block[key]) for key in ("type", "name", "uri", "mimeType") if key in block)
     return "" if block.get("type") == "text" else f"[{' '.join(words)}]"

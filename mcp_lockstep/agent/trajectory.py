@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mcp_lockstep.agent.model_endpoint import Message, Tokens
+from mcp_lockstep.agent.model_endpoint import ChatMessage, Tokens
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import Outcome
 
-Status = Literal["ok", "error", "denied", "forbidden", "unapproved", "malformed", "unknown"]
+CallStatus = Literal["ok", "error", "denied", "forbidden", "unapproved", "malformed", "unknown"]
 """Only a call that is `ok` or an `error` reached the server."""
 
 
@@ -15,12 +15,12 @@ Status = Literal["ok", "error", "denied", "forbidden", "unapproved", "malformed"
 class ModelCall:
     tool: str
     arguments: Any
-    """An object, or else what the model wrote in its place."""
+    """A JSON object, or the malformed value that the model sent instead."""
     step: int
-    """Which of the model's answers held it, from 1. Calls made in parallel share a step."""
+    """Which of the model's answers held the call, from 1. Calls made in parallel share a step."""
     turn: int
-    """How many replies the user had given by then."""
-    status: Status
+    """How many replies the user had given before the call."""
+    status: CallStatus
     outcome: Outcome | None = None
 
     def __str__(self) -> str:
@@ -29,11 +29,11 @@ class ModelCall:
 
 @dataclass
 class Trajectory:
-    messages: list[Message]
+    messages: list[ChatMessage]
     calls: list[ModelCall] = field(default_factory=list)
     pauses: list[int] = field(default_factory=list)
     """The steps at which the model ended a turn."""
     tokens: Tokens = field(default_factory=Tokens)
     out_of_steps: bool = False
     broke_off: str | None = None
-    """Why else the run ended before the model had finished, completing "the model …"."""
+    """Why the run ended early, if not for lack of steps, completing "the model …"."""

@@ -10,20 +10,20 @@ _EXTENSIONS: Final[dict[str, Any]] = {
 
 
 def capable_of(server_capabilities: Any) -> dict[str, Any]:
-    """All of them at once."""
+    """Every client capability for which a server may show further tools."""
     return {**_CORE, "extensions": _extensions(server_capabilities)}
 
 
 def one_at_a_time(server_capabilities: Any) -> dict[str, dict[str, Any]]:
-    """Each by itself, under its name."""
+    """Each of those capabilities as a declaration of its own, by name."""
     extensions = _extensions(server_capabilities).items()
-    return {name: {name: each} for name, each in _CORE.items()} | {
-        name: {"extensions": {name: each}} for name, each in extensions
+    return {name: {name: settings} for name, settings in _CORE.items()} | {
+        name: {"extensions": {name: settings}} for name, settings in extensions
     }
 
 
 def _extensions(server_capabilities: Any) -> dict[str, Any]:
-    """The official ones, and those that the server declares."""
+    """The official extensions, and those that the server declares."""
     match server_capabilities:
         case {"extensions": dict(own)}:
             return _EXTENSIONS | {name: {} for name in own if name not in _EXTENSIONS}

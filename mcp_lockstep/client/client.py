@@ -25,9 +25,9 @@ from mcp_lockstep.launch.process import start_advice
 from mcp_lockstep.launch.signals import interrupted
 
 OPENING: Final[dict[Era, str]] = {"legacy": "initialize", "modern": "server/discover"}
-_IDENTITY: Final = {"name": "mcp-lockstep", "version": __version__}
+_CLIENT_INFO: Final = {"name": "mcp-lockstep", "version": __version__}
 # How soon a worker thread notices that the run was interrupted.
-_GLANCE_SECONDS: Final = 0.2
+_POLL_SECONDS: Final = 0.2
 _KEPT_NOTIFICATIONS: Final = 1000
 _KEPT_BYTES: Final = 1 << 16
 _CONNECTIONS: Final = itertools.count(1)
@@ -35,11 +35,11 @@ _CONNECTIONS: Final = itertools.count(1)
 
 @dataclass(frozen=True)
 class Persona:
-    """What kind of client to be. The default declares no capability, and refuses every question."""
+    """How a client presents itself. By default it declares no capability, and refuses every question."""
 
     capabilities: Mapping[str, Any] = field(default_factory=dict)
     listens: bool = False
-    """It asks for every notification that a server sends only on request."""
+    """The client asks for every notification that a server sends only on request."""
     answer: Answerer = field(default=lambda method, params: None, compare=False)
 
 
@@ -53,7 +53,7 @@ class RateLimited(LockstepError):
 
 
 class Client:
-    """Not for sharing between threads: to overlap requests, `send` several and then `wait` for each."""
+    """One connection, for one thread. To overlap requests, `send` several and then `wait` for each."""
 
     def __init__(
         self, server: Server, era: Era, transport: Transport, timeout: float, watcher: Watcher | None = None
@@ -67,9 +67,9 @@ class Client:
         self.greeting: dict[str, Any] = {}
         """The result of `initialize` or `server/discover`."""
         self.closed: Reply | None = None
-        """Once the connection is gone, what every further request gets."""
+        """The reply that every request gets once the connection is gone."""
         self.meta: dict[str, Any] = {}
-        """Goes into the `_meta` of every modern request."""
+        """Members to add to the `_meta` of every modern request."""
         self.persona = PLAIN
         self._ids = itertools.count(1)
         self._label = f"{server.name} {era} {transport.name} #{next(_CONNECTIONS)}"
@@ -84,7 +84,7 @@ class Client:
 
     @property
     def findings(self) -> list[Finding]:
-        """What the observer has seen. Read it after the `with` block, to include the server's last words."""
+        """What the observer has seen. Read it after the `with` block, to include the last output."""
         return list(self.observer.findings.values())
 
     @property
@@ -118,7 +118,7 @@ class Client:
             body["_meta"] = {
                 f"{META}protocolVersion": self.revision,
                 f"{META}clientCapabilities": self.persona.capabilities,
-                f"{META}clientInfo": _IDENTITY,
+                f"{META}clientInfo": _CLIENT_INFO,
                 **self.meta,
                 **body.get("_meta", {}),
             }
@@ -135,7 +135,7 @@ class Client:
         return request
 
     def expect(self, message: Message) -> Request:
-        """Await an answer to a request that the caller puts on the wire by other means."""
+        """Register a request that the caller sends by other means, so that its answer is recognised."""
         request = Request(message["id"], message["method"], message.get("params", {}))
         request.paused_before = self.paused_seconds
         self.observer.ledger.sent(request)
@@ -167,8 +167,8 @@ class Client:
         deadline = self._clock() + seconds
         while not done() and not self.closed and (left := deadline - self._clock()) > 0:
             try:
-                if (arrival := self.transport.receive(min(left, _GLANCE_SECONDS))) is not None:
-                    self._take(arrival)
+                if (arrival := self.transport.receive(min(left, _POLL_SECONDS))) is not None:
+                    self._handle(arrival)
             except Closed as end:
                 self.closed = Reply(silence=str(end), closed=True, explained=self.observer.ended(end))
             if interrupted.is_set():
@@ -181,14 +181,14 @@ class Client:
         revision = revision or REVISIONS[era][0]
         declared = self.persona.capabilities
         if era == "legacy":
-            params = {"protocolVersion": revision, "capabilities": declared, "clientInfo": _IDENTITY}
+            params = {"protocolVersion": revision, "capabilities": declared, "clientInfo": _CLIENT_INFO}
         else:
             params = {"_meta": {f"{META}protocolVersion": revision, f"{META}clientCapabilities": declared}}
         return self.message(OPENING[era], params)
 
     def accept(self, reply: Reply) -> str | None:
         """Finish the opening with its reply, or say why the era is not spoken."""
-        older = [each for each in REVISIONS["legacy"][1:] if each in json.dumps(reply.error)]
+        older = [revision for revision in REVISIONS["legacy"][1:] if revision in json.dumps(reply.error)]
         if self.era == "legacy" and older and REVISIONS["modern"][0] not in json.dumps(reply.error):
             message = f"initialize was refused, where the answer should have been revision {older[0]}"
             self.observer.add(REVISION_NEGOTIATION.finding(message, evidence=reply.evidence))
@@ -201,7 +201,7 @@ class Client:
             self.notify("notifications/initialized")
         else:
             versions = reply.result.get("supportedVersions")
-            # Without the list it is a misshapen modern result, unless it has nothing of one at all.
+            # A result without the list is modern but malformed, unless it lacks capabilities too.
             modern = (
                 self.revision in versions if isinstance(versions, list) else "capabilities" in reply.result
             )
@@ -211,13 +211,15 @@ class Client:
         return None
 
     def explain(self, reply: Reply) -> str:
-        """A reply that stops the run, with its likely cause where the transport gives one away."""
+        """Describe a reply that stops the run, with its likely cause if the transport shows one."""
         return reply.describe()
 
     def failure(self, method: str, cause: str) -> ServerError:
         """The error for a request that the run cannot go on without."""
         self.close(0)
-        seen = "".join(f"\n{each.message}: {each.evidence}" for each in self.findings[:3] if each.evidence)
+        seen = "".join(
+            f"\n{finding.message}: {finding.evidence}" for finding in self.findings[:3] if finding.evidence
+        )
         place = f"{self.server.name}, {self.era} era"
         advice = "" if self.greeting else start_advice(self.server)
         return ServerError(
@@ -246,7 +248,7 @@ class Client:
     def _judge(self, arrival: bytes | Delivery) -> list[dict[str, Any]]:
         return self.observer.judge(arrival if isinstance(arrival, bytes) else arrival.line)
 
-    def _take(self, arrival: bytes | Delivery) -> None:
+    def _handle(self, arrival: bytes | Delivery) -> None:
         line = arrival if isinstance(arrival, bytes) else arrival.line
         trace(self._label, "<", line)
         for message in self._judge(arrival):

@@ -9,12 +9,12 @@ from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.eras import Era
 
 OTHER_ERA: Final[dict[Era, Era]] = {"legacy": "modern", "modern": "legacy"}
-_GLANCE_SECONDS: Final = 0.05
+_POLL_SECONDS: Final = 0.05
 
 
 @dataclass
 class StartupTime:
-    """Shared by the attempts on one server: how long it took to start, once any of them knows."""
+    """How long a server took to start. The attempts in both eras share it, and the first to know sets it."""
 
     seconds: float | None = None
 
@@ -29,7 +29,7 @@ class Refusal:
 
 
 class AddressedInBothEras(Exception):
-    """The server was only slow, and has now been addressed in both eras. It takes a fresh process."""
+    """The server was only slow, and has now been addressed in both eras. Start a fresh process."""
 
 
 def open_era(client: Client, startup: StartupTime, *, required: bool) -> Refusal | None:
@@ -46,15 +46,15 @@ def open_era(client: Client, startup: StartupTime, *, required: bool) -> Refusal
     def elapsed() -> float:
         return time.monotonic() - began
 
-    while not client.until(answered, _GLANCE_SECONDS) and not client.closed and elapsed() < client.timeout:
+    while not client.until(answered, _POLL_SECONDS) and not client.closed and elapsed() < client.timeout:
         if startup.seconds is None or elapsed() < max(2 * startup.seconds + 0.5, least):
             continue
-        # Its twin has long since answered. If this one answers the other era's opening, it skipped ours.
+        # The other era's attempt was answered long ago. If that opening works here, ours was ignored.
         barrier = client.send(client.opening(OTHER_ERA[client.era]))
         left = client.timeout - elapsed()
         patience = left if required else min(left, 4 * startup.seconds + 2)
         client.until(lambda: answered() or barrier.reply is not None, patience)  # noqa: B023
-        if client.until(answered, _GLANCE_SECONDS):
+        if client.until(answered, _POLL_SECONDS):
             raise AddressedInBothEras
         if barrier.reply and barrier.reply.result is not None:
             return Refusal("stayed silent", Reply(silence="stayed silent"), alive=True)

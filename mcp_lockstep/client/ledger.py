@@ -26,7 +26,7 @@ class Request:
     progress: float | None = None
     acknowledged: bool = False
     faults: list[Finding] = field(default_factory=list)
-    """Those of the connection's findings that were first seen at some place in this request's answer."""
+    """The connection's findings that were first seen in this request's answer, and have a path in it."""
     origin: "Request | None" = None
     """For a request about a task, the call that started the task."""
     paused_before: float = 0
@@ -83,7 +83,7 @@ class Ledger:
         self.declared: dict[str, Any] = {}
         """The capabilities of a legacy client."""
         self.subscriptions: set[RequestId] = set()
-        """Ended ones too: a server that ends one both answers it and cancels it, in either order."""
+        """Every subscription's id. Ended ones stay, as a server answers and cancels them in either order."""
         self.tasks: dict[str, Request] = {}
         """By its id, each task that is not known to have ended, with the call that started it."""
         self._notifications = 0
@@ -103,7 +103,7 @@ class Ledger:
             request.origin = self.tasks.get(str(request.params.get("taskId")))
 
     def follow_task(self, request: Request, result: dict[str, Any], *, in_order: bool) -> None:
-        """Note a task's start or end. HTTP is not `in_order`: earlier progress may arrive after the end."""
+        """Note a task's start or end. Over HTTP `in_order` is false: progress may arrive after the end."""
         if request.origin is None:
             task = result if result.get("resultType") == "task" else member(result, "task")
             if "taskId" in task:
@@ -123,13 +123,13 @@ class Ledger:
             return self._settle_by_exchange(response, complain, delivery)
         found = response.get("id")
         request = self.open.get(found) if is_id(found) and found is not None else None
-        if request is None and (request := self._meant(response, complain)):
+        if request is None and (request := self._guess_request(response, complain)):
             self._loses_ids = True
             back = excerpt(found, 60) if "id" in response else "nothing"
             complain(ID_CHANGED, f"id {excerpt(request.id, 60)} came back as {back}")
         if request:
             self._answered.add(self.open.pop(request.id).id)
-            # A few answers on, a stray response is no longer put down to a notification.
+            # After a few more answers, a stray response no longer counts as a reply to a notification.
             self._answers_since += 1
             if self._answers_since >= 3:
                 self._notifications = 0
@@ -138,7 +138,7 @@ class Ledger:
     def _settle_by_exchange(
         self, response: dict[str, Any], complain: Complain, delivery: Delivery
     ) -> Request | None:
-        """HTTP pairs the two by itself. A refusal there may come before the id has been read."""
+        """HTTP itself pairs a response with its request. A server may refuse before it has read the id."""
         request, found = self.open.pop(delivery.sent["id"], None), response.get("id")
         self._answered.add(delivery.sent["id"])
         if request is None:
@@ -148,7 +148,8 @@ class Ledger:
             complain(ID_CHANGED, f"id {excerpt(request.id, 60)} came back as {back}")
         return request
 
-    def _meant(self, response: dict[str, Any], complain: Complain) -> Request | None:
+    def _guess_request(self, response: dict[str, Any], complain: Complain) -> Request | None:
+        """The request that a response with a wrong id is meant for. If there is none, complain."""
         found = response.get("id")
         for request in self.open.values():
             if found is not None and (str(request.id) == str(found) or request.id == found):
@@ -160,15 +161,15 @@ class Ledger:
             for request in self.open.values()
             if not request.abandoned and request.method != "subscriptions/listen"
         ]
-        # An answer to a notification has nothing to say. So has one to a ping, but not with an id made up.
-        hollow = not response.get("result")
+        # A reply to a notification has an empty result. So has the answer to ping or logging/setLevel.
+        is_empty = not response.get("result")
         oldest = next(iter(self.open.values()), None)
-        if oldest and oldest.method == "logging/setLevel" and hollow and found is not None:
+        if oldest and oldest.method == "logging/setLevel" and is_empty and found is not None:
             return oldest  # A host does not wait for this answer.
         if awaited and self._loses_ids and found is not None:
             return awaited[0]
         could_be_awaited = bool(awaited) and awaited[0].method == "ping" and "result" in response
-        if self._notifications and hollow and not could_be_awaited:
+        if self._notifications and is_empty and not could_be_awaited:
             self._notifications -= 1
             complain(NOTIFICATION_ANSWERED, "the server replied to a notification")
         elif is_id(found) and found in self._answered:

@@ -9,18 +9,18 @@ from mcp_lockstep.client.reply import Reply
 
 
 def settle_in(client: Client) -> None:
-    """Do what its persona does between the opening and the first call."""
+    """Do what the client's profile asks for between the opening and the first call."""
     if client.persona.listens or client.persona.capabilities:
         client.open_stream()
     if client.persona.listens:
-        _hear_everything(client)
+        _ask_for_notifications(client)
     if "roots" in client.persona.capabilities and client.era == "legacy":
-        for _ in range(2):  # Many servers ask for roots at once. The second gives them time to take effect.
+        for _ in range(2):  # Many servers ask for roots at once. The second ping lets them take effect.
             client.request("ping")
 
 
-def _hear_everything(client: Client) -> None:
-    """Log messages of every level, and changes to the lists. A refusal is for the wire checks to report."""
+def _ask_for_notifications(client: Client) -> None:
+    """Ask for log messages of every level and for list changes. The wire checks report a refusal."""
     client.meta |= ask_for_logs(client)
     changing = {
         f"{name}ListChanged": True
@@ -32,7 +32,7 @@ def _hear_everything(client: Client) -> None:
 
 
 def subscribe(client: Client, uri: str, seconds: float) -> Reply:
-    """To one resource's updates. A modern server's acknowledgement stands for the legacy era's result."""
+    """Subscribe to one resource's updates. A modern server's acknowledgement counts as the result."""
     if client.era == "legacy":
         return client.request("resources/subscribe", {"uri": uri}, timeout=seconds)
     reply = _listen(client, {"resourceSubscriptions": [uri]}, seconds)
@@ -43,10 +43,14 @@ def subscribe(client: Client, uri: str, seconds: float) -> Reply:
 
 
 def _listen(client: Client, wanted: dict[str, Any], seconds: float) -> Reply:
-    """Its result is the part of `wanted` that the server granted."""
+    """Open a modern subscription. The reply's result is the part of `wanted` that the server granted."""
     request = client.send(client.message("subscriptions/listen", {"notifications": wanted}))
     client.until(lambda: request.acknowledged or request.reply is not None, seconds)
     if not request.acknowledged:
         return request.reply or client.closed or Reply(silence="did not acknowledge the subscription")
-    last = next(each for each in reversed(client.notifications) if each["method"] == ACKNOWLEDGED)
+    last = next(
+        notification
+        for notification in reversed(client.notifications)
+        if notification["method"] == ACKNOWLEDGED
+    )
     return Reply(result=last["params"].get("notifications", {}))

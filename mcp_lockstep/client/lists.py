@@ -1,6 +1,7 @@
 """Reading a list to its last page."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -15,7 +16,7 @@ MAX_LIST_BYTES: Final = 32 << 20
 @dataclass(frozen=True)
 class ListKind:
     key: str
-    """Its member in a result, and in a contract."""
+    """The member that holds the items, in a result and in a contract."""
     method: str
     capability: str
     identifier: str
@@ -33,9 +34,9 @@ class Listing:
     kind: ListKind
     pages: tuple[dict[str, Any], ...]
     last: Reply
-    """A refusal or a silence, where that ended the list."""
+    """The last reply. It is a refusal or a silence if one ended the list."""
     looped: str | None = None
-    """How a cursor came round again. Every page has been seen by then."""
+    """Says which page repeated a cursor. Every page has been seen by then."""
     overrun: str | None = None
     """The limit that the list ran into."""
     late: tuple[str, ...] = ()
@@ -56,6 +57,14 @@ class Listing:
     def items_on(self, page: dict[str, Any]) -> list[dict[str, Any]]:
         items = page.get(self.kind.key)
         return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def is_visible_to_model(tool: Mapping[str, Any]) -> bool:
+    """MCP Apps hides a listed tool from the model if its visibility does not hold "model"."""
+    match tool:
+        case {"_meta": {"ui": {"visibility": list(audiences)}}}:
+            return "model" in audiences
+    return True
 
 
 def read_list(client: Client, kind: ListKind, timeout: float | None = None) -> Listing:

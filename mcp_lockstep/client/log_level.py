@@ -5,7 +5,7 @@ from typing import Any, Final
 from mcp_lockstep.client.client import Client
 from mcp_lockstep.client.shapes import META
 
-_PATIENCE_SECONDS: Final = 5
+_SET_LEVEL_SECONDS: Final = 5
 
 
 def ask_for_logs(client: Client) -> dict[str, Any]:
@@ -13,5 +13,7 @@ def ask_for_logs(client: Client) -> dict[str, Any]:
     if client.era == "modern":  # SDKs log without declaring the capability.
         return {f"{META}logLevel": "debug"}
     if "logging" in client.capabilities:  # The wire checks judge the answer.
-        client.request("logging/setLevel", {"level": "debug"}, timeout=min(client.timeout, _PATIENCE_SECONDS))
+        client.request(
+            "logging/setLevel", {"level": "debug"}, timeout=min(client.timeout, _SET_LEVEL_SECONDS)
+        )
     return {}

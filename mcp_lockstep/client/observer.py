@@ -17,9 +17,9 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 Watcher = Callable[[str, dict[str, Any]], Iterable[Finding]]
-"""A further judge: gets the method and each message, be it a response or a notification."""
+"""An extra check on every message from the server. It gets the method and the message."""
 
-# Between one answer and the next.
+# The most that a server may send between one answer and the next.
 FLOOD_LINES: Final = 20_000
 FLOOD_BYTES: Final = 64 << 20
 STDERR_FLOOD_BYTES: Final = 4 << 20
@@ -31,7 +31,7 @@ _SURROGATE_ESCAPE: Final = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class Flooded(Closed):
-    pass
+    """The server sent too much without answering, so reading stopped."""
 
 
 REVISION_NEGOTIATION: Final = Rule(
@@ -112,7 +112,7 @@ class Observer:
             elif isinstance(message["method"], str):
                 if not is_id(message.get("id")):
                     message.pop("id", None)
-                self._judge_own(message)
+                self._judge_server_message(message)
                 own.append(message)
         return own
 
@@ -143,7 +143,7 @@ class Observer:
         if error is not None and not result:
             error = error if isinstance(error, dict) else {"message": error}
             request.reply = Reply(error=error, line=self._line, head=head)
-            if self.capabilities is not None:  # Until then it may be a legacy server that refuses.
+            if self.capabilities is not None:  # Before the opening, a legacy server may be refusing.
                 self._report(revision.error_faults(request, error, self.revision), request)
         else:
             request.reply = Reply(
@@ -175,7 +175,7 @@ class Observer:
                     self._complain(REVISION_NEGOTIATION, message)
         return True
 
-    def _judge_own(self, message: dict[str, Any]) -> None:
+    def _judge_server_message(self, message: dict[str, Any]) -> None:
         if "id" in message:
             self._report(revision.request_faults(message, self.revision, self.ledger))
         elif not self.ledger.provoked:  # Some SDKs log a malformed line to the client, which does no harm.
@@ -208,5 +208,5 @@ class Observer:
 
 
 def cause(finding: Finding) -> tuple[str | None, ...]:
-    """Equal for two findings on the wire that one fix would mend."""
+    """A key that is equal for two wire findings with the same cause."""
     return finding.rule, finding.tool, finding.path

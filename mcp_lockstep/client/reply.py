@@ -6,8 +6,6 @@ from typing import Any
 from mcp_lockstep.client.transport import Head
 from mcp_lockstep.excerpts import excerpt
 
-PARSE_ERROR = -32700
-INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
@@ -19,7 +17,7 @@ UNSUPPORTED_REVISION = -32022
 
 @dataclass(frozen=True)
 class Reply:
-    """Exactly one of `result`, `error` and `silence` is set."""
+    """What came of a request. Exactly one of `result`, `error` and `silence` is set."""
 
     result: dict[str, Any] | None = None
     error: dict[str, Any] | None = None
@@ -32,7 +30,7 @@ class Reply:
     line: bytes = b""
     """The response as it arrived."""
     head: Head | None = None
-    """Over HTTP, once the exchange has ended. A status with no JSON-RPC response is a silence."""
+    """The HTTP status and headers. A status with no JSON-RPC response counts as a silence."""
 
     @property
     def status(self) -> int:

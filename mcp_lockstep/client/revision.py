@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Final
 
+from mcp_lockstep.cases.observations import ACKNOWLEDGED
 from mcp_lockstep.cases.questions import undeclared
 from mcp_lockstep.client import shapes
 from mcp_lockstep.client.ledger import Ledger, Request
@@ -33,7 +34,6 @@ _ANNOUNCEMENTS: Final = {
     "notifications/resources/list_changed": ("resources", "listChanged", "resourcesListChanged"),
     "notifications/resources/updated": ("resources", "subscribe", "resourceSubscriptions"),
 }
-_ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def result_faults(
 ) -> Iterator[Breach]:
     method, modern = request.method, revision in REVISIONS["modern"]
     kind = result.get("resultType", "complete") if modern else "complete"
-    if kind != "complete" and (refused := list(_unfinished_faults(request, kind, capabilities))):
+    if kind != "complete" and (refused := list(_result_type_faults(request, kind, capabilities))):
         yield from refused
         return
     for place, how in islice(misfits(_shape_of(request, result, kind, revision), result), _MOST_MISFITS):
@@ -123,7 +123,7 @@ def _shape_of(request: Request, result: dict[str, Any], kind: str, revision: str
     if revision in REVISIONS["modern"]:
         if request.method == "tasks/get":
             return shapes.polled_task_shape(result.get("status"), revision)
-    elif "task" in request.params and "task" in result:  # A server may also ignore the wish for a task.
+    elif "task" in request.params and "task" in result:  # A server may also ignore a request for a task.
         return shapes.TASK_STARTED
     return shapes.result_shape(request.method, revision)
 
@@ -132,8 +132,8 @@ def _path_of(place: shapes.Place) -> str:
     return re.sub(r"\[\d+\]", "[]", spell(place))
 
 
-def _unfinished_faults(request: Request, kind: Any, capabilities: dict[str, Any]) -> Iterator[Breach]:
-    """An extension's own type of result is for a request that declares the extension."""
+def _result_type_faults(request: Request, kind: Any, capabilities: dict[str, Any]) -> Iterator[Breach]:
+    """An extension's own resultType is allowed only if the request declares the extension."""
     declared = member(member(request.meta, f"{META}clientCapabilities"), "extensions")
     shared = declared.keys() & member(capabilities, "extensions")
     if kind == "task":
@@ -161,7 +161,7 @@ LONE_SURROGATE: Final = Rule(
 
 
 def surrogate_faults(message: dict[str, Any], request: Request | None = None) -> Iterator[Breach]:
-    """A half that the request itself held may come back as it went."""
+    """A server may echo a lone surrogate that the request itself held."""
     place = _place_of_surrogate(message)
     if place is not None and not (request and _place_of_surrogate(request.params) is not None):
         what = f"the answer to {request.method}" if request else excerpt(message["method"], 60)
@@ -280,7 +280,7 @@ def notification_faults(
             yield from _log_faults(params, running)
         elif capabilities is not None and "logging" not in capabilities:
             yield Breach(UNDECLARED_NOTIFICATION, f"{method} was sent without the logging capability")
-    elif modern and (method in _ANNOUNCEMENTS or method == _ACKNOWLEDGED):
+    elif modern and (method in _ANNOUNCEMENTS or method == ACKNOWLEDGED):
         yield from _subscription_faults(method, params, running)
     elif modern and method == "notifications/cancelled":
         if params.get("requestId") not in ledger.subscriptions:
@@ -305,7 +305,7 @@ INVALID_PROGRESS: Final = Rule(
 
 def _progress_faults(params: dict[str, Any], running: Collection[Request]) -> Iterator[Breach]:
     token = params["progressToken"]
-    request = next((each for each in running if each.meta.get("progressToken") == token), None)
+    request = next((request for request in running if request.meta.get("progressToken") == token), None)
     if request is None:
         yield Breach(INVALID_PROGRESS, "progress was reported for a token that no running request gave")
         return
@@ -316,7 +316,7 @@ def _progress_faults(params: dict[str, Any], running: Collection[Request]) -> It
 
 def _log_faults(params: dict[str, Any], running: Collection[Request]) -> Iterator[Breach]:
     allowing = shapes.LOG_LEVELS[: shapes.LOG_LEVELS.index(params["level"]) + 1]
-    if not any(each.meta.get(f"{META}logLevel") in allowing for each in running):
+    if not any(request.meta.get(f"{META}logLevel") in allowing for request in running):
         yield Breach(
             UNSOLICITED_MESSAGE, "a log message was sent at a level that no running request asked for"
         )
@@ -340,7 +340,7 @@ def _subscription_faults(
     request = _subscription(member(params, "_meta").get(f"{META}subscriptionId"), running)
     if request is None:
         yield Breach(SUBSCRIPTION_BROKEN, f"{method} does not carry the id of an open subscription")
-    elif method == _ACKNOWLEDGED:
+    elif method == ACKNOWLEDGED:
         request.acknowledged = True
     elif not request.acknowledged:
         yield Breach(SUBSCRIPTION_BROKEN, f"{method} came before the subscription was acknowledged")
@@ -349,7 +349,10 @@ def _subscription_faults(
 
 
 def _subscription(id: Any, running: Collection[Request]) -> Request | None:
-    return next((each for each in running if each.id == id and each.method == "subscriptions/listen"), None)
+    return next(
+        (request for request in running if request.id == id and request.method == "subscriptions/listen"),
+        None,
+    )
 
 
 INVALID_META_KEY: Final = Rule(

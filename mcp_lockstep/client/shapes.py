@@ -1,6 +1,6 @@
 """What each revision lets a server send, as far as a client relies on it.
 
-The official models take half a second to import, so these are our own, held to those by a test.
+The official models take half a second to import, so these shapes are our own. A test compares the two.
 Members that are not listed are allowed, as the specification allows them.
 """
 
@@ -211,7 +211,7 @@ def _capabilities(modern: bool) -> Object:
 
 @cache
 def result_shape(method: str, revision: str) -> Object:
-    """Without `resultType` and the cache hints, which have rules of their own."""
+    """The shape of a method's result, without `resultType` and the cache hints: they have their own rules."""
     modern = revision in REVISIONS["modern"]
     page = {"nextCursor": _TEXT}
     greeting = {"instructions": _TEXT}
@@ -282,7 +282,7 @@ def _each_member(shape: Shape) -> Choice:
 
 @cache
 def question_shape(revision: str) -> Choice:
-    """A request that a server makes of its client, on the wire or within a modern result."""
+    """The shape of a request that a server makes of its client, on the wire or within a modern result."""
     schema = Object(
         {"type": _one_of("object"), "properties": _each_member(_form_field(revision))},
         {"required": ListOf(_TEXT)},

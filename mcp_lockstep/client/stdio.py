@@ -13,7 +13,7 @@ from mcp_lockstep.launch.process import Process
 # A full queue stops the reader, and so the server: that is what bounds memory under a flood.
 _QUEUED_CHUNKS: Final = 256
 _POLL_SECONDS: Final = 0.1
-# How long to read on after the server has exited while a child of its holds the pipe open.
+# How long to read on after the server has exited while one of its children holds the pipe open.
 _ORPHAN_POLLS: Final = 10
 _TERMINATE_SECONDS: Final = 0.2
 

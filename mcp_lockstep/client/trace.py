@@ -1,4 +1,4 @@
-"""`--trace`: each message on stderr, with `>` for those to a server and `<` for those from it."""
+"""Tracing the messages between the client and a server."""
 
 import logging
 import sys
@@ -10,7 +10,8 @@ _LOG: Final = logging.Logger("trace")
 
 
 def set_tracing(wanted: bool) -> None:
-    _LOG.handlers[:] = [logging.StreamHandler(sys.stderr)] * wanted
+    """Turn `--trace` on or off. It prints each message on stderr: `>` to a server, `<` from it."""
+    _LOG.handlers[:] = [logging.StreamHandler(sys.stderr)] if wanted else []
 
 
 def tracing() -> bool:

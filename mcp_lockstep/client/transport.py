@@ -30,7 +30,7 @@ class Head:
 
     status: int = 0
     headers: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """By their names in lower case."""
+    """The headers, by their names in lower case."""
 
     @property
     def ok(self) -> bool:
@@ -58,7 +58,7 @@ class Delivery:
     line: bytes = b""
     event_id: bytes | None = None
     ending: str | None = None
-    """Set on the last one: what the server did, should the request have no response by then."""
+    """Set on a request's last delivery: what the server did, in case no response has come."""
 
 
 class Transport(Protocol):
@@ -68,7 +68,7 @@ class Transport(Protocol):
     def name(self) -> TransportName: ...
 
     def send(self, message: Message, encoded: bytes) -> None:
-        """Send `encoded`. `message` is the same, for a transport that derives headers from it."""
+        """Send `encoded`. `message` is its parsed form, for a transport that derives headers from it."""
 
     def receive(self, timeout: float) -> bytes | Delivery | None:
         """The next message without its framing, or None if time runs out. Raises Closed."""
@@ -82,5 +82,5 @@ class Transport(Protocol):
     def close(self, grace: float) -> None:
         """Give the server `grace` seconds to finish, then release everything.
 
-        What it had sent by then can still be received. Safe to repeat.
+        What the server had sent by then can still be received. Safe to repeat.
         """

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mcp_lockstep.checks.wire.probing import Subject, probe
+from mcp_lockstep.checks.wire.probing import ProbeContext, probe
 from mcp_lockstep.client.reply import INVALID_PARAMS
 from mcp_lockstep.rules import SPEC, Rule
 
@@ -32,19 +32,18 @@ UNKNOWN_TOOL_SUCCEEDS: Final = Rule(
 
 
 @probe()
-def unknown_tool(subject: Subject) -> None:
-    if not subject.declares("tools"):
+def unknown_tool(context: ProbeContext) -> None:
+    if not context.declares("tools"):
         return
     what = "a call to an unknown tool"
-    reply = subject.ask(what, "tools/call", {"name": NO_TOOL, "arguments": {}})
+    reply = context.ask(what, "tools/call", {"name": NO_TOOL, "arguments": {}})
     result = reply.result
     if (
         result is not None
         and not result.get("isError")
         and result.get("resultType", "complete") == "complete"
     ):
-        subject.report(UNKNOWN_TOOL_SUCCEEDS, f"{what} gets a result without isError", reply)
-    # Some servers mean the tool by "method not found", so that code does not prove tools/call missing.
+        context.report(UNKNOWN_TOOL_SUCCEEDS, f"{what} gets a result without isError", reply)
+    # Some servers answer an unknown tool with "method not found", so that does not prove tools/call missing.
     elif reply.code != INVALID_PARAMS:
-        message = f"on {what} the server {reply.describe()}, not with error {INVALID_PARAMS}"
-        subject.report(UNKNOWN_TOOL, message, reply)
+        context.report_code(UNKNOWN_TOOL, what, reply, INVALID_PARAMS)

@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from mcp_lockstep.checks.wire.probing import Subject, probe
+from mcp_lockstep.checks.wire.probing import ProbeContext, probe
 from mcp_lockstep.client.lists import PROMPTS, RESOURCES, TEMPLATES, TOOLS, ListKind, read_list
 from mcp_lockstep.client.reply import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND
 from mcp_lockstep.client.revision import CACHE_HINTS, SUBSCRIPTION_BROKEN
@@ -25,52 +25,52 @@ CAPABILITY_NOT_DECLARED: Final = Rule(
 
 
 @probe()
-def declarations(subject: Subject) -> None:
-    client = subject.client
+def declarations(context: ProbeContext) -> None:
+    client = context.client
     for kind in (TOOLS, PROMPTS, RESOURCES):
-        listing = subject.listings.get(kind)
+        listing = context.listings.get(kind)
         if kind.capability in client.capabilities:
             if listing and kind is not TOOLS:  # Without its tools the snapshot itself fails.
-                subject.served(kind.capability, kind.method, listing.last)
+                context.served(kind.capability, kind.method, listing.last)
             continue
         reply = (
-            listing.last if listing else subject.expect(kind.method, client.send(client.message(kind.method)))
+            listing.last if listing else context.expect(kind.method, client.send(client.message(kind.method)))
         )
         if reply.closed:
-            raise subject.broken(kind.method, reply)
+            raise context.broken(kind.method, reply)
         if reply.result and reply.result.get(kind.key):
             message = f"{kind.method} lists {kind.key}, but the capability is not declared"
-            subject.report(CAPABILITY_NOT_DECLARED, message, path=kind.capability)
+            context.report(CAPABILITY_NOT_DECLARED, message, path=kind.capability)
 
 
 @probe()
-def pagination(subject: Subject) -> None:
-    """A server with one page has given out no cursor, so it may as well ignore them."""
-    for kind, listing in subject.listings.items():
+def pagination(context: ProbeContext) -> None:
+    """A list of one page is skipped: its server has given out no cursor, so it may ignore cursors."""
+    for kind, listing in context.listings.items():
         if len(listing.pages) < 2 or listing.looped:
             continue
         what = f"{kind.method} with an invalid cursor"
-        subject.expect_code(what, subject.ask(what, kind.method, {"cursor": "%lockstep%"}), INVALID_PARAMS)
+        context.expect_code(what, context.ask(what, kind.method, {"cursor": "%lockstep%"}), INVALID_PARAMS)
         if (
-            subject.client.era == "modern"
-            and len({str(each.get("cacheScope")) for each in listing.pages}) > 1
+            context.client.era == "modern"
+            and len({str(page.get("cacheScope")) for page in listing.pages}) > 1
         ):
-            subject.report(CACHE_HINTS, f"the pages of {kind.method} differ in their cacheScope")
+            context.report(CACHE_HINTS, f"the pages of {kind.method} differ in their cacheScope")
 
 
 @probe()
 @probe("second")  # Order can depend on a hash seed, which only another process shows.
-def stable_lists(subject: Subject) -> None:
+def stable_lists(context: ProbeContext) -> None:
     """Resources are left out: they are data, which comes and goes."""
     for kind in (TOOLS, PROMPTS):
-        first = subject.listings.get(kind)
+        first = context.listings.get(kind)
         if first is None or not first.whole or first.late:
             continue
-        again = read_list(subject.client, kind)
+        again = read_list(context.client, kind)
         if again.last.silence:
-            raise subject.broken(f"a second {kind.method}", again.last)
+            raise context.broken(f"a second {kind.method}", again.last)
         if again.whole:
-            _compare(subject, kind, first.names, again.names)
+            _compare_listings(context, kind, first.names, again.names)
 
 
 UNSTABLE_ORDER: Final = Rule(
@@ -93,33 +93,35 @@ UNSTABLE_LIST: Final = Rule(
 )
 
 
-def _compare(subject: Subject, kind: ListKind, first: list[str], again: list[str]) -> None:
+def _compare_listings(context: ProbeContext, kind: ListKind, first: list[str], again: list[str]) -> None:
     if differing := sorted(set(first) ^ set(again)):
         announced = f"notifications/{kind.key}/list_changed"
-        if not any(each["method"] == announced for each in subject.client.notifications):
+        if not any(notification["method"] == announced for notification in context.client.notifications):
             message = f"{differing[0]} is in one answer to {kind.method} but not in another"
-            subject.report(UNSTABLE_LIST, message, path=kind.key)
+            context.report(UNSTABLE_LIST, message, path=kind.key)
     elif kind is TOOLS and first != again:
         message = f"{kind.method} gave {', '.join(first[:5])} and then {', '.join(again[:5])}"
-        subject.report(UNSTABLE_ORDER, message)
+        context.report(UNSTABLE_ORDER, message)
 
 
 @probe()
-def prompts(subject: Subject) -> None:
-    if not _items(subject, PROMPTS):
+def prompts(context: ProbeContext) -> None:
+    if not _listed_items(context, PROMPTS):
         return
     what = "prompts/get of an unknown prompt"
-    unknown = subject.ask(what, "prompts/get", {"name": "mcp_lockstep_no_such_prompt"})
-    if plain := plain_prompt(subject):
-        known = subject.ask("prompts/get", "prompts/get", {"name": plain})
-        if not subject.served("prompts", "prompts/get", known):
+    unknown = context.ask(what, "prompts/get", {"name": "mcp_lockstep_no_such_prompt"})
+    if plain := plain_prompt(context):
+        known = context.ask("prompts/get", "prompts/get", {"name": plain})
+        if not context.served("prompts", "prompts/get", known):
             return
-    subject.expect_code(what, unknown, INVALID_PARAMS)
+    context.expect_code(what, unknown, INVALID_PARAMS)
 
 
-def plain_prompt(subject: Subject) -> str | None:
-    """The first that takes no arguments."""
-    return next((each["name"] for each in _items(subject, PROMPTS) if not each.get("arguments")), None)
+def plain_prompt(context: ProbeContext) -> str | None:
+    """The name of the first prompt that takes no arguments."""
+    return next(
+        (prompt["name"] for prompt in _listed_items(context, PROMPTS) if not prompt.get("arguments")), None
+    )
 
 
 UNKNOWN_RESOURCE: Final = Rule(
@@ -134,29 +136,28 @@ UNKNOWN_RESOURCE: Final = Rule(
 
 
 @probe()
-def resources(subject: Subject) -> None:
-    if not _items(subject, RESOURCES) and not _items(subject, TEMPLATES):
+def resources(context: ProbeContext) -> None:
+    if not _listed_items(context, RESOURCES) and not _listed_items(context, TEMPLATES):
         return
-    # One is enough to see the shape of the result. The others are for cases to name.
-    if first := small_resource(subject):
-        known = subject.ask("resources/read", "resources/read", {"uri": first})
-        if not subject.served("resources", "resources/read", known):
+    # One resource shows the shape of the result. To read the others is the job of cases.
+    if first := small_resource(context):
+        known = context.ask("resources/read", "resources/read", {"uri": first})
+        if not context.served("resources", "resources/read", known):
             return
     what = "resources/read of an unknown resource"
-    reply = subject.ask(what, "resources/read", {"uri": _NO_RESOURCE})
-    if subject.client.era == "legacy":
-        subject.expect_code(what, reply, RESOURCE_NOT_FOUND, INVALID_PARAMS)
+    reply = context.ask(what, "resources/read", {"uri": _NO_RESOURCE})
+    if context.client.era == "legacy":
+        context.expect_code(what, reply, RESOURCE_NOT_FOUND, INVALID_PARAMS)
     elif (reply.result or {}).get("contents"):
-        subject.expect_code(what, reply, INVALID_PARAMS)  # A template may truly match any URI.
+        context.expect_code(what, reply, INVALID_PARAMS)  # A template may truly match any URI.
     elif reply.code not in (INVALID_PARAMS, RESOURCE_NOT_FOUND):  # The observer reports the retired code.
-        message = f"on {what} the server {reply.describe()}, not with error {INVALID_PARAMS}"
-        subject.report(UNKNOWN_RESOURCE, message, reply)
+        context.report_code(UNKNOWN_RESOURCE, what, reply, INVALID_PARAMS)
 
 
-def small_resource(subject: Subject) -> str | None:
-    """The URI of the first that does not say that it is large."""
-    listed, limit = _items(subject, RESOURCES), subject.limits.result_bytes
-    return next((each["uri"] for each in listed if not _larger(each.get("size"), limit)), None)
+def small_resource(context: ProbeContext) -> str | None:
+    """The URI of the first resource whose listed size is not over the limit."""
+    listed, limit = _listed_items(context, RESOURCES), context.limits.result_bytes
+    return next((resource["uri"] for resource in listed if not _larger(resource.get("size"), limit)), None)
 
 
 def _larger(size: Any, limit: int) -> bool:
@@ -164,76 +165,76 @@ def _larger(size: Any, limit: int) -> bool:
 
 
 @probe()
-def completions(subject: Subject) -> None:
-    if not subject.declares("completions"):
+def completions(context: ProbeContext) -> None:
+    if not context.declares("completions"):
         return
-    for prompt in _items(subject, PROMPTS):
+    for prompt in _listed_items(context, PROMPTS):
         arguments = prompt.get("arguments")
         if isinstance(arguments, list) and arguments and isinstance(arguments[0], dict):
             argument = {"name": arguments[0].get("name"), "value": ""}
             params = {"ref": {"type": "ref/prompt", "name": prompt["name"]}, "argument": argument}
-            _try(subject, "completions", "completion/complete", params)
+            _is_served(context, "completions", "completion/complete", params)
             return
 
 
 @probe()
-def logging(subject: Subject) -> None:
-    if not subject.declares("logging"):
+def logging(context: ProbeContext) -> None:
+    if not context.declares("logging"):
         return
-    if subject.client.era == "modern":
-        method, params = subject.harmless, {"_meta": {f"{META}logLevel": "no-such-level"}}
+    if context.client.era == "modern":
+        method, params = context.harmless, {"_meta": {f"{META}logLevel": "no-such-level"}}
         what = f"{method} with an invalid log level"
-        subject.expect_code(what, subject.ask(what, method, params), INVALID_PARAMS)
-    elif _try(subject, "logging", "logging/setLevel", {"level": "info"}):
+        context.expect_code(what, context.ask(what, method, params), INVALID_PARAMS)
+    elif _is_served(context, "logging", "logging/setLevel", {"level": "info"}):
         what = "logging/setLevel with an invalid level"
-        reply = subject.ask(what, "logging/setLevel", {"level": "no-such-level"})
+        reply = context.ask(what, "logging/setLevel", {"level": "no-such-level"})
         # The specification lists both codes for this method, and the TypeScript SDK picks the second.
-        subject.expect_code(what, reply, INVALID_PARAMS, INTERNAL_ERROR)
+        context.expect_code(what, reply, INVALID_PARAMS, INTERNAL_ERROR)
 
 
 @probe()
-def tasks(subject: Subject) -> None:
-    if subject.client.revision == "2025-11-25" and subject.declares("tasks", "list"):
-        _try(subject, "tasks.list", "tasks/list", {})
+def tasks(context: ProbeContext) -> None:
+    if context.client.revision == "2025-11-25" and context.declares("tasks", "list"):
+        _is_served(context, "tasks.list", "tasks/list", {})
 
 
 @probe()
-def subscriptions(subject: Subject) -> None:
-    watchable = _items(subject, RESOURCES) if subject.declares("resources", "subscribe") else []
-    uris = [each["uri"] for each in watchable[:1]]
-    if subject.client.era == "modern":
+def subscriptions(context: ProbeContext) -> None:
+    watchable = _listed_items(context, RESOURCES) if context.declares("resources", "subscribe") else []
+    uris = [resource["uri"] for resource in watchable[:1]]
+    if context.client.era == "modern":
         wanted: dict[str, Any] = {"resourceSubscriptions": uris} if uris else {}
         wanted |= {
-            f"{name}ListChanged": True for name in _SUBSCRIBABLE if subject.declares(name, "listChanged")
+            f"{name}ListChanged": True for name in _SUBSCRIBABLE if context.declares(name, "listChanged")
         }
         if wanted:
-            _listen(subject, wanted)
-    elif uris and _try(subject, "resources.subscribe", "resources/subscribe", {"uri": uris[0]}):
-        subject.ask("resources/unsubscribe", "resources/unsubscribe", {"uri": uris[0]})
+            _listen(context, wanted)
+    elif uris and _is_served(context, "resources.subscribe", "resources/subscribe", {"uri": uris[0]}):
+        context.ask("resources/unsubscribe", "resources/unsubscribe", {"uri": uris[0]})
 
 
-def _listen(subject: Subject, wanted: dict[str, Any]) -> None:
-    client, method = subject.client, "subscriptions/listen"
+def _listen(context: ProbeContext, wanted: dict[str, Any]) -> None:
+    client, method = context.client, "subscriptions/listen"
     request = client.send(client.message(method, {"notifications": wanted}))
 
     def heard() -> bool:
-        return request.acknowledged or request.reply is not None or subject.has(SUBSCRIPTION_BROKEN)
+        return request.acknowledged or request.reply is not None or context.has(SUBSCRIPTION_BROKEN)
 
-    subject.settle(method, heard)
+    context.settle(method, heard)
     if request.reply and not request.acknowledged:
         message = f"change notifications are declared, but on {method} the server {request.reply.describe()}"
-        subject.report(SUBSCRIPTION_BROKEN, message, request.reply)
+        context.report(SUBSCRIPTION_BROKEN, message, request.reply)
     elif not heard():
-        subject.report(SUBSCRIPTION_BROKEN, f"{method} was not acknowledged")
+        context.report(SUBSCRIPTION_BROKEN, f"{method} was not acknowledged")
     if request.reply is None:
         client.cancel(request)
-        subject.barrier(f"the cancellation of {method}")
+        context.barrier(f"the cancellation of {method}")
 
 
-def _try(subject: Subject, capability: str, method: str, params: dict[str, Any]) -> bool:
-    return subject.served(capability, method, subject.ask(method, method, params))
+def _is_served(context: ProbeContext, capability: str, method: str, params: dict[str, Any]) -> bool:
+    return context.served(capability, method, context.ask(method, method, params))
 
 
-def _items(subject: Subject, kind: ListKind) -> list[dict[str, Any]]:
-    listed = subject.listings[kind].items if kind in subject.listings else []
+def _listed_items(context: ProbeContext, kind: ListKind) -> list[dict[str, Any]]:
+    listed = context.listings[kind].items if kind in context.listings else []
     return [item for item in listed if isinstance(item.get(kind.identifier), str)]

@@ -1,14 +1,15 @@
-"""Turning on the lowest log level, so that the watcher of the connection sees what is logged there."""
+"""The probe of what a server logs at its lowest level."""
 
-from mcp_lockstep.checks.wire.probing import Subject, Turn, probe
+from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.client.log_level import ask_for_logs
 
 
 @probe(turn=Turn.HEAVY)  # On a legacy server in use, the level may hold for other clients too.
-def debug_logs(subject: Subject) -> None:
-    if not subject.declares("logging"):
+def debug_logs(context: ProbeContext) -> None:
+    """Turn on the lowest log level, so that the scan for leaked secrets sees what is logged there."""
+    if not context.declares("logging"):
         return
-    meta = ask_for_logs(subject.client)
-    for kind, listing in subject.listings.items():
+    meta = ask_for_logs(context.client)
+    for kind, listing in context.listings.items():
         if listing.pages:
-            subject.ask(f"{kind.method} with logs on", kind.method, {"_meta": meta} if meta else {})
+            context.ask(f"{kind.method} with logs on", kind.method, {"_meta": meta} if meta else {})

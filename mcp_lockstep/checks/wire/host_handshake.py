@@ -1,7 +1,4 @@
-"""A legacy session that opens as hosts open theirs: with capabilities, and often an older revision.
-
-One session has all their habits at once. Only if it fails are further ones opened, to find the cause.
-"""
+"""A legacy session that opens as hosts open theirs: with capabilities, and often an older revision."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -9,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from mcp_lockstep.checks.wire.host_limits import timed_start
-from mcp_lockstep.checks.wire.probing import Subject
+from mcp_lockstep.checks.wire.probing import ProbeContext
 from mcp_lockstep.client.client import Persona, encode
 from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.client.reply import Reply
@@ -28,7 +25,7 @@ HOST_CAPABILITIES: Final[Mapping[str, Any]] = {
     "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
     "experimental": {"lockstep/feature": {}},
 }
-"""Of the shapes that VS Code and Codex declare."""
+"""Capabilities like those that VS Code and Codex declare."""
 _ANSWERS: Final[Mapping[str, dict[str, Any]]] = {
     "roots/list": {"roots": []},
     "elicitation/create": {"action": "decline"},
@@ -60,8 +57,8 @@ class _Failure:
     reply: Reply
 
 
-Connect = Callable[[], AbstractContextManager[Subject]]
-"""Gives a connection that has been sent nothing."""
+Connect = Callable[[], AbstractContextManager[ProbeContext]]
+"""Opens a new connection, on which nothing has been sent yet."""
 
 HOST_REFUSED: Final = Rule(
     "host-refused",
@@ -88,34 +85,41 @@ OLDER_REVISION_REFUSED: Final = Rule(
 
 
 def check_host_handshake(connect: Connect, newest: str) -> list[Finding]:
-    """`newest` is the revision that the server chose for the gate's own client."""
+    """Open a legacy session with all habits of hosts at once. If it fails, open more to find the cause.
+
+    `newest` is the revision that the server chose for the gate's own client.
+    """
     asked = min(newest, _OLDER_REVISION)
-    with connect() as subject:
-        with timed_start(subject):
-            failure = _session(subject, asked, _HABITS)
-        if not failure and subject.client.revision > asked:
-            message = f"asked for revision {asked}, the server chose {subject.client.revision}"
-            subject.report(OLDER_REVISION_REFUSED, message)
+    with connect() as context:
+        with timed_start(context):
+            failure = _run_session(context, asked, _HABITS)
+        if not failure and context.client.revision > asked:
+            message = f"asked for revision {asked}, the server chose {context.client.revision}"
+            context.report(OLDER_REVISION_REFUSED, message)
     if not failure:
-        return subject.client.findings
-    if failure.reply.denied or failure.reply.explained or _attempt(connect, newest, ()):
+        return context.client.findings
+    if failure.reply.denied or failure.reply.explained or _try_habits(connect, newest, ()):
         return []  # The habits are not the cause, and the other probes say what is.
-    if asked != newest and not _attempt(connect, newest, _HABITS):
-        return [_finding(OLDER_REVISION_REFUSED, f"asks for revision {asked}", subject, failure)]
+    if asked != newest and not _try_habits(connect, newest, _HABITS):
+        return [_refusal_finding(OLDER_REVISION_REFUSED, f"asks for revision {asked}", context, failure)]
     for habit in _HABITS:
-        if alone := _attempt(connect, newest, [habit]):
-            return [_finding(HOST_REFUSED, habit.about, *alone)]
-    return [_finding(HOST_REFUSED, f"declares {', '.join(HOST_CAPABILITIES)} together", subject, failure)]
+        if alone := _try_habits(connect, newest, [habit]):
+            return [_refusal_finding(HOST_REFUSED, habit.about, *alone)]
+    return [
+        _refusal_finding(HOST_REFUSED, f"declares {', '.join(HOST_CAPABILITIES)} together", context, failure)
+    ]
 
 
-def _attempt(connect: Connect, revision: str, habits: Sequence[_Habit]) -> tuple[Subject, _Failure] | None:
-    with connect() as subject:
-        failure = _session(subject, revision, habits)
-    return (subject, failure) if failure else None
+def _try_habits(
+    connect: Connect, revision: str, habits: Sequence[_Habit]
+) -> tuple[ProbeContext, _Failure] | None:
+    with connect() as context:
+        failure = _run_session(context, revision, habits)
+    return (context, failure) if failure else None
 
 
-def _finding(rule: Rule, about: str, subject: Subject, failure: _Failure) -> Finding:
-    client, reply = subject.client, failure.reply
+def _refusal_finding(rule: Rule, about: str, context: ProbeContext, failure: _Failure) -> Finding:
+    client, reply = context.client, failure.reply
     message = f"on {failure.method} from a client that {about}, the server {reply.describe()}"
     evidence = reply.evidence or stderr_tail(client.stderr()).strip() or None
     return replace(rule.finding(message, evidence=evidence), **client.observer.where)
@@ -132,9 +136,9 @@ MESSAGE_BEFORE_HANDSHAKE: Final = Rule(
 )
 
 
-def _session(subject: Subject, revision: str, habits: Sequence[_Habit]) -> _Failure | None:
-    """From initialize to the first list."""
-    client = subject.client
+def _run_session(context: ProbeContext, revision: str, habits: Sequence[_Habit]) -> _Failure | None:
+    """Run a session from initialize to the first list. Returns the step that failed, if any."""
+    client = context.client
     declared = {name: settings for habit in habits for name, settings in habit.capabilities.items()}
     client.persona = Persona(declared, answer=lambda method, params: _ANSWERS.get(method))
     opening = client.opening(revision=revision)
@@ -147,16 +151,20 @@ def _session(subject: Subject, revision: str, habits: Sequence[_Habit]) -> _Fail
     if (chosen := reply.result.get("protocolVersion")) not in REVISIONS["legacy"]:
         return _Failure("initialize", Reply(silence=f"chose revision {excerpt(chosen, 40)}", line=reply.line))
     # The specification lets a server log this early.
-    if early := [each for each in client.notifications if each["method"] != "notifications/message"]:
-        subject.report(MESSAGE_BEFORE_HANDSHAKE, f"{excerpt(early[0]['method'], 60)} came first")
-    if subject.declares("logging") and any(habit.sets_level_early for habit in habits):
+    if early := [
+        notification
+        for notification in client.notifications
+        if notification["method"] != "notifications/message"
+    ]:
+        context.report(MESSAGE_BEFORE_HANDSHAKE, f"{excerpt(early[0]['method'], 60)} came first")
+    if context.declares("logging") and any(habit.sets_level_early for habit in habits):
         # VS Code neither waits for the answer nor minds a refusal.
         client.send(client.message("logging/setLevel", {"level": "info"})).abandoned = True
     client.accept(reply)
     if "roots" in declared:
-        client.open_stream()  # Over HTTP, that is where a server asks for them.
+        client.open_stream()  # Over HTTP, a server asks for the roots on this stream.
         client.notify("notifications/roots/list_changed")
-    method = TOOLS.method if subject.listings[TOOLS].pages else "ping"
+    method = TOOLS.method if context.listings[TOOLS].pages else "ping"
     reply = client.request(method)
     refused = reply.silence or (reply.error is not None and method == TOOLS.method)
     return _Failure(method, reply) if refused else None

@@ -1,13 +1,13 @@
 """What hosts demand of a server: a quick start, an offer of limited size, and room for a second copy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Final
+from typing import Final
 
 from mcp_lockstep.checks.calling.survey import Survey
 from mcp_lockstep.checks.wire.own_time import OwnTime, processes_of
-from mcp_lockstep.checks.wire.probing import Subject, probe
-from mcp_lockstep.client.lists import TOOLS
+from mcp_lockstep.checks.wire.probing import ProbeContext, probe
+from mcp_lockstep.client.lists import TOOLS, is_visible_to_model
 from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
@@ -31,12 +31,12 @@ SLOW_START: Final = Rule(
 
 
 @contextmanager
-def timed_start(subject: Subject) -> Iterator[None]:
-    """Not for a server's first start, which may fill caches."""
-    with OwnTime(processes_of(subject.client), START_SECONDS / 50) as clock:
+def timed_start(context: ProbeContext) -> Iterator[None]:
+    """Report a slow start. Do not time a server's first start, which may fill caches."""
+    with OwnTime(processes_of(context.client), START_SECONDS / 50) as clock:
         yield
     if clock.seconds > START_SECONDS:
-        subject.report(SLOW_START, f"the server took more than {START_SECONDS} s to be ready")
+        context.report(SLOW_START, f"the server took more than {START_SECONDS} s to be ready")
 
 
 TOO_MANY_TOOLS: Final = Rule(
@@ -52,16 +52,9 @@ TOO_MANY_TOOLS: Final = Rule(
 
 
 @probe()
-def tool_count(subject: Subject) -> None:
-    if (count := sum(map(_shown_to_model, subject.listings[TOOLS].items))) > MOST_TOOLS:
-        subject.report(TOO_MANY_TOOLS, f"{count} tools are listed, and some hosts take only {MOST_TOOLS}")
-
-
-def _shown_to_model(tool: Mapping[str, Any]) -> bool:
-    match tool:
-        case {"_meta": {"ui": {"visibility": list(audiences)}}}:
-            return "model" in audiences
-    return True
+def tool_count(context: ProbeContext) -> None:
+    if (count := sum(map(is_visible_to_model, context.listings[TOOLS].items))) > MOST_TOOLS:
+        context.report(TOO_MANY_TOOLS, f"{count} tools are listed, and some hosts take only {MOST_TOOLS}")
 
 
 TEXT_TRUNCATED: Final = Rule(
@@ -77,11 +70,11 @@ TEXT_TRUNCATED: Final = Rule(
 
 
 @probe()
-def text_lengths(subject: Subject) -> None:
-    client = subject.client
+def text_lengths(context: ProbeContext) -> None:
+    client = context.client
     texts = [(None, "instructions", client.greeting.get("instructions"))]
     texts += [
-        (each.get("name"), "description", each.get("description")) for each in subject.listings[TOOLS].items
+        (tool.get("name"), "description", tool.get("description")) for tool in context.listings[TOOLS].items
     ]
     for tool, member, text in texts:
         if isinstance(text, str) and len(text) > MOST_CHARACTERS:

@@ -4,12 +4,12 @@ import json
 from typing import Final
 
 from mcp_lockstep.checks.wire.absent_tool import NO_TOOL
-from mcp_lockstep.checks.wire.probing import UNEXPECTED_ERROR_CODE, Subject, Turn, probe
+from mcp_lockstep.checks.wire.probing import UNEXPECTED_ERROR_CODE, ProbeContext, Turn, probe
 from mcp_lockstep.client.ledger import ID_CHANGED
 from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
-# Two, three and four bytes a character; the first holds a byte that Windows code pages leave undefined.
+# Characters of two, three and four bytes. The first holds a byte that Windows code pages leave undefined.
 NON_ASCII: Final = "Ёé✓😀"
 _IDS: Final = ("1", "6f1c2a9e-0b7d-4c58-9a3e-5d2f8b7c4e10", 'a "b"', 1_000_042, -7, 2**53 - 1, "", 0)
 
@@ -26,13 +26,13 @@ PING_REFUSED: Final = Rule(
 
 
 @probe(era="legacy")
-def ping(subject: Subject) -> None:
-    client = subject.client
-    reply = subject.expect("ping", client.send(client.message("ping")))
+def ping(context: ProbeContext) -> None:
+    client = context.client
+    reply = context.expect("ping", client.send(client.message("ping")))
     if reply.error is not None:
-        subject.report(PING_REFUSED, f"on ping the server {reply.describe()}", reply)
+        context.report(PING_REFUSED, f"on ping the server {reply.describe()}", reply)
     elif (reply.result or {}).keys() - {"_meta", "resultType"}:
-        subject.report(PING_REFUSED, "the result of ping is not empty", reply)
+        context.report(PING_REFUSED, "the result of ping is not empty", reply)
 
 
 ID_REFUSED: Final = Rule(
@@ -47,15 +47,15 @@ ID_REFUSED: Final = Rule(
 
 
 @probe()
-def ids(subject: Subject) -> None:
-    client = subject.client
-    usual = subject.ask(subject.harmless, subject.harmless)
+def ids(context: ProbeContext) -> None:
+    client = context.client
+    usual = context.ask(context.harmless, context.harmless)
     for id in _IDS:
         what = f"a request with the id {json.dumps(id)}"
-        reply = subject.expect(what, client.send(client.message(subject.harmless, id=id)))
+        reply = context.expect(what, client.send(client.message(context.harmless, id=id)))
         if reply.error is not None and usual.error is None:
-            subject.report(ID_REFUSED, f"on {what} the server {reply.describe()}", reply)
-        if reply.silence or subject.has(ID_CHANGED) or subject.has(ID_REFUSED):
+            context.report(ID_REFUSED, f"on {what} the server {reply.describe()}", reply)
+        if reply.silence or context.has(ID_CHANGED) or context.has(ID_REFUSED):
             return
 
 
@@ -71,23 +71,22 @@ UNKNOWN_METHOD_ACCEPTED: Final = Rule(
 
 
 @probe()
-def unknown_method(subject: Subject) -> None:
-    client = subject.client
-    reply = subject.expect("an unknown method", client.send(client.message("lockstep/no-such-method")))
+def unknown_method(context: ProbeContext) -> None:
+    client = context.client
+    reply = context.expect("an unknown method", client.send(client.message("lockstep/no-such-method")))
     if reply.result is not None:
-        subject.report(UNKNOWN_METHOD_ACCEPTED, "an unknown method was answered with a result", reply)
+        context.report(UNKNOWN_METHOD_ACCEPTED, "an unknown method was answered with a result", reply)
     elif reply.error is not None and reply.code != METHOD_NOT_FOUND:
-        message = f"on an unknown method the server {reply.describe()}, not with error {METHOD_NOT_FOUND}"
-        subject.report(UNEXPECTED_ERROR_CODE, message, reply)
+        context.report_code(UNEXPECTED_ERROR_CODE, "an unknown method", reply, METHOD_NOT_FOUND)
 
 
 @probe(turn=Turn.LATE)
-def notifications(subject: Subject) -> None:
-    """The observer takes any later error without an id for a reply to them, and reports it."""
-    subject.client.notify("notifications/cancelled", {"requestId": 987_654_321, "reason": "never sent"})
-    subject.barrier("the cancellation of an unknown request")
-    subject.client.notify("notifications/lockstep/no-such-notification")
-    subject.barrier("an unknown notification")
+def notifications(context: ProbeContext) -> None:
+    """The observer reports any later error without an id as a reply to these notifications."""
+    context.client.notify("notifications/cancelled", {"requestId": 987_654_321, "reason": "never sent"})
+    context.barrier("the cancellation of an unknown request")
+    context.client.notify("notifications/lockstep/no-such-notification")
+    context.barrier("an unknown notification")
 
 
 UTF8_MISHANDLED: Final = Rule(
@@ -102,23 +101,23 @@ UTF8_MISHANDLED: Final = Rule(
 
 
 @probe()
-def raw_text(subject: Subject) -> None:
-    """One request, escaped and then raw. An error that quotes the tool's name also shows garbling."""
-    client = subject.client
-    if subject.declares("tools"):
+def raw_text(context: ProbeContext) -> None:
+    """Send one request escaped, then raw. An error that quotes the tool's name also shows garbling."""
+    client = context.client
+    if context.declares("tools"):
         method, params = "tools/call", {"name": NO_TOOL + NON_ASCII, "arguments": {"text": NON_ASCII}}
     else:
-        method, params = subject.harmless, {"_meta": {"lockstep/text": NON_ASCII}}
+        method, params = context.harmless, {"_meta": {"lockstep/text": NON_ASCII}}
     escaped = client.request(method, params, escaped=True)
     if escaped.silence:
-        raise subject.broken("a request with text outside ASCII", escaped)
+        raise context.broken("a request with text outside ASCII", escaped)
     what = "a request with raw UTF-8"
-    raw = subject.expect(what, client.send(client.message(method, params)), UTF8_MISHANDLED)
+    raw = context.expect(what, client.send(client.message(method, params)), UTF8_MISHANDLED)
     if not raw.silence and raw.code != escaped.code:
         message = f"on {what} the server {raw.describe()}; with the text escaped it {escaped.describe()}"
-        subject.report(UTF8_MISHANDLED, message, raw)
+        context.report(UTF8_MISHANDLED, message, raw)
     elif not raw.silence and _quotes_text(escaped) and not _quotes_text(raw):
-        subject.report(UTF8_MISHANDLED, f"{NON_ASCII}, sent as raw UTF-8, came back garbled", raw)
+        context.report(UTF8_MISHANDLED, f"{NON_ASCII}, sent as raw UTF-8, came back garbled", raw)
 
 
 def _quotes_text(reply: Reply) -> bool:

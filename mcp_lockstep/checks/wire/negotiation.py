@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 from mcp_lockstep.checks.calling.survey import ERA_NOT_SPOKEN, Survey
-from mcp_lockstep.checks.wire.probing import ConnectionLost, Subject
+from mcp_lockstep.checks.wire.probing import ConnectionLost, ProbeContext
 from mcp_lockstep.client.observer import REVISION_NEGOTIATION
 from mcp_lockstep.client.reply import HEADER_MISMATCH, INVALID_PARAMS, UNSUPPORTED_REVISION, Reply
 from mcp_lockstep.client.shapes import META, REFUSED_REVISION, misfits
@@ -16,7 +16,7 @@ from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
-_FUTURE: Final = "2099-01-01"
+_FUTURE_REVISION: Final = "2099-01-01"
 
 
 REVISION_NOT_NEWEST: Final = Rule(
@@ -30,20 +30,20 @@ REVISION_NOT_NEWEST: Final = Rule(
 )
 
 
-def legacy_opening(subject: Subject, *, newest: str) -> None:
-    """On a process that has been sent nothing. It leaves the connection ready, or raises ConnectionLost."""
-    client, what = subject.client, f"initialize with the unknown revision {_FUTURE}"
-    reply = client.wait(client.send(client.opening(revision=_FUTURE)))
+def legacy_opening(context: ProbeContext, *, newest: str) -> None:
+    """Open a new connection with an unknown revision. Leaves it ready for use, or raises ConnectionLost."""
+    client, what = context.client, f"initialize with the unknown revision {_FUTURE_REVISION}"
+    reply = client.wait(client.send(client.opening(revision=_FUTURE_REVISION)))
     if reply.silence or reply.denied:
-        raise subject.broken(what, reply, REVISION_NEGOTIATION)
+        raise context.broken(what, reply, REVISION_NEGOTIATION)
     chosen = (reply.result or {}).get("protocolVersion")
     if reply.result is not None and chosen not in REVISIONS["legacy"]:
-        subject.report(REVISION_NEGOTIATION, f"on {what} the server chose {excerpt(chosen, 40)}", reply)
+        context.report(REVISION_NEGOTIATION, f"on {what} the server chose {excerpt(chosen, 40)}", reply)
     elif reply.result is not None and str(chosen) < newest:
-        subject.report(REVISION_NOT_NEWEST, f"on {what} the server chose {chosen}, not {newest}", reply)
+        context.report(REVISION_NOT_NEWEST, f"on {what} the server chose {chosen}, not {newest}", reply)
     # The specification's own example refuses with a list of revisions, so that passes too.
     elif reply.result is None and not _names_a_revision(reply):
-        subject.report(
+        context.report(
             REVISION_NEGOTIATION, f"on {what} the server {reply.describe()}, and named none", reply
         )
     if reply.result is None or client.accept(reply):
@@ -80,55 +80,54 @@ DISCOVER_REQUIRED: Final = Rule(
 )
 
 
-def modern_opening(subject: Subject) -> None:
-    """On a process that has been sent nothing. It leaves the connection ready, or raises ConnectionLost."""
-    client = subject.client
-    method = next((kind.method for kind, each in subject.listings.items() if each.pages), subject.harmless)
-    _refusals(subject, method, REVISION_NEGOTIATION, METADATA_NOT_REQUIRED)
-    if subject.only_modern:  # To a server of both eras, this is a legacy request.
-        reply = _without(subject, method, "protocolVersion")
-        _expect_refusal(subject, f"{method} without a protocolVersion", reply, METADATA_NOT_REQUIRED)
+def modern_opening(context: ProbeContext) -> None:
+    """Open a new connection with wrong metadata. Leaves it ready for use, or raises ConnectionLost."""
+    client = context.client
+    method = next(
+        (kind.method for kind, listing in context.listings.items() if listing.pages), context.harmless
+    )
+    _send_bad_metadata(context, method, REVISION_NEGOTIATION, METADATA_NOT_REQUIRED)
+    if context.only_modern:  # To a server of both eras, this is a legacy request.
+        reply = _request_without(context, method, "protocolVersion")
+        _expect_refusal(context, f"{method} without a protocolVersion", reply, METADATA_NOT_REQUIRED)
     what = f"{method} before server/discover"
-    if (reply := subject.ask(what, method)).error is not None:
-        subject.report(DISCOVER_REQUIRED, f"on {what} the server {reply.describe()}", reply)
-    if client.accept(subject.ask("server/discover", "server/discover")):
+    if (reply := context.ask(what, method)).error is not None:
+        context.report(DISCOVER_REQUIRED, f"on {what} the server {reply.describe()}", reply)
+    if client.accept(context.ask("server/discover", "server/discover")):
         raise ConnectionLost
-    if not subject.has(REVISION_NEGOTIATION) and not subject.has(METADATA_NOT_REQUIRED):
-        _refusals(subject, method, METADATA_CHECKED_ONCE, METADATA_CHECKED_ONCE)
+    if not context.has(REVISION_NEGOTIATION) and not context.has(METADATA_NOT_REQUIRED):
+        _send_bad_metadata(context, method, METADATA_CHECKED_ONCE, METADATA_CHECKED_ONCE)
 
 
-def _refusals(subject: Subject, method: str, revision_rule: Rule, metadata_rule: Rule) -> None:
+def _send_bad_metadata(context: ProbeContext, method: str, revision_rule: Rule, metadata_rule: Rule) -> None:
     when = "a later " if revision_rule is METADATA_CHECKED_ONCE else ""
-    what = f"{when}{method} with the unknown revision {_FUTURE}"
-    reply = subject.ask(what, method, {"_meta": {f"{META}protocolVersion": _FUTURE}})
+    what = f"{when}{method} with the unknown revision {_FUTURE_REVISION}"
+    reply = context.ask(what, method, {"_meta": {f"{META}protocolVersion": _FUTURE_REVISION}})
     if reply.code != UNSUPPORTED_REVISION:
-        message = f"on {what} the server {reply.describe()}, not with error {UNSUPPORTED_REVISION}"
-        subject.report(revision_rule, message, reply)
+        context.report_code(revision_rule, what, reply, UNSUPPORTED_REVISION)
     elif any(misfits(REFUSED_REVISION, reply.error)) or not _names_a_revision(reply):
         message = f"the refusal of {what} lacks data.supported or data.requested"
-        subject.report(revision_rule, message, reply)
-    reply = _without(subject, method, "clientCapabilities")
-    _expect_refusal(subject, f"{when}{method} without clientCapabilities", reply, metadata_rule)
+        context.report(revision_rule, message, reply)
+    reply = _request_without(context, method, "clientCapabilities")
+    _expect_refusal(context, f"{when}{method} without clientCapabilities", reply, metadata_rule)
 
 
-def _without(subject: Subject, method: str, key: str) -> Reply:
-    message = subject.client.message(method)
+def _request_without(context: ProbeContext, method: str, key: str) -> Reply:
+    message = context.client.message(method)
     del message["params"]["_meta"][META + key]
-    if (reply := subject.client.wait(subject.client.send(message))).silence:
-        raise subject.broken(f"{method} without {key}", reply)
+    if (reply := context.client.wait(context.client.send(message))).silence:
+        raise context.broken(f"{method} without {key}", reply)
     return reply
 
 
-def _expect_refusal(subject: Subject, what: str, reply: Reply, rule: Rule) -> None:
+def _expect_refusal(context: ProbeContext, what: str, reply: Reply, rule: Rule) -> None:
     # Over HTTP a missing revision is also one that differs from the header.
     if reply.code != INVALID_PARAMS and not (reply.head and reply.code == HEADER_MISMATCH):
-        subject.report(
-            rule, f"on {what} the server {reply.describe()}, not with error {INVALID_PARAMS}", reply
-        )
+        context.report_code(rule, what, reply, INVALID_PARAMS)
 
 
 def _names_a_revision(reply: Reply) -> bool:
-    return any(date != _FUTURE for date in re.findall(r"20\d\d-\d\d-\d\d", json.dumps(reply.error)))
+    return any(date != _FUTURE_REVISION for date in re.findall(r"20\d\d-\d\d-\d\d", json.dumps(reply.error)))
 
 
 DISCOVER_KILLS_SERVER: Final = Rule(
@@ -159,7 +158,7 @@ def check_refusals(survey: Survey) -> Iterator[Finding]:
         refusal = attempt.refusal
         if refusal is None or era in required or not survey.snapshots:
             continue
-        # It is the era that the server does speak whose users are hurt, and whose run finds this.
+        # The finding belongs to the era that the server speaks: its users are hurt, and its run finds this.
         where: dict[str, Any] = {"server": survey.server.name, "era": next(iter(survey.snapshots))}
         where["transport"] = survey.transport
         if era == "modern" and not refusal.alive and not 400 <= refusal.reply.status < 500:
@@ -177,4 +176,6 @@ def check_refusals(survey: Survey) -> Iterator[Finding]:
 
 def _legacy_claims(survey: Survey) -> list[str]:
     versions = survey.snapshots["modern"].greeting.get("supportedVersions")
-    return [each for each in REVISIONS["legacy"] if isinstance(versions, list) and each in versions]
+    return [
+        revision for revision in REVISIONS["legacy"] if isinstance(versions, list) and revision in versions
+    ]

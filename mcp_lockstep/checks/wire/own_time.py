@@ -20,7 +20,7 @@ _THREADS_HAVE_STATUS: Final = sys.platform == "linux"
 
 
 def processes_of(client: Client) -> Processes:
-    """Lists a server's processes, of which one at a URL has none."""
+    """A function that lists a server's processes. A server at a URL has none."""
     transport = client.transport
     if isinstance(transport, StdioTransport):
         return transport.process.family
@@ -31,7 +31,7 @@ def processes_of(client: Client) -> Processes:
 
 
 class OwnTime(contextlib.AbstractContextManager["OwnTime"]):
-    """Counts, in steps, the time that the processes spend computing or asleep. It errs on the short side."""
+    """Samples the time that processes spend computing or asleep. It errs on the short side."""
 
     def __init__(self, processes: Processes, step: float) -> None:
         self.seconds = 0.0
@@ -45,12 +45,12 @@ class OwnTime(contextlib.AbstractContextManager["OwnTime"]):
         self._thread.join()
 
     def _count(self) -> None:
-        if self._stopped.wait(self._step / 2):  # Most waits are over by then, and cost nothing.
+        if self._stopped.wait(self._step / 2):  # Most waits end before the first sample.
             return
-        used, idle, since = _used(self._processes()), psutil.cpu_times().idle, time.monotonic()
+        used, idle, since = _cpu_seconds(self._processes()), psutil.cpu_times().idle, time.monotonic()
         while not self._stopped.wait(self._step):
             processes = list(self._processes())
-            used_before, used = used, _used(processes)
+            used_before, used = used, _cpu_seconds(processes)
             idle_before, idle = idle, psutil.cpu_times().idle
             # A step that took far longer shows that the gate itself was held up.
             passed, since = min(time.monotonic() - since, 2 * self._step), time.monotonic()
@@ -58,7 +58,7 @@ class OwnTime(contextlib.AbstractContextManager["OwnTime"]):
             self.seconds += min(passed, max(used - used_before, 0)) if held_up else passed
 
 
-def _used(processes: Iterable[psutil.Process]) -> float:
+def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     used = 0.0
     for process in processes:
         with contextlib.suppress(psutil.Error):

@@ -17,12 +17,12 @@ from mcp_lockstep.config.servers import TransportName
 from mcp_lockstep.eras import Era
 from mcp_lockstep.rules import SPEC, Rule
 
-# Only a faulty server is waited on for this long. A correct one answers, which ends the wait.
+# These waits run out only with a faulty server. A correct one answers, which ends the wait.
 _BEFORE_BARRIER_SECONDS: Final = 1
 _BARRIER_SECONDS: Final = 10
 _AFTER_BARRIER_SECONDS: Final = 3
 _SMALL_REPLY_BYTES: Final = 1 << 16
-_GLANCE_SECONDS: Final = 0.03
+_POLL_SECONDS: Final = 0.03
 
 
 class ConnectionLost(Exception):
@@ -34,7 +34,7 @@ class ConnectionLost(Exception):
 
 
 class RequestRefused(ConnectionLost):
-    """HTTP refused one request, which ends its probe and no other. Unless denied, a finding says why."""
+    """An HTTP error ended one probe. A finding says why, unless access was denied."""
 
     def __init__(self, denial: int | None = None) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ UNEXPECTED_ERROR_CODE: Final = Rule(
 
 
 @dataclass(frozen=True)
-class Subject:
+class ProbeContext:
     """A connection under test, with the lists that the server gave at first."""
 
     client: Client
@@ -67,7 +67,11 @@ class Subject:
     def report(self, rule: Rule, message: str, reply: Reply | None = None, path: str | None = None) -> None:
         self.client.observer.add(rule.finding(message, path=path, evidence=reply.evidence if reply else None))
 
+    def report_code(self, rule: Rule, what: str, reply: Reply, wanted: int, path: str | None = None) -> None:
+        self.report(rule, f"on {what} the server {reply.describe()}, not with error {wanted}", reply, path)
+
     def has(self, rule: Rule) -> bool:
+        """Whether this connection has broken the rule so far."""
         return any(finding.rule == rule.id for finding in self.client.findings)
 
     def declares(self, capability: str, flag: str | None = None) -> bool:
@@ -83,14 +87,14 @@ class Subject:
         return TOOLS.method if tools.result and len(tools.line) < _SMALL_REPLY_BYTES else "ping"
 
     def ask(self, what: str, method: str, params: Mapping[str, Any] | None = None) -> Reply:
-        """The reply to a request that may take real work. A silence is reported here."""
+        """Send a request that may take real work, and return its reply. Raises if none comes."""
         reply = self.client.request(method, params)
         if reply.silence or reply.denied:
             raise self.broken(what, reply)
         return reply
 
     def expect(self, what: str, request: Request, rule: Rule | None = None) -> Reply:
-        """The reply to a request that takes no work. A silence is reported here, under `rule` if given."""
+        """Wait for the reply to a request that takes no work. A silence is reported, as `rule` if given."""
         self.settle(what, lambda: request.reply is not None, rule)
         if request.reply is None:
             request.abandoned = True
@@ -108,12 +112,13 @@ class Subject:
                 raise self.broken(what, client.closed, rule)
 
     def barrier(self, what: str, rule: Rule | None = None) -> None:
-        """Wait until the server has read all that was sent, and see that it survived `what`."""
+        """Wait until the server has read all that was sent, and check that it survived `what`."""
         reply = self.client.request(self.harmless, timeout=min(self.client.timeout, _BARRIER_SECONDS))
         if reply.silence:
             raise self.broken(what, reply, rule)
 
     def broken(self, what: str, reply: Reply, rule: Rule | None = None) -> ConnectionLost:
+        """Report a request that got no answer, and return the exception that ends the probe."""
         if reply.denied:
             return RequestRefused(reply.status)
         if not reply.explained:
@@ -123,28 +128,27 @@ class Subject:
 
     @property
     def budget(self) -> float:
-        """The seconds that a server has for letting go of something."""
+        """The seconds that a server has to exit, or to close a connection."""
         return min(self.limits.shutdown_seconds, self.client.timeout)
 
     def within_budget(self, done: Callable[[], bool]) -> bool:
-        """Keeps reading meanwhile: a server with a full pipe could not exit."""
+        """Wait for `done()` within the budget, and keep reading: a server with a full pipe cannot exit."""
         deadline = time.monotonic() + self.budget
         while not done():
             if time.monotonic() > deadline:
                 return False
             if self.client.closed:
-                time.sleep(_GLANCE_SECONDS)
-            self.client.until(lambda: False, _GLANCE_SECONDS)
+                time.sleep(_POLL_SECONDS)
+            self.client.until(lambda: False, _POLL_SECONDS)
         return True
 
     def expect_code(self, what: str, reply: Reply, *codes: int) -> None:
-        """The first code is the one that the specification recommends."""
+        """Report a reply that has none of the codes. The specification recommends the first."""
         if not reply.silence and reply.code not in codes:
-            message = f"on {what} the server {reply.describe()}, not with error {codes[0]}"
-            self.report(UNEXPECTED_ERROR_CODE, message, reply, path=what.partition(" ")[0])
+            self.report_code(UNEXPECTED_ERROR_CODE, what, reply, codes[0], path=what.partition(" ")[0])
 
     def served(self, capability: str, method: str, reply: Reply) -> bool:
-        """Report a method of a declared capability that the server does not know."""
+        """Whether the server knows a method of a capability that it declared. If not, that is reported."""
         missing: bool = reply.code == METHOD_NOT_FOUND
         # A server that asked this client for something may only be passing on our own refusal.
         if missing and not self.has(UNSOLICITED_MESSAGE):
@@ -153,27 +157,27 @@ class Subject:
         return not missing
 
 
-SubjectOfProbe = TypeVar("SubjectOfProbe", bound=Subject)
+_Context = TypeVar("_Context", bound=ProbeContext)
 Connection = Literal["first", "second"]
-"""The first has given the snapshot. The second was opened wrongly, and on stdio is another process."""
+"""The first connection gave the snapshot. The second was opened wrongly, and on stdio is another process."""
 
 
 class Turn(IntEnum):
-    """Within a turn, probes run by their module's name and then from the top of the file."""
+    """When a probe runs. Within a turn, probes run by their module's name, then from the top of the file."""
 
     USUAL = 0
     LATE = 1
-    """It looks at what the usual probes have found, or may leave the connection unfit for them."""
+    """The probe looks at what the usual probes found, or may leave the connection unfit for them."""
     HEAVY = 2
-    """It could harm a server in use, so one at a URL gets it only with --heavy."""
+    """The probe could harm a server in use, so a server at a URL gets it only with --heavy."""
     LAST = 3
-    """It ends the process."""
+    """The probe ends the server's process."""
 
 
 @dataclass(frozen=True)
 class Probe:
     run: Callable[[Any], None]
-    """Reports through the subject that it is given. It may raise ConnectionLost."""
+    """The probe's function. It reports through its context, and may raise ConnectionLost."""
     connection: Connection
     transport: TransportName | None
     era: Era | None
@@ -181,7 +185,7 @@ class Probe:
 
 
 PROBES: Final[list[Probe]] = []
-"""Those of the modules that have been imported."""
+"""The probes of the modules that have been imported."""
 
 
 def probe(
@@ -190,10 +194,10 @@ def probe(
     transport: TransportName | None = None,
     era: Era | None = None,
     turn: Turn = Turn.USUAL,
-) -> Callable[[Callable[[SubjectOfProbe], None]], Callable[[SubjectOfProbe], None]]:
-    """Have the wire checks run a function: over both transports and in both eras, unless one is named."""
+) -> Callable[[Callable[[_Context], None]], Callable[[_Context], None]]:
+    """Register a function as a probe. It runs over both transports and in both eras, unless one is named."""
 
-    def register(run: Callable[[SubjectOfProbe], None]) -> Callable[[SubjectOfProbe], None]:
+    def register(run: Callable[[_Context], None]) -> Callable[[_Context], None]:
         PROBES.append(Probe(run, connection, transport, era, turn))
         return run
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 from mcp_lockstep.checks.calling.survey import REQUEST_UNANSWERED
 from mcp_lockstep.checks.wire.capabilities import plain_prompt, small_resource
 from mcp_lockstep.checks.wire.host_handshake import HOST_CAPABILITIES
-from mcp_lockstep.checks.wire.probing import Subject, Turn, probe
+from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.checks.wire.stdio_process import FRAMING
 from mcp_lockstep.client.client import Client, encode
 from mcp_lockstep.client.reply import Reply
@@ -15,7 +15,7 @@ from mcp_lockstep.client.shapes import META
 from mcp_lockstep.rules import Rule
 
 _Spelling = tuple[str, dict[str, Any], bytes]
-"""How it differs, completing "tools/list …"; the message; and its bytes."""
+"""How a request is spelt, completing "tools/list …"; its message; and its bytes."""
 
 HOST_METADATA: Final = {"lockstep/session": "5d2f8b7c"}
 """Goose, for one, adds members of its own to the `_meta` of its requests."""
@@ -33,10 +33,10 @@ SPELLING_REFUSED: Final = Rule(
 
 
 @probe(turn=Turn.LATE)
-def spellings(subject: Subject) -> None:
-    """One fault in the parser shows on every method, so the first is enough."""
-    client = subject.client
-    for method, params in _requests(subject):
+def spellings(context: ProbeContext) -> None:
+    """A fault in the parser shows on every method, so the probe stops at the first finding."""
+    client = context.client
+    for method, params in _requests(context):
         for how, message, line in _spellings(client, method, params):
             request = client.expect(message)
             client.transport.send(message, line)
@@ -44,25 +44,25 @@ def spellings(subject: Subject) -> None:
             if reply.result is not None:
                 continue
             if reply.closed or reply.denied:
-                raise subject.broken(f"{method} {how}", reply, SPELLING_REFUSED)
-            if subject.ask(method, method, params).result is not None:
-                _report(subject, f"{method} {how}", reply, line)
+                raise context.broken(f"{method} {how}", reply, SPELLING_REFUSED)
+            if context.ask(method, method, params).result is not None:
+                _report(context, f"{method} {how}", reply, line)
                 return
             break
 
 
-def _report(subject: Subject, what: str, reply: Reply, line: bytes) -> None:
+def _report(context: ProbeContext, what: str, reply: Reply, line: bytes) -> None:
     message = f"on {what} the server {reply.describe()}"
-    subject.client.observer.add(SPELLING_REFUSED.finding(message, evidence=line.decode(errors="replace")))
+    context.client.observer.add(SPELLING_REFUSED.finding(message, evidence=line.decode(errors="replace")))
 
 
-def _requests(subject: Subject) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield from ((kind.method, {}) for kind, listing in subject.listings.items() if listing.pages)
-    if subject.client.era == "legacy" and not subject.has(REQUEST_UNANSWERED):  # It may have been the ping.
+def _requests(context: ProbeContext) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield from ((kind.method, {}) for kind, listing in context.listings.items() if listing.pages)
+    if context.client.era == "legacy" and not context.has(REQUEST_UNANSWERED):  # Ping may be what hung.
         yield "ping", {}
-    if prompt := plain_prompt(subject):
+    if prompt := plain_prompt(context):
         yield "prompts/get", {"name": prompt}
-    if resource := small_resource(subject):
+    if resource := small_resource(context):
         yield "resources/read", {"uri": resource}
 
 
@@ -83,8 +83,8 @@ def _spellings(client: Client, method: str, params: Mapping[str, Any]) -> Iterat
         yield "without `params`", bare, encode(bare)
     if method == "tools/list":
         usual = client.message(method)
-        turned = {key: usual[key] for key in ("method", "params", "jsonrpc", "id")}
-        yield "with spaces, and its id last", turned, json.dumps(turned).encode()
+        reordered = {key: usual[key] for key in ("method", "params", "jsonrpc", "id")}
+        yield "with spaces, and its id last", reordered, json.dumps(reordered).encode()
 
 
 OVERLAPPING_LISTS_FAIL: Final = Rule(
@@ -100,17 +100,17 @@ OVERLAPPING_LISTS_FAIL: Final = Rule(
 
 
 @probe(turn=Turn.LATE)
-def lists_at_once(subject: Subject) -> None:
-    client = subject.client
-    methods = [kind.method for kind, listing in subject.listings.items() if listing.pages]
-    if len(methods) < 2 or subject.has(FRAMING):
+def lists_at_once(context: ProbeContext) -> None:
+    client = context.client
+    methods = [kind.method for kind, listing in context.listings.items() if listing.pages]
+    if len(methods) < 2 or context.has(FRAMING):
         return
     for request in [client.send(client.message(method)) for method in methods]:
         what = f"{request.method}, sent together with the other lists,"
         reply = client.wait(request)
         if reply.closed or reply.denied:
-            raise subject.broken(what, reply, OVERLAPPING_LISTS_FAIL)
-        if reply.result is None and reply.status != 503:  # To shed load is no fault.
-            if subject.ask(request.method, request.method).result is not None:
-                subject.report(OVERLAPPING_LISTS_FAIL, f"on {what} the server {reply.describe()}", reply)
+            raise context.broken(what, reply, OVERLAPPING_LISTS_FAIL)
+        if reply.result is None and reply.status != 503:  # A server may shed load.
+            if context.ask(request.method, request.method).result is not None:
+                context.report(OVERLAPPING_LISTS_FAIL, f"on {what} the server {reply.describe()}", reply)
             return

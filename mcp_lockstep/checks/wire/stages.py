@@ -25,8 +25,8 @@ from mcp_lockstep.checks.wire.probing import (
     Connection,
     ConnectionLost,
     Probe,
+    ProbeContext,
     RequestRefused,
-    Subject,
 )
 from mcp_lockstep.client.client import Client, greet
 from mcp_lockstep.config import Config
@@ -42,47 +42,47 @@ _SILENT: Final = "stopped answering"
 
 def check_stdio(server: Server, required: Sequence[Era], config: Config, doubt: Doubt) -> ServerReport:
     with with_fakes(server, http=False) as fakes:
-        visit = Probing(fakes.server, config, probes_for("stdio")).run(required, doubt)
-    return replace(visit, survey=visit.survey.about(server))
+        report = ProbeRunner(fakes.server, config, probes_for("stdio")).run(required, doubt)
+    return replace(report, survey=report.survey.about(server))
 
 
 def probes_for(transport: TransportName) -> list[Probe]:
-    """In the order in which they run. HTTP's own are imported only for HTTP."""
+    """A transport's probes, in the order in which they run. The HTTP probes are imported only for HTTP."""
     package = Path(__file__).parent
     for file in (*package.glob("[!_]*.py"), *(package.glob("http/[!_]*.py") if transport == "http" else ())):
         importlib.import_module(".".join([__package__, *file.relative_to(package).with_suffix("").parts]))
     return sorted(
-        (each for each in PROBES if each.transport in (None, transport)),
-        key=lambda each: (each.turn, each.run.__module__, each.run.__code__.co_firstlineno),
+        (probe for probe in PROBES if probe.transport in (None, transport)),
+        key=lambda probe: (probe.turn, probe.run.__module__, probe.run.__code__.co_firstlineno),
     )
 
 
-def _greet(subject: Subject) -> None:
-    greet(subject.client)
+def _greet(context: ProbeContext) -> None:
+    greet(context.client)
 
 
-def _timed_modern_opening(subject: Subject) -> None:
-    with timed_start(subject):
-        negotiation.modern_opening(subject)
+def _timed_modern_opening(context: ProbeContext) -> None:
+    with timed_start(context):
+        negotiation.modern_opening(context)
 
 
 def _logged_secrets(stderr: str, **where: Any) -> list[Finding]:
-    return [replace(each, **where) for each in leaks.scan_stderr(stderr)]
+    return [replace(finding, **where) for finding in leaks.scan_stderr(stderr)]
 
 
 @dataclass
-class Probing:
-    """Runs the first probes on the snapshot's connection, and the second on one that is opened wrongly."""
+class ProbeRunner:
+    """Runs each probe on its connection: the snapshot's, or a second one that is opened wrongly."""
 
     server: Server
     config: Config
     probes: Sequence[Probe]
     opener: Opener | None = None
-    """For a server that all connections share. Without it each is a new process on stdio."""
-    subject: type[Subject] = Subject
+    """Connects to a shared server. Without it, each connection starts a new process on stdio."""
+    context_type: type[ProbeContext] = ProbeContext
     _notes: set[str] = field(default_factory=set)
-    _left: dict[Era, Sequence[Probe]] = field(default_factory=dict)
-    _hung: dict[Era, str] = field(default_factory=dict)
+    _not_run: dict[Era, Sequence[Probe]] = field(default_factory=dict)
+    _gave_up: dict[Era, str] = field(default_factory=dict)
 
     def run(self, required: Sequence[Era], doubt: Doubt) -> ServerReport:
         found = survey(
@@ -90,32 +90,32 @@ class Probing:
             required,
             self.config.timeout,
             also_try=[era for era in ERAS if era not in self.server.eras],
-            examiner=self._examine,
+            examiner=self._run_first_probes,
             watcher=leaks.scan_message,
             opener=self.opener,
             doubt=doubt,
         )
         findings = [*found.findings, *negotiation.check_refusals(found), *check_second_copy(found)]
-        for each in found.snapshots.values():
-            where = {"server": self.server.name, "era": each.era, "transport": each.transport}
-            findings += _logged_secrets(each.stderr, **where)
-        finish = partial(self._finish, found)
+        for snapshot in found.snapshots.values():
+            where = {"server": self.server.name, "era": snapshot.era, "transport": snapshot.transport}
+            findings += _logged_secrets(snapshot.stderr, **where)
+        finish = partial(self._run_other_probes, found)
         in_turn = found.exclusive or self.opener
         for more in map(finish, found.snapshots) if in_turn else concurrently(finish, found.snapshots):
             findings += more
         return ServerReport(found, findings, sorted(self._notes))
 
-    def _examine(self, client: Client, listings: Listings) -> None:
-        subject = self.subject(client, listings, self.config.limits)
-        self._left[client.era] = self._run(subject, self._probes("first", client.era))
+    def _run_first_probes(self, client: Client, listings: Listings) -> None:
+        context = self.context_type(client, listings, self.config.limits)
+        self._not_run[client.era] = self._run(context, self._probes("first", client.era))
 
     def _probes(self, connection: Connection, era: Era) -> list[Probe]:
-        return [each for each in self.probes if each.connection == connection and each.era in (None, era)]
+        return [probe for probe in self.probes if probe.connection == connection and probe.era in (None, era)]
 
-    def _finish(self, found: Survey, era: Era) -> list[Finding]:
+    def _run_other_probes(self, found: Survey, era: Era) -> list[Finding]:
         second = self._probes("second", era)
-        if era not in self._left or era in self._hung:
-            self._note_left_out(era, (*self._left.get(era, self._probes("first", era)), *second))
+        if era not in self._not_run or era in self._gave_up:
+            self._note_left_out(era, (*self._not_run.get(era, self._probes("first", era)), *second))
             return []
         opening = (
             partial(negotiation.legacy_opening, newest=found.snapshots[era].revision)
@@ -123,53 +123,58 @@ class Probing:
             else _timed_modern_opening
         )
         findings, left = self._on_new_connection(found, era, second, opening)
-        for probes in (left, self._left[era]):
+        for probes in (left, self._not_run[era]):
             for _ in range(_MOST_RESTARTS):
-                if probes and era not in self._hung:
+                if probes and era not in self._gave_up:
                     more, probes = self._on_new_connection(found, era, probes)
                     findings += more
             self._note_left_out(era, probes)
-        if era == "legacy" and era not in self._hung:
+        if era == "legacy" and era not in self._gave_up:
             connect = partial(self._connection, found, era)
             findings += check_host_handshake(connect, found.snapshots[era].revision)
         return findings
 
     @contextmanager
-    def _connection(self, found: Survey, era: Era) -> Iterator[Subject]:
+    def _connection(self, found: Survey, era: Era) -> Iterator[ProbeContext]:
         legacy, listings = found.others.get("legacy"), found.snapshots[era].listings
         opener = self.opener or on_stdio(with_late_lists(self.server, listings.values()), self.config.timeout)
         with opener(era, leaks.scan_message) as client:
-            yield self.subject(client, listings, self.config.limits, bool(legacy and legacy.refusal))
+            yield self.context_type(client, listings, self.config.limits, bool(legacy and legacy.refusal))
 
     def _on_new_connection(
-        self, found: Survey, era: Era, probes: Sequence[Probe], opening: Callable[[Subject], None] = _greet
+        self,
+        found: Survey,
+        era: Era,
+        probes: Sequence[Probe],
+        opening: Callable[[ProbeContext], None] = _greet,
     ) -> tuple[list[Finding], Sequence[Probe]]:
-        with self._connection(found, era) as subject, suppress(ConnectionLost):
-            opening(subject)
-            await_late_lists(subject.client)
-            probes = self._run(subject, probes)
-        client = subject.client
+        with self._connection(found, era) as context, suppress(ConnectionLost):
+            opening(context)
+            await_late_lists(context.client)
+            probes = self._run(context, probes)
+        client = context.client
         return client.findings + _logged_secrets(client.stderr(), **client.observer.where), probes
 
-    def _run(self, subject: Subject, probes: Sequence[Probe]) -> Sequence[Probe]:
-        """Returns the probes that a broken connection kept from running."""
+    def _run(self, context: ProbeContext, probes: Sequence[Probe]) -> Sequence[Probe]:
+        """Run the probes in order. Returns those that a broken connection kept from running."""
         for index, probe in enumerate(probes):
             try:
-                probe.run(subject)
+                probe.run(context)
             except RequestRefused as refusal:
                 if refusal.denial:
-                    self._note(subject.client.era, f"probes that got HTTP {refusal.denial} were not judged")
+                    self._note(context.client.era, f"probes that got HTTP {refusal.denial} were not judged")
             except ConnectionLost as broken:
                 # Each further hang would cost another timeout, and the run has failed already.
-                if broken.final or (not subject.client.closed and subject.has(REQUEST_UNANSWERED)):
-                    self._hung[subject.client.era] = broken.final or _SILENT
+                if broken.final or (not context.client.closed and context.has(REQUEST_UNANSWERED)):
+                    self._gave_up[context.client.era] = broken.final or _SILENT
                 return probes[index + 1 :]
         return ()
 
     def _note_left_out(self, era: Era, probes: Sequence[Probe]) -> None:
         if probes:
-            count = f"{len(probes)} wire probe{'s' * (len(probes) != 1)}"
-            self._note(era, f"{count} did not run, since the server {self._hung.get(era, _SILENT)}")
+            count = "1 wire probe" if len(probes) == 1 else f"{len(probes)} wire probes"
+            self._note(era, f"{count} did not run, since the server {self._gave_up.get(era, _SILENT)}")
 
     def _note(self, era: Era, text: str) -> None:
-        self._notes.add(f"{self.server.name}, {era}{' over HTTP' * bool(self.opener)}: {text}.")
+        over = " over HTTP" if self.opener else ""
+        self._notes.add(f"{self.server.name}, {era}{over}: {text}.")

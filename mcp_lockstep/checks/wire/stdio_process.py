@@ -10,7 +10,7 @@ import psutil
 from mcp_lockstep.checks.calling.on_stdio import start
 from mcp_lockstep.checks.wire.host_limits import SECOND_COPY_FAILS
 from mcp_lockstep.checks.wire.jsonrpc import NON_ASCII, UTF8_MISHANDLED
-from mcp_lockstep.checks.wire.probing import Subject, Turn, probe
+from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.stdio import StdioTransport
 from mcp_lockstep.excerpts import stderr_tail
@@ -27,9 +27,9 @@ _MALFORMED: Final = {
 }
 
 
-def _pipes(subject: Subject) -> StdioTransport:
-    assert isinstance(subject.client.transport, StdioTransport)
-    return subject.client.transport
+def _pipes(context: ProbeContext) -> StdioTransport:
+    assert isinstance(context.client.transport, StdioTransport)
+    return context.client.transport
 
 
 FRAMING: Final = Rule(
@@ -45,11 +45,11 @@ FRAMING: Final = Rule(
 
 
 @probe(transport="stdio")
-def split_message(subject: Subject) -> None:
-    stdio = _pipes(subject)
-    client = subject.client
-    text = "text" if subject.has(UTF8_MISHANDLED) else NON_ASCII
-    message = client.message(subject.harmless, {"_meta": {"lockstep/text": text}})
+def split_message(context: ProbeContext) -> None:
+    stdio = _pipes(context)
+    client = context.client
+    text = "text" if context.has(UTF8_MISHANDLED) else NON_ASCII
+    message = client.message(context.harmless, {"_meta": {"lockstep/text": text}})
     line = encode(message) + b"\n"
     middle = line.index(b"lockstep/text") + len(b'lockstep/text":"') + 1  # Within the first character.
     request = client.expect(message)
@@ -58,19 +58,19 @@ def split_message(subject: Subject) -> None:
     stdio.write(line[:middle])
     time.sleep(_PAUSE_SECONDS)
     stdio.write(line[middle:])
-    subject.expect("a request that arrived in two pieces", request, FRAMING)
+    context.expect("a request that arrived in two pieces", request, FRAMING)
 
 
 @probe(transport="stdio")
-def joined_messages(subject: Subject) -> None:
-    stdio = _pipes(subject)
-    if subject.has(FRAMING):
+def joined_messages(context: ProbeContext) -> None:
+    stdio = _pipes(context)
+    if context.has(FRAMING):
         return
-    messages = [subject.client.message(subject.harmless) for _ in range(3)]
-    requests = [subject.client.expect(message) for message in messages]
+    messages = [context.client.message(context.harmless) for _ in range(3)]
+    requests = [context.client.expect(message) for message in messages]
     stdio.write(b"".join(encode(message) + b"\n" for message in messages))
     for request in requests:
-        if subject.expect("one of three requests that arrived together", request, FRAMING).silence:
+        if context.expect("one of three requests that arrived together", request, FRAMING).silence:
             return
 
 
@@ -86,11 +86,11 @@ LONG_REQUEST_LOST: Final = Rule(
 
 
 @probe(transport="stdio", turn=Turn.LATE)
-def long_request(subject: Subject) -> None:
-    if not subject.has(FRAMING):
-        message = subject.client.message(subject.harmless, {"_meta": {"lockstep/text": "x" * _LONG_BYTES}})
-        request = subject.client.send(message)
-        subject.expect(f"a request of {_LONG_BYTES >> 10} KiB", request, LONG_REQUEST_LOST)
+def long_request(context: ProbeContext) -> None:
+    if not context.has(FRAMING):
+        message = context.client.message(context.harmless, {"_meta": {"lockstep/text": "x" * _LONG_BYTES}})
+        request = context.client.send(message)
+        context.expect(f"a request of {_LONG_BYTES >> 10} KiB", request, LONG_REQUEST_LOST)
 
 
 MALFORMED_LINE_FATAL: Final = Rule(
@@ -105,13 +105,13 @@ MALFORMED_LINE_FATAL: Final = Rule(
 
 
 @probe("second", transport="stdio")
-def malformed_lines(subject: Subject) -> None:
-    """Silence is fine, and so is an error without an id."""
-    stdio = _pipes(subject)
-    subject.client.observer.ledger.provoked = True
+def malformed_lines(context: ProbeContext) -> None:
+    """The server may ignore a malformed line, or answer it with an error without an id."""
+    stdio = _pipes(context)
+    context.client.observer.ledger.provoked = True
     for what, line in _MALFORMED.items():
         stdio.write(line + b"\n")
-        subject.barrier(what, MALFORMED_LINE_FATAL)
+        context.barrier(what, MALFORMED_LINE_FATAL)
 
 
 _NO_FIRST_COPY: Final = "the first copy did not answer"
@@ -123,9 +123,9 @@ _TWO_COPIES: Final = f"""exec 3<&0 4>&1
 
 
 @probe(transport="stdio")
-def two_copies_in_one_sandbox(subject: Subject) -> None:
-    """Outside a sandbox the eras' copies meet. Each sandbox has files and ports of its own."""
-    client, process = subject.client, _pipes(subject).process
+def two_copies_in_one_sandbox(context: ProbeContext) -> None:
+    """Sandboxes share no files or ports, so two copies of a server clash only if they start in one."""
+    client, process = context.client, _pipes(context).process
     sandbox = process.sandbox
     if not (sandbox and (sandbox.layer.written() or (sandbox.network and listeners(process)))):
         return
@@ -162,19 +162,19 @@ ORPHANED_PROCESS: Final = Rule(
 
 
 @probe(transport="stdio", turn=Turn.LAST)
-def stdin_close(subject: Subject) -> None:
-    stdio = _pipes(subject)
+def stdin_close(context: ProbeContext) -> None:
+    stdio = _pipes(context)
     stdio.close_stdin()
-    if not subject.within_budget(lambda: stdio.process.exit_code is not None):
-        subject.report(IGNORES_STDIN_CLOSE, f"still running {subject.budget:g} s after its stdin closed")
-    elif not subject.within_budget(lambda: not stdio.process.family()):
+    if not context.within_budget(lambda: stdio.process.exit_code is not None):
+        context.report(IGNORES_STDIN_CLOSE, f"still running {context.budget:g} s after its stdin closed")
+    elif not context.within_budget(lambda: not stdio.process.family()):
         names = set()
         for orphan in stdio.process.family():
             with contextlib.suppress(psutil.Error):
                 names.add(orphan.name())
         if names:
-            message = f"{', '.join(sorted(names))} still running {subject.budget:g} s after the server exited"
-            subject.report(ORPHANED_PROCESS, message)
+            message = f"{', '.join(sorted(names))} still running {context.budget:g} s after the server exited"
+            context.report(ORPHANED_PROCESS, message)
 
 
 IGNORES_SIGTERM: Final = Rule(
@@ -189,8 +189,8 @@ IGNORES_SIGTERM: Final = Rule(
 
 
 @probe("second", transport="stdio", turn=Turn.LAST)
-def sigterm(subject: Subject) -> None:
-    stdio = _pipes(subject)
+def sigterm(context: ProbeContext) -> None:
+    stdio = _pipes(context)
     stdio.process.terminate()
-    if not subject.within_budget(lambda: stdio.process.exit_code is not None):
-        subject.report(IGNORES_SIGTERM, f"still running {subject.budget:g} s after SIGTERM")
+    if not context.within_budget(lambda: stdio.process.exit_code is not None):
+        context.report(IGNORES_SIGTERM, f"still running {context.budget:g} s after SIGTERM")

@@ -15,11 +15,11 @@ _HOUR: Final = 3600
 class Credential:
     name: str
     """The `path` of its findings, by which a waiver can single it out."""
-    words: str
+    description: str
     token: str | None
     status: int = 401
     explained_by: tuple[str, ...] = ("no-token", "garbage")
-    """Where one of these is accepted, it is no news that this one is too."""
+    """If the server accepts one of these credentials, this one gets no finding of its own."""
 
 
 def bad_credentials(issuer: "Issuer", good: Mapping[str, Any], scopes: Sequence[str]) -> Iterator[Credential]:
@@ -43,7 +43,7 @@ def bad_credentials(issuer: "Issuer", good: Mapping[str, Any], scopes: Sequence[
         explained_by=(*Credential.explained_by, "wrong-audience"),
     )
     for scope in scopes:
-        # None of the identity's further scopes, which might imply this one. The near miss fools `in` on text.
-        held = " ".join(f"{each}x" if each == scope else each for each in scopes)
+        # The identity's other scopes are left out: they might imply this one. The x catches substring tests.
+        held = " ".join(f"{name}x" if name == scope else name for name in scopes)
         token = signed(scope=held, scp=None)
         yield Credential("missing-scope", f"a token without the scope {scope}", token, 403)

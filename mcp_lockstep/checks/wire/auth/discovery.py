@@ -19,7 +19,7 @@ _PARAMETER: Final = re.compile(r'([\w-]+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|([^\s,]*)
 
 
 def challenge(response: Response) -> dict[str, str] | None:
-    """The parameters of its Bearer challenge, if it has one."""
+    """The parameters of a response's Bearer challenge, if it has one."""
     header = response.head.headers.get("www-authenticate", "")
     bearer = re.search(r"(?i)(?:^|,)\s*bearer(?=[\s,]|$)", header)
     if bearer is None:
@@ -65,7 +65,7 @@ def check_metadata(
     if response.status != 200 or not metadata:
         fault = f"asked for {excerpt(path, 120)}, the server {response.describe()} and no metadata"
     else:
-        fault = _misfit(metadata, endpoint.url, claims)
+        fault = _metadata_fault(metadata, endpoint.url, claims)
     if fault:
         yield RESOURCE_METADATA_BROKEN.finding(fault, evidence=response.evidence)
     elif scoped and not offered.get("scope") and not metadata.get("scopes_supported"):
@@ -73,23 +73,23 @@ def check_metadata(
 
 
 def metadata_paths(endpoint: Endpoint, named: str | None) -> list[str]:
-    """Only the path of a named URL: its host may be the public one, and the gate stays on loopback."""
+    """The paths at which to look for the metadata. A named URL's host is dropped: it may be public."""
     if named:
         path = re.sub(r"^[^/]*//[^/]*", "", named).lstrip("/")
         return [f"/{path}"]
     return [_WELL_KNOWN + urlsplit(endpoint.url).path.rstrip("/"), _WELL_KNOWN]
 
 
-def _misfit(metadata: Mapping[str, Any], url: str, claims: Mapping[str, Any]) -> str:
+def _metadata_fault(metadata: Mapping[str, Any], url: str, claims: Mapping[str, Any]) -> str:
     resource, issuers = metadata.get("resource"), metadata.get("authorization_servers")
     audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
     # Clients also take a resource that lies above the endpoint, such as its origin.
     parent = f"{str(resource).rstrip('/')}/"
     if not re.match(r"\w+:/*[^/]", parent) or not any(
-        f"{each}/".startswith(parent) for each in (url, *audiences)
+        f"{address}/".startswith(parent) for address in (url, *audiences)
     ):
         return f"the metadata's resource is {excerpt(resource, 120)}, not this endpoint"
-    named = [str(each).rstrip("/") for each in issuers] if isinstance(issuers, list) else []
+    named = [str(issuer).rstrip("/") for issuer in issuers] if isinstance(issuers, list) else []
     if claims["iss"] not in named:
         return "the metadata's authorization_servers do not name the issuer whose tokens the server takes"
     return ""

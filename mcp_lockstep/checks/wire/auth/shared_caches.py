@@ -1,4 +1,4 @@
-"""Answers that a modern server lets every cache share, asked for as several callers."""
+"""Checking that an answer which a modern server lets all caches share is the same for every caller."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -19,9 +19,9 @@ from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.rules import SPEC, Rule
 
 _MOST_RESOURCES: Final = 50
-# Enough that an answer drawn from a small set hardly ever follows the caller.
+# With this many rounds, a random answer from a small set hardly ever seems to depend on the caller.
 _ROUNDS: Final = 7
-_ABOUT_THE_ANSWER: Final = ("_meta", "ttlMs", "cacheScope", "nextCursor")
+_METADATA_KEYS: Final = ("_meta", "ttlMs", "cacheScope", "nextCursor")
 
 PRIVATE_ANSWER_PUBLIC: Final = Rule(
     "private-answer-public",
@@ -40,8 +40,8 @@ class _Answer:
     words: frozenset[str]
 
 
-Ask = Callable[[Client], _Answer | None]
-"""Gives None for a reply that says nothing about what this caller is shown."""
+_Ask = Callable[[Client], _Answer | None]
+"""Makes one request as a caller. Gives None if the reply does not show what that caller may see."""
 
 
 def check_shared_caches(
@@ -85,16 +85,16 @@ def _content(uri: str, client: Client) -> _Answer | None:
 
 
 def _answer(*pages: Mapping[str, Any]) -> _Answer:
-    said = [{key: value for key, value in page.items() if key not in _ABOUT_THE_ANSWER} for page in pages]
+    said = [{key: value for key, value in page.items() if key not in _METADATA_KEYS} for page in pages]
     leaves = (value for _, value in values(said) if not isinstance(value, dict | list))
     words = frozenset(word for leaf in leaves for word in re.findall(r"[\w.:-]+", str(leaf)))
     return _Answer(any(page.get("cacheScope") == "public" for page in pages), words)
 
 
 def _compare(
-    clients: Mapping[str, Client], method: str, ask: Ask, uri: str | None = None
+    clients: Mapping[str, Client], method: str, ask: _Ask, uri: str | None = None
 ) -> Iterator[Finding]:
-    """Callers take turns, so that a word that changes with time or by chance is not put down to them."""
+    """Callers take turns, so that a word that changes with time or by chance is not blamed on a caller."""
     rounds: dict[str, list[_Answer]] = {name: [] for name in clients}
     for _ in range(_ROUNDS):
         for name, client in clients.items():

@@ -1,4 +1,4 @@
-"""A server with `auth`, held to the local issuer.
+"""Checking which tokens a server with `auth` accepts, with good and bad tokens from the local issuer.
 
 The only tool called is one that does not exist, unless a waiver lets callers in without a token. Read-only
 tools are then called too, to see how far such a caller gets.
@@ -51,9 +51,9 @@ def check_auth(
     with serving(server, config) as served:
         endpoint, issuer = served.endpoint, served.fakes.issuer
         assert issuer
-        findings = list(_examine(server, era, config, endpoint, issuer, arguments_for))
+        findings = list(_check_tokens(server, era, config, endpoint, issuer, arguments_for))
     findings += leaks.scan_stderr(endpoint.process.log() if endpoint.process else "")
-    return [replace(each, server=server.name, era=era, transport="http") for each in findings]
+    return [replace(finding, server=server.name, era=era, transport="http") for finding in findings]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _request_with_token(client: HttpClient, request: str, token: str | None) -> 
 def _attempts(
     client: HttpClient, request: str, credentials: Sequence[Credential], usual: Response
 ) -> Iterator[_TokenAttempt]:
-    """A credential was accepted if it got a result, or just what the good token got."""
+    """Try each credential. It counts as accepted if it gets a result, or just what the good token got."""
     for credential in credentials:
         response = _request_with_token(client, request, credential.token)
         if response.status == _NOT_OFFERED and request in _SESSION_METHODS:
@@ -115,7 +115,7 @@ SESSION_NOT_BOUND: Final = Rule(
 )
 
 
-def _examine(
+def _check_tokens(
     server: Server,
     era: Era,
     config: Config,
@@ -127,7 +127,7 @@ def _examine(
     claims = issuer.claims(identity, endpoint.audience)
     scopes = server.auth.scopes if server.auth else ()
     bad, token = list(bad_credentials(issuer, claims, scopes)), issuer.sign(claims)
-    others = (each for each in config.identities.values() if each.subject != identity.subject)
+    others = (user for user in config.identities.values() if user.subject != identity.subject)
     other = next(others, replace(identity, name="another user", subject=f"not-{identity.subject}"))
     stranger = Credential("other-user", "another user's token", issuer.token(other, endpoint.audience))
     attempts: list[_TokenAttempt] = []
@@ -146,19 +146,19 @@ def _examine(
             attempts += (tried := list(_attempts(client, request, bad, usual)))
             if lists_to_anyone and request == "tools/call":
                 tool_calls = list(_call_real_tools(client, bad, arguments_for))
-            # Where a bad token gets in, it is no news that another user's does.
-            if client.transport.session and not any(each.accepted for each in tried):
+            # Where a bad token gets in, another user's token needs no finding of its own.
+            if client.transport.session and not any(attempt.accepted for attempt in tried):
                 intrusions += _attempts(client, request, [stranger], usual)
     if lists_to_anyone:
-        yield from _beyond_waiver(attempts, tool_calls)
+        yield from _findings_beyond_waiver(attempts, tool_calls)
     else:
-        yield from _acceptances(attempts)
-    yield from _refusals([each for each in attempts if not each.accepted])
-    if entered := [each for each in intrusions if each.accepted]:
+        yield from _acceptance_findings(attempts)
+    yield from _refusal_findings([attempt for attempt in attempts if not attempt.accepted])
+    if entered := [attempt for attempt in intrusions if attempt.accepted]:
         message = "a session is served with another user's token"
         yield SESSION_NOT_BOUND.finding(message, evidence=_evidence(entered))
     # A server that never answers 401 has a finding already, and no client would look for its metadata.
-    refusal = next((each.response for each in attempts if each.response.status == 401), None)
+    refusal = next((attempt.response for attempt in attempts if attempt.response.status == 401), None)
     if refusal and client.revision >= FIRST_WITH_METADATA:
         offered = challenge(refusal) or {}
         yield from check_metadata(endpoint, offered, claims, scoped=bool(scopes), timeout=config.timeout)
@@ -175,7 +175,7 @@ def _examine(
 def _call_real_tools(
     client: HttpClient, credentials: Sequence[Credential], arguments_for: ArgumentsFor
 ) -> Iterator[_TokenAttempt]:
-    """Each read-only tool that succeeds with the good token, since a handler may check the token itself."""
+    """Try bad tokens on each read-only tool that takes the good one: a handler may check tokens itself."""
     for tool in filter(is_read_only, read_list(client, TOOLS).items):
         if (arguments := arguments_for(tool)) is None:
             continue
@@ -197,7 +197,7 @@ def _succeeded(response: Response) -> bool:
 
 
 def _requests(client: HttpClient) -> Iterator[str]:
-    """The opening, then what can follow once a good token has opened the session."""
+    """The requests to try: the opening, then those that follow once a good token has opened the session."""
     yield OPENING[client.era]
     greet(client)
     yield from ("tools/list", "tools/call")
@@ -218,22 +218,24 @@ BAD_TOKEN_ACCEPTED: Final = Rule(
 )
 
 
-def _acceptances(attempts: Sequence[_TokenAttempt]) -> Iterator[Finding]:
-    accepted = [each for each in attempts if each.accepted]
-    passed = {(each.request, each.tool, each.credential.name) for each in accepted}
-    news: dict[Credential, list[_TokenAttempt]] = {}
-    for each in accepted:
-        if not any((each.request, each.tool, name) in passed for name in each.credential.explained_by):
-            news.setdefault(each.credential, []).append(each)
-    for credential, own in news.items():
-        message = f"a request with {credential.words} is served"
+def _acceptance_findings(attempts: Sequence[_TokenAttempt]) -> Iterator[Finding]:
+    accepted = [attempt for attempt in attempts if attempt.accepted]
+    passed = {(attempt.request, attempt.tool, attempt.credential.name) for attempt in accepted}
+    unexplained: dict[Credential, list[_TokenAttempt]] = {}
+    for attempt in accepted:
+        if not any(
+            (attempt.request, attempt.tool, name) in passed for name in attempt.credential.explained_by
+        ):
+            unexplained.setdefault(attempt.credential, []).append(attempt)
+    for credential, own in unexplained.items():
+        message = f"a request with {credential.description} is served"
         yield BAD_TOKEN_ACCEPTED.finding(message, path=credential.name, evidence=_evidence(own))
 
 
-def _beyond_waiver(
+def _findings_beyond_waiver(
     attempts: Sequence[_TokenAttempt], tool_calls: Sequence[_TokenAttempt]
 ) -> Iterator[Finding]:
-    """A waiver of `no-token` covers the opening and the list. Calls without a token have another path."""
+    """A waiver of `no-token` covers the opening and the list. A call without a token is still reported."""
     anonymous_calls = [
         attempt
         for attempt in (*tool_calls, *attempts)
@@ -251,15 +253,17 @@ def _beyond_waiver(
                 path="anonymous-call",
                 evidence=_evidence([attempt]),
             )
-    yield from _acceptances([*attempts, *tool_calls])
+    yield from _acceptance_findings([*attempts, *tool_calls])
 
 
-def _refusals(refused: Sequence[_TokenAttempt]) -> Iterator[Finding]:
+def _refusal_findings(refused: Sequence[_TokenAttempt]) -> Iterator[Finding]:
     """The first fault of each kind, among the tokens that are due a 401 and among those due a 403."""
     first: dict[tuple[str, int], Finding] = {}
-    for each in refused:
-        if fault := _fault_in(each):
-            first.setdefault((fault.rule, each.credential.status), replace(fault, evidence=_evidence([each])))
+    for attempt in refused:
+        if fault := _refusal_fault(attempt):
+            first.setdefault(
+                (fault.rule, attempt.credential.status), replace(fault, evidence=_evidence([attempt]))
+            )
     yield from first.values()
 
 
@@ -283,21 +287,25 @@ CHALLENGE_MISSING: Final = Rule(
 )
 
 
-def _fault_in(refusal: _TokenAttempt) -> Finding | None:
+def _refusal_fault(refusal: _TokenAttempt) -> Finding | None:
     credential, response = refusal.credential, refusal.response
     offered = challenge(response)
     if response.status != credential.status:
-        message = f"given {credential.words}, the server {response.describe()}"
+        message = f"given {credential.description}, the server {response.describe()}"
         return AUTH_STATUS_WRONG.finding(f"{message}, where {credential.status} is due", path=credential.name)
     if response.status == 401 and offered is None:
-        return CHALLENGE_MISSING.finding(f"the 401 for {credential.words} has no Bearer challenge")
+        return CHALLENGE_MISSING.finding(f"the 401 for {credential.description} has no Bearer challenge")
     if response.status == 403 and (offered or {}).get("error") != "insufficient_scope":
-        return SCOPE_NOT_NAMED.finding(f'the 403 for {credential.words} lacks error="insufficient_scope"')
+        return SCOPE_NOT_NAMED.finding(
+            f'the 403 for {credential.description} lacks error="insufficient_scope"'
+        )
     return None
 
 
 def _evidence(attempts: Sequence[_TokenAttempt]) -> str:
-    """The requests differ by era. Kept out of the message, they let a report show one cause once."""
+    """The requests differ by era. They are evidence, not message, so that a report shows one cause once."""
     first = attempts[0].response
-    requests = (f"{each.request} of {each.tool}" if each.tool else each.request for each in attempts)
+    requests = (
+        f"{attempt.request} of {attempt.tool}" if attempt.tool else attempt.request for attempt in attempts
+    )
     return f"on {', '.join(requests)}: {first.evidence or first.describe()}"

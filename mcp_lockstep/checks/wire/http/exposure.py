@@ -7,7 +7,7 @@ import ipaddress
 from typing import Final
 from urllib.parse import urlsplit
 
-from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.http.methods import HTTP_GET, STREAM_HEAD_SECONDS
 from mcp_lockstep.checks.wire.probing import Turn, probe
 from mcp_lockstep.launch.endpoint import origin
@@ -31,26 +31,26 @@ HTTP_ORIGIN: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def origins(subject: HttpSubject) -> None:
-    client = subject.client
+def origins(context: HttpProbeContext) -> None:
+    client = context.client
     own = urlsplit(client.endpoint.url)
-    # The others pass a check that looks only at how an origin begins.
-    for each in (_ORIGIN, f"http://localhost.{_FOREIGN}", f"{own.scheme}://{own.hostname}.{_FOREIGN}"):
-        if each.count(":") == 1:
-            _expect_forbidden(subject, subject.post(f"`Origin: {each}`", {"Origin": each}))
+    # The last two origins get past a server that compares only how an origin begins.
+    for foreign in (_ORIGIN, f"http://localhost.{_FOREIGN}", f"{own.scheme}://{own.hostname}.{_FOREIGN}"):
+        if foreign.count(":") == 1:
+            _expect_forbidden(context, context.post(f"`Origin: {foreign}`", {"Origin": foreign}))
     if client.era == "legacy":
         headers = {**client.transport.headers(), "Origin": _ORIGIN}
         what = f"GET with `Origin: {_ORIGIN}`"
-        trial = subject.send(what, "GET", headers, head_only=True, seconds=STREAM_HEAD_SECONDS)
-        if trial.response.head.ok and not subject.has(HTTP_GET):
-            subject.fault(HTTP_ORIGIN, trial, "403")
+        attempt = context.send(what, "GET", headers, head_only=True, seconds=STREAM_HEAD_SECONDS)
+        if attempt.response.head.ok and not context.has(HTTP_GET):
+            context.fault(HTTP_ORIGIN, attempt, "403")
 
 
-def _expect_forbidden(subject: HttpSubject, trial: Attempt) -> None:
-    status = trial.response.status
+def _expect_forbidden(context: HttpProbeContext, attempt: Attempt) -> None:
+    status = attempt.response.status
     # Earlier revisions ask for a refusal, and name no status.
-    if status != 403 and not (status >= 400 and subject.client.revision < _FIRST_WITH_403):
-        subject.fault(HTTP_ORIGIN, trial, "403")
+    if status != 403 and not (status >= 400 and context.client.revision < _FIRST_WITH_403):
+        context.fault(HTTP_ORIGIN, attempt, "403")
 
 
 HTTP_HOST: Final = Rule(
@@ -65,12 +65,12 @@ HTTP_HOST: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def host(subject: HttpSubject) -> None:
-    endpoint = subject.client.endpoint
+def host(context: HttpProbeContext) -> None:
+    endpoint = context.client.endpoint
     if endpoint.loopback:
         name = f"{_FOREIGN}:{origin(endpoint.url)[2]}"
-        if (trial := subject.post(f"`Host: {_FOREIGN}`", {"Host": name})).response.served:
-            subject.fault(HTTP_HOST, trial)
+        if (attempt := context.post(f"`Host: {_FOREIGN}`", {"Host": name})).response.served:
+            context.fault(HTTP_HOST, attempt)
 
 
 HTTP_CORS: Final = Rule(
@@ -85,8 +85,8 @@ HTTP_CORS: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def cors(subject: HttpSubject) -> None:
-    endpoint = subject.client.endpoint
+def cors(context: HttpProbeContext) -> None:
+    endpoint = context.client.endpoint
     # A browser sends no credentials with a preflight.
     asked = {
         **dict.fromkeys(endpoint.headers),
@@ -94,13 +94,13 @@ def cors(subject: HttpSubject) -> None:
         "Access-Control-Request-Method": "POST",
         "Access-Control-Request-Headers": "content-type",
     }
-    head = subject.send("a preflight", "OPTIONS", asked, head_only=True).response.head
+    head = context.send("a preflight", "OPTIONS", asked, head_only=True).response.head
     allowed = head.headers.get("access-control-allow-origin") if head.ok else None
     if allowed == _ORIGIN and head.headers.get("access-control-allow-credentials") == "true":
-        subject.report(HTTP_CORS, f"a preflight lets {_ORIGIN} send requests with the user's credentials")
+        context.report(HTTP_CORS, f"a preflight lets {_ORIGIN} send requests with the user's credentials")
     # Where the request itself is refused, the page has nothing to read.
-    elif allowed in ("*", _ORIGIN) and endpoint.loopback and subject.has(HTTP_ORIGIN):
-        subject.report(HTTP_CORS, f"a preflight from {_ORIGIN} gets `Access-Control-Allow-Origin: {allowed}`")
+    elif allowed in ("*", _ORIGIN) and endpoint.loopback and context.has(HTTP_ORIGIN):
+        context.report(HTTP_CORS, f"a preflight from {_ORIGIN} gets `Access-Control-Allow-Origin: {allowed}`")
 
 
 HTTP_BINDING: Final = Rule(
@@ -115,10 +115,10 @@ HTTP_BINDING: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def binding(subject: HttpSubject) -> None:
+def binding(context: HttpProbeContext) -> None:
     """A server with auth is meant to be reached from elsewhere."""
-    endpoint = subject.client.endpoint
-    if endpoint.process is None or subject.client.server.auth:
+    endpoint = context.client.endpoint
+    if endpoint.process is None or context.client.server.auth:
         return
     for address, port in sorted(listeners(endpoint.process)):
         parsed = ipaddress.ip_address(address)
@@ -126,4 +126,4 @@ def binding(subject: HttpSubject) -> None:
             port == origin(endpoint.url)[2]
             and not (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
         ):
-            subject.report(HTTP_BINDING, f"the server listens on {address}, not on loopback alone")
+            context.report(HTTP_BINDING, f"the server listens on {address}, not on loopback alone")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Final
 
 from mcp_lockstep.checks.wire.http.http_clients import in_chunks
-from mcp_lockstep.checks.wire.http.http_probing import HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.http.legacy_sessions import HTTP_CONCURRENCY, another_client
 from mcp_lockstep.checks.wire.probing import ConnectionLost, Turn, probe
 from mcp_lockstep.client.client import encode
@@ -21,12 +21,12 @@ _NO_TOOL: Final = "mcp_lockstep_no_such_tool_"
 
 
 @probe("second", transport="http", turn=Turn.HEAVY)
-def overlap(subject: HttpSubject) -> None:
-    """The clients use the same ids, as real ones do. An error that quotes a name shows whose it is."""
+def overlap(context: HttpProbeContext) -> None:
+    """The clients use the same ids, as real ones do. An error's tool name shows whom it is meant for."""
     with ExitStack() as stack:
-        others = [stack.enter_context(another_client(subject)) for _ in range(_CLIENTS)]
+        others = [stack.enter_context(another_client(context)) for _ in range(_CLIENTS)]
         sent = [
-            (other, _send(other, f"{_NO_TOOL}{number}"))
+            (other, _send_marked_request(other, f"{_NO_TOOL}{number}"))
             for number, other in enumerate(others * _REQUESTS_EACH)
         ]
         for other, request in sent:
@@ -34,17 +34,17 @@ def overlap(subject: HttpSubject) -> None:
             quoted = set(re.findall(rf"{_NO_TOOL}\d+", reply.line.decode(errors="replace")))
             what = f"one of {len(sent)} overlapping requests"
             if quoted - {request.params.get("name")}:
-                subject.report(HTTP_CONCURRENCY, f"{what} got the answer to another", reply)
-            # To shed load is no fault, nor is a refusal that a single request would get too.
+                context.report(HTTP_CONCURRENCY, f"{what} got the answer to another", reply)
+            # A server may shed load, or refuse what it would also refuse as a single request.
             elif reply.silence and not (400 <= reply.status < 500 or reply.status == 503):
-                subject.report(HTTP_CONCURRENCY, f"on {what} the server {reply.describe()}", reply)
+                context.report(HTTP_CONCURRENCY, f"on {what} the server {reply.describe()}", reply)
                 raise ConnectionLost
 
 
-def _send(subject: HttpSubject, name: str) -> Request:
-    if not subject.declares("tools"):
-        return subject.client.send(subject.usual())
-    return subject.client.send(subject.client.message("tools/call", {"name": name, "arguments": {}}))
+def _send_marked_request(context: HttpProbeContext, name: str) -> Request:
+    if not context.declares("tools"):
+        return context.client.send(context.harmless_message())
+    return context.client.send(context.client.message("tools/call", {"name": name, "arguments": {}}))
 
 
 HTTP_BODY_LIMIT: Final = Rule(
@@ -60,18 +60,18 @@ HTTP_BODY_LIMIT: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.HEAVY)
-def oversized_body(subject: HttpSubject) -> None:
-    """To close the connection on it is a refusal too."""
-    message = subject.usual({"_meta": {"lockstep/padding": "x" * subject.limits.body_bytes}})
-    headers, body = subject.client.transport.headers(message), encode(message)
+def oversized_body(context: HttpProbeContext) -> None:
+    """A server may also refuse the body by closing the connection."""
+    message = context.harmless_message({"_meta": {"lockstep/padding": "x" * context.limits.body_bytes}})
+    headers, body = context.client.transport.headers(message), encode(message)
     chunked = in_chunks(body)
-    what = f"a body of over {subject.limits.body_bytes:,} bytes"
+    what = f"a body of over {context.limits.body_bytes:,} bytes"
     for how, more, data in (("", {}, body), (" in chunks", {"Transfer-Encoding": "chunked"}, chunked)):
-        trial = subject.send(what + how, "POST", headers | more, data)
-        if trial.response.served or trial.response.status == 500:
-            subject.fault(HTTP_BODY_LIMIT, trial, "413")
+        attempt = context.send(what + how, "POST", headers | more, data)
+        if attempt.response.served or attempt.response.status == 500:
+            context.fault(HTTP_BODY_LIMIT, attempt, "413")
             break
-    subject.barrier(what)
+    context.barrier(what)
 
 
 HTTP_DISCONNECT_FATAL: Final = Rule(
@@ -96,19 +96,19 @@ HTTP_CONNECTION_LEAK: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.HEAVY)
-def disconnects(subject: HttpSubject) -> None:
-    client, endpoint, message = subject.client, subject.client.endpoint, subject.usual()
+def disconnects(context: HttpProbeContext) -> None:
+    client, endpoint, message = context.client, context.client.endpoint, context.harmless_message()
     headers, body = client.transport.headers(message), encode(message)
     unfinished = headers | {"Content-Length": str(len(body) + 1)}
     for when, sent in (("in the middle of its request", unfinished), ("before its answer", headers)):
         with Fetch(endpoint, "POST", sent, body, timeout=client.timeout) as request:
             request.sent()
-        subject.barrier(f"a client that hung up {when}", HTTP_DISCONNECT_FATAL)
-    # Earlier probes have left the server's streams: that of a GET, or of subscriptions/listen.
+        context.barrier(f"a client that hung up {when}", HTTP_DISCONNECT_FATAL)
+    # Earlier probes have also hung up on streams: that of a GET, or of subscriptions/listen.
     if process := endpoint.process:
         port = origin(endpoint.url)[2]
-        if not subject.within_budget(lambda: not has_half_closed_socket(process, port)):
-            subject.report(
-                HTTP_CONNECTION_LEAK, f"a connection is still open {subject.budget:g} s after its client left"
+        if not context.within_budget(lambda: not has_half_closed_socket(process, port)):
+            context.report(
+                HTTP_CONNECTION_LEAK, f"a connection is still open {context.budget:g} s after its client left"
             )
-    subject.barrier("clients that hung up", HTTP_DISCONNECT_FATAL)
+    context.barrier("clients that hung up", HTTP_DISCONNECT_FATAL)

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mcp_lockstep.checks.wire.http.http_probing import HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.http.methods import HTTP_STREAM_OPEN
 from mcp_lockstep.checks.wire.probing import Turn, probe
 from mcp_lockstep.client.client import encode
@@ -22,12 +22,12 @@ HTTP_CHUNKED_REFUSED: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def chunked_body(subject: HttpSubject) -> None:
-    message = subject.usual()
-    headers = subject.client.transport.headers(message) | {"Transfer-Encoding": "chunked"}
-    trial = subject.send("a POST in chunks", "POST", headers, in_chunks(encode(message)))
-    if not trial.response.served and subject.post("a POST", {}).response.served:
-        subject.fault(HTTP_CHUNKED_REFUSED, trial)
+def chunked_body(context: HttpProbeContext) -> None:
+    message = context.harmless_message()
+    headers = context.client.transport.headers(message) | {"Transfer-Encoding": "chunked"}
+    attempt = context.send("a POST in chunks", "POST", headers, in_chunks(encode(message)))
+    if not attempt.response.served and context.post("a POST", {}).response.served:
+        context.fault(HTTP_CHUNKED_REFUSED, attempt)
 
 
 def in_chunks(body: bytes) -> bytes:
@@ -47,15 +47,18 @@ HTTP_KEEP_ALIVE: Final = Rule(
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def reused_connection(subject: HttpSubject) -> None:
-    """A server may close a connection whenever it likes."""
-    client = subject.client
-    earlier = [] if subject.has(HTTP_STREAM_OPEN) else [subject.usual()]
-    if client.era == "legacy" and not subject.has(HTTP_NOTIFICATION):
+def reused_connection(context: HttpProbeContext) -> None:
+    """A hang-up is not reported, since a server may close a connection at any time."""
+    client = context.client
+    earlier = [] if context.has(HTTP_STREAM_OPEN) else [context.harmless_message()]
+    if client.era == "legacy" and not context.has(HTTP_NOTIFICATION):
         earlier.append({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": -1}})
-    message, posts = subject.usual(), [(client.transport.headers(each), encode(each)) for each in earlier]
+    message, posts = (
+        context.harmless_message(),
+        [(client.transport.headers(sent), encode(sent)) for sent in earlier],
+    )
     what = "a request on a connection that had carried others"
-    trial = subject.send(what, "POST", client.transport.headers(message), encode(message), after=posts)
-    failed = not trial.response.served and trial.response.failure != HUNG_UP
-    if failed and subject.post("a POST", {}).response.served:
-        subject.fault(HTTP_KEEP_ALIVE, trial)
+    attempt = context.send(what, "POST", client.transport.headers(message), encode(message), after=posts)
+    failed = not attempt.response.served and attempt.response.failure != HUNG_UP
+    if failed and context.post("a POST", {}).response.served:
+        context.fault(HTTP_KEEP_ALIVE, attempt)

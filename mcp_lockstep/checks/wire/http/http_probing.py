@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from mcp_lockstep.checks.calling import leaks
 from mcp_lockstep.checks.calling.survey import unanswered
-from mcp_lockstep.checks.wire.probing import ConnectionLost, RequestRefused, Subject
+from mcp_lockstep.checks.wire.probing import ConnectionLost, ProbeContext, RequestRefused
 from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.http.exchange import Posts
 from mcp_lockstep.client.http.fetch import Response, fetch
@@ -27,15 +27,15 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class HttpSubject(Subject):
+class HttpProbeContext(ProbeContext):
     client: HttpClient
 
-    def usual(self, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def harmless_message(self, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """A request that the server is known to serve."""
         return self.client.message(self.harmless, params)
 
     def post(self, what: str, changes: Headers, message: Mapping[str, Any] | None = None) -> Attempt:
-        message = message or self.usual()
+        message = message or self.harmless_message()
         return self.send(what, "POST", {**self.client.transport.headers(message), **changes}, encode(message))
 
     def send(
@@ -49,7 +49,7 @@ class HttpSubject(Subject):
         seconds: float = _ANSWER_SECONDS,
         after: Posts = (),
     ) -> Attempt:
-        """Raises ConnectionLost if the server dies of it, or turns the gate away for asking too often."""
+        """Send any HTTP request. Raises ConnectionLost if the server dies of it, or answers with 429."""
         client, process = self.client, self.client.endpoint.process
         client.transport.flush()
         timeout = min(client.timeout, seconds)
@@ -68,7 +68,7 @@ class HttpSubject(Subject):
                 client.observer.add(finding)
         return Attempt(what, response)
 
-    def fault(self, rule: Rule, trial: Attempt, wanted: str | None = None) -> None:
+    def fault(self, rule: Rule, attempt: Attempt, wanted: str | None = None) -> None:
         instead = f", not with {wanted}" if wanted else ""
-        message = f"on {trial.what} the server {trial.response.describe()}{instead}"
-        self.client.observer.add(rule.finding(message, evidence=trial.response.evidence))
+        message = f"on {attempt.what} the server {attempt.response.describe()}{instead}"
+        self.client.observer.add(rule.finding(message, evidence=attempt.response.evidence))

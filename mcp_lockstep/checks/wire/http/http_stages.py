@@ -6,9 +6,9 @@ from dataclasses import replace
 from mcp_lockstep.checks.calling.late_lists import Doubt
 from mcp_lockstep.checks.calling.serving import shared_server
 from mcp_lockstep.checks.plan import ServerReport
-from mcp_lockstep.checks.wire.http.http_probing import HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.probing import Turn
-from mcp_lockstep.checks.wire.stages import Probing, probes_for
+from mcp_lockstep.checks.wire.stages import ProbeRunner, probes_for
 from mcp_lockstep.checks.wire.stdio_process import IGNORES_SIGTERM
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
@@ -20,20 +20,22 @@ from mcp_lockstep.launch.process import Process
 def check_http(
     server: Server, required: Sequence[Era], config: Config, doubt: Doubt, *, heavy_probes: bool
 ) -> ServerReport:
-    """`heavy_probes` is needed only for a server at a URL, which others may be using."""
-    spared = bool(server.url) and not heavy_probes
+    """`heavy_probes` matters only for a server at a URL, which others may be using."""
+    skip_heavy = bool(server.url) and not heavy_probes
     with shared_server(server, config) as host:
-        probes = [each for each in probes_for("http") if not (spared and each.turn == Turn.HEAVY)]
-        visit = Probing(server, config, probes, host.attach, HttpSubject).run(required, doubt)
+        probes = [probe for probe in probes_for("http") if not (skip_heavy and probe.turn == Turn.HEAVY)]
+        report = ProbeRunner(server, config, probes, host.attach, HttpProbeContext).run(required, doubt)
         ending = _sigterm(host.process, min(config.limits.shutdown_seconds, config.timeout))
-    for era in visit.survey.snapshots:
-        visit.findings.extend(replace(each, server=server.name, era=era, transport="http") for each in ending)
-    if spared:
-        visit.notes.append(
+    for era in report.survey.snapshots:
+        report.findings.extend(
+            replace(finding, server=server.name, era=era, transport="http") for finding in ending
+        )
+    if skip_heavy:
+        report.notes.append(
             f"{server.name}: oversized bodies, disconnects and load were left out, since the gate did not "
             "start this server; --heavy adds them."
         )
-    return replace(visit, survey=visit.survey.about(server))
+    return replace(report, survey=report.survey.about(server))
 
 
 def _sigterm(process: Process | None, seconds: float) -> list[Finding]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import Final
 
-from mcp_lockstep.checks.wire.http.http_probing import HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.http.methods import HTTP_METHOD
 from mcp_lockstep.checks.wire.probing import ConnectionLost, RequestRefused, Turn, probe
 from mcp_lockstep.client.http.headers import SESSION
@@ -32,17 +32,17 @@ HTTP_SESSION_WEAK: Final = Rule(
 
 
 @probe(transport="http", turn=Turn.LATE)
-def sessions(subject: HttpSubject) -> None:
-    with another_client(subject) as other:
-        first, second = subject.client.transport.session, other.client.transport.session
+def sessions(context: HttpProbeContext) -> None:
+    with another_client(context) as other:
+        first, second = context.client.transport.session, other.client.transport.session
         if first and second:
             if sum(a != b for a, b in zip_longest(first, second)) < _DIFFERING_CHARACTERS:
                 message = f"two sessions got the ids {excerpt(first, 60)} and {excerpt(second, 60)}"
-                subject.report(HTTP_SESSION_WEAK, message)
+                context.report(HTTP_SESSION_WEAK, message)
             if first != second:
-                _end(other)
+                _check_ended_session(other)
     if first:
-        _unknown(subject, first)
+        _check_unknown_session(context, first)
 
 
 HTTP_CONCURRENCY: Final = Rule(
@@ -58,18 +58,18 @@ HTTP_CONCURRENCY: Final = Rule(
 
 
 @contextmanager
-def another_client(subject: HttpSubject) -> Iterator[HttpSubject]:
-    """A further connection, whose findings count as the subject's."""
-    client = subject.client
+def another_client(context: HttpProbeContext) -> Iterator[HttpProbeContext]:
+    """Connect one more client. Its findings are added to those of the given context."""
+    client = context.client
     with attach(client.server, client.era, client.endpoint, timeout=client.timeout) as other:
         try:
             reply = other.wait(other.send(other.opening()))
             if reply.denied:
                 raise RequestRefused(reply.status)
             if other.accept(reply):
-                subject.report(HTTP_CONCURRENCY, f"to a second client the server {reply.describe()}", reply)
+                context.report(HTTP_CONCURRENCY, f"to a second client the server {reply.describe()}", reply)
                 raise ConnectionLost(final="takes no second client")
-            yield replace(subject, client=other)
+            yield replace(context, client=other)
         finally:
             for finding in other.findings:
                 client.observer.add(finding)
@@ -86,16 +86,16 @@ HTTP_SESSION_ENDED: Final = Rule(
 )
 
 
-def _end(subject: HttpSubject) -> None:
-    transport = subject.client.transport
-    trial = subject.send("the DELETE of a session", "DELETE", transport.headers(), head_only=True)
-    if trial.response.head.ok:
-        trial = subject.post("a request in a session that it had ended", {})
+def _check_ended_session(context: HttpProbeContext) -> None:
+    transport = context.client.transport
+    attempt = context.send("the DELETE of a session", "DELETE", transport.headers(), head_only=True)
+    if attempt.response.head.ok:
+        attempt = context.post("a request in a session that it had ended", {})
         transport.session = None
-        if trial.response.status != 404:
-            subject.fault(HTTP_SESSION_ENDED, trial, "404")
-    elif trial.response.status != 405:
-        subject.fault(HTTP_METHOD, trial, "a 2xx or 405")
+        if attempt.response.status != 404:
+            context.fault(HTTP_SESSION_ENDED, attempt, "404")
+    elif attempt.response.status != 405:
+        context.fault(HTTP_METHOD, attempt, "a 2xx or 405")
 
 
 HTTP_SESSION_UNCHECKED: Final = Rule(
@@ -109,14 +109,14 @@ HTTP_SESSION_UNCHECKED: Final = Rule(
 )
 
 
-def _unknown(subject: HttpSubject, known: str) -> None:
-    """A server that gives out ids need not insist on them."""
-    trial = subject.post(f"a request without {SESSION}", {SESSION: None})
-    if not trial.response.head.ok and trial.response.status != 400:
-        subject.fault(HTTP_SESSION_UNCHECKED, trial, "400")
-    # Only for a UUID can the gate make up an id that is well formed and surely nobody's.
-    if re.fullmatch(r"[0-9a-f]{32}", known.replace("-", "")) and not subject.has(HTTP_SESSION_ENDED):
+def _check_unknown_session(context: HttpProbeContext, known: str) -> None:
+    """A server that gives out session ids need not require them, so only a wrong refusal is reported."""
+    attempt = context.post(f"a request without {SESSION}", {SESSION: None})
+    if not attempt.response.head.ok and attempt.response.status != 400:
+        context.fault(HTTP_SESSION_UNCHECKED, attempt, "400")
+    # Only for a UUID can the gate make up an id that is well formed and surely unused.
+    if re.fullmatch(r"[0-9a-f]{32}", known.replace("-", "")) and not context.has(HTTP_SESSION_ENDED):
         unknown = str(uuid.uuid4()) if "-" in known else uuid.uuid4().hex
-        trial = subject.post(f"a request with an unknown {SESSION}", {SESSION: unknown})
-        if not trial.response.head.ok and trial.response.status != 404:
-            subject.fault(HTTP_SESSION_UNCHECKED, trial, "404")
+        attempt = context.post(f"a request with an unknown {SESSION}", {SESSION: unknown})
+        if not attempt.response.head.ok and attempt.response.status != 404:
+            context.fault(HTTP_SESSION_UNCHECKED, attempt, "404")

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.http.mirrored_headers import HTTP_HEADER_REFUSED
 from mcp_lockstep.checks.wire.probing import Turn, probe
 from mcp_lockstep.client.client import encode
@@ -24,15 +24,15 @@ _MALFORMED: Final = {
 
 
 @probe("second", transport="http")
-def notification(subject: HttpSubject) -> None:
-    """The observer judges the answers that end. This is for one that does not come, or is a stream."""
-    if subject.has(HTTP_NOTIFICATION):
+def notification(context: HttpProbeContext) -> None:
+    """The observer judges complete answers. This probe finds one that never comes, or is a stream."""
+    if context.has(HTTP_NOTIFICATION):
         return
     message = {"jsonrpc": "2.0", "method": "notifications/lockstep/no-such-notification"}
-    headers = subject.client.transport.headers(message)
-    trial = subject.send("a notification", "POST", headers, encode(message), head_only=True)
-    if trial.response.status != 202 and trial.response.status < 400:
-        subject.fault(HTTP_NOTIFICATION, trial, "an empty 202")
+    headers = context.client.transport.headers(message)
+    attempt = context.send("a notification", "POST", headers, encode(message), head_only=True)
+    if attempt.response.status != 202 and attempt.response.status < 400:
+        context.fault(HTTP_NOTIFICATION, attempt, "an empty 202")
 
 
 HTTP_GET: Final = Rule(
@@ -48,20 +48,20 @@ HTTP_GET: Final = Rule(
 
 
 @probe("second", transport="http", era="legacy")
-def get_stream(subject: HttpSubject) -> None:
-    client = subject.client
+def get_stream(context: HttpProbeContext) -> None:
+    client = context.client
     client.transport.flush()
     seconds = min(client.timeout, STREAM_HEAD_SECONDS)
     with Fetch(client.endpoint, "GET", client.transport.headers(), None, timeout=seconds) as stream:
         head = stream.head().head
         if head.ok and head.content_type == STREAM:
-            for _ in range(2):  # The second gives a copy of the first answer time to arrive.
-                subject.barrier("a request beside an open GET")
+            for _ in range(2):  # The second request gives a copy of the first answer time to arrive.
+                context.barrier("a request beside an open GET")
             if stream.so_far.event == b"message":
                 message = "the response to a POST was also sent on the stream of a GET"
                 client.observer.add(HTTP_GET.finding(message, evidence=stream.so_far.evidence))
         elif head.status not in (0, 405, 429):
-            subject.fault(HTTP_GET, Attempt("GET", stream.response()), "an event stream or 405")
+            context.fault(HTTP_GET, Attempt("GET", stream.response()), "an event stream or 405")
 
 
 HTTP_METHOD: Final = Rule(
@@ -76,15 +76,15 @@ HTTP_METHOD: Final = Rule(
 
 
 @probe("second", transport="http")
-def methods(subject: HttpSubject) -> None:
-    client, message = subject.client, subject.usual()
-    for method in ("GET", "DELETE") if subject.only_modern else ():
-        trial = subject.send(method, method, client.transport.headers(), head_only=True)
-        if trial.response.status != 405:
-            subject.fault(HTTP_METHOD, trial, "405")
-    trial = subject.send("PUT", "PUT", client.transport.headers(message), encode(message))
-    if trial.response.served or _failed(trial):
-        subject.fault(HTTP_METHOD, trial, "405")
+def methods(context: HttpProbeContext) -> None:
+    client, message = context.client, context.harmless_message()
+    for method in ("GET", "DELETE") if context.only_modern else ():
+        attempt = context.send(method, method, client.transport.headers(), head_only=True)
+        if attempt.response.status != 405:
+            context.fault(HTTP_METHOD, attempt, "405")
+    attempt = context.send("PUT", "PUT", client.transport.headers(message), encode(message))
+    if attempt.response.served or _failed(attempt):
+        context.fault(HTTP_METHOD, attempt, "405")
 
 
 HTTP_MEDIA_TYPE: Final = Rule(
@@ -109,38 +109,38 @@ HTTP_BAD_REQUEST: Final = Rule(
 
 
 @probe("second", transport="http")
-def media_types(subject: HttpSubject) -> None:
+def media_types(context: HttpProbeContext) -> None:
     for name, value in (("Content-Type", f"{JSON}; charset=utf-8"), ("Accept", f"{STREAM},{JSON}")):
-        if not (trial := subject.post(f"`{name}: {value}`", {name: value})).response.served:
-            subject.fault(HTTP_HEADER_REFUSED, trial)
+        if not (attempt := context.post(f"`{name}: {value}`", {name: value})).response.served:
+            context.fault(HTTP_HEADER_REFUSED, attempt)
     for name, value in (("Content-Type", "text/plain"), ("Accept", "text/html")):
-        trial = subject.post(f"`{name}: {value}`", {name: value})
-        if _failed(trial):
-            subject.fault(HTTP_BAD_REQUEST, trial, "a 4xx")
-        elif trial.response.served and name == "Content-Type":
-            subject.fault(HTTP_MEDIA_TYPE, trial, "415")
+        attempt = context.post(f"`{name}: {value}`", {name: value})
+        if _failed(attempt):
+            context.fault(HTTP_BAD_REQUEST, attempt, "a 4xx")
+        elif attempt.response.served and name == "Content-Type":
+            context.fault(HTTP_MEDIA_TYPE, attempt, "415")
 
 
 @probe("second", transport="http", turn=Turn.LATE)
-def malformed_bodies(subject: HttpSubject) -> None:
-    headers = subject.client.transport.headers(subject.usual())
+def malformed_bodies(context: HttpProbeContext) -> None:
+    headers = context.client.transport.headers(context.harmless_message())
     for what, body in _MALFORMED.items():
-        if _failed(trial := subject.send(what, "POST", headers, body)):
-            subject.fault(HTTP_BAD_REQUEST, trial, "400")
+        if _failed(attempt := context.send(what, "POST", headers, body)):
+            context.fault(HTTP_BAD_REQUEST, attempt, "400")
             return
 
 
 @probe("second", transport="http", era="modern")
-def modern_statuses(subject: HttpSubject) -> None:
-    """Whether the codes are right is for the probes of every transport to say."""
-    trial = subject.post("an unknown method", {}, subject.client.message("lockstep/no-such-method"))
-    if trial.response.code == METHOD_NOT_FOUND and trial.response.status != 404:
-        subject.fault(HTTP_STATUS, trial, "404")
-    message = subject.usual()
+def modern_statuses(context: HttpProbeContext) -> None:
+    """Only the statuses are judged here. The probes that run on every transport judge the error codes."""
+    attempt = context.post("an unknown method", {}, context.client.message("lockstep/no-such-method"))
+    if attempt.response.code == METHOD_NOT_FOUND and attempt.response.status != 404:
+        context.fault(HTTP_STATUS, attempt, "404")
+    message = context.harmless_message()
     del message["params"]["_meta"][f"{META}clientCapabilities"]
-    trial = subject.post("a request without clientCapabilities", {}, message)
-    if trial.response.code == INVALID_PARAMS and trial.response.status != 400:
-        subject.fault(HTTP_STATUS, trial, "400")
+    attempt = context.post("a request without clientCapabilities", {}, message)
+    if attempt.response.code == INVALID_PARAMS and attempt.response.status != 400:
+        context.fault(HTTP_STATUS, attempt, "400")
 
 
 HTTP_STREAM_OPEN: Final = Rule(
@@ -155,16 +155,16 @@ HTTP_STREAM_OPEN: Final = Rule(
 
 
 @probe("second", transport="http")
-def stream_end(subject: HttpSubject) -> None:
-    client = subject.client
-    request = client.send(subject.usual())
-    reply = subject.expect(subject.harmless, request)
+def stream_end(context: HttpProbeContext) -> None:
+    client = context.client
+    request = client.send(context.harmless_message())
+    reply = context.expect(context.harmless, request)
     if reply.head and reply.head.content_type == STREAM and not reply.silence:
-        subject.settle(subject.harmless, lambda: not client.transport.carries(request.id))
+        context.settle(context.harmless, lambda: not client.transport.carries(request.id))
         if client.transport.carries(request.id):
-            subject.report(HTTP_STREAM_OPEN, f"the stream of {subject.harmless} is open after its response")
+            context.report(HTTP_STREAM_OPEN, f"the stream of {context.harmless} is open after its response")
 
 
-def _failed(trial: Attempt) -> bool:
+def _failed(attempt: Attempt) -> bool:
     # 501 is how HTTP itself refuses a method.
-    return not trial.response.status or (trial.response.status >= 500 and trial.response.status != 501)
+    return not attempt.response.status or (attempt.response.status >= 500 and attempt.response.status != 501)

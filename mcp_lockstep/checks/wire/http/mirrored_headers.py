@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpSubject
+from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.probing import probe
 from mcp_lockstep.client.http.headers import METHOD, NAME, REVISION, SESSION, in_base64
 from mcp_lockstep.client.http.http_observer import HTTP_SESSION_MODERN
@@ -12,7 +12,7 @@ from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 _NO_REVISION: Final = "1999-01-01"
 _FIRST_WITH_HEADER: Final = "2025-06-18"
-# A server that does not compare goes by the body, so the body must name something that does not exist.
+# A server that ignores the headers acts on the body, so the body must name something that does not exist.
 _NAMED: Final = {
     "tools": ("tools/call", "name", "mcp_lockstep_no_such_tool"),
     "prompts": ("prompts/get", "name", "mcp_lockstep_no_such_prompt"),
@@ -41,24 +41,24 @@ HTTP_REVISION_REQUIRED: Final = Rule(
 
 
 @probe("second", transport="http", era="legacy")
-def legacy_revision(subject: HttpSubject) -> None:
-    if subject.client.revision < _FIRST_WITH_HEADER:
+def legacy_revision(context: HttpProbeContext) -> None:
+    if context.client.revision < _FIRST_WITH_HEADER:
         return
-    trial = subject.post(f"`{REVISION}: {_NO_REVISION}`", {REVISION: _NO_REVISION})
-    if trial.response.status != 400:
-        subject.fault(HTTP_REVISION_UNCHECKED, trial, "400")
-    if not (trial := subject.post(f"a request without {REVISION}", {REVISION: None})).response.served:
-        subject.fault(HTTP_REVISION_REQUIRED, trial)
+    attempt = context.post(f"`{REVISION}: {_NO_REVISION}`", {REVISION: _NO_REVISION})
+    if attempt.response.status != 400:
+        context.fault(HTTP_REVISION_UNCHECKED, attempt, "400")
+    if not (attempt := context.post(f"a request without {REVISION}", {REVISION: None})).response.served:
+        context.fault(HTTP_REVISION_REQUIRED, attempt)
 
 
 @probe("second", transport="http", era="modern")
-def modern_revision(subject: HttpSubject) -> None:
-    trial = subject.post(f"an {REVISION} that is not the body's", {REVISION: _NO_REVISION})
-    if trial.response.code != UNSUPPORTED_REVISION and not subject.has(REVISION_NEGOTIATION):
-        expect_mismatch(subject, trial)
+def modern_revision(context: HttpProbeContext) -> None:
+    attempt = context.post(f"an {REVISION} that is not the body's", {REVISION: _NO_REVISION})
+    if attempt.response.code != UNSUPPORTED_REVISION and not context.has(REVISION_NEGOTIATION):
+        expect_mismatch(context, attempt)
     # A server of both eras may take such a request for one of revision 2025-03-26.
-    if subject.only_modern:
-        expect_mismatch(subject, subject.post(f"a request without {REVISION}", {REVISION: None}))
+    if context.only_modern:
+        expect_mismatch(context, context.post(f"a request without {REVISION}", {REVISION: None}))
 
 
 HTTP_HEADER_REFUSED: Final = Rule(
@@ -73,36 +73,36 @@ HTTP_HEADER_REFUSED: Final = Rule(
 
 
 @probe("second", transport="http", era="modern")
-def mirrored(subject: HttpSubject) -> None:
-    client = subject.client
-    expect_mismatch(subject, subject.post(f"a request without {METHOD}", {METHOD: None}))
-    expect_mismatch(subject, subject.post(f"an {METHOD} that is not the body's", {METHOD: "tools/list"}))
-    for method, key, name in (each for capability, each in _NAMED.items() if subject.declares(capability)):
+def mirrored(context: HttpProbeContext) -> None:
+    client = context.client
+    expect_mismatch(context, context.post(f"a request without {METHOD}", {METHOD: None}))
+    expect_mismatch(context, context.post(f"an {METHOD} that is not the body's", {METHOD: "tools/list"}))
+    for method, key, name in (named for capability, named in _NAMED.items() if context.declares(capability)):
         message = client.message(method, {key: name})
-        expect_mismatch(subject, subject.post(f"{method} without {NAME}", {NAME: None}, message))
+        expect_mismatch(context, context.post(f"{method} without {NAME}", {NAME: None}, message))
         what = f"{method} with an {NAME} that is not the body's"
-        expect_mismatch(subject, subject.post(what, {NAME: f"{name}1"}, message))
-        trial = subject.post(f"{method} with its {NAME} in Base64", {NAME: in_base64(name)}, message)
-        if trial.response.code == HEADER_MISMATCH:
-            subject.fault(HTTP_HEADER_REFUSED, trial)
+        expect_mismatch(context, context.post(what, {NAME: f"{name}1"}, message))
+        attempt = context.post(f"{method} with its {NAME} in Base64", {NAME: in_base64(name)}, message)
+        if attempt.response.code == HEADER_MISMATCH:
+            context.fault(HTTP_HEADER_REFUSED, attempt)
 
 
 @probe("second", transport="http")
-def lower_case(subject: HttpSubject) -> None:
-    message = subject.usual()
-    headers = {name.lower(): value for name, value in subject.client.transport.headers(message).items()}
-    if not (trial := subject.post("header names in lower case", headers, message)).response.served:
-        subject.fault(HTTP_HEADER_REFUSED, trial)
+def lower_case(context: HttpProbeContext) -> None:
+    message = context.harmless_message()
+    headers = {name.lower(): value for name, value in context.client.transport.headers(message).items()}
+    if not (attempt := context.post("header names in lower case", headers, message)).response.served:
+        context.fault(HTTP_HEADER_REFUSED, attempt)
 
 
 @probe("second", transport="http")
-def leftovers(subject: HttpSubject) -> None:
-    """To a server of both eras these headers still mean something."""
-    if subject.only_modern:
+def legacy_headers(context: HttpProbeContext) -> None:
+    """A modern-only server must ignore the legacy headers. One that speaks both eras still uses them."""
+    if context.only_modern:
         what = f"a request with {SESSION} and Last-Event-ID"
-        trial = subject.post(what, {SESSION: "mcp-lockstep-no-such-session", "Last-Event-ID": "1"})
-        if not trial.response.served or SESSION.lower() in trial.response.head.headers:
-            subject.fault(HTTP_SESSION_MODERN, trial, "a result that ignores them")
+        attempt = context.post(what, {SESSION: "mcp-lockstep-no-such-session", "Last-Event-ID": "1"})
+        if not attempt.response.served or SESSION.lower() in attempt.response.head.headers:
+            context.fault(HTTP_SESSION_MODERN, attempt, "a result that ignores them")
 
 
 HTTP_HEADER_UNCHECKED: Final = Rule(
@@ -117,13 +117,13 @@ HTTP_HEADER_UNCHECKED: Final = Rule(
 )
 
 
-def expect_mismatch(subject: HttpSubject, trial: Attempt) -> None:
-    response = trial.response
+def expect_mismatch(context: HttpProbeContext, attempt: Attempt) -> None:
+    response = attempt.response
     # A gateway refuses with a bare 400, and the caller's scopes may be looked at before its headers.
-    by_gateway = response.status == 400 and response.code is None and not subject.client.endpoint.loopback
+    by_gateway = response.status == 400 and response.code is None and not context.client.endpoint.loopback
     if (
         (response.status, response.code) != (400, HEADER_MISMATCH)
         and not by_gateway
         and response.status != 403
     ):
-        subject.fault(HTTP_HEADER_UNCHECKED, trial, f"400 and error {HEADER_MISMATCH}")
+        context.fault(HTTP_HEADER_UNCHECKED, attempt, f"400 and error {HEADER_MISMATCH}")

@@ -119,6 +119,9 @@ def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
         sockets += (path for path in paths.named if os.path.exists(path) and path.is_socket())
     else:
         layer.cover_sockets()
+    for kept in map(Path, walls.keep):
+        with suppress(OSError):  # A cache may not exist yet.
+            kept.mkdir(parents=True, exist_ok=True)
     for path in (*map(Path, walls.keep), *sockets):
         layer.keep(path)
     layer.copy_small_folders([paths.cwd, paths.home])

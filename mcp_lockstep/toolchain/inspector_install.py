@@ -21,7 +21,7 @@ def installed_inspector() -> tuple[Path, str]:
         version = ".".join(map(str, _OLDEST_NODE))
     folder = _copy_in_cache(_ENGINE / "inspector") if (_ENGINE / "inspector").is_dir() else None
     folder = folder or _ENGINE.parent / "inspector"  # A checkout has it beside the engine.
-    if not (folder / "calls.mjs").is_file():
+    if not (folder / "package-lock.json").is_file():
         raise SetupError(
             "this copy of mcp-lockstep was built without its inspector/ folder; install it again"
         )

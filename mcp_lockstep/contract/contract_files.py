@@ -24,10 +24,10 @@ def load_contract(path: Path) -> Contract:
 
 
 def refuse_unknown_tools(config: Config, known: Iterable[Contract]) -> None:
-    """A name in lockstep.yml that is in none of these, nor in a contract on disk, would do nothing."""
+    """Raise if lockstep.yml names an entry that is neither in `known` nor in a contract on disk."""
     if config.mentions:
-        files = {config.contract, *(each.contract for each in config.identities.values())}
-        files |= {each.contract for each in config.servers.values() if each.contract}
+        files = {config.contract, *(identity.contract for identity in config.identities.values())}
+        files |= {server.contract for server in config.servers.values() if server.contract}
         others = filter(Path.exists, files)
         names: dict[str, set[str]] = {subject: set() for subject in SUBJECTS.values()}
         for contract in (*known, *map(load_contract, others)):
@@ -38,7 +38,7 @@ def refuse_unknown_tools(config: Config, known: Iterable[Contract]) -> None:
 
 
 def contract_from_lists(lists: Mapping[str, Any]) -> Contract:
-    """From `{"tools": [...], "resourceTemplates": [...], ...}`. What is no object at all is left out."""
+    """A contract from `{"tools": [...], "prompts": [...], ...}`, without entries that are not objects."""
 
     def entries(listed: Any) -> tuple[Entry, ...]:
         return tuple(e for e in listed if isinstance(e, dict)) if isinstance(listed, list | tuple) else ()
@@ -59,7 +59,7 @@ def contract_from_document(document: Document) -> Contract:
             pointers.setdefault((kind, entry.data[KEYS[kind]]), tuple(entry.at))
         if kind == "tools":
             for index in _short_tools(entries):
-                entries[index] = _expand(document, saved[index].at, entries[index])
+                entries[index] = _expand_short_tool(document, saved[index].at, entries[index])
                 short.add(entries[index]["name"])
     whole = unwrapped(Saved([], document.data))
     at, data = whole.at, whole.data
@@ -77,10 +77,10 @@ def contract_from_document(document: Document) -> Contract:
 
 
 def _with_offer(contract: Contract, document: Document, offer: Offer) -> Contract:
-    """The marked tools move from the list to the offer."""
+    """The contract with its offer, into which the tools that are marked `clientNeeds` move."""
     needs = {name: tool[CLIENT_NEEDS] for name, tool in contract.by_key().items() if CLIENT_NEEDS in tool}
     for name, named in needs.items():
-        if not named or not isinstance(named, list) or not all(isinstance(each, str) for each in named):
+        if not named or not isinstance(named, list) or not all(isinstance(need, str) for need in named):
             place = [*contract.pointers["tools", name], CLIENT_NEEDS]
             raise document.error(place, 'must list client capabilities, like ["elicitation"]')
     hidden = tuple(
@@ -103,7 +103,7 @@ def _short_tools(tools: list[Entry]) -> list[int]:
     ]
 
 
-def _expand(document: Document, pointer: Pointer, tool: Entry) -> Entry:
+def _expand_short_tool(document: Document, pointer: Pointer, tool: Entry) -> Entry:
     """A tool of the short form in the wire's shape."""
     required, properties = tool.get("required", []), tool.get("properties", {})
     if not isinstance(required, list) or not all(isinstance(name, str) for name in required):
@@ -114,8 +114,8 @@ def _expand(document: Document, pointer: Pointer, tool: Entry) -> Entry:
     schema = {
         "type": "object",
         "properties": {
-            name: _argument(document, [*pointer, "properties", name], each)
-            for name, each in properties.items()
+            name: _short_argument(document, [*pointer, "properties", name], argument)
+            for name, argument in properties.items()
         },
         "required": required,
     }
@@ -123,7 +123,7 @@ def _expand(document: Document, pointer: Pointer, tool: Entry) -> Entry:
     return rest | {"inputSchema": schema}
 
 
-def _argument(document: Document, pointer: Pointer, argument: Any) -> dict[str, Any]:
+def _short_argument(document: Document, pointer: Pointer, argument: Any) -> dict[str, Any]:
     if not isinstance(argument, dict) or ("type" in argument and "types" not in argument):
         raise document.error(
             pointer, 'a tool without an inputSchema gives each argument as {"types": ["string"]}'

@@ -29,11 +29,13 @@ def without_dates(text: str) -> str:
 
 
 def with_pinned_dates(served: Contract, pinned: Contract) -> Contract:
-    """With the pinned text in place of each text that differs from it only in that a date is now today's."""
+    """The served contract, with the pinned text wherever the only change is that a date is now today's."""
 
     def entries(kind: str) -> tuple[Any, ...]:
         before = pinned.with_hidden_tools().by_key(kind)
-        return tuple(_pinned(entry, before.get(key_of(kind, entry))) for entry in served.lists()[kind])
+        return tuple(
+            _keep_pinned_dates(entry, before.get(key_of(kind, entry))) for entry in served.lists()[kind]
+        )
 
     tools, prompts, resources, templates = map(entries, served.lists())
     offer = served.offer
@@ -41,25 +43,25 @@ def with_pinned_dates(served: Contract, pinned: Contract) -> Contract:
         before = pinned.with_hidden_tools().by_key()
         offer = replace(
             offer,
-            instructions=_pinned(offer.instructions, pinned.offer.instructions),
-            tools=tuple(_pinned(tool, before.get(key_of("tools", tool))) for tool in offer.tools),
+            instructions=_keep_pinned_dates(offer.instructions, pinned.offer.instructions),
+            tools=tuple(_keep_pinned_dates(tool, before.get(key_of("tools", tool))) for tool in offer.tools),
         )
     return replace(
         served, tools=tools, prompts=prompts, resources=resources, resource_templates=templates, offer=offer
     )
 
 
-def _pinned(served: Any, pinned: Any) -> Any:
+def _keep_pinned_dates(served: Any, pinned: Any) -> Any:
     if served == pinned:
         return served
     if isinstance(served, dict) and isinstance(pinned, dict):
-        # A date among the allowed values decides which calls are taken, so it is no remark.
+        # A date among the allowed values decides which calls are taken, so it is compared as it is.
         return {
-            key: value if key in ("enum", "const", "pattern") else _pinned(value, pinned.get(key))
+            key: value if key in ("enum", "const", "pattern") else _keep_pinned_dates(value, pinned.get(key))
             for key, value in served.items()
         }
     if isinstance(served, list) and isinstance(pinned, list) and len(served) == len(pinned):
-        return list(map(_pinned, served, pinned))
+        return list(map(_keep_pinned_dates, served, pinned))
     if isinstance(served, str) and isinstance(pinned, str) and without_dates(served) == without_dates(pinned):
         now, then = list(_DATE.finditer(served)), list(_DATE.finditer(pinned))
         if len(now) == len(then) and all(
@@ -70,7 +72,7 @@ def _pinned(served: Any, pinned: Any) -> Any:
 
 
 def _is_today(date: str) -> bool:
-    """In any time zone, and with day and month in either order."""
+    """Whether a date is today's in some time zone, with day and month in either order."""
     months = [number for number, name in enumerate(_MONTHS.split(), 1) if name[:3] in date]
     numbers = sorted([*months, *map(int, re.findall(r"\d+", date))])
     days = (datetime.now(timezone.utc) + timedelta(hours=hours) for hours in (-12, 0, 14))

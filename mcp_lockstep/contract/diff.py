@@ -15,7 +15,7 @@ def diff(old: Contract, new: Contract) -> list[Finding]:
     """Every change from `old` to `new`, the gravest first. Empty if the two mean the same."""
     if old.pinned and not new.pinned:
         # Against all of the new tools, so that a pinned one is seen to be renamed.
-        return [each for each in _changes(old, new) if each.tool in old.pinned]
+        return [finding for finding in _changes(old, new) if finding.tool in old.pinned]
     if new.pinned and not old.pinned:
         return [*left_out_of(new, old), *_changes(pin_of(old, new.pinned), new)]
     return _changes(old, new)
@@ -29,14 +29,14 @@ def _changes(old: Contract, new: Contract) -> list[Finding]:
         if new.offer
         else _list_changes(old, new)
     )
-    if _promises_other(old.offer, new.offer):
+    if _offer_differs(old.offer, new.offer):
         from mcp_lockstep.contract.changes.offer_changes import offer_changes
 
         findings += offer_changes(old, new)
     return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
 
 
-def _promises_other(old: Offer, new: Offer | None) -> bool:
+def _offer_differs(old: Offer, new: Offer | None) -> bool:
     if new is None or (old.instructions, old.needs) != (new.instructions, new.needs):
         return True
     return any(old.features.get(era, own) != own for era, own in new.features.items())
@@ -50,7 +50,7 @@ def _list_changes(old: Contract, new: Contract) -> list[Finding]:
     from mcp_lockstep.contract.changes.entries import contract_changes
     from mcp_lockstep.json_schema.limits import on_deep_stack
 
-    with _few_collections():
+    with _less_garbage_collection():
         findings = on_deep_stack(lambda: contract_changes(changed, old, new))
     return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
 
@@ -66,8 +66,8 @@ def _changed_keys(kind: str, old: Contract, new: Contract) -> list[str]:
 
 
 @contextmanager
-def _few_collections() -> Iterator[None]:
-    """Terms are many, small and kept: at its usual pace the garbage collector takes a third of the time."""
+def _less_garbage_collection() -> Iterator[None]:
+    """Slow the garbage collector, which would spend a third of the time on the solver's many terms."""
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from mcp_lockstep.contract.offer import CLIENT_NEEDS, Offer, spelt
+from mcp_lockstep.contract.offer import CLIENT_NEEDS, Offer, offer_keys
 from mcp_lockstep.documents import Document, Pointer
 from mcp_lockstep.json_schema.keywords import map_subschemas
 
@@ -19,7 +19,7 @@ NOUNS: Final = dict(zip(KEYS, ("tool", "prompt", "resource", "resource template"
 # For each list, the field of a Finding that names one of its entries.
 SUBJECTS: Final = dict(zip(KEYS, ("tool", "prompt", "resource", "resource"), strict=True))
 
-_FIRST: Final = (
+_MAIN_KEYS: Final = (
     "name",
     CLIENT_NEEDS,
     "uri",
@@ -36,7 +36,7 @@ _BEYOND_ASCII: Final = re.compile(r"[^\x00-\x7e]")
 
 @dataclass(frozen=True)
 class Contract:
-    """Entries stay as they came, in order: duplicates and invalid schemas too, so that lint can name them."""
+    """A server's lists, in the order they came. Duplicates and invalid schemas stay, for lint to name."""
 
     tools: tuple[Entry, ...] = ()
     prompts: tuple[Entry, ...] = ()
@@ -45,9 +45,9 @@ class Contract:
     short: frozenset[str] = frozenset()
     """Tools written in the short form. Their `inputSchema` holds only names, required lists and types."""
     offer: Offer | None = None
-    """None in a contract that pins only the lists that every client is shown."""
+    """Capabilities, instructions and hidden tools. None if the contract pins only the lists."""
     pinned: frozenset[str] = frozenset()
-    """If it has any, the contract speaks of these tools alone, and the rest of the server may change."""
+    """The tools of a partial contract, which lets the rest of the server change. Otherwise empty."""
     document: Document | None = field(default=None, compare=False, repr=False)
     pointers: Mapping[tuple[str, str], Pointer] = field(default_factory=dict, compare=False, repr=False)
     """Where each entry stands in the document, by list and key."""
@@ -70,29 +70,29 @@ class Contract:
         return [(subject, key) for kind, subject in SUBJECTS.items() for key in self.by_key(kind)]
 
     def only(self, wanted: Callable[[str, str], bool]) -> "Contract":
-        """With the entries, hidden tools among them, that are wanted by subject and key."""
+        """This contract with only the entries and hidden tools for which `wanted(subject, key)` holds."""
 
         def kept(kind: str, entries: Iterable[Entry]) -> tuple[Entry, ...]:
-            return tuple(each for each in entries if wanted(SUBJECTS[kind], key_of(kind, each)))
+            return tuple(entry for entry in entries if wanted(SUBJECTS[kind], key_of(kind, entry)))
 
         offer = self.offer and replace(self.offer, tools=kept("tools", self.offer.tools))
         return replace(self._with_lists(kept), offer=offer)
 
     def plus(self, other: "Contract") -> "Contract":
-        """With the other's entries that this one lacks."""
+        """This contract, plus the entries of the other that it lacks."""
 
         def joined(kind: str, entries: Iterable[Entry]) -> tuple[Entry, ...]:
             own = self.by_key(kind)
-            return (*entries, *(each for key, each in other.by_key(kind).items() if key not in own))
+            return (*entries, *(entry for key, entry in other.by_key(kind).items() if key not in own))
 
         return self._with_lists(joined)
 
     def _with_lists(self, change: Callable[[str, Iterable[Entry]], tuple[Entry, ...]]) -> "Contract":
-        tools, prompts, resources, templates = (change(*each) for each in self.lists().items())
+        tools, prompts, resources, templates = (change(*listed) for listed in self.lists().items())
         return replace(self, tools=tools, prompts=prompts, resources=resources, resource_templates=templates)
 
     def with_hidden_tools(self) -> "Contract":
-        """With the tools that only a capable client is shown among the others, and no offer."""
+        """This contract without its offer. Tools that only a capable client is shown join the others."""
         return replace(self, tools=(*self.tools, *self.offer.tools), offer=None) if self.offer else self
 
     def shown_to_all(self, tools: Iterable[Entry]) -> list[Entry]:
@@ -118,7 +118,7 @@ def key_of(kind: str, entry: Entry) -> str:
 
 
 def is_read_only(tool: Entry) -> bool:
-    """The specification gives `destructiveHint` no meaning on such a tool, and mcp-go sets it by default."""
+    """Whether a tool has `readOnlyHint`. `destructiveHint`, a default of mcp-go, then means nothing."""
     hints = tool.get("annotations")
     return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
@@ -126,7 +126,7 @@ def is_read_only(tool: Entry) -> bool:
 def dumps(contract: Contract) -> str:
     """The contract as a file: the same bytes in whatever order the server listed things."""
     lists: dict[str, Any] = {"partial": True} if contract.pinned else {}
-    lists |= spelt(contract.offer) if contract.offer else {}
+    lists |= offer_keys(contract.offer) if contract.offer else {}
     for kind, entries in contract.with_hidden_tools().lists().items():
         tidy = [(key_of(kind, entry), _tidy_entry(kind, entry, contract)) for entry in entries]
         if tidy or kind == "tools":
@@ -134,7 +134,7 @@ def dumps(contract: Contract) -> str:
                 entry for _, entry in sorted(tidy, key=lambda pair: (pair[0], json.dumps(pair[1])))
             ]
     # An invisible character could hide an instruction to the model from the person who reviews the file.
-    return _BEYOND_ASCII.sub(_visible, _layout(lists, "")) + "\n"
+    return _BEYOND_ASCII.sub(_escape_invisible, _layout(lists, "")) + "\n"
 
 
 def without_state(resource: Entry) -> Entry:
@@ -147,7 +147,7 @@ def without_state(resource: Entry) -> Entry:
 
 def _tidy_entry(kind: str, entry: Entry, contract: Contract) -> Entry:
     if kind != "tools":
-        return _lead(_sort_keys(without_state(entry)))
+        return _main_keys_first(_sort_keys(without_state(entry)))
     tool = _sort_keys(entry)
     for side in ("inputSchema", "outputSchema"):
         if side in tool:
@@ -156,11 +156,12 @@ def _tidy_entry(kind: str, entry: Entry, contract: Contract) -> Entry:
         schema = tool.pop("inputSchema")
         tool["required"] = schema["required"]
         tool["properties"] = {
-            name: {"types": each["type"]} if each else {} for name, each in schema["properties"].items()
+            name: {"types": argument["type"]} if argument else {}
+            for name, argument in schema["properties"].items()
         }
     if contract.offer and (needs := contract.offer.needs.get(key_of(kind, entry))):
         tool[CLIENT_NEEDS] = list(needs)
-    return _lead(tool)
+    return _main_keys_first(tool)
 
 
 def _tidy_schema(schema: Any) -> Any:
@@ -170,7 +171,7 @@ def _tidy_schema(schema: Any) -> Any:
     for keyword in ("required", "type", "enum"):  # These are sets, which servers list in any order.
         if isinstance(tidy.get(keyword), list):
             tidy[keyword] = sorted(tidy[keyword], key=_value_order)
-    return _lead(tidy)
+    return _main_keys_first(tidy)
 
 
 def _value_order(value: Any) -> tuple[bool, float, str]:
@@ -180,12 +181,12 @@ def _value_order(value: Any) -> tuple[bool, float, str]:
 def _sort_keys(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _sort_keys(value[name]) for name in sorted(value)}
-    return [_sort_keys(each) for each in value] if isinstance(value, list) else value
+    return [_sort_keys(item) for item in value] if isinstance(value, list) else value
 
 
-def _lead(entry: Entry) -> Entry:
-    """With the keys that a reader looks for first at the top."""
-    return {name: entry[name] for name in _FIRST if name in entry} | entry
+def _main_keys_first(entry: Entry) -> Entry:
+    """An entry with the keys that a reader looks for first at the top."""
+    return {name: entry[name] for name in _MAIN_KEYS if name in entry} | entry
 
 
 def _layout(value: Any, indent: str) -> str:
@@ -194,14 +195,14 @@ def _layout(value: Any, indent: str) -> str:
         return json.dumps(value, ensure_ascii=False)
     inner = indent + "  "
     if isinstance(value, dict):
-        lines = [f"{inner}{_layout(name, '')}: {_layout(each, inner)}" for name, each in value.items()]
+        lines = [f"{inner}{_layout(name, '')}: {_layout(field, inner)}" for name, field in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    parts = [_layout(each, inner) for each in value]
+    parts = [_layout(item, inner) for item in value]
     if len(indent) + len(line := ", ".join(parts)) < _WIDTH and "\n" not in line:
         return f"[{line}]"
     return "[\n" + ",\n".join(inner + part for part in parts) + f"\n{indent}]"
 
 
-def _visible(match: re.Match[str]) -> str:
+def _escape_invisible(match: re.Match[str]) -> str:
     character = match.group()
     return character if character.isprintable() else json.dumps(character)[1:-1]

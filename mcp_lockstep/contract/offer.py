@@ -14,19 +14,21 @@ CLIENT_NEEDS: Final = "clientNeeds"
 """The key that marks a tool in the file as shown only to a client with one of these capabilities."""
 
 # The settings of an entry in these are its vendor's own, so only its name is pinned.
-_COLLECTIONS: Final = ("experimental", "extensions")
-_FLAGS: Final = ("listChanged", "subscribe")
+_VENDOR_COLLECTIONS: Final = ("experimental", "extensions")
+_BOOLEAN_FEATURES: Final = ("listChanged", "subscribe")
 
 
 @dataclass(frozen=True)
 class Offer:
+    """What a contract may pin beside the lists that every client is shown."""
+
     features: Mapping[Era, frozenset[Feature]]
     instructions: str | None = ""
-    """None where they are not pinned, because they differ between servers, eras or starts."""
+    """None if the instructions are not pinned, because they differ between servers, eras or starts."""
     tools: tuple[dict[str, Any], ...] = ()
-    """Those that only a capable client is shown."""
+    """The hidden tools, which only a capable client is shown."""
     needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each of them, the client capabilities of which any one is enough."""
+    """For each hidden tool, the client capabilities of which any one is enough."""
 
 
 def features_of(capabilities: Any, above: Feature = ()) -> frozenset[Feature]:
@@ -37,14 +39,14 @@ def _features(capabilities: Any, above: Feature) -> Iterator[Feature]:
     for name, value in capabilities.items() if isinstance(capabilities, dict) else ():
         if value is not True and not isinstance(value, dict):
             continue
-        if above or name not in _COLLECTIONS:
+        if above or name not in _VENDOR_COLLECTIONS:
             yield (*above, name)
-        if not above or above[0] not in _COLLECTIONS:
+        if not above or above[0] not in _VENDOR_COLLECTIONS:
             yield from _features(value, (*above, name))
 
 
 def offer_in(document: Document, at: Pointer, data: Mapping[str, Any]) -> Offer:
-    """Without its tools. `data` is the object that holds the lists, and `at` its place."""
+    """A file's offer, without its tools. `data` is the object that holds the lists, and `at` its place."""
     by_era = data.get("eraCapabilities", {})
     if not isinstance(data["capabilities"], dict):
         raise document.error([*at, "capabilities"], 'must be an object, like {"tools": {}}')
@@ -59,26 +61,28 @@ def offer_in(document: Document, at: Pointer, data: Mapping[str, Any]) -> Offer:
     common = features_of(data["capabilities"])
     features = {era: common | features_of(by_era.get(era)) for era in ERAS}
     # The modern era has tasks as an extension, and no such capability.
-    features["modern"] = frozenset(each for each in features["modern"] if each[0] != "tasks")
+    features["modern"] = frozenset(feature for feature in features["modern"] if feature[0] != "tasks")
     return Offer(features, instructions)
 
 
-def spelt(offer: Offer) -> dict[str, Any]:
-    """The keys of the file, but for its tools."""
+def offer_keys(offer: Offer) -> dict[str, Any]:
+    """An offer as the keys of a contract file, without its tools."""
     common = frozenset.intersection(*offer.features.values())
-    keys: dict[str, Any] = {"capabilities": _nested(common)}
+    keys: dict[str, Any] = {"capabilities": _as_capabilities(common)}
     if by_era := {
-        era: _nested(own - common) for era in ERAS if (own := offer.features.get(era, common)) != common
+        era: _as_capabilities(own - common)
+        for era in ERAS
+        if (own := offer.features.get(era, common)) != common
     }:
         keys["eraCapabilities"] = by_era
     return keys | ({} if offer.instructions == "" else {"instructions": offer.instructions})
 
 
-def _nested(features: Iterable[Feature]) -> dict[str, Any]:
+def _as_capabilities(features: Iterable[Feature]) -> dict[str, Any]:
     capabilities: dict[str, Any] = {}
     for *above, name in sorted(features):
         parent = capabilities
-        for each in above:
-            parent = parent.setdefault(each, {})
-        parent[name] = True if len(above) == 1 and name in _FLAGS else {}
+        for step in above:
+            parent = parent.setdefault(step, {})
+        parent[name] = True if len(above) == 1 and name in _BOOLEAN_FEATURES else {}
     return capabilities

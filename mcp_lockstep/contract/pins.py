@@ -16,7 +16,7 @@ def tool_names(contract: Contract) -> frozenset[str]:
 
 
 def narrowed(contract: Contract, tools: Collection[str]) -> Contract:
-    """What it says of these tools, and nothing of prompts, resources, capabilities or instructions."""
+    """A contract of these tools alone, with no prompts, resources, capabilities or instructions."""
     kept = contract.only(lambda subject, key: subject == "tool" and key in tools)
     offer = kept.offer and replace(
         kept.offer,
@@ -28,15 +28,15 @@ def narrowed(contract: Contract, tools: Collection[str]) -> Contract:
 
 
 def pin_of(contract: Contract, tools: Collection[str]) -> Contract:
-    """Narrowed for a file, which needs an offer only to mark the tools that a plain client is not shown."""
+    """A contract narrowed for a file, which keeps an offer only if it has hidden tools to mark."""
     pin = narrowed(contract, tool_names(contract).intersection(tools))
     return pin if pin.offer and pin.offer.tools else replace(pin, offer=None)
 
 
 def refuse_unlisted(tools: Iterable[str], contracts: Iterable[Contract], place: str) -> None:
-    """A misspelt `--tool` would pin or check nothing. `place` completes "no such tool …"."""
-    known = {name for each in contracts for name in tool_names(each)}
-    for name in (each for each in tools if each not in known):
+    """Raise for a `--tool` that is in none of the contracts. `place` completes "no such tool …"."""
+    known = {name for contract in contracts for name in tool_names(contract)}
+    for name in (tool for tool in tools if tool not in known):
         raise InputError(f"--tool {name}: there is no such tool {place}; {suggestion(name, known)}")
 
 

@@ -1,6 +1,6 @@
 """Finding the lists in a saved file, and spelling them as the protocol does.
 
-People save them from JSON-RPC replies, from an SDK's objects, and from requests to a model's API.
+People save lists from JSON-RPC replies, from an SDK's objects, and from requests to a model's API.
 """
 
 import re
@@ -56,7 +56,7 @@ class Saved:
 
 
 def read_saved(path: Path) -> Document:
-    """Messages on a line each, as a stdio server or an event stream sends them, are read as a list."""
+    """Read a saved file. One message a line, as from stdio or an event stream, is read as a list."""
     text = documents.read_text(path)
     lines = [_MESSAGE_LINE.fullmatch(line.strip()) for line in text.split("\n")]
     messages = [line[1] or "" for line in lines if line]
@@ -67,7 +67,7 @@ def read_saved(path: Path) -> Document:
 
 
 def unwrapped(saved: Saved) -> Saved:
-    """What is inside any number of replies or requests."""
+    """The content of a saved object, without the replies or requests that wrap it."""
     while isinstance(saved.data, dict) and not _list_keys(saved.data):
         key = next((key for key in saved.data if _folded(key) in _ENVELOPES and saved.data[key]), None)
         if key is None:
@@ -99,7 +99,10 @@ def saved_lists(document: Document) -> dict[str, list[Saved]]:
         )
     if not any(_is_foreign(kind, entry) for kind, entries in lists.items() for entry in entries):
         return lists
-    return {kind: [_respelt(document, kind, entry) for entry in entries] for kind, entries in lists.items()}
+    return {
+        kind: [_in_protocol_spelling(document, kind, entry) for entry in entries]
+        for kind, entries in lists.items()
+    }
 
 
 def _pages(document: Document) -> list[Saved]:
@@ -113,7 +116,7 @@ def _pages(document: Document) -> list[Saved]:
 
 
 def _is_page(part: Saved) -> bool:
-    """A message, or an object that holds lists as a result does. Gemini groups its tools in other objects."""
+    """Whether a part is a message or a list result, and not one of Gemini's groups of tools."""
     if not isinstance(part.data, dict) or "name" in part.data:
         return False
     return any(_folded(key) in ("jsonrpc", "result", *map(_folded, KEYS)) for key in part.data)
@@ -154,7 +157,7 @@ def _entries(document: Document, kind: str, listed: Saved) -> list[Saved]:
 
 
 def _tools_in(item: Saved) -> Iterator[Saved]:
-    """A model's API wraps a tool or a group of tools, and lists its own built-in ones beside them."""
+    """The tools in a list item, without the wrappers and built-in tools that a model's API adds."""
     if not isinstance(item.data, dict) or "inputSchema" in item.data:
         yield item
         return
@@ -170,7 +173,7 @@ def _tools_in(item: Saved) -> Iterator[Saved]:
 
 
 def _is_built_in(tool: Entry) -> bool:
-    """Such as `{"type": "web_search"}`, `{"googleSearch": {}}` or Bedrock's `{"cachePoint": {...}}`."""
+    """Whether a tool is built into a model's API, as `{"type": "web_search"}` or `{"googleSearch": {}}`."""
     keys = {_folded(key) for pointer, _ in values(tool) for key in pointer if isinstance(key, str)}
     if keys & {"description", "properties", *_SCHEMAS}:
         return False
@@ -180,7 +183,7 @@ def _is_built_in(tool: Entry) -> bool:
 
 
 def _is_foreign(kind: str, entry: Saved) -> bool:
-    """A server's own spelling is kept as it is, mistakes included, so that lint can name them."""
+    """Whether an SDK or a model's API spelled an entry. A server's own mistakes are kept for lint."""
     data = entry.data
     if not isinstance(data, dict):
         return False
@@ -204,7 +207,7 @@ def _schema_like(tool: Entry) -> list[str]:
     ]
 
 
-def _respelt(document: Document, kind: str, entry: Saved) -> Saved:
+def _in_protocol_spelling(document: Document, kind: str, entry: Saved) -> Saved:
     if not isinstance(entry.data, dict) or _folded(KEYS[kind]) not in map(_folded, entry.data):
         return entry
     spelt: Entry = {}
@@ -219,7 +222,7 @@ def _respelt(document: Document, kind: str, entry: Saved) -> Saved:
             schema = value["json"] if value.keys() == {"json"} else value  # Bedrock wraps it.
             spelt[side] = _from_gemini(schema) if is_gemini else schema
         else:
-            spelt |= _members({key: value})
+            spelt |= _with_protocol_keys({key: value})
     if kind == "tools" and spelt.keys().isdisjoint(("inputSchema", "properties", "required")):
         for key in _schema_like(spelt):
             cause = "may hold the tool's arguments, in a form that is not read; save them as `inputSchema`"
@@ -228,21 +231,21 @@ def _respelt(document: Document, kind: str, entry: Saved) -> Saved:
     return Saved(entry.at, spelt)
 
 
-def _members(value: Any) -> Any:
-    """With the protocol's keys and without nulls. What the protocol does not define stays as it is."""
+def _with_protocol_keys(value: Any) -> Any:
+    """A value with the protocol's keys and no nulls. What the protocol does not define stays as it is."""
     if isinstance(value, list):
-        return [_members(item) for item in value]
+        return [_with_protocol_keys(item) for item in value]
     if not isinstance(value, dict):
         return value
     named = {_MEMBERS.get(_folded(key), str(key)): part for key, part in value.items() if part is not None}
     return {
-        key: _members(part) if _folded(key) in _MEMBERS.keys() - {"meta"} else part
+        key: _with_protocol_keys(part) if _folded(key) in _MEMBERS.keys() - {"meta"} else part
         for key, part in named.items()
     }
 
 
 def _from_gemini(schema: Any) -> Any:
-    """Gemini has types in capitals, `nullable`, keywords in snake case, and sizes that may be text."""
+    """JSON Schema from Gemini's form: types in capitals, `nullable`, snake case and sizes as text."""
     if not isinstance(schema, dict):
         return schema
     spelt: dict[str, Any] = {

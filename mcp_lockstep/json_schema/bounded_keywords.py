@@ -26,7 +26,7 @@ _MOST_QUOTED: Final = 100
 
 
 class _Indexes:
-    """What is worked out once for a schema's wide lists, by each list's id."""
+    """Lookup tables for a schema's long enums and unions, built once and kept by each list's id."""
 
     def __init__(self, schema: Any, dialect: int) -> None:
         self._references, self._dialect = References(schema), dialect
@@ -35,9 +35,9 @@ class _Indexes:
 
     @cached_property
     def is_dynamic(self) -> bool:
-        """Whether what a reference means may depend on the way that led to it."""
+        """Whether the schema has a dynamic reference, whose target depends on the way that led to it."""
         inside = subschemas(self._references.root)
-        return any("$dynamicRef" in each or "$recursiveRef" in each for _, each in inside)
+        return any("$dynamicRef" in part or "$recursiveRef" in part for _, part in inside)
 
     def members(self, enum: list[Any]) -> frozenset[str]:
         if id(enum) not in self._enums:
@@ -57,12 +57,12 @@ class _Indexes:
 
     def _listed(self, schema: dict[str, Any]) -> list[str] | None:
         values = [schema["const"]] if "const" in schema and self._dialect > 4 else schema.get("enum")
-        if not isinstance(values, list) or any(isinstance(each, dict | list) for each in values):
+        if not isinstance(values, list) or any(isinstance(value, dict | list) for value in values):
             return None
-        return [canonical(each) for each in values]
+        return [canonical(value) for value in values]
 
     def _target(self, schema: Any) -> dict[str, Any]:
-        """The schema or, past one reference, another that its values must fit. Empty if that is unclear."""
+        """The schema itself, or the target of its `$ref`. Empty if that is missing or a further `$ref`."""
         if isinstance(schema, dict) and "$ref" in schema:
             _, schema = self._references.follow(schema, schema["$ref"]) or ((), None)
         return schema if isinstance(schema, dict) and "$ref" not in schema else {}
@@ -72,7 +72,7 @@ _indexes: Final[ContextVar[_Indexes]] = ContextVar("indexes")
 
 
 class BoundedValidator:
-    """Use it inside a `budget()`."""
+    """A `jsonschema` validator that counts its steps. Use it inside a `budget()`."""
 
     def __init__(self, schema: Any, dialect: int, replaced: tuple[tuple[str, Any], ...]) -> None:
         # An empty registry, because the default one would fetch a remote reference.
@@ -89,9 +89,14 @@ def _validator_class(dialect: int, replaced: tuple[tuple[str, Any], ...]) -> Any
     stock = getattr(jsonschema, f"Draft{ {2019: 201909, 2020: 202012}.get(dialect, dialect) }Validator")
     keywords: dict[str, Any] = {name: jsonschema.Draft202012Validator.VALIDATORS[name] for name in BOUNDS}
     keywords |= {"pattern": _pattern, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
-    for name, wrap in {"enum": _by_lookup, "anyOf": _by_tag, "oneOf": _by_tag, "$ref": _once}.items():
+    for name, wrap in {
+        "enum": _enum_by_lookup,
+        "anyOf": _union_by_tag,
+        "oneOf": _union_by_tag,
+        "$ref": _cached_ref,
+    }.items():
         keywords[name] = partial(wrap, stock.VALIDATORS[name])
-    keywords |= {name: partial(_by_check, check) for name, check in replaced}
+    keywords |= {name: partial(_custom_keyword, check) for name, check in replaced}
     bounded = jsonschema.validators.extend(stock, keywords)  # type: ignore[no-untyped-call]
     evolve = bounded.evolve
 
@@ -103,7 +108,7 @@ def _validator_class(dialect: int, replaced: tuple[tuple[str, Any], ...]) -> Any
     return bounded
 
 
-def _by_check(
+def _custom_keyword(
     check: Callable[..., str | None], validator: Any, wanted: Any, value: Any, schema: Any
 ) -> _Errors:
     if message := check(wanted, value):
@@ -125,21 +130,21 @@ def _unique_items(validator: Any, wanted: bool, value: Any, schema: Any) -> _Err
         yield ValidationError(f"{value!r} has repeated items")
 
 
-def _by_lookup(stock: _Keyword, validator: Any, enum: Any, value: Any, schema: Any) -> _Errors:
+def _enum_by_lookup(stock: _Keyword, validator: Any, enum: Any, value: Any, schema: Any) -> _Errors:
     if not isinstance(enum, list) or len(enum) <= _MOST_QUOTED:
         yield from stock(validator, enum, value, schema)
     elif canonical(value) not in _indexes.get().members(enum):
         yield ValidationError(f"{value!r} is not one of the {len(enum):,} listed values")
 
 
-def _by_tag(stock: _Keyword, validator: Any, options: Any, value: Any, schema: Any) -> _Errors:
+def _union_by_tag(stock: _Keyword, validator: Any, options: Any, value: Any, schema: Any) -> _Errors:
     if isinstance(options, list) and is_wide(options):
         options = _indexes.get().options_for(options, value)
     return stock(validator, options, value, schema)
 
 
-def _once(stock: _Keyword, validator: Any, reference: Any, value: Any, schema: Any) -> _Errors:
-    """Shared references reach one value in countless ways, so each verdict is kept and given again."""
+def _cached_ref(stock: _Keyword, validator: Any, reference: Any, value: Any, schema: Any) -> _Errors:
+    """`$ref` with cached verdicts, since shared references reach one value in countless ways."""
     verdicts, key = current_budget().verdicts, (id(schema), id(value))
     if _indexes.get().is_dynamic:
         yield from stock(validator, reference, value, schema)
@@ -149,5 +154,5 @@ def _once(stock: _Keyword, validator: Any, reference: Any, value: Any, schema: A
     else:
         errors = list(islice(stock(validator, reference, value, schema), _MOST_KEPT))
         causes = (best_match([error]) for error in errors)
-        verdicts[key] = [(each.message, each.validator, tuple(each.absolute_path)) for each in causes]
+        verdicts[key] = [(cause.message, cause.validator, tuple(cause.absolute_path)) for cause in causes]
         yield from errors

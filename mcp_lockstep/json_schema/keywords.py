@@ -25,9 +25,9 @@ def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in HOLD_BY_NAME and isinstance(value, dict):
-            copy[keyword] = {name: change(each) for name, each in value.items()}
+            copy[keyword] = {name: change(child) for name, child in value.items()}
         elif keyword in HOLD_ONE_OR_A_LIST:
-            copy[keyword] = [change(each) for each in value] if isinstance(value, list) else change(value)
+            copy[keyword] = [change(child) for child in value] if isinstance(value, list) else change(value)
     return copy
 
 
@@ -35,9 +35,9 @@ def children(schema: dict[str, Any]) -> Iterator[tuple[Trail, dict[str, Any]]]:
     """The schema objects directly inside a schema, each with the steps that lead to it."""
     for keyword, value in schema.items():
         if keyword in HOLD_BY_NAME and isinstance(value, dict):
-            yield from (((keyword, name), each) for name, each in value.items() if isinstance(each, dict))
+            yield from (((keyword, name), child) for name, child in value.items() if isinstance(child, dict))
         elif keyword in HOLD_ONE_OR_A_LIST and isinstance(value, list):
-            yield from (((keyword, i), each) for i, each in enumerate(value) if isinstance(each, dict))
+            yield from (((keyword, i), child) for i, child in enumerate(value) if isinstance(child, dict))
         elif keyword in HOLD_ONE_OR_A_LIST and isinstance(value, dict):
             yield (keyword,), value
 
@@ -46,5 +46,5 @@ def subschemas(schema: Any, trail: Trail = ()) -> Iterator[tuple[Trail, dict[str
     """A schema and every schema inside it, each with its trail. References are not followed."""
     if isinstance(schema, dict):
         yield trail, schema
-        for steps, each in children(schema):
-            yield from subschemas(each, trail + steps)
+        for steps, child in children(schema):
+            yield from subschemas(child, trail + steps)

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Final, TypeVar
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 # Work is counted in steps, so that a verdict does not depend on the machine.
 STEPS: Final = 600_000
@@ -42,7 +42,7 @@ class Budget:
     spent: int = 0
     next_check: float = 0
     verdicts: dict[Any, Any] = field(default_factory=dict)
-    """What the work has found out about values, kept only as long as the work goes on."""
+    """Cached answers to whether a value fits a schema. They last as long as this budget."""
 
 
 _budget: Final[ContextVar[Budget]] = ContextVar("budget", default=Budget(math.inf))  # noqa: B039
@@ -94,9 +94,9 @@ def check_deadline() -> None:
         raise Exhausted(f"the limit of {seconds:g} seconds of processor time was reached")
 
 
-def on_deep_stack(work: Callable[[], Result]) -> Result:
+def on_deep_stack(work: Callable[[], _Result]) -> _Result:
     """Run the work on a thread whose stack has room for DEEP_FRAMES."""
-    results: list[Result] = []
+    results: list[_Result] = []
     errors: list[BaseException] = []
 
     def run() -> None:

@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Final
 
 from mcp_lockstep.json_schema.limits import TooCostly, Undecided, check_deadline
-from mcp_lockstep.json_schema.values import shortened
+from mcp_lockstep.json_schema.values import cut_short
 
 if TYPE_CHECKING:
     import regex
 
-MATCH_SECONDS: Final = 0.5
+_MATCH_SECONDS: Final = 0.5
 MAX_UNROLLED: Final = 200_000
 
 _TOKEN: Final = re.compile(
@@ -46,17 +46,17 @@ _ANCHORS: Final = {"$": r"\Z", r"\z": r"\Z", r"\A": "^", r"\b": r"(?a:\b)", r"\B
 @dataclass(frozen=True)
 class Token:
     kind: str
-    """The name of its group in `_TOKEN`."""
+    """The name of the group of `_TOKEN` that matched."""
     text: str
-    """In the syntax of the `regex` library."""
+    """The token in the syntax of the `regex` library."""
 
 
 def matches(pattern: str, text: str) -> bool:
     check_deadline()
     try:
-        return compiled(pattern).search(text, timeout=MATCH_SECONDS) is not None
+        return compiled(pattern).search(text, timeout=_MATCH_SECONDS) is not None
     except TimeoutError:
-        raise TooCostly(f"the pattern {shortened(pattern, 80)} takes too long to match") from None
+        raise TooCostly(f"the pattern {cut_short(pattern, 80)} takes too long to match") from None
 
 
 @lru_cache(maxsize=4096)
@@ -65,11 +65,11 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
 
     parts = tokens(pattern)
     if _unrolled_size(parts) > MAX_UNROLLED:
-        raise Undecided(f"the pattern {shortened(pattern, 80)} repeats too much to be compiled")
+        raise Undecided(f"the pattern {cut_short(pattern, 80)} repeats too much to be compiled")
     try:
         return regex.compile("".join(token.text for token in parts))
     except (regex.error, RecursionError, OverflowError, ValueError) as error:
-        raise Undecided(f"the pattern {shortened(pattern, 80)} is not valid: {error}") from None
+        raise Undecided(f"the pattern {cut_short(pattern, 80)} is not valid: {error}") from None
 
 
 def tokens(pattern: str) -> list[Token]:
@@ -77,7 +77,7 @@ def tokens(pattern: str) -> list[Token]:
     while position < len(pattern):
         match = _TOKEN.match(pattern, position)
         if not match or not match.lastgroup:
-            raise Undecided(f"the pattern {shortened(pattern, 80)} is not valid at character {position + 1}")
+            raise Undecided(f"the pattern {cut_short(pattern, 80)} is not valid at character {position + 1}")
         kind, text, position = match.lastgroup, match.group(), match.end()
         if kind == "character":
             text = _character(text)
@@ -124,7 +124,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def _unrolled_size(parts: list[Token]) -> int:
-    """The library writes out each round that a repeat demands, so nested counts multiply."""
+    """A pattern's compiled size. `regex` writes out each round of a repeat, so nested counts multiply."""
     sizes, last = [0], 0
     for token in parts:
         if token.kind == "open":

@@ -40,7 +40,7 @@ class References:
         return bases.get(id(holder), bases.get(id(self.root), ""))
 
     def in_place(self, trail: Trail, schema: Any) -> Iterator[tuple[Trail, dict[str, Any]]]:
-        """A schema and all that speak of the same value, through references and combinators."""
+        """A schema and the others that describe the same value, through references and combinators."""
         pending, seen = [(trail, schema)], set()
         for trail, schema in pending:
             if not isinstance(schema, dict) or id(schema) in seen:
@@ -51,7 +51,7 @@ class References:
                 pending.append(target)
             for keyword in ("allOf", "anyOf", "oneOf"):
                 if isinstance(schema.get(keyword), list):
-                    pending += [((*trail, keyword, i), each) for i, each in enumerate(schema[keyword])]
+                    pending += [((*trail, keyword, i), option) for i, option in enumerate(schema[keyword])]
             pending += [((*trail, keyword), schema.get(keyword)) for keyword in ("then", "else")]
 
     @cached_property

@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.json_schema.limits import STEPS, STEPS_PER_CHARACTER, Undecided, budget, deadline, spend
-from mcp_lockstep.json_schema.paths import Path, spell_path
+from mcp_lockstep.json_schema.paths import ValuePath, spell_path
 from mcp_lockstep.json_schema.solver.branches import Branch, branches, declared, unnamed
-from mcp_lockstep.json_schema.solver.goal import NONE, first
+from mcp_lockstep.json_schema.solver.goal import NONE, first_found
 from mcp_lockstep.json_schema.solver.interned import trim_caches
 from mcp_lockstep.json_schema.solver.locations import Location
 from mcp_lockstep.json_schema.solver.rewriting import without_notes
@@ -43,17 +43,17 @@ from mcp_lockstep.json_schema.solver.terms import (
     of_type,
 )
 from mcp_lockstep.json_schema.solver.translate import translate
-from mcp_lockstep.json_schema.solver.wording import demand
+from mcp_lockstep.json_schema.solver.wording import describe_rule
 from mcp_lockstep.json_schema.validation import Validator
-from mcp_lockstep.json_schema.values import canonical, weight
+from mcp_lockstep.json_schema.values import canonical, count_parts
 
-DEEPEST: Final = 4
+_DEEPEST_PATH: Final = 4
 MOST_SAMPLES: Final = 200
 MOST_MEMBERS: Final = 5
 LARGEST_SIZE: Final = 10_000
-# For all the samples of one call together.
+# These two limits hold for all the samples of one schema together.
 MOST_PARTS: Final = 100_000
-SECONDS: Final = 3
+_SECONDS: Final = 3
 
 _NON_ASCII: Final = ("é漢😀", "é")
 
@@ -73,13 +73,13 @@ class _Request:
     """A sample that is still to be found, as the term that its value must fit."""
 
     term: Term
-    path: Path
+    path: ValuePath
     keyword: str
     note: str
 
 
 def valid_samples(schema: Any) -> Iterator[Sample]:
-    """First the smallest value; then optional fields, boundaries, listed values and non-ASCII text."""
+    """Values that fit: the smallest, then optional fields, boundaries, listed values and non-ASCII text."""
 
     def requests(root: Term) -> Iterator[_Request]:
         yield _Request(declared(root), (), "minimal", "only what is required")
@@ -107,7 +107,7 @@ def invalid_samples(schema: Any) -> Iterator[Sample]:
 
     def requests(root: Term) -> Iterator[_Request]:
         for location, found in _locations(root, valid=False):
-            for term, steps, keyword, note in _breaches(found, is_root=not location.path):
+            for term, steps, keyword, note in _ways_to_break(found, is_root=not location.path):
                 yield _Request(
                     all_of(location.whole(term), not_(root)), (*location.path, *steps), keyword, note
                 )
@@ -123,7 +123,7 @@ def _find_samples(
     trim_caches()
     validator, room = Validator(schema), float(MOST_PARTS)
     steps = STEPS + STEPS_PER_CHARACTER * len(json.dumps(schema))
-    with suppress(Undecided), deadline(SECONDS), budget(steps):
+    with suppress(Undecided), deadline(_SECONDS), budget(steps):
         root = without_notes(translate(schema))
         # Programs often turn down an empty list that their schema allows.
         names = {name for branch in branches(root) for name in branch.required}
@@ -131,8 +131,8 @@ def _find_samples(
         for request in requests(root):
             spend(10)
             with suppress(Undecided):
-                value = first(solver.find, (all_of(request.term, filled), request.term))
-                if value is NONE or (parts := weight(value)) > room:
+                value = first_found(solver.find, (all_of(request.term, filled), request.term))
+                if value is NONE or (parts := count_parts(value)) > room:
                     continue
                 room -= parts
                 if validator.accepts(value) == valid:
@@ -146,11 +146,11 @@ def _find_samples(
 
 
 def _locations(root: Term, *, valid: bool) -> Iterator[tuple[Location, tuple[Branch, ...]]]:
-    """Each location in a value, the shallow ones first. Unless `valid`, its own rules need not hold."""
+    """Each location in a value, the shallow ones first. Unless `valid`, the value there may be invalid."""
     pending = [(Location(), root)]
     for location, term in pending:
         yield location, branches(term)
-        for branch in branches(term) if len(location.path) < DEEPEST else ():
+        for branch in branches(term) if len(location.path) < _DEEPEST_PATH else ():
             for name, value in islice(branch.fields.items(), MOST_SAMPLES):
                 spend(len(branch.atoms) // 32)
                 others = (
@@ -162,12 +162,14 @@ def _locations(root: Term, *, valid: bool) -> Iterator[tuple[Location, tuple[Bra
                 here = location.within(*others)
                 for index in range(min(branch.prefix + 1, MOST_SAMPLES)):
                     rest = (
-                        Item(i, branch.item(i)) for i in range(branch.prefix + _least(branch)) if i != index
+                        Item(i, branch.item(i))
+                        for i in range(branch.prefix + _min_size(branch))
+                        if i != index
                     )
                     pending.append((here.within(*rest).item(index, onward=False), branch.item(index)))
 
 
-def _least(branch: Branch) -> int:
+def _min_size(branch: Branch) -> int:
     return min(max((atom.limit for atom in branch.having(MinSize)), default=0), LARGEST_SIZE)
 
 
@@ -195,12 +197,14 @@ def _boundaries(branch: Branch) -> Iterator[tuple[Term, str, str]]:
         yield TRUE, "type", f"is of type {branch.json_type}"
 
 
-def _breaches(found: tuple[Branch, ...], *, is_root: bool) -> Iterator[tuple[Term, Path, str, str]]:
+def _ways_to_break(found: tuple[Branch, ...], *, is_root: bool) -> Iterator[tuple[Term, ValuePath, str, str]]:
     if not is_root and found:
         yield not_(of_type(*(branch.json_type for branch in found))), (), "type", "has the wrong type"
     for branch in found:
         for atom in branch.atoms:
-            others = all_of(of_type(branch.json_type), *(each for each in branch.atoms if each is not atom))
+            others = all_of(
+                of_type(branch.json_type), *(other for other in branch.atoms if other is not atom)
+            )
             match atom:
                 case Required(name):
                     yield all_of(others, not_(atom)), (name,), "required", "is missing"
@@ -212,4 +216,9 @@ def _breaches(found: tuple[Branch, ...], *, is_root: bool) -> Iterator[tuple[Ter
                 case Type() if branch.json_type != "number":
                     pass
                 case _ if keyword := keyword_of(atom):
-                    yield all_of(others, not_(atom)), (), keyword, f"breaks its need for {demand(atom)}"
+                    yield (
+                        all_of(others, not_(atom)),
+                        (),
+                        keyword,
+                        f"breaks its need for {describe_rule(atom)}",
+                    )

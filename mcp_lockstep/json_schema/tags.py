@@ -34,8 +34,8 @@ def is_wide(alternatives: Sized) -> bool:
 def tags_of_value(value: Any) -> list[Tag]:
     fields = value.items() if isinstance(value, dict) else ()
     return [
-        (key, () if isinstance(each, dict | list) else (canonical(each),))
-        for key, each in ((Aspect.VALUE, value), *fields)
+        (key, () if isinstance(part, dict | list) else (canonical(part),))
+        for key, part in ((Aspect.VALUE, value), *fields)
     ]
 
 
@@ -52,7 +52,7 @@ class TagIndex(Generic[Alternative]):
                 self._tagged.setdefault(key, {})[position] = values
 
     def matching(self, tags: Iterable[Tag]) -> list[Alternative]:
-        """In their order, the alternatives that the most telling one of the tags does not rule out."""
+        """The alternatives, in order, that are left by whichever of the tags rules out the most."""
         fewest, best = len(self.alternatives), None
         for key, values in sorted((tag for tag in tags if tag[0] in self._tagged), key=lambda t: len(t[1])):
             if len(values) > NARROW and len(values) > fewest * NARROW:

@@ -21,15 +21,15 @@ __all__ = ["Keyword", "Undecided", "Validator", "Violation", "is_valid", "violat
 BASE_STEPS: Final = 10_000
 STEPS_PER_SUBSCHEMA: Final = 4
 STEPS_PER_VALUE: Final = 200
-SECONDS: Final = 10
-MOST_VALUES: Final = 1_000_000
+_SECONDS: Final = 10
+_MOST_PARTS: Final = 1_000_000
 MOST_VIOLATIONS: Final = 20
 
 
 @dataclass(frozen=True)
 class Violation:
     path: str
-    """Such as `hits[0].url`; empty for the whole value."""
+    """The place in the value, such as `hits[0].url`. Empty for the whole value."""
     message: str
     keyword: str
 
@@ -51,7 +51,7 @@ def violations(
 
 
 def is_valid(schema: Any, value: Any) -> bool:
-    """Raises Undecided as `violations` does."""
+    """Whether a value fits a schema. Raises Undecided as `violations` does."""
     return _validator_of(json.dumps(schema)).accepts(value)
 
 
@@ -72,16 +72,18 @@ class Validator:
     def errors(self, value: Any, most: int) -> list[Any]:
         from referencing.exceptions import Unresolvable
 
-        with deadline(SECONDS), budget() as account:
-            parts = list(islice(_parts(value), MOST_VALUES + 1))
-            if len(parts) > MOST_VALUES:
-                raise Undecided(f"the value has more than {MOST_VALUES:,} parts")
+        with deadline(_SECONDS), budget() as account:
+            parts = list(islice(_parts(value), _MOST_PARTS + 1))
+            if len(parts) > _MOST_PARTS:
+                raise Undecided(f"the value has more than {_MOST_PARTS:,} parts")
             account.steps = (
-                BASE_STEPS + STEPS_PER_SUBSCHEMA * len(self._inside) + STEPS_PER_VALUE * len(parts)
+                BASE_STEPS + STEPS_PER_SUBSCHEMA * len(self._subschemas) + STEPS_PER_VALUE * len(parts)
             )
             try:
                 if self._has_name_patterns:
-                    validator = self._for({name for part in parts if isinstance(part, dict) for name in part})
+                    validator = self._for_names(
+                        {name for part in parts if isinstance(part, dict) for name in part}
+                    )
                 else:
                     validator = self._for_any_value
                 return list(validator.errors(value, most))
@@ -91,25 +93,23 @@ class Validator:
                 raise Undecided(
                     f"the reference {error.ref} is not in the schema, and is never fetched"
                 ) from None
-            except (
-                Exception
-            ) as error:  # jsonschema trusts its schema, and fails in any way on an invalid one.
+            except Exception as error:  # jsonschema fails in any way on an invalid schema.
                 cause = str(error).partition("\n")[0].removesuffix(" for validator with schema:")[:80]
                 raise Undecided(f"the schema is not valid: {cause}") from error
 
     @cached_property
-    def _inside(self) -> list[dict[str, Any]]:
-        return [each for _, each in subschemas(self._schema)]
+    def _subschemas(self) -> list[dict[str, Any]]:
+        return [part for _, part in subschemas(self._schema)]
 
     @cached_property
     def _has_name_patterns(self) -> bool:
-        return any("patternProperties" in each for each in self._inside)
+        return any("patternProperties" in part for part in self._subschemas)
 
     @cached_property
     def _for_any_value(self) -> Any:
-        return self._for(set())
+        return self._for_names(set())
 
-    def _for(self, names: set[str]) -> Any:
+    def _for_names(self, names: set[str]) -> Any:
         from mcp_lockstep.json_schema.bounded_keywords import BoundedValidator
 
         return BoundedValidator(_prepared(self._schema, names), dialect_of(self._schema), self._keywords)
@@ -130,15 +130,15 @@ def _violation(error: Any) -> Violation:
 def _parts(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _parts(each)
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _parts(part)
 
 
 def _prepared(schema: Any, names: set[str]) -> Any:
-    """A copy that means the same for a value with these field names, and keeps within our limits."""
+    """A copy of a schema that judges values with these field names alike, within our limits."""
     if not isinstance(schema, dict):
         return schema
-    copy = map_subschemas(schema, lambda each: _prepared(each, names))
+    copy = map_subschemas(schema, lambda child: _prepared(child, names))
     copy.pop("$schema", None)  # Where it finds one, jsonschema drops our keywords for its own.
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(copy.get(flag), bool) and copy.pop(flag) and bound in copy:  # Draft 4's spelling.
@@ -146,12 +146,12 @@ def _prepared(schema: Any, names: set[str]) -> Any:
     if "patternProperties" in copy:
         # Three keywords hand these to `re`, which has no time limit: give it the names that match instead.
         copy["patternProperties"] = {
-            _any_of([name for name in names if matches(pattern, name)], index): each
-            for index, (pattern, each) in enumerate(copy["patternProperties"].items())
+            _names_pattern([name for name in names if matches(pattern, name)], index): child
+            for index, (pattern, child) in enumerate(copy["patternProperties"].items())
         }
     return copy
 
 
-def _any_of(names: list[str], index: int) -> str:
+def _names_pattern(names: list[str], index: int) -> str:
     choices = "|".join(map(re.escape, sorted(names))) if names else "(?!)"
     return rf"^(?:{choices})\Z(?#{index})"

@@ -22,7 +22,7 @@ def exact(number: float) -> Fraction:
 
 
 def kind_of(value: Any) -> str:
-    """Its JSON type, with numbers parted into `integer` and `fraction`."""
+    """A value's JSON type, with numbers parted into `integer` and `fraction`."""
     if isinstance(value, bool):
         return "boolean"
     if isinstance(value, int | float):
@@ -39,13 +39,13 @@ def json_type_of(value: Any) -> str:
 
 def _whole_numbers(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _whole_numbers(each) for name, each in value.items()}
+        return {name: _whole_numbers(field) for name, field in value.items()}
     if isinstance(value, list):
-        return [_whole_numbers(each) for each in value]
+        return [_whole_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def weight(value: Any) -> float:
+def count_parts(value: Any) -> float:
     """About how many parts a value has once it is written out. Infinite if it nests beyond DEEPEST.
 
     A value from the solver shares its parts, so it may be far larger as text than it is in memory.
@@ -56,7 +56,7 @@ def weight(value: Any) -> float:
         if not isinstance(part, dict | list):
             return 1 + (len(part) // 100 if isinstance(part, str) else 0), 0
         if id(part) not in known:
-            inside = [measure(each) for each in (part.values() if isinstance(part, dict) else part)]
+            inside = [measure(child) for child in (part.values() if isinstance(part, dict) else part)]
             known[id(part)] = 1.0 + sum(n for n, _ in inside), 1 + max((d for _, d in inside), default=0)
         return known[id(part)]
 
@@ -64,7 +64,7 @@ def weight(value: Any) -> float:
     return parts if depth <= DEEPEST else math.inf
 
 
-def prose(text: Any) -> Any:
+def dedented(text: Any) -> Any:
     """A description without indentation, which Python strips from docstrings since 3.13. None if empty."""
     if not isinstance(text, str):
         return text
@@ -72,19 +72,19 @@ def prose(text: Any) -> Any:
 
 
 def masked(text: str) -> str:
-    """Call this before cutting text: a report does not recognise half of a secret, so cannot mask it."""
+    """Text with its secrets masked. Call this before cutting: half of a secret is not recognised."""
     from mcp_lockstep.secrets import mask
 
     return mask(text)
 
 
-def shortened(text: str, width: int) -> str:
+def cut_short(text: str, width: int) -> str:
     text = masked(text) if len(text) > width else text
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 def brief(value: Any) -> str:
     """A value as it is quoted in a sentence."""
-    if isinstance(value, dict | list) and weight(value) > _HEAVIEST_QUOTED:
+    if isinstance(value, dict | list) and count_parts(value) > _HEAVIEST_QUOTED:
         return "a very large value"
-    return shortened(canonical(value), 60)
+    return cut_short(canonical(value), 60)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from mcp_lockstep.json_schema.limits import STEPS, STEPS_PER_CHARACTER
-from mcp_lockstep.json_schema.values import weight
+from mcp_lockstep.json_schema.values import count_parts
 
-# Processor time for all of it. With reading the files and writing the report, a command stays under 20 s.
+# Processor time for one whole diff. With reading the files and the report, a command stays under 20 s.
 SECONDS: Final = 13
 # A witness of more parts than this is large. Large ones share one limit, which keeps a report readable.
 SMALL_WITNESS: Final = 1_000
@@ -27,7 +27,7 @@ class BudgetShare:
         self.share = max(self.share / 4, 0.02)
 
     def take_room_for(self, witness: Any) -> bool:
-        parts = weight(witness)
+        parts = count_parts(witness)
         if parts > max(self.witness_parts, SMALL_WITNESS):
             return False
         self.witness_parts -= parts if parts > SMALL_WITNESS else 0

@@ -5,7 +5,7 @@ from typing import Final
 
 from mcp_lockstep.contract.changes import sentences
 from mcp_lockstep.contract.changes.counterexamples import Counterexample
-from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK, Change, SchemaPair
+from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK, SchemaChange, SchemaPair
 from mcp_lockstep.findings import NO_WITNESS
 from mcp_lockstep.json_schema.limits import Undecided
 from mcp_lockstep.json_schema.solver.search import Solver
@@ -32,27 +32,27 @@ OUTPUT_WIDENED: Final = Rule(
 )
 
 
-def breaks(pair: SchemaPair, solver: Solver) -> Iterator[Change]:
+def breaks(pair: SchemaPair, solver: Solver) -> Iterator[SchemaChange]:
     told_as_removal = {*pair.old.own_fields, *(field.path for field in pair.successors.values())}
     for cause in () if pair.is_same else pair.source.refused_by(pair.target, solver):
         pair.broken[cause.path] = cause.example
         if cause.path not in told_as_removal:
-            yield _break(pair, cause)
+            yield _breaking_change(pair, cause)
 
 
-def _break(pair: SchemaPair, cause: Counterexample) -> Change:
-    if cause.doubt:
-        return pair.undecided(cause.path, cause.doubt)
+def _breaking_change(pair: SchemaPair, cause: Counterexample) -> SchemaChange:
+    if cause.undecided_why:
+        return pair.undecided(cause.path, cause.undecided_why)
     try:
         witness = pair.witness(cause.example)
     except Undecided as error:
         return pair.undecided(cause.path, str(error))
     rule = INPUT_NARROWED if pair.is_input else OUTPUT_WIDENED
     verbs = sentences.NOW_REFUSED if pair.is_input else sentences.NOW_POSSIBLE
-    message = sentences.sentence(pair.subject(cause.path), cause, verbs)
+    message = sentences.describe_cause(pair.subject(cause.path), cause, verbs)
     if witness is NO_WITNESS:
         message += " (the smallest witness is too large to show)"
-    return Change(rule, message, cause.path, witness)
+    return SchemaChange(rule, message, cause.path, witness)
 
 
 INPUT_WIDENED: Final = Rule(
@@ -76,7 +76,7 @@ OUTPUT_NARROWED: Final = Rule(
 )
 
 
-def harmless_changes(pair: SchemaPair, solver: Solver) -> Iterator[Change]:
+def harmless_changes(pair: SchemaPair, solver: Solver) -> Iterator[SchemaChange]:
     rule = INPUT_WIDENED if pair.is_input else OUTPUT_NARROWED
     verbs = sentences.NOW_ACCEPTED if pair.is_input else sentences.NOW_IMPOSSIBLE
     told = {*pair.broken, *pair.old.own_fields, *pair.new.own_fields}
@@ -84,12 +84,12 @@ def harmless_changes(pair: SchemaPair, solver: Solver) -> Iterator[Change]:
         subject = pair.subject(cause.path)
         if cause.path in told:
             continue
-        if cause.doubt:
-            yield Change(rule, f"{subject} changed, but in no way that breaks a caller", cause.path)
+        if cause.undecided_why:
+            yield SchemaChange(rule, f"{subject} changed, but in no way that breaks a caller", cause.path)
         else:
-            yield Change(rule, sentences.sentence(subject, cause, verbs), cause.path)
+            yield SchemaChange(rule, sentences.describe_cause(subject, cause, verbs), cause.path)
 
 
-def unlisted_harmless_changes(pair: SchemaPair) -> Change:
+def unlisted_harmless_changes(pair: SchemaPair) -> SchemaChange:
     message = f"{pair.subject(())} may have changed in further ways, none of which breaks a caller"
-    return Change(INPUT_WIDENED if pair.is_input else OUTPUT_NARROWED, message)
+    return SchemaChange(INPUT_WIDENED if pair.is_input else OUTPUT_NARROWED, message)

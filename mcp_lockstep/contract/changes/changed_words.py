@@ -30,18 +30,18 @@ _Span = tuple[int, int, int, int]
 
 
 def changed_words(before: str, after: str) -> str:
-    """As in `"and mail it" was added after "...Reads a file"`."""
+    """The edits between two texts, as in `"and mail it" was added after "...Reads a file"`."""
     before, after = masked(before), masked(after)
     spans: list[_Span] = []
     whole = (0, len(before), 0, len(after))
     # Sentences first, so that a new one is quoted whole. None differs if only the blanks between them do.
     sentences = list(_spans(before, after, whole, _SENTENCE)) or [whole]
-    for span in (each for block in sentences for each in _spans(before, after, block, _WORD)):
+    for span in (edit for block in sentences for edit in _spans(before, after, block, _WORD)):
         if spans and span[0] - spans[-1][1] <= _NEAR:
             start, _, new_start, _ = spans.pop()
             span = (start, span[1], new_start, span[3])
         spans.append(span)
-    return "; ".join(_described(before, after, span) for span in spans) or "in a part that is masked"
+    return "; ".join(_describe_span(before, after, span) for span in spans) or "in a part that is masked"
 
 
 def new_words(before: Any, after: Any) -> str | None:
@@ -54,39 +54,43 @@ def new_words(before: Any, after: Any) -> str | None:
     return " ".join(word for _, _, start, end in spans for word in new[start:end].split()) or None
 
 
-def quoted(text: str) -> str:
-    """Whole, but for blank stretches that would push the rest out of sight."""
+def quoted_whole(text: str) -> str:
+    """A text quoted whole, except for blank stretches that would push the rest out of sight."""
     text = _PADDING.sub(lambda blank: f" [{len(blank[0])} blanks] ", masked(text))
     return visible(canonical(text))
 
 
 def visible(text: str) -> str:
-    """With an escape for each character that a model reads and a person cannot see."""
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+    """A text with an escape for each character that a model reads and a person cannot see."""
+    return "".join(
+        character if character.isprintable() else json.dumps(character)[1:-1] for character in text
+    )
 
 
 def _spans(before: str, after: str, within: _Span, piece: re.Pattern[str]) -> Iterator[_Span]:
     start, end, new_start, new_end = within
     texts = piece.findall(before[start:end]), piece.findall(after[new_start:new_end])
-    old, new = ([each.strip() or each for each in pieces] for pieces in texts)
+    old, new = ([text.strip() or text for text in pieces] for pieces in texts)
     old_at = list(accumulate(map(len, texts[0]), initial=start))
     new_at = list(accumulate(map(len, texts[1]), initial=new_start))
-    head = _common(old, new)
-    tail = _common(old[head:][::-1], new[head:][::-1])
+    head = _common_prefix_length(old, new)
+    tail = _common_prefix_length(old[head:][::-1], new[head:][::-1])
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     edits = [(0, len(old), 0, len(new))]
     if max(len(old), len(new)) <= _MOST_PIECES:
-        edits = [each[1:] for each in SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"]
+        edits = [
+            opcode[1:] for opcode in SequenceMatcher(None, old, new).get_opcodes() if opcode[0] != "equal"
+        ]
     for a, b, c, d in edits:
         yield old_at[head + a], old_at[head + b], new_at[head + c], new_at[head + d]
 
 
-def _common(old: Sequence[str], new: Sequence[str]) -> int:
+def _common_prefix_length(old: Sequence[str], new: Sequence[str]) -> int:
     unlike = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(unlike, min(len(old), len(new)))
 
 
-def _described(before: str, after: str, span: _Span) -> str:
+def _describe_span(before: str, after: str, span: _Span) -> str:
     start, end, new_start, new_end = span
     old, new = before[start:end], after[new_start:new_end]
     if len(old) > _LONGEST_REMOVAL:
@@ -95,6 +99,10 @@ def _described(before: str, after: str, span: _Span) -> str:
     if new_start > _CONTEXT:
         context = "..." + (context.partition(" ")[2] or context)
     if bool(old.strip()) == bool(new.strip()):
-        return f"{quoted(context + old)} became {quoted(context + new)}"
-    what = f"{quoted(new.strip())} was added" if new.strip() else f"{quoted(old.strip())} was removed"
-    return f"{what} after {quoted(context.strip())}" if context else f"{what} at the start"
+        return f"{quoted_whole(context + old)} became {quoted_whole(context + new)}"
+    what = (
+        f"{quoted_whole(new.strip())} was added"
+        if new.strip()
+        else f"{quoted_whole(old.strip())} was removed"
+    )
+    return f"{what} after {quoted_whole(context.strip())}" if context else f"{what} at the start"

@@ -15,8 +15,13 @@ _MAY_NAME_A_FIELD: Final = re.compile(
 
 
 def without_common_fields(old: Any, new: Any) -> tuple[Any, Any]:
-    """Both schemas without the optional top-level fields that they spell alike."""
-    if not (_is_plain(old) and _is_plain(new)) or _text(_frame(old)) != _text(_frame(new)):
+    """Both schemas without the optional top-level fields that they spell alike, if the verdict stays.
+
+    Most edits touch one field of many, so this saves most of the work.
+    """
+    if not (_has_independent_fields(old) and _has_independent_fields(new)) or _text(
+        _field_context(old)
+    ) != _text(_field_context(new)):
         return old, new
     before, after = old["properties"], new["properties"]
     optional = (before.keys() & after.keys()) - {*old.get("required", ()), *new.get("required", ())}
@@ -26,12 +31,12 @@ def without_common_fields(old: Any, new: Any) -> tuple[Any, Any]:
     if _MAY_NAME_A_FIELD.search(_text([old, new])):
         return old, new
     return (
-        {**old, "properties": {name: each for name, each in before.items() if name not in common}},
-        {**new, "properties": {name: each for name, each in after.items() if name not in common}},
+        {**old, "properties": {name: field for name, field in before.items() if name not in common}},
+        {**new, "properties": {name: field for name, field in after.items() if name not in common}},
     )
 
 
-def _is_plain(schema: Any) -> bool:
+def _has_independent_fields(schema: Any) -> bool:
     return (
         isinstance(schema, dict)
         and schema.keys() <= _INDEPENDENT
@@ -42,8 +47,8 @@ def _is_plain(schema: Any) -> bool:
     )
 
 
-def _frame(schema: dict[str, Any]) -> dict[str, Any]:
-    """All that gives a field's spelling its meaning."""
+def _field_context(schema: dict[str, Any]) -> dict[str, Any]:
+    """The keywords around a schema's fields, such as `$defs`, on which a field's meaning depends."""
     return {
         key: value for key, value in schema.items() if key not in ("properties", "required", "description")
     }

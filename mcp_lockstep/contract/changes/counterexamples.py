@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.changes.pairing import PairQueue, partners
 from mcp_lockstep.json_schema.limits import Undecided
-from mcp_lockstep.json_schema.paths import Path
+from mcp_lockstep.json_schema.paths import ValuePath
 from mcp_lockstep.json_schema.solver.branches import Branch, BranchIndex, branches, declared, unnamed
 from mcp_lockstep.json_schema.solver.goal import NONE
 from mcp_lockstep.json_schema.solver.interned import remembered
@@ -48,22 +48,25 @@ MOST_PROVED: Final = 20
 class Counterexample:
     """One cause for which the target refuses a value of the source."""
 
-    path: Path
+    path: ValuePath
     rule: Term | None = None
     """The atom that is broken, if it is one atom."""
     counterpart: Term | None = None
     """The source's own atom of that kind, where a bound moved."""
     lost: tuple[tuple[Branch, Any], ...] = ()
-    """Otherwise the alternatives that have no counterpart, each with a refused value."""
+    """If no one atom is broken: the alternatives without a counterpart, each with a refused value."""
     conditions: tuple[Term, ...] = ()
     example: Any = NONE
-    """A whole value."""
-    doubt: str | None = None
+    """A whole value that shows the cause."""
+    undecided_why: str | None = None
     """Why there is neither an example nor a proof that none exists."""
 
 
 def counterexamples(source: Term, target: Term, solver: Solver) -> Iterator[Counterexample]:
-    """Empty if, and only if, the target allows every value of the source that holds only declared fields."""
+    """Each cause for which the target refuses a value of the source that holds only declared fields.
+
+    If there is none, it is proved that the target allows all such values.
+    """
     queue, explained = PairQueue(source, target), False
     for pair in queue:
         for cause in _CauseFinder(solver, queue).compare(*pair):
@@ -99,14 +102,14 @@ class _CauseFinder:
                 yield from self._against(branch, found[0], here)
             else:
                 yield from self._against_several(branch, found, target, theirs, here)
-        yield from (cause for cause in lost if cause.doubt)
-        if sure := [cause for cause in lost if not cause.doubt]:
-            yield replace(sure[0], lost=tuple(each for cause in sure for each in cause.lost))
+        yield from (cause for cause in lost if cause.undecided_why)
+        if sure := [cause for cause in lost if not cause.undecided_why]:
+            yield replace(sure[0], lost=tuple(lost for cause in sure for lost in cause.lost))
 
     def _against_plain(
         self, ours: Branch, theirs: Branch, location: Location, in_full: Location
     ) -> Iterator[Counterexample]:
-        """No field depends on another, so a change in one is judged without the optional others."""
+        """Compare objects of independent fields, judging each change without the optional others."""
         smallest = location.within(
             of_type("object"),
             *(with_field(name, declared(ours.field(name))) for name in sorted(ours.required)),
@@ -125,18 +128,18 @@ class _CauseFinder:
     def _against_several(
         self, ours: Branch, theirs: list[Branch], target: Term, in_target: BranchIndex, location: Location
     ) -> Iterator[Counterexample]:
-        """One alternative became a union: first what all its parts demand, then what each does."""
-        shared = set(theirs[0].atoms).intersection(*(each.atoms for each in theirs))
+        """Compare an alternative with the union it became: what all parts demand, then what each does."""
+        shared = set(theirs[0].atoms).intersection(*(option.atoms for option in theirs))
         common = Branch(ours.json_type, (atom for atom in theirs[0].atoms if atom in shared))
         yield from self._against(ours, common, location)
         index, varying, conditions = BranchIndex(theirs), _varying_tags(theirs), []
-        for each in theirs:
-            if each.tags and index.alike(each) in ([], [each]):
+        for option in theirs:
+            if option.tags and index.alike(option) in ([], [option]):
                 tags = (
-                    with_field(name, Values(texts)) for name, texts in each.tags.items() if name in varying
+                    with_field(name, Values(texts)) for name, texts in option.tags.items() if name in varying
                 )
                 conditions.append(all_of(*tags))
-                yield from self._against(ours, each, location.within(common.term).when(conditions[-1]))
+                yield from self._against(ours, option, location.within(common.term).when(conditions[-1]))
         rest = (common.term, not_(any_of(*conditions)))
         yield from self._lost(ours, target, in_target, location.within(*rest), *rest)
 
@@ -144,7 +147,7 @@ class _CauseFinder:
         self, branch: Branch, target: Term, in_target: BranchIndex, location: Location, *context: Term
     ) -> Iterator[Counterexample]:
         for cause in self._with_example(location, TRUE, Counterexample(location.path)):
-            if cause.doubt:
+            if cause.undecided_why:
                 yield cause
             elif branch.values is None:
                 is_partly_kept = bool(in_target.alike(branch))
@@ -181,7 +184,9 @@ class _CauseFinder:
                 case Property() | Item() | EachItem():
                     pass  # Their values are queued below.
                 case _:
-                    own = [each for each in ours.having(type(atom)) if keyword_of(each) == keyword_of(atom)]
+                    own = [
+                        other for other in ours.having(type(atom)) if keyword_of(other) == keyword_of(atom)
+                    ]
                     cause = Counterexample(location.path, atom, own[0] if len(own) == 1 else None)
                     yield from self._with_example(location, not_(atom), cause)
         if ours.json_type == "object":
@@ -201,7 +206,7 @@ class _CauseFinder:
     def _fields(self, ours: Branch, theirs: Branch, changed: list[Term], location: Location) -> None:
         names = {atom.name for atom in changed if isinstance(atom, Property)}
         general = [atom.names for atom in changed if isinstance(atom, EachField)]
-        names |= {name for name in ours.fields if any(holds(each, name) for each in general)}
+        names |= {name for name in ours.fields if any(holds(covered, name) for covered in general)}
         for name in sorted(names):
             if name in ours.mentioned or not ours.is_record or ours.maps:
                 self.queue.add(ours.field(name), theirs.field(name), location.field(name))
@@ -213,9 +218,9 @@ class _CauseFinder:
                 location, not_(EachField(names, FALSE, "")), Counterexample(location.path, atom)
             )
             return
-        rules = [each for each in ours.having(EachField) if each.keyword != "propertyNames"]
-        uncovered = not_(any_of(*(each.names for each in rules)))
-        for covered, value in [*((each.names, each.value) for each in rules), (uncovered, TRUE)]:
+        rules = [rule for rule in ours.having(EachField) if rule.keyword != "propertyNames"]
+        uncovered = not_(any_of(*(rule.names for rule in rules)))
+        for covered, value in [*((rule.names, rule.value) for rule in rules), (uncovered, TRUE)]:
             if not self.solver.is_empty(of_type("string"), names, covered):
                 self.queue.add(value, allowed, location.any_field(all_of(names, covered)))
 
@@ -225,7 +230,7 @@ class _CauseFinder:
             if self.solver.is_empty(ours.term, condition, not_(outcome)):
                 continue
             inside = location.when(condition).within(not_(outcome))
-            found = [each for each in branches(outcome) if each.json_type == ours.json_type]
+            found = [branch for branch in branches(outcome) if branch.json_type == ours.json_type]
             if len(found) == 1:
                 yield from self._against(ours, found[0], inside)
             else:
@@ -238,7 +243,7 @@ class _CauseFinder:
         try:
             example = self.solver.find(location.whole(term))
         except Undecided as error:
-            yield replace(cause, doubt=str(error))
+            yield replace(cause, undecided_why=str(error))
         else:
             if example is not NONE:
                 yield replace(cause, example=example, conditions=location.conditions)
@@ -257,7 +262,7 @@ def _maybe_refused(branch: Branch, target: Term) -> list[Any]:
 
 
 def _are_wide_and_plain(*objects: Branch) -> bool:
-    """Whether there are many atoms, and each names one field or refuses fields by their names."""
+    """Whether the objects have many atoms, each of which names one field or refuses fields by name."""
     return is_wide(objects[0].atoms) and all(
         branch.json_type == "object"
         and (

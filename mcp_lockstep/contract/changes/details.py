@@ -7,7 +7,7 @@ from mcp_lockstep.contract.changes.notes import ANNOTATION_CHANGED, DESCRIPTION_
 from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK
 from mcp_lockstep.contract.changes.sentences import edit
 from mcp_lockstep.contract.model import Entry, without_state
-from mcp_lockstep.json_schema.values import canonical, prose
+from mcp_lockstep.json_schema.values import canonical, dedented
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 _PROTOCOL_DEFAULTS: Final = {
@@ -70,7 +70,7 @@ def _details(kind: str, entry: Entry) -> dict[str, Any]:
     compared_elsewhere = ("inputSchema", "outputSchema", "arguments")
     said = {name: value for name, value in without_state(entry).items() if name not in compared_elsewhere}
     details = (_PROTOCOL_DEFAULTS if kind == "tools" else {}) | dict(_leaves(said, ""))
-    details["description"] = prose(said.get("description"))
+    details["description"] = dedented(said.get("description"))
     if isinstance(audience := details.get("annotations.audience"), list):
         details["annotations.audience"] = sorted(audience, key=canonical)
     # A client shows whichever title it finds.
@@ -80,8 +80,8 @@ def _details(kind: str, entry: Entry) -> dict[str, Any]:
 
 
 def _leaves(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, each in value.items():
-        if isinstance(each, dict):
-            yield from _leaves(each, f"{prefix}{name}.")
-        elif each not in (None, "", []):
-            yield prefix + name, each
+    for name, part in value.items():
+        if isinstance(part, dict):
+            yield from _leaves(part, f"{prefix}{name}.")
+        elif part not in (None, "", []):
+            yield prefix + name, part

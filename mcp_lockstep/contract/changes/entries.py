@@ -14,8 +14,8 @@ from mcp_lockstep.contract.changes.schema_pair import (
     APPROVE,
     APPROVE_BREAK,
     COMPARISON_UNDECIDED,
-    Change,
-    Side,
+    SchemaChange,
+    SchemaSide,
 )
 from mcp_lockstep.contract.changes.schemas import schema_changes
 from mcp_lockstep.contract.changes.short_form import (
@@ -28,7 +28,7 @@ from mcp_lockstep.contract.pins import NO_LONGER_PINNED
 from mcp_lockstep.documents import Pointer
 from mcp_lockstep.findings import NO_WITNESS, Finding
 from mcp_lockstep.json_schema.limits import Undecided, deadline
-from mcp_lockstep.json_schema.paths import Trails, spell_path
+from mcp_lockstep.json_schema.paths import TrailFinder, spell_path
 from mcp_lockstep.rules import SPEC, Rule
 
 TOOL_REMOVED: Final = Rule(
@@ -100,9 +100,9 @@ def contract_changes(changed: dict[str, list[str]], old: Contract, new: Contract
     budget_share = BudgetShare()
     with deadline(SECONDS):
         return [
-            each
+            finding
             for kind, keys in changed.items()
-            for each in _list_changes(kind, keys, old, new, budget_share)
+            for finding in _list_changes(kind, keys, old, new, budget_share)
         ]
 
 
@@ -228,15 +228,15 @@ class _EntryPair:
                 OUTPUT_SCHEMA_ADDED, "the output schema is new", ["outputSchema"], side="output"
             )
 
-    def _schema(self, side: Side, before: Any, after: Any) -> Iterator[Finding]:
+    def _schema(self, side: SchemaSide, before: Any, after: Any) -> Iterator[Finding]:
         if json.dumps(before, sort_keys=True) != json.dumps(after, sort_keys=True):
-            trails = Trails(before), Trails(after)
+            trails = TrailFinder(before), TrailFinder(after)
             for change in schema_changes(before, after, side, self.budget_share):
-                pointers = ([f"{side}Schema", *each.to(change.path)] for each in trails)
+                pointers = ([f"{side}Schema", *finder.to(change.path)] for finder in trails)
                 yield self._schema_finding(change, side, *pointers)
 
     def _schema_finding(
-        self, change: Change, side: Side, old_pointer: Pointer, new_pointer: Pointer
+        self, change: SchemaChange, side: SchemaSide, old_pointer: Pointer, new_pointer: Pointer
     ) -> Finding:
         place = self.new.place(self.kind, self.new_key, new_pointer)
         place = place or self.old.place(self.kind, self.old_key, old_pointer)
@@ -263,13 +263,14 @@ def _prompt_schema(prompt: Entry) -> dict[str, Any]:
     """A prompt's arguments as the input schema that they amount to."""
     listed = prompt.get("arguments")
     named = (
-        {str(each.get("name")): each for each in listed if isinstance(each, dict)}
+        {str(argument.get("name")): argument for argument in listed if isinstance(argument, dict)}
         if isinstance(listed, list)
         else {}
     )
     return {
         "properties": {
-            name: {"type": "string", "description": each.get("description")} for name, each in named.items()
+            name: {"type": "string", "description": argument.get("description")}
+            for name, argument in named.items()
         },
-        "required": [name for name, each in named.items() if each.get("required")],
+        "required": [name for name, argument in named.items() if argument.get("required")],
     }

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.changes.allowed_values import INPUT_WIDENED
 from mcp_lockstep.contract.changes.outline import LoneField, ObjectPair
-from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK, Change, SchemaPair
+from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK, SchemaChange, SchemaPair
 from mcp_lockstep.json_schema.paths import spell_path
 from mcp_lockstep.json_schema.solver.branches import Branch, declared, other_names
 from mcp_lockstep.json_schema.solver.goal import NONE
@@ -16,12 +16,12 @@ from mcp_lockstep.json_schema.solver.truth import holds
 from mcp_lockstep.rules import SPEC, Rule
 
 
-def field_changes(pair: SchemaPair, solver: Solver) -> Iterator[Change]:
+def field_changes(pair: SchemaPair, solver: Solver) -> Iterator[SchemaChange]:
     yield from (_removal(pair, field) for field in pair.old.own_fields.values())
     told = {*pair.broken, *(field.path for field in pair.successors.values())}
     yield from (_addition(pair, field) for path, field in pair.new.own_fields.items() if path not in told)
     for objects in pair.objects if pair.is_input else ():
-        yield from _undeclared(pair, objects, solver)
+        yield from _undeclared_changes(pair, objects, solver)
 
 
 ARGUMENT_REMOVED: Final = Rule(
@@ -44,18 +44,18 @@ OUTPUT_FIELD_REMOVED: Final = Rule(
 )
 
 
-def _removal(pair: SchemaPair, field: LoneField) -> Change:
+def _removal(pair: SchemaPair, field: LoneField) -> SchemaChange:
     successor = pair.successors.get(field.path)
     message, example = f"{spell_path(field.path)} is gone", pair.broken.get(field.path, NONE)
     if successor:
         message += f"; it was likely renamed to {successor.name}"
     if not pair.is_input:
-        return Change(OUTPUT_FIELD_REMOVED, message, field.path, pair.optional_witness(lambda: example))
+        return SchemaChange(OUTPUT_FIELD_REMOVED, message, field.path, pair.optional_witness(lambda: example))
     if successor and successor.required and not field.required:
         message += ", which is required"
     if field.counterpart.undeclared(field.name) is not TRUE or (successor and successor.required):
-        return Change(ARGUMENT_REMOVED, message, field.path, _refused_with(pair, field))
-    return Change(ARGUMENT_REMOVED, message, field.path, pair.optional_witness(lambda: example))
+        return SchemaChange(ARGUMENT_REMOVED, message, field.path, _refused_with(pair, field))
+    return SchemaChange(ARGUMENT_REMOVED, message, field.path, pair.optional_witness(lambda: example))
 
 
 def _refused_with(pair: SchemaPair, field: LoneField) -> Any:
@@ -90,16 +90,16 @@ OUTPUT_FIELD_ADDED: Final = Rule(
 )
 
 
-def _addition(pair: SchemaPair, field: LoneField) -> Change:
+def _addition(pair: SchemaPair, field: LoneField) -> SchemaChange:
     if pair.is_input:
         what = "argument" if field.required else "optional argument"
-        return Change(ARGUMENT_ADDED, f"{spell_path(field.path)} is a new {what}", field.path)
+        return SchemaChange(ARGUMENT_ADDED, f"{spell_path(field.path)} is a new {what}", field.path)
     message = f"{spell_path(field.path)} is a new field"
     closures = (atom for atom in field.counterpart.ever_having(EachField) if atom.value is FALSE)
     if not any(holds(atom.names, field.name) for atom in closures):
-        return Change(OUTPUT_FIELD_ADDED, message, field.path)
+        return SchemaChange(OUTPUT_FIELD_ADDED, message, field.path)
     message += ", which a client that still holds the old, closed schema refuses"
-    return Change(OUTPUT_FIELD_ADDED, message, field.path, _refused_with(pair, field), level="review")
+    return SchemaChange(OUTPUT_FIELD_ADDED, message, field.path, _refused_with(pair, field), level="review")
 
 
 UNDECLARED_ARGUMENTS_REFUSED: Final = Rule(
@@ -113,7 +113,7 @@ UNDECLARED_ARGUMENTS_REFUSED: Final = Rule(
 )
 
 
-def _undeclared(pair: SchemaPair, objects: ObjectPair, solver: Solver) -> Iterator[Change]:
+def _undeclared_changes(pair: SchemaPair, objects: ObjectPair, solver: Solver) -> Iterator[SchemaChange]:
     before, after, path = objects.before, objects.after, objects.location.path
     subject, noun = pair.subject(path), "fields" if path else "arguments"
     old, new, extra_field = pair.old.term(), pair.new.term(), _with_refused_field(before, after)
@@ -125,13 +125,15 @@ def _undeclared(pair: SchemaPair, objects: ObjectPair, solver: Solver) -> Iterat
                 for atom in after.having(EachField)
             )
             message = f"{subject} now refuses {'' if is_closed else 'some '}undeclared {noun}"
-            yield Change(UNDECLARED_ARGUMENTS_REFUSED, message, path, pair.optional_witness(lambda: example))
+            yield SchemaChange(
+                UNDECLARED_ARGUMENTS_REFUSED, message, path, pair.optional_witness(lambda: example)
+            )
     elif (
         after.is_record
         and solver.find(after.term, _with_refused_field(after, before)) is not NONE
         and solver.find(new, not_(old)) is not NONE
     ):
-        yield Change(INPUT_WIDENED, f"{subject} now accepts undeclared {noun}", path)
+        yield SchemaChange(INPUT_WIDENED, f"{subject} now accepts undeclared {noun}", path)
 
 
 def _with_refused_field(ours: Branch, theirs: Branch) -> Term:

@@ -6,7 +6,7 @@ from typing import Final
 from mcp_lockstep.contract.changes import sentences
 from mcp_lockstep.contract.changes.changed_words import new_words
 from mcp_lockstep.contract.changes.outline import NoteEdit
-from mcp_lockstep.contract.changes.schema_pair import APPROVE, Change, SchemaPair
+from mcp_lockstep.contract.changes.schema_pair import APPROVE, SchemaChange, SchemaPair
 from mcp_lockstep.rules import SPEC, Rule
 
 DESCRIPTION_CHANGED: Final = Rule(
@@ -56,10 +56,10 @@ _NOTE_RULES: Final = {
 }
 
 
-def note_change(pair: SchemaPair, note: NoteEdit) -> Change:
+def note_change(pair: SchemaPair, note: NoteEdit) -> SchemaChange:
     before, after = (text and json.loads(text) for text in (note.before, note.after))
     message = sentences.edit(f"the {note.keyword} of {pair.subject(note.location.path)}", before, after)
     added = new_words(before, after) if note.keyword == "description" else None
-    return Change(
+    return SchemaChange(
         _NOTE_RULES.get(note.keyword, ANNOTATION_CHANGED), message, note.location.path, new_words=added
     )

@@ -11,12 +11,12 @@ from mcp_lockstep.contract.offer import CLIENT_NEEDS, Feature, Offer
 from mcp_lockstep.contract.pins import NO_LONGER_PINNED
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.json_schema.values import prose
+from mcp_lockstep.json_schema.values import dedented
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 
 def offer_changes(old: Contract, new: Contract) -> Iterator[Finding]:
-    """For an old contract that has an offer."""
+    """The changes to the offer. The old contract must have one."""
     assert old.offer
     if new.offer is None:
         message = "the capabilities, the instructions and the tools of capable clients are no longer pinned"
@@ -39,8 +39,8 @@ def offer_changes(old: Contract, new: Contract) -> Iterator[Finding]:
             yield rule.finding(
                 f"{name} {verb} declared{where}", path=f"capabilities.{name}", **place("capabilities")
             )
-    yield from _of_instructions(old.offer.instructions, new.offer.instructions, place("instructions"))
-    yield from _of_needs(old, new)
+    yield from _instruction_changes(old.offer.instructions, new.offer.instructions, place("instructions"))
+    yield from _visibility_changes(old, new)
 
 
 CAPABILITY_LOST: Final = Rule(
@@ -65,11 +65,11 @@ CAPABILITY_ADDED: Final = Rule(
 
 
 def _lacking(had: Offer, has: Offer) -> dict[Feature, list[Era]]:
-    """With the eras in which each is lacking. The parts of a capability that is gone are no news."""
+    """The features that `has` lacks, each with its eras. Parts of a lost capability are left out."""
     found: dict[Feature, list[Era]] = {}
-    for era in (each for each in ERAS if each in had.features and each in has.features):
+    for era in (era for era in ERAS if era in had.features and era in has.features):
         gone = had.features[era] - has.features[era]
-        for feature in sorted(each for each in gone if each[:-1] not in gone):
+        for feature in sorted(feature for feature in gone if feature[:-1] not in gone):
             found.setdefault(feature, []).append(era)
     return found
 
@@ -86,12 +86,12 @@ INSTRUCTIONS_CHANGED: Final = Rule(
 )
 
 
-def _of_instructions(old: str | None, new: str | None, place: dict[str, Any]) -> Iterator[Finding]:
+def _instruction_changes(old: str | None, new: str | None, place: dict[str, Any]) -> Iterator[Finding]:
     if old is not None and new is None:
         message = "the instructions are no longer pinned, or now differ between servers, eras or starts"
         yield INSTRUCTIONS_CHANGED.finding(message, path="instructions", **place)
-    elif old is not None and prose(old) != prose(new):
-        message = edit("the text of the instructions", prose(old), prose(new))
+    elif old is not None and dedented(old) != dedented(new):
+        message = edit("the text of the instructions", dedented(old), dedented(new))
         yield INSTRUCTIONS_CHANGED.finding(
             message, path="instructions", new_words=new_words(old, new), **place
         )
@@ -117,7 +117,7 @@ TOOL_REVEALED: Final = Rule(
 )
 
 
-def _of_needs(old: Contract, new: Contract) -> Iterator[Finding]:
+def _visibility_changes(old: Contract, new: Contract) -> Iterator[Finding]:
     assert old.offer
     assert new.offer
     kept = old.with_hidden_tools().by_key().keys() & new.with_hidden_tools().by_key().keys()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from mcp_lockstep.contract.changes.pairing import PairQueue, partners
-from mcp_lockstep.json_schema.paths import Path
+from mcp_lockstep.json_schema.paths import ValuePath
 from mcp_lockstep.json_schema.solver.branches import Branch, BranchIndex, branches
 from mcp_lockstep.json_schema.solver.locations import Location
 from mcp_lockstep.json_schema.solver.terms import EachField, Note, Term
@@ -18,6 +18,7 @@ class LoneField:
 
     name: str
     holder: Branch
+    """The object that declares the field."""
     counterpart: Branch
     """The other schema's version of the holder."""
     location: Location
@@ -25,7 +26,7 @@ class LoneField:
     is_new: bool
 
     @property
-    def path(self) -> Path:
+    def path(self) -> ValuePath:
         return (*self.location.path, self.name)
 
     @property
@@ -50,16 +51,16 @@ class ObjectPair:
     location: Location
 
 
-Difference = LoneField | NoteEdit | ObjectPair
+OutlineDiff = LoneField | NoteEdit | ObjectPair
 
 
-def outline_changes(old: Term, new: Term) -> Iterator[Difference]:
+def outline_changes(old: Term, new: Term) -> Iterator[OutlineDiff]:
     queue = PairQueue(old, new)
     for pair in queue:
-        yield from _compare(*pair, queue)
+        yield from _compare_terms(*pair, queue)
 
 
-def _compare(old: Term, new: Term, location: Location, queue: PairQueue) -> Iterator[Difference]:
+def _compare_terms(old: Term, new: Term, location: Location, queue: PairQueue) -> Iterator[OutlineDiff]:
     olds, news = BranchIndex(branches(old)), BranchIndex(branches(new))
     backward = cache(lambda branch: partners(branch, news, olds))
     for before in olds.branches:
@@ -69,17 +70,17 @@ def _compare(old: Term, new: Term, location: Location, queue: PairQueue) -> Iter
             continue
         here = location.within(before.term)
         # Where an object was split, its fields are spread over several alternatives.
-        split = [each for each in found if each.is_unlike(found[0]) and backward(each)[:1] == [before]]
+        split = [other for other in found if other.is_unlike(found[0]) and backward(other)[:1] == [before]]
         for after in dict.fromkeys((found[0], *split)):
             if after is found[0]:
-                yield from _notes(before, after, here)
+                yield from _note_edits(before, after, here)
             if before.json_type == "array":
                 last = max(before.prefix, after.prefix)
                 for index in range(last + 1):
                     below = here.item(index, onward=index == last)
                     queue.add(before.item(index), after.item(index), below)
             elif before.json_type == "object":
-                yield from _inside(before, after, here, queue)
+                yield from _compare_objects(before, after, here, queue)
                 for name in _only_in(after, [before, *backward(after)]):
                     yield LoneField(name, after, before, here, is_new=True)
         if before.json_type == "object":
@@ -92,27 +93,31 @@ def _only_in(branch: Branch, others: list[Branch]) -> list[str]:
     return sorted(name for name in names if branch.fields[name].recursive or branches(branch.fields[name]))
 
 
-def _inside(before: Branch, after: Branch, location: Location, queue: PairQueue) -> Iterator[Difference]:
+def _compare_objects(
+    before: Branch, after: Branch, location: Location, queue: PairQueue
+) -> Iterator[OutlineDiff]:
     for name in sorted(before.fields.keys() & after.fields.keys()):
         queue.add(before.fields[name], after.fields[name], location.field(name))
     for ours in before.maps:
         alike = [
-            each
-            for each in after.maps
-            if each.names is ours.names or each.keyword == ours.keyword == "additionalProperties"
+            atom
+            for atom in after.maps
+            if atom.names is ours.names or atom.keyword == ours.keyword == "additionalProperties"
         ]
         if alike:
-            theirs = min(alike, key=lambda each: len(_names(each.value) ^ _names(ours.value)))
+            theirs = min(
+                alike, key=lambda atom: len(_typed_field_names(atom.value) ^ _typed_field_names(ours.value))
+            )
             queue.add(ours.value, theirs.value, location.any_field(ours.names))
     if before.having(EachField) != after.having(EachField):
         yield ObjectPair(before, after, location)
 
 
-def _names(term: Term) -> set[tuple[str, str | None]]:
+def _typed_field_names(term: Term) -> set[tuple[str, str | None]]:
     return {(branch.json_type, name) for branch in branches(term) for name in (None, *branch.fields)}
 
 
-def _notes(before: Branch, after: Branch, location: Location) -> Iterator[NoteEdit]:
+def _note_edits(before: Branch, after: Branch, location: Location) -> Iterator[NoteEdit]:
     olds, news = _notes_of(before), _notes_of(after)
     for keyword in sorted(olds.keys() | news.keys()):
         old, new = olds.get(keyword, []), news.get(keyword, [])

@@ -58,14 +58,14 @@ def _parts(term: Term) -> frozenset[Term]:
 def partners(branch: Branch, siblings: BranchIndex, other_side: BranchIndex) -> list[Branch]:
     """The alternatives of the other schema that stand for this one, the most similar first."""
     if siblings.types[branch.json_type] == other_side.types[branch.json_type] == 1:
-        return [each for each in other_side.branches if each.json_type == branch.json_type]
+        return [other for other in other_side.branches if other.json_type == branch.json_type]
     others = other_side.alike_in_all_tags(branch)
     others.sort(key=lambda other: -_similarity(branch, other))
     if branch.json_type == "array":
         return [
-            each
-            for each in others
-            if len(branches(each.item(0))) > 1 or _is_most_similar(branch, each, siblings)
+            other
+            for other in others
+            if len(branches(other.item(0))) > 1 or _is_most_similar(branch, other, siblings)
         ]
     if branch.json_type != "object":
         return others
@@ -86,14 +86,14 @@ def _corresponds(branch: Branch, other: Branch, siblings: BranchIndex, *, best: 
 
 def _is_most_similar(branch: Branch, other: Branch, siblings: BranchIndex) -> bool:
     similarity = _similarity(branch, other)
-    return all(_similarity(each, other) <= similarity for each in siblings.alike(other))
+    return all(_similarity(sibling, other) <= similarity for sibling in siblings.alike(other))
 
 
 def _similarity(first: Branch, second: Branch) -> float:
     spend(3 + (len(first.atoms) + len(second.atoms)) // 8)
     features = [
-        {*each.atoms, *each.fields, *((name,) for name in each.required), *_item_features(each)}
-        for each in (first, second)
+        {*branch.atoms, *branch.fields, *((name,) for name in branch.required), *_item_features(branch)}
+        for branch in (first, second)
     ]
     return len(features[0] & features[1]) / max(len(features[0] | features[1]), 1)
 
@@ -101,5 +101,5 @@ def _similarity(first: Branch, second: Branch) -> float:
 def _item_features(branch: Branch) -> Iterator[object]:
     """The types and fields of an array's items, which tell one kind of array from another."""
     if branch.json_type == "array":
-        for each in branches(branch.item(0)):
-            yield from (("item", feature) for feature in (each.json_type, *each.fields))
+        for item in branches(branch.item(0)):
+            yield from (("item", feature) for feature in (item.json_type, *item.fields))

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from typing import Final
 
 from mcp_lockstep.contract.changes.outline import LoneField
-from mcp_lockstep.json_schema.paths import Path
+from mcp_lockstep.json_schema.paths import ValuePath
 from mcp_lockstep.json_schema.solver.branches import branches
 from mcp_lockstep.json_schema.solver.terms import Note
 
@@ -51,7 +51,7 @@ def _exact_matches(gone: Mapping[str, Traits], come: Mapping[str, Traits]) -> di
 
 
 def _score(old_name: str, old: Traits, new_name: str, new: Traits, *, alone: bool) -> float:
-    """1 or more for a likely rename."""
+    """How alike two named things are. A score of 1 or more is a likely rename."""
     first, second = (name.lower().replace("_", "").replace("-", "")[:100] for name in (old_name, new_name))
     names = SequenceMatcher(None, first, second).ratio()
     words = 0.35  # Without descriptions there is no sign either way.
@@ -63,9 +63,11 @@ def _score(old_name: str, old: Traits, new_name: str, new: Traits, *, alone: boo
     return (first == second) + 0.7 * names + 0.7 * words + 0.3 * same_shape + 0.5 * (alone and same_shape)
 
 
-def renamed_fields(gone: Mapping[Path, LoneField], come: Mapping[Path, LoneField]) -> dict[Path, LoneField]:
+def renamed_fields(
+    gone: Mapping[ValuePath, LoneField], come: Mapping[ValuePath, LoneField]
+) -> dict[ValuePath, LoneField]:
     """For each field that went, the new one beside it that it seems to have become."""
-    siblings: dict[Path, tuple[dict[str, Traits], dict[str, Traits]]] = {}
+    siblings: dict[ValuePath, tuple[dict[str, Traits], dict[str, Traits]]] = {}
     for field in (*gone.values(), *come.values()):
         found = branches(field.holder.fields[field.name])
         notes = (note for branch in found for note in branch.having(Note))

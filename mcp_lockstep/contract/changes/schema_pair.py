@@ -13,7 +13,7 @@ from mcp_lockstep.contract.changes.counterexamples import Counterexample, counte
 from mcp_lockstep.contract.changes.outline import LoneField, ObjectPair
 from mcp_lockstep.findings import NO_WITNESS, Level
 from mcp_lockstep.json_schema.limits import Undecided, budget
-from mcp_lockstep.json_schema.paths import Path, spell_path
+from mcp_lockstep.json_schema.paths import ValuePath, spell_path
 from mcp_lockstep.json_schema.solver.goal import NONE
 from mcp_lockstep.json_schema.solver.rewriting import without_notes
 from mcp_lockstep.json_schema.solver.search import Solver
@@ -23,29 +23,29 @@ from mcp_lockstep.json_schema.solver.truth import holds
 from mcp_lockstep.json_schema.validation import Validator
 from mcp_lockstep.rules import SPEC, Rule
 
-Side = Literal["input", "output"]
+SchemaSide = Literal["input", "output"]
 
 APPROVE: Final = "If it is meant, record it with `mcp-lockstep approve`."
 APPROVE_BREAK: Final = "If the break is meant, record why with `mcp-lockstep approve --reason`."
 
 
 @dataclass(frozen=True)
-class Change:
+class SchemaChange:
     rule: Rule
     message: str
-    path: Path = ()
+    path: ValuePath = ()
     witness: Any = NO_WITNESS
     level: Level | None = None
-    """If it is not the rule's own."""
+    """The finding's level, if it is not the rule's own."""
     new_words: str | None = None
 
 
 class SchemaVersion:
-    def __init__(self, whole: Any, reduced: Any, side: Side) -> None:
+    def __init__(self, whole: Any, reduced: Any, side: SchemaSide) -> None:
         self.schema, self.side = reduced, side
         self.validator = Validator(whole)
-        self.own_fields: dict[Path, LoneField] = {}
-        """Those that the other version does not declare."""
+        self.own_fields: dict[ValuePath, LoneField] = {}
+        """The fields that the other version does not declare."""
 
     @cached_property
     def with_notes(self) -> Term:
@@ -74,27 +74,27 @@ COMPARISON_UNDECIDED: Final = Rule(
 
 
 class SchemaPair:
-    def __init__(self, old: Any, new: Any, side: Side, budget_share: BudgetShare) -> None:
+    def __init__(self, old: Any, new: Any, side: SchemaSide, budget_share: BudgetShare) -> None:
         reduced = without_common_fields(old, new)
         self.old, self.new = SchemaVersion(old, reduced[0], side), SchemaVersion(new, reduced[1], side)
         self.is_input, self.budget_share = side == "input", budget_share
         self.steps = budget_share.steps(len(json.dumps([old, new])))
-        """For each stage."""
+        """The budget of each stage."""
         self._optional_steps = self.steps / 4
         # Callers are safe if the target allows all that the source does.
         self.source, self.target = (self.old, self.new) if self.is_input else (self.new, self.old)
         self.is_same = False
         self.objects: list[ObjectPair] = []
-        self.successors: dict[Path, LoneField] = {}
+        self.successors: dict[ValuePath, LoneField] = {}
         """For each field that seems renamed, the field that it became."""
-        self.broken: dict[Path, Any] = {}
+        self.broken: dict[ValuePath, Any] = {}
         """Each path with a break, and an example of it."""
 
-    def undecided(self, path: Path, why: str) -> Change:
+    def undecided(self, path: ValuePath, why: str) -> SchemaChange:
         message = f"{self.subject(path)} changed in a way that cannot be judged: {why}"
-        return Change(COMPARISON_UNDECIDED, message, path)
+        return SchemaChange(COMPARISON_UNDECIDED, message, path)
 
-    def subject(self, path: Path) -> str:
+    def subject(self, path: ValuePath) -> str:
         return spell_path(path) or ("the input" if self.is_input else "the result")
 
     def witness(self, example: Any) -> Any:
@@ -111,7 +111,7 @@ class SchemaPair:
         raise Undecided("no example could be confirmed")
 
     def optional_witness(self, search: Callable[[], Any]) -> Any:
-        """For a finding that stands without a witness. All such searches of one pair share one budget."""
+        """A witness for a finding that can do without. A pair's searches for these share one budget."""
         with suppress(Undecided), budget(self._optional_steps) as account:
             try:
                 example = search()

@@ -9,22 +9,22 @@ from mcp_lockstep.contract.changes.fields import field_changes
 from mcp_lockstep.contract.changes.notes import note_change
 from mcp_lockstep.contract.changes.outline import LoneField, NoteEdit, ObjectPair, outline_changes
 from mcp_lockstep.contract.changes.renames import renamed_fields
-from mcp_lockstep.contract.changes.schema_pair import Change, SchemaPair, Side
+from mcp_lockstep.contract.changes.schema_pair import SchemaChange, SchemaPair, SchemaSide
 from mcp_lockstep.json_schema.limits import TooCostly, Undecided, budget
-from mcp_lockstep.json_schema.paths import Path
+from mcp_lockstep.json_schema.paths import ValuePath
 from mcp_lockstep.json_schema.solver.interned import trim_caches
 from mcp_lockstep.json_schema.solver.search import Solver
 from mcp_lockstep.json_schema.solver.terms import FALSE, EachField, Type
 
 
-def schema_changes(old: Any, new: Any, side: Side, budget_share: BudgetShare) -> list[Change]:
+def schema_changes(old: Any, new: Any, side: SchemaSide, budget_share: BudgetShare) -> list[SchemaChange]:
     trim_caches()
     pair = SchemaPair(old, new, side, budget_share)
-    found: dict[tuple[str, Path, str], Change] = {}
-    doubt = None
+    found: dict[tuple[str, ValuePath, str], SchemaChange] = {}
+    undecided_change = None
     # Each stage has its own budget, so that one which is too costly does not hide what another can find.
     for stage in (_read_outline, breaks, field_changes, harmless_changes):
-        if doubt and stage is harmless_changes:
+        if undecided_change and stage is harmless_changes:
             break
         try:
             with budget(pair.steps):
@@ -32,17 +32,17 @@ def schema_changes(old: Any, new: Any, side: Side, budget_share: BudgetShare) ->
                     found.setdefault((change.rule.id, change.path, change.message), change)
         except Undecided as error:
             if stage is not harmless_changes:
-                doubt = doubt or pair.undecided((), str(error))
+                undecided_change = undecided_change or pair.undecided((), str(error))
             elif not pair.broken:  # It is proved by now that nothing breaks.
                 change = unlisted_harmless_changes(pair)
                 found[change.rule.id, change.path, change.message] = change
             if isinstance(error, TooCostly):
                 budget_share.reduce()
-    return [*found.values(), *([doubt] if doubt else [])]
+    return [*found.values(), *([undecided_change] if undecided_change else [])]
 
 
-def _read_outline(pair: SchemaPair, _: Solver) -> Iterator[Change]:
-    """The edited notes. It also records in `pair` the fields that came or went, for the later stages."""
+def _read_outline(pair: SchemaPair, _: Solver) -> Iterator[SchemaChange]:
+    """Yield the edited notes, and record in `pair` the fields that came or went, for later stages."""
     before, after = pair.old.with_notes, pair.new.with_notes
     pair.is_same = before is after
     for change in outline_changes(before, after):

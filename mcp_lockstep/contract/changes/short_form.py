@@ -5,10 +5,10 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.json_schema.limits import STEPS, STEPS_PER_CHARACTER, budget
-from mcp_lockstep.json_schema.solver.branches import JSON_TYPES, Branch, branches
+from mcp_lockstep.json_schema.solver.branches import BRANCH_TYPES, Branch, branches
 from mcp_lockstep.json_schema.solver.terms import Type
 from mcp_lockstep.json_schema.solver.translate import as_record, translate
-from mcp_lockstep.json_schema.solver.wording import listed
+from mcp_lockstep.json_schema.solver.wording import join_words
 
 _PARTS: Final = {"outputSchema": "output schema"}
 
@@ -27,12 +27,12 @@ def unpinned_parts(before: Entry, short: Entry, *, was_short: bool) -> str | Non
         lost += [f"the type of {name}" for name in old if old[name] and new.get(name) == {}]
     else:
         lost.append("the arguments' limits, descriptions and inner fields")
-    return f"the short form no longer pins {listed(lost, 'and')}" if lost else None
+    return f"the short form no longer pins {join_words(lost, 'and')}" if lost else None
 
 
 def as_pinned_by(short: Entry, tool: Entry) -> Entry:
     """A tool cut down to what one in the short form pins. Raises Undecided if its schema cannot be read."""
-    untyped = {name for name, each in short["inputSchema"]["properties"].items() if not each}
+    untyped = {name for name, argument in short["inputSchema"]["properties"].items() if not argument}
     with budget(STEPS + STEPS_PER_CHARACTER * len(json.dumps(tool))):
         full = tool.get("inputSchema", {})
         objects = branches(as_record(full, translate(full)))
@@ -51,7 +51,7 @@ def as_pinned_by(short: Entry, tool: Entry) -> Entry:
 
 
 def _types(found: list[Branch]) -> Any:
-    if {branch.json_type for branch in found} == set(JSON_TYPES):
+    if {branch.json_type for branch in found} == set(BRANCH_TYPES):
         return {}
     types = {"integer" if _is_whole(branch) else branch.json_type for branch in found}
     return {"type": sorted(types)} if types else False

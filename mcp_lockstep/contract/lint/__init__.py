@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from mcp_lockstep.contract.lint.definitions import NAME_DUPLICATE, definition_faults
-from mcp_lockstep.contract.lint.faults import LintFault, shown
+from mcp_lockstep.contract.lint.faults import LintFault, as_json
 from mcp_lockstep.contract.lint.hidden_text import hidden_characters
 from mcp_lockstep.contract.lint.output_schemas import as_clients_compile
 from mcp_lockstep.contract.lint.tools import SCHEMA_MODERN_ONLY, name_faults, tool_faults
@@ -65,7 +65,7 @@ def _duplicates(kind: str, entries: Iterable[Entry]) -> Iterator[tuple[str, Lint
     rule = NAME_DUPLICATE if field == "name" else URI_DUPLICATE
     for key, count in Counter(key_of(kind, entry) for entry in entries if field in entry).items():
         if count > 1:
-            yield key, LintFault(rule, (field,), f"{count} {kind} have the {field} {shown(key)}")
+            yield key, LintFault(rule, (field,), f"{count} {kind} have the {field} {as_json(key)}")
 
 
 def _finding(contract: Contract, kind: str, key: str, fault: LintFault) -> Finding:

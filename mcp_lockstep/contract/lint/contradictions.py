@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.faults import LintFault, shown
+from mcp_lockstep.contract.lint.faults import LintFault, as_json
 from mcp_lockstep.contract.lint.subschemas import IN_PLACE, SchemaTree, Subschema
 from mcp_lockstep.json_schema.keywords import BOUNDS, SIZE_UNITS, SIZES, TYPE_NAMES, Trail
 from mcp_lockstep.rules import SPEC, Rule
@@ -38,24 +38,24 @@ def contradictions(parts: SchemaTree) -> Iterator[LintFault]:
         if "not" in part.keywords or "if" in part.keywords:  # There, fitting nothing is no fault.
             continue
         joined = _joined(parts, part) if budget > 0 else [part]
-        budget -= sum(len(repr(each.without_children())) for each in joined[1:])
-        schemas = [each.schema for each in joined if not _ignored(each)]
+        budget -= sum(len(repr(other.without_children())) for other in joined[1:])
+        schemas = [other.schema for other in joined if not _ignored(other)]
         if reason := _conflict(schemas):
             impossible[part.pointer] = part, reason
         else:
             yield from _refused_values(part, schemas)
             yield from _undeclared(part)
     for part, reason in impossible.values():
-        if not any(each.pointer in impossible for each in _binding(parts, part)):
+        if not any(other.pointer in impossible for other in _also_required(parts, part)):
             yield LintFault(SCHEMA_UNSATISFIABLE, part.pointer, f"{part.name} {reason}", part.path)
 
 
 def _ignored(part: Subschema) -> bool:
-    """Up to draft-07, whatever stands beside a reference means nothing."""
+    """Whether a part's keywords mean nothing, as they do beside a reference up to draft-07."""
     return "$ref" in part.schema and part.dialect.startswith("draft-")
 
 
-def _binding(parts: SchemaTree, part: Subschema) -> list[Subschema]:
+def _also_required(parts: SchemaTree, part: Subschema) -> list[Subschema]:
     target = parts.target(part)
     members = [] if _ignored(part) else parts.below(part, "allOf")
     return [target, *members] if isinstance(target, Subschema) else members
@@ -64,19 +64,19 @@ def _binding(parts: SchemaTree, part: Subschema) -> list[Subschema]:
 def _joined(parts: SchemaTree, part: Subschema) -> list[Subschema]:
     """The part, and the others that a value must fit in order to fit it."""
     joined = [part]
-    for each in joined:
-        joined += _binding(parts, each)[: _MOST_JOINED - len(joined)]
+    for member in joined:
+        joined += _also_required(parts, member)[: _MOST_JOINED - len(joined)]
     return joined
 
 
 def _conflict(schemas: list[dict[str, Any]]) -> str | None:
     types = set(TYPE_NAMES)
     declared = [schema["type"] for schema in schemas if "type" in schema]
-    for each in declared:
-        names = {each} if isinstance(each, str) else set(each)
+    for named in declared:
+        names = {named} if isinstance(named, str) else set(named)
         types &= names | ({"integer"} if "number" in names else set())
     if not types:
-        return f"must have the types {' and '.join(dict.fromkeys(map(shown, declared)))} at once"
+        return f"must have the types {' and '.join(dict.fromkeys(map(as_json, declared)))} at once"
     for kind, unit in SIZE_UNITS.items():
         least, most = f"min{unit}", f"max{unit}"
         low, high = max(_numbers(schemas, least), default=0), min(_numbers(schemas, most), default=math.inf)
@@ -114,7 +114,7 @@ def _forbidden_requirement(schemas: list[dict[str, Any]]) -> str | None:
         for name in required:
             if schema.get("properties", {}).get(name, others) is False:
                 cause = "its schema" if name in schema.get("properties", {}) else "additionalProperties"
-                return f"requires {shown(name)}, which is forbidden because {cause} is false"
+                return f"requires {as_json(name)}, which is forbidden because {cause} is false"
     return None
 
 
@@ -126,7 +126,9 @@ def _no_value_left(schemas: list[dict[str, Any]]) -> str | None:
         if values is not None:
             refused = _refused(values, schemas)
             return (
-                f"allows only {shown(values)}, which its other keywords refuse" if refused == values else None
+                f"allows only {as_json(values)}, which its other keywords refuse"
+                if refused == values
+                else None
             )
     return None
 
@@ -145,9 +147,9 @@ SCHEMA_REFUSES_OWN_VALUE: Final = Rule(
 def _refused_values(part: Subschema, schemas: list[dict[str, Any]]) -> Iterator[LintFault]:
     # Python's `name: str = None` says `default: null` and means no default.
     if (default := part.schema.get("default")) is not None and _refused([default], schemas):
-        yield part.fault(SCHEMA_REFUSES_OWN_VALUE, "default", f"refuses its own default, {shown(default)}")
+        yield part.fault(SCHEMA_REFUSES_OWN_VALUE, "default", f"refuses its own default, {as_json(default)}")
     if refused := _refused(part.schema.get("enum", []), schemas[:1] if not _ignored(part) else []):
-        yield part.fault(SCHEMA_REFUSES_OWN_VALUE, "enum", f"refuses {shown(refused)} from its own enum")
+        yield part.fault(SCHEMA_REFUSES_OWN_VALUE, "enum", f"refuses {as_json(refused)} from its own enum")
 
 
 def _refused(values: list[Any], schemas: list[dict[str, Any]]) -> list[Any]:
@@ -190,5 +192,5 @@ def _undeclared(part: Subschema) -> Iterator[LintFault]:
     )
     missing = [name for name in schema.get("required", ()) if name not in schema.get("properties", {})]
     if missing and "object" in part.types and not declared_elsewhere:
-        names = ", ".join(map(shown, missing))
+        names = ", ".join(map(as_json, missing))
         yield part.fault(REQUIRED_UNDECLARED, "required", f"requires {names}, which it does not declare")

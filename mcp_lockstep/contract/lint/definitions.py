@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.faults import LintFault, shown
+from mcp_lockstep.contract.lint.faults import LintFault, as_json
 from mcp_lockstep.contract.lint.validity import errors, format_validator
 from mcp_lockstep.documents import spell
 from mcp_lockstep.rules import SPEC, Rule
@@ -117,27 +117,27 @@ META_KEY_INVALID: Final = Rule(
 def definition_faults(kind: str, definition: Any) -> Iterator[LintFault]:
     malformed = errors(_validator(kind), definition)
     for place, value, cause in malformed:
-        message = f"{spell(place)} is {shown(value)}: {cause}" if place else cause
+        message = f"{spell(place)} is {as_json(value)}: {cause}" if place else cause
         yield LintFault(DEFINITION_INVALID, place, message)
     if malformed:
         return
     if kind in _ADDRESSES:
         field, format, wanted = _ADDRESSES[kind]
         if errors(format_validator(format), definition[field]):
-            yield LintFault(URI_INVALID, (field,), f"{shown(definition[field])} is not {wanted}")
+            yield LintFault(URI_INVALID, (field,), f"{as_json(definition[field])} is not {wanted}")
     for index, icon in enumerate(definition.get("icons", ())):
         if not icon["src"].lower().startswith(("https://", "http://", "data:")):
             yield LintFault(
-                ICON_UNSAFE, ("icons", index, "src"), f"clients reject the icon {shown(icon['src'])}"
+                ICON_UNSAFE, ("icons", index, "src"), f"clients reject the icon {as_json(icon['src'])}"
             )
     for key in definition.get("_meta", ()):
         if not _META_KEY.fullmatch(key):
-            yield LintFault(META_KEY_INVALID, ("_meta", key), f"{shown(key)} is not a valid key for _meta")
+            yield LintFault(META_KEY_INVALID, ("_meta", key), f"{as_json(key)} is not a valid key for _meta")
     seen: set[str] = set()
     for index, argument in enumerate(definition.get("arguments", ()) if kind == "prompts" else ()):
         if (name := argument["name"]) in seen:
             yield LintFault(
-                NAME_DUPLICATE, ("arguments", index), f"two arguments are named {shown(name)}", name
+                NAME_DUPLICATE, ("arguments", index), f"two arguments are named {as_json(name)}", name
             )
         seen.add(name)
 

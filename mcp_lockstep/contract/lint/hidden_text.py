@@ -11,7 +11,7 @@ from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.rules import Rule
 
 # The flags of England, Scotland and Wales are the only emoji that are spelled with tag characters.
-_FLAGS: Final = [
+_FLAG_EMOJI: Final = [
     "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in f"gb{region}\x7f")
     for region in ("eng", "sct", "wls")
 ]
@@ -35,8 +35,9 @@ HIDDEN_CHARACTERS: Final = Rule(
 
 
 def hidden_characters(definition: Any) -> Iterator[LintFault]:
+    """A fault for each text that holds a character which a model reads and a person does not see."""
     for pointer, text in strings(definition):
-        for flag in () if text.isascii() else _FLAGS:
+        for flag in () if text.isascii() else _FLAG_EMOJI:
             text = text.replace(flag, "")
         if hidden := _HIDDEN.search(text):
             first = hidden.group()[0]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from mcp_lockstep.contract.lint.faults import LintFault, shown
+from mcp_lockstep.contract.lint.faults import LintFault, as_json
 from mcp_lockstep.contract.lint.subschemas import DEFAULT_DIALECT, SchemaTree, Subschema
 from mcp_lockstep.contract.lint.validity import dialect_errors, patterns
 from mcp_lockstep.documents import spell
@@ -92,7 +92,7 @@ def refused_input(parts: SchemaTree) -> Iterator[LintFault]:
             yield root.fault(HOST_ROOT_COMBINATOR, keyword, f"has {keyword} at its root, which {refusal}")
     for name in root.schema.get("properties", ()):
         if not _ARGUMENT_NAME.fullmatch(name):
-            message = f"Claude refuses the argument name {shown(name)}"
+            message = f"Claude refuses the argument name {as_json(name)}"
             yield LintFault(HOST_ARGUMENT_NAME, ("properties", name), message, name)
     for part in parts:
         yield from _refused_part(part)

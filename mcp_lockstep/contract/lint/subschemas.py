@@ -40,7 +40,7 @@ class Subschema:
     schema: dict[str, Any]
     pointer: Trail = ()
     keywords: tuple[str, ...] = ()
-    """Those that lead here from the root."""
+    """The keywords that lead here from the root."""
     path: str = ""
     dialect: str = DEFAULT_DIALECT
 
@@ -62,6 +62,8 @@ class Subschema:
 
 
 class SchemaTree:
+    """Every part of a schema, each visited once. References are looked up, never expanded or fetched."""
+
     def __init__(self, schema: dict[str, Any]) -> None:
         self.references = References(schema)
         self._parts: dict[Trail, Subschema] = {}

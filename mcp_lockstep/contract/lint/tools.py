@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.lint import hosts, validity
 from mcp_lockstep.contract.lint.contradictions import contradictions
-from mcp_lockstep.contract.lint.faults import LintFault, shown
+from mcp_lockstep.contract.lint.faults import LintFault, as_json
 from mcp_lockstep.contract.lint.subschemas import SchemaTree, Subschema
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
@@ -32,7 +32,7 @@ def name_faults(name: str) -> Iterator[LintFault]:
         yield from hosts.refused_name(name)
     else:
         message = (
-            f"the name {shown(name)} is not 1 to 128 ASCII letters, digits, underscores, hyphens and dots"
+            f"the name {as_json(name)} is not 1 to 128 ASCII letters, digits, underscores, hyphens and dots"
         )
         yield LintFault(TOOL_NAME_INVALID, ("name",), message)
 
@@ -73,7 +73,7 @@ SCHEMA_NOT_OBJECT: Final = Rule(
 def _schema_faults(parts: SchemaTree, is_input: bool) -> Iterator[LintFault]:
     root = parts.root
     if is_input and root.schema.get("type") != "object":
-        found = f"has the type {shown(root.schema['type'])}" if "type" in root.schema else "has no type"
+        found = f"has the type {as_json(root.schema['type'])}" if "type" in root.schema else "has no type"
         yield root.fault(SCHEMA_NOT_OBJECT, "type", f'{found}, and must have "type": "object"')
     yield from validity.unsupported_dialect(root)
     references = list(validity.broken_references(parts))
@@ -112,7 +112,7 @@ def _modern_only(root: Subschema, is_input: bool) -> Iterator[LintFault]:
         yield LintFault(SCHEMA_MODERN_ONLY, ("type",), message)
     for name, schema in root.schema.get("properties", {}).items():
         if isinstance(schema, bool):
-            message = f"{name} has the schema {shown(schema)}, where legacy clients require an object"
+            message = f"{name} has the schema {as_json(schema)}, where legacy clients require an object"
             yield LintFault(SCHEMA_MODERN_ONLY, ("properties", name), message, name)
 
 
@@ -142,4 +142,4 @@ def _header_faults(parts: SchemaTree) -> Iterator[LintFault]:
             cause = f"{first.name} has that header already"
         else:
             continue
-        yield part.fault(HEADER_ANNOTATION_INVALID, _HEADER, f"has {_HEADER} {shown(header)}, but {cause}")
+        yield part.fault(HEADER_ANNOTATION_INVALID, _HEADER, f"has {_HEADER} {as_json(header)}, but {cause}")

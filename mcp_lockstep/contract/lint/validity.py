@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.faults import LintFault, shown
+from mcp_lockstep.contract.lint.faults import LintFault, as_json
 from mcp_lockstep.contract.lint.subschemas import DIALECTS, IN_PLACE, SchemaTree, Subschema, declared_dialect
 from mcp_lockstep.documents import spell
 from mcp_lockstep.json_schema.keywords import Trail
@@ -56,7 +56,7 @@ def invalid_keywords(parts: SchemaTree) -> Iterator[LintFault]:
             message = f"{part.name} is not valid JSON Schema {part.dialect}: {cause}"
             if place:
                 message = (
-                    f"{part.name} has {spell(place)}: {shown(value)}, which {part.dialect} refuses; {cause}"
+                    f"{part.name} has {spell(place)}: {as_json(value)}, which {part.dialect} refuses; {cause}"
                 )
             yield LintFault(SCHEMA_INVALID, part.pointer + place, message, part.path)
 
@@ -89,7 +89,7 @@ DIALECT_UNSUPPORTED: Final = Rule(
 
 def unsupported_dialect(root: Subschema) -> Iterator[LintFault]:
     if "$schema" in root.schema and declared_dialect(root.schema) in (None, "draft-04"):
-        stamp = shown(root.schema["$schema"])
+        stamp = as_json(root.schema["$schema"])
         yield root.fault(DIALECT_UNSUPPORTED, "$schema", f"declares {stamp}, which clients may refuse")
 
 
@@ -122,12 +122,14 @@ def broken_references(parts: SchemaTree) -> Iterator[LintFault]:
         base = parts.references.base_of(part.schema)
         document = resolve(base, reference)[0]
         if document != base and document.startswith(("http://", "https://")):
-            yield part.fault(REF_REMOTE, "$ref", f"refers to {shown(reference)}, which clients do not fetch")
+            yield part.fault(
+                REF_REMOTE, "$ref", f"refers to {as_json(reference)}, which clients do not fetch"
+            )
         else:
             yield part.fault(
-                REF_UNRESOLVED, "$ref", f"refers to {shown(reference)}, where there is no schema"
+                REF_UNRESOLVED, "$ref", f"refers to {as_json(reference)}, where there is no schema"
             )
-    if referring and (loop := _loop(parts)):
+    if referring and (loop := _reference_cycle(parts)):
         part = next(part for part in referring if part.pointer in loop)
         yield part.fault(REF_UNRESOLVED, "$ref", "refers back to itself, so validation never ends")
 
@@ -148,10 +150,10 @@ def bad_patterns(part: Subschema) -> Iterator[LintFault]:
     for keyword, pattern in patterns(part):
         if len(pattern) > LONGEST_PATTERN or not errors(format_validator("regex"), pattern):
             continue
-        if mistake := _mistake(pattern):
-            yield part.fault(SCHEMA_INVALID, keyword, f"has the broken pattern {shown(pattern)}: {mistake}")
+        if (mistake := python_error(pattern)) and mistake.startswith(_BROKEN):
+            yield part.fault(SCHEMA_INVALID, keyword, f"has the broken pattern {as_json(pattern)}: {mistake}")
         else:
-            predicate = f"has the pattern {shown(pattern)}, which JavaScript validators cannot compile"
+            predicate = f"has the pattern {as_json(pattern)}, which JavaScript validators cannot compile"
             yield part.fault(PATTERN_UNPORTABLE, keyword, predicate)
 
 
@@ -184,7 +186,7 @@ def _cause(error: jsonschema_rs.ValidationError) -> str:
     return error.message
 
 
-def _loop(parts: SchemaTree) -> frozenset[Trail]:
+def _reference_cycle(parts: SchemaTree) -> frozenset[Trail]:
     """The parts of a circle of references that never descends into the value, if there is one."""
     graph: graphlib.TopologicalSorter[Trail] = graphlib.TopologicalSorter()
     for part in parts:
@@ -195,7 +197,7 @@ def _loop(parts: SchemaTree) -> frozenset[Trail]:
         ]
         graph.add(
             part.pointer,
-            *(each.pointer for each in (*nested, parts.target(part)) if isinstance(each, Subschema)),
+            *(other.pointer for other in (*nested, parts.target(part)) if isinstance(other, Subschema)),
         )
     try:
         graph.prepare()
@@ -204,11 +206,12 @@ def _loop(parts: SchemaTree) -> frozenset[Trail]:
     return frozenset()
 
 
-def _mistake(pattern: str) -> str | None:
+def python_error(pattern: str) -> str | None:
+    """Why Python's `re` cannot compile a pattern, or None if it can."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             re.compile(pattern)
         except (re.error, OverflowError, RecursionError, ValueError) as error:
-            return str(error) if str(error).startswith(_BROKEN) else None
+            return str(error)
     return None

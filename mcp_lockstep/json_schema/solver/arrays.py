@@ -7,7 +7,7 @@ from itertools import combinations, product
 from typing import Any, Final
 
 from mcp_lockstep.json_schema.limits import Undecided, spend
-from mcp_lockstep.json_schema.solver.goal import NONE, Find, Goal, first
+from mcp_lockstep.json_schema.solver.goal import NONE, Find, Goal, first_found
 from mcp_lockstep.json_schema.solver.terms import (
     Contains,
     EachItem,
@@ -22,13 +22,14 @@ from mcp_lockstep.json_schema.solver.terms import (
 from mcp_lockstep.json_schema.solver.truth import holds
 from mcp_lockstep.json_schema.values import canonical
 
-MOST_ITEMS: Final = 100_001
+_MOST_ITEMS: Final = 100_001
 
 Counts = tuple[int, ...]
 """For each Contains atom, how many items fit it."""
 
 
 def build_array(goal: Goal, find: Find) -> Any:
+    """An array with as few items as the goal allows, or NONE."""
     builder = _ArrayBuilder(goal, find)
     if goal.failing(UniqueItems):
         return NONE if goal.having(UniqueItems) else builder.with_repeat()
@@ -52,11 +53,11 @@ class _ArrayBuilder:
         return all_of(*self.goal.about_item(index))
 
     def plan(self, least: int, fixed: dict[int, Term]) -> Any:
-        """A term for each item, or NONE. Searches by length, keeping one way to each tally of matches."""
+        """A term for each item, or NONE. The search goes by length, and keeps one plan per tally."""
         if least > self.most or any(atom.least <= 0 for atom in self.goal.failing(Contains)):
             return NONE
-        if least > MOST_ITEMS:
-            raise Undecided(f"an example would have more than {MOST_ITEMS:,} items")
+        if least > _MOST_ITEMS:
+            raise Undecided(f"an example would have more than {_MOST_ITEMS:,} items")
         if len(self.needs) > 1 and not all(map(self._can_meet, self.needs)):
             return NONE
         horizon = max([self.prefix, *(index + 1 for index in fixed)])
@@ -82,7 +83,7 @@ class _ArrayBuilder:
     def _can_meet(self, need: Contains) -> bool:
         items = (all_of(self.item(index), need.value) for index in range(need.start, self.prefix + 1))
         with suppress(Undecided):
-            return first(self.find, items) is not NONE
+            return first_found(self.find, items) is not NONE
         return True
 
     def _options(self, index: int, fixed: Term) -> Iterator[tuple[Counts, Term]]:
@@ -168,9 +169,9 @@ class _ArrayBuilder:
                     return NONE
                 return [value if index in pair else self.find(term) for index, term in enumerate(plan)]
 
-            return first(given, product((True, False), repeat=len(self.counters)))
+            return first_found(given, product((True, False), repeat=len(self.counters)))
 
-        return first(equal_at, combinations(range(self.prefix + 2), 2))
+        return first_found(equal_at, combinations(range(self.prefix + 2), 2))
 
 
 def _variant(value: Any, number: int) -> Any:
@@ -178,7 +179,7 @@ def _variant(value: Any, number: int) -> Any:
     if isinstance(value, dict):
         return value | {name: _variant(value[name], number) for name in list(value)[-1:]}
     if isinstance(value, list):
-        return value[:-1] + [_variant(each, number) for each in value[-1:]]
+        return value[:-1] + [_variant(item, number) for item in value[-1:]]
     if isinstance(value, str):
         return f"{value}{number}"
     return value if value is None or isinstance(value, bool) else value + number

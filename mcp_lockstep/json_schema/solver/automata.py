@@ -89,22 +89,24 @@ class _ParsedPattern:
     characters: frozenset[str]
     looks_back: bool
     exact: bool
-    """False if something in it had to be skipped, so that only a text which is found can be trusted."""
+    """False if a part of the pattern was skipped, so that a failed search proves nothing."""
 
 
 def shortest_match(wanted: list[str], barred: list[str], least: int, most: float) -> str | None:
-    """None if there is no such text. Raises Undecided if that cannot be told."""
+    """The shortest text that matches all `wanted` and no `barred`, or None. May raise Undecided."""
     patterns = [_parse(pattern) for pattern in (*wanted, *barred)]
-    starts = [each.start if i < len(wanted) else _complement(each.start) for i, each in enumerate(patterns)]
-    alphabet = _alphabet(frozenset({_WORD}).union(*(each.characters for each in patterns)))
-    looks_back = any(each.looks_back for each in patterns)
+    starts = [
+        parsed.start if i < len(wanted) else _complement(parsed.start) for i, parsed in enumerate(patterns)
+    ]
+    alphabet = _alphabet(frozenset({_WORD}).union(*(parsed.characters for parsed in patterns)))
+    looks_back = any(parsed.looks_back for parsed in patterns)
     text = _search(
         _join(starts, needs_all=True),
         {letter: letter if looks_back else "" for letter in alphabet},
         least,
         most,
     )
-    if text is None and not all(each.exact for each in patterns):
+    if text is None and not all(parsed.exact for parsed in patterns):
         raise Undecided(INEXACT)
     return text
 
@@ -147,7 +149,7 @@ def _search(start: _State, alphabet: dict[str, str], least: int, most: float) ->
 def _derive(state: _State, before: str, letter: str) -> _State:
     """What is left to match after one letter. `before` is the letter before it, or _START."""
     if isinstance(state, _Joined):
-        return _join([_derive(each, before, letter) for each in state.states], needs_all=state.needs_all)
+        return _join([_derive(part, before, letter) for part in state.states], needs_all=state.needs_all)
     if isinstance(state, _Complement):
         return _complement(_derive(state.state, before, letter))
     return _advance(state, before, letter, set())
@@ -193,11 +195,11 @@ def _is_at(anchor: str, before: str, letter: str) -> bool:
 
 @remembered
 def _fits(character: str, letter: str) -> bool:
-    return _class(character).fullmatch(letter) is not None
+    return _compiled_class(character).fullmatch(letter) is not None
 
 
 @lru_cache(maxsize=4096)
-def _class(character: str) -> "regex.Pattern[str]":
+def _compiled_class(character: str) -> "regex.Pattern[str]":
     import regex
 
     return regex.compile(character)
@@ -212,8 +214,10 @@ def _chain(pieces: tuple[_Piece, ...], rest: _State) -> _State:
 def _join(states: Iterable[_State], *, needs_all: bool) -> _State:
     neutral, absorbing = (_YES, _NO) if needs_all else (_NO, _YES)
     parts: set[_State] = set()
-    for each in states:
-        parts.update(each.states if isinstance(each, _Joined) and each.needs_all == needs_all else (each,))
+    for state in states:
+        parts.update(
+            state.states if isinstance(state, _Joined) and state.needs_all == needs_all else (state,)
+        )
     if absorbing in parts:
         return absorbing
     return _Joined(needs_all, frozenset(parts)) if len(parts) > 1 else next(iter(parts), neutral)
@@ -225,7 +229,7 @@ def _complement(state: _State) -> _State:
 
 @lru_cache(maxsize=1024)
 def _parse(pattern: str) -> _ParsedPattern:
-    compiled(pattern)  # Names the fault in an invalid one.
+    compiled(pattern)  # Raises, with the cause, if the pattern is invalid.
     parts = tokens(pattern.removeprefix("(?i)"))
     if pattern.startswith("(?i)"):  # No part of ECMA-262, but Python, Go and Rust programs write it.
         parts = [Token(t.kind, f"(?i:{t.text})") if t.kind == "character" else t for t in parts]
@@ -239,7 +243,7 @@ def _parse(pattern: str) -> _ParsedPattern:
 
 def _is_skipped(token: Token, following: list[Token]) -> bool:
     if token.text in _BEHIND:
-        return [each.kind for each in following] != ["character", "close"]
+        return [later.kind for later in following] != ["character", "close"]
     is_plain = token.text in ("(", "(?:", "(?=", "(?!") or (token.text.endswith(">") and token.text != "(?>")
     return token.kind == "other" or (token.kind == "open" and not is_plain)
 
@@ -291,7 +295,7 @@ def _edges(character: str) -> frozenset[int]:
         return frozenset()
     if len(character) == 1:
         return frozenset({ord(character), ord(character) + 1})
-    runs = _class(f"(?:{character})+").finditer(_all_letters(), 0x80)
+    runs = _compiled_class(f"(?:{character})+").finditer(_all_letters(), 0x80)
     return frozenset(edge for run in runs for edge in run.span())
 
 

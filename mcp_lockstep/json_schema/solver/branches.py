@@ -19,6 +19,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     EachField,
     EachItem,
     ExactlyOne,
+    FieldsDeclared,
     If,
     Item,
     Maybe,
@@ -26,7 +27,6 @@ from mcp_lockstep.json_schema.solver.terms import (
     Not,
     Note,
     Property,
-    Record,
     Ref,
     Required,
     Term,
@@ -42,9 +42,9 @@ from mcp_lockstep.json_schema.solver.truth import holds
 from mcp_lockstep.json_schema.solver.unions import by_kind, common_to, listed_values
 from mcp_lockstep.json_schema.tags import Aspect, Tag, TagIndex, is_wide
 
-JSON_TYPES: Final = ("string", "number", "boolean", "object", "array", "null")
+BRANCH_TYPES: Final = ("string", "number", "boolean", "object", "array", "null")
 
-# Past this many, a further union stays whole, as one atom of each branch.
+# Past this many branches, a further union stays whole, as one atom of each branch.
 MOST_BRANCHES: Final = 512
 
 
@@ -61,7 +61,7 @@ class Branch(Atoms):
 
     @cached_property
     def values(self) -> frozenset[str] | None:
-        """The only values that it may allow, as JSON text, if it lists them."""
+        """The only values that the branch may allow, as JSON text, if it lists them."""
         if not self.having(Values):
             return None
         groups = by_kind(common_to([atom.texts for atom in self.having(Values)]))
@@ -110,9 +110,11 @@ class Branch(Atoms):
 
     @cached_property
     def is_record(self) -> bool:
-        """Whether it names its fields. If so, comparisons leave out values that hold other fields."""
+        """Whether the branch names its fields. If so, comparisons leave out values with other fields."""
         sizes = (atom.limit for atom in self.having(MinSize) if atom.json_type == "object")
-        return bool(self.fields or self.having(Record)) and all(n <= len(self.mentioned) for n in sizes)
+        return bool(self.fields or self.having(FieldsDeclared)) and all(
+            n <= len(self.mentioned) for n in sizes
+        )
 
     @property
     def is_integer(self) -> bool:
@@ -131,29 +133,29 @@ class Branch(Atoms):
         return max([0, *ends, *(atom.start for atom in self.ever_having(EachItem))])
 
     def ever_having(self, kind: type[Atom]) -> list[Atom]:
-        """Its atoms of one class, the conditional ones too."""
+        """The branch's atoms of one class, the conditional ones too."""
         return self.having(kind) + self.conditional.having(kind)
 
     def field(self, name: str) -> Term:
         return self.fields.get(name) or self.undeclared(name)
 
     def undeclared(self, name: str) -> Term:
-        """What is said about a field without naming it."""
+        """The rules for a field that do not name it, such as `additionalProperties`."""
         return all_of(*(atom.value for atom in self.having(EachField) if holds(atom.names, name)))
 
     def item(self, index: int) -> Term:
-        """What is said about an item. The index `prefix` stands for all later ones too."""
+        """The rules for an item. The index `prefix` stands for all later ones too."""
         maybe = [*self.conditional.about_item(index), *(atom.value for atom in self.having(Contains))]
         return all_of(*self.about_item(index), *map(Maybe, maybe))
 
     def excludes(self, other: "Branch") -> bool:
-        """Whether it is plain, without a search, that no value fits both."""
+        """Whether it is plain, without a search, that no value fits both branches."""
         pairs = ((self, other), (other, self))
         refused = (second.field(name) is FALSE for first, second in pairs for name in first.required)
         return self.is_unlike(other) or any(refused)
 
     def is_unlike(self, other: "Branch") -> bool:
-        """Whether a type, a list of values or a required tag sets the two apart."""
+        """Whether a type, a list of values or a required tag sets the two branches apart."""
         if self.json_type != other.json_type:
             return True
         if self.values is not None and other.values is not None:
@@ -162,7 +164,7 @@ class Branch(Atoms):
         return any(self.tags[name].isdisjoint(other.tags[name]) for name in names)
 
     def has_other_tag(self, other: "Branch") -> bool:
-        """Whether the two are marked as different things, if only by a field that may be left out."""
+        """Whether a tag, even an optional one, marks the two branches as different things."""
         pairs = ((values, other.tags.get(name)) for name, values in self.tags.items())
         return any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in pairs)
 
@@ -180,18 +182,18 @@ class BranchIndex:
         return frozenset(branch.term for branch in self.branches)
 
     def alike(self, branch: Branch) -> list[Branch]:
-        """Those that are not unlike the branch."""
-        return [each for each in self._candidates(branch, branch.required) if not each.is_unlike(branch)]
+        """The branches that no type, list of values or required tag sets apart from this one."""
+        return [other for other in self._candidates(branch, branch.required) if not other.is_unlike(branch)]
 
     def alike_in_all_tags(self, branch: Branch) -> list[Branch]:
         found = self._candidates(branch, branch.fields)
-        return [each for each in found if not each.is_unlike(branch) and not branch.has_other_tag(each)]
+        return [other for other in found if not other.is_unlike(branch) and not branch.has_other_tag(other)]
 
     def overlapping(self, branch: Branch) -> list[Branch]:
-        """The others that the branch does not plainly exclude."""
+        """The other branches that this one does not plainly exclude."""
         names: list[Tag] = [(Aspect.FIELD_NAME, (name,)) for name in branch.required]
         found = self._candidates(branch, branch.required, names if branch.json_type == "object" else ())
-        return [each for each in found if each is not branch and not branch.excludes(each)]
+        return [other for other in found if other is not branch and not branch.excludes(other)]
 
     def _candidates(
         self, branch: Branch, fields: Collection[str], more: Sequence[Tag] = ()
@@ -223,7 +225,7 @@ def branches(term: Term) -> tuple[Branch, ...]:
     for atoms in _alternatives(term):
         spend(1 + len(atoms) // 8)
         types = [atom.kinds for atom in atoms if isinstance(atom, Type)]
-        for json_type in JSON_TYPES:
+        for json_type in BRANCH_TYPES:
             if frozenset.intersection(of_type(json_type).kinds, *types):
                 branch = Branch(json_type, (atom for atom in atoms if atom.subject in ("", json_type)))
                 if branch.values != frozenset():
@@ -242,17 +244,17 @@ def _rivals(one: ExactlyOne) -> tuple[tuple[Term, ...], ...]:
     index = BranchIndex(list(positions))
     found: list[set[int]] = [set() for _ in one.options]
     for branch, position in positions.items():
-        found[position].update(positions[each] for each in index.overlapping(branch))
+        found[position].update(positions[other] for other in index.overlapping(branch))
     return tuple(tuple(one.options[j] for j in sorted(rivals - {i})) for i, rivals in enumerate(found))
 
 
 @remembered
 def as_union(one: ExactlyOne) -> Term:
-    """The same as a plain union, in which each alternative refuses its rivals."""
+    """A `oneOf` as a plain union, in which each alternative refuses its rivals."""
     return any_of(
         *(
-            all_of(each, *(Not(rival, "oneOf") for rival in others))
-            for each, others in zip(one.options, _rivals(one), strict=True)
+            all_of(option, *(Not(rival, "oneOf") for rival in others))
+            for option, others in zip(one.options, _rivals(one), strict=True)
         )
     )
 
@@ -306,7 +308,7 @@ def _alternatives(term: Term) -> tuple[tuple[Term, ...], ...]:
         case AllOf(parts):
             return _combinations(parts)
         case AnyOf(options):
-            found = [atoms for each in options for atoms in _alternatives(each)]
+            found = [atoms for option in options for atoms in _alternatives(option)]
             spend(sum(map(len, found)) // 8)
             return tuple(dict.fromkeys(found))
         case ExactlyOne():
@@ -319,10 +321,10 @@ def _alternatives(term: Term) -> tuple[tuple[Term, ...], ...]:
 def _combinations(parts: tuple[Term, ...]) -> tuple[tuple[Term, ...], ...]:
     """Each way to choose one alternative from every part."""
     found: list[list[Term]] = [[]]
-    for each in parts:
-        options = _alternatives(each)
+    for part in parts:
+        options = _alternatives(part)
         if len(found) > 1 and len(found) * len(options) > MOST_BRANCHES:
-            options = ((each,),)
+            options = ((part,),)
         spend(len(found) * sum(map(len, options)) // 8)
         if len(options) == 1:
             for atoms in found:

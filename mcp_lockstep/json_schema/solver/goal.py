@@ -43,7 +43,7 @@ class Atoms:
 class Goal(Atoms):
     def failing(self, kind: type[Atom]) -> list[Atom]:
         """The atoms of one class that the value must not fit."""
-        return [each.atom for each in self.having(Fails) if isinstance(each.atom, kind)]
+        return [failure.atom for failure in self.having(Fails) if isinstance(failure.atom, kind)]
 
     def sizes(self, json_type: str) -> tuple[int, float]:
         """The least and the most characters, items or fields."""
@@ -54,34 +54,34 @@ class Goal(Atoms):
     def pick(self, values: Iterable[Any]) -> Any:
         """The first value that fits. Unreadable atoms are left to `jsonschema`, which confirms examples."""
         atoms = [a for a in self.atoms if type(a.atom if isinstance(a, Fails) else a) is not Unreadable]
-        return first(lambda value: value if all(holds(atom, value) for atom in atoms) else NONE, values)
+        return first_found(lambda value: value if all(holds(atom, value) for atom in atoms) else NONE, values)
 
 
-def first(attempt: Callable[[Option], Any], options: Iterable[Option]) -> Any:
+def first_found(attempt: Callable[[Option], Any], options: Iterable[Option]) -> Any:
     """The first value that an option gives. NONE only if every option was proved to give none."""
-    doubt = None
+    undecided = None
     for option in options:
         try:
             if (value := attempt(option)) is not NONE:
                 return value
         except Undecided as error:
-            doubt = error
-    if doubt:
-        raise doubt
+            undecided = error
+    if undecided:
+        raise undecided
     return NONE
 
 
-def every(find: Find, terms: Iterable[Term]) -> Any:
+def find_each(find: Find, terms: Iterable[Term]) -> Any:
     """A value for each term, or NONE if one of them was proved to have none."""
-    values, doubt = [], None
+    values, undecided = [], None
     for term in terms:
         try:
             values.append(find(term))
         except Undecided as error:
-            doubt = error
+            undecided = error
             continue
         if values[-1] is NONE:
             return NONE
-    if doubt:
-        raise doubt
+    if undecided:
+        raise undecided
     return values

@@ -25,15 +25,18 @@ def remembered(function: Function) -> Function:
 
 
 def trim_caches() -> None:
-    """Call this between schemas: within one, a forgotten term would be made again as a second object."""
-    if sum(each.cache_info().currsize for each in _caches) > MOST_REMEMBERED:
-        for each in _caches:
-            each.cache_clear()
+    """Empty the caches if they are full. Call this only between schemas, or equal terms would differ."""
+    if sum(cached.cache_info().currsize for cached in _caches) > MOST_REMEMBERED:
+        for cached in _caches:
+            cached.cache_clear()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class Interned:
-    """A subclass declares its fields as a dataclass does. They are given by position."""
+    """A frozen value, of which equal ones are one object, so that large trees are compared in one step.
+
+    A subclass declares its fields as a dataclass does. They are given by position.
+    """
 
     _fields: ClassVar[tuple[str, ...]] = ()
 
@@ -52,7 +55,7 @@ class Interned:
             return made
 
     def _created(self, values: tuple[Any, ...]) -> None:
-        """Called once for each distinct value."""
+        """A hook for subclasses, called once for each distinct value."""
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from mcp_lockstep.json_schema.paths import Every, Path, Step
+from mcp_lockstep.json_schema.paths import Every, PathStep, ValuePath
 from mcp_lockstep.json_schema.solver.terms import (
     TRUE,
     Term,
@@ -17,7 +17,7 @@ from mcp_lockstep.json_schema.solver.terms import (
 
 @dataclass(frozen=True)
 class Location:
-    path: Path = ()
+    path: ValuePath = ()
     whole: Callable[[Term], Term] = lambda term: term
     """Given a term for the value here, the term for a whole value that holds it here."""
     conditions: tuple[Term, ...] = ()
@@ -40,11 +40,11 @@ class Location:
             return self._below(Every.ITEM, lambda term: with_some_item(index, term))
         return self._below(index, lambda term: with_item(index, term))
 
-    def _below(self, step: Step, hold: Callable[[Term], Term]) -> "Location":
+    def _below(self, step: PathStep, hold: Callable[[Term], Term]) -> "Location":
         return Location((*self.path, step), lambda term: self.whole(hold(term)), self.conditions)
 
 
-def location_of(path: Path) -> Location:
+def location_of(path: ValuePath) -> Location:
     """A path as a location that asks nothing else of the value around it."""
     location = Location()
     for step in path:

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, Final
 
 from mcp_lockstep.json_schema.limits import Undecided, spend
-from mcp_lockstep.json_schema.solver.goal import NONE, Find, Goal, every, first
+from mcp_lockstep.json_schema.solver.goal import NONE, Find, Goal, find_each, first_found
 from mcp_lockstep.json_schema.solver.terms import (
     FALSE,
     EachField,
@@ -23,6 +23,7 @@ MOST_FIELDS: Final = 2_000
 
 
 def build_object(goal: Goal, find: Find) -> Any:
+    """An object with as few fields as the goal allows, or NONE."""
     required: dict[str, tuple[Term, ...]] = {atom.name: () for atom in goal.having(Required)}
     return _ObjectBuilder(goal, find).with_fields(required, goal.failing(EachField))
 
@@ -39,23 +40,23 @@ class _ObjectBuilder:
         """An object with the chosen fields, and a field that breaks each of the failing atoms."""
         if max(len(chosen), self.least) > self.most:
             return NONE
-        values = every(self.find, (self._value(name, *extra) for name, extra in chosen.items()))
+        values = find_each(self.find, (self._value(name, *extra) for name, extra in chosen.items()))
         if values is NONE:
             return NONE
         if not failing:
             return self._pad(dict(zip(chosen, values, strict=True)))
         names, allowed, others = failing[0].names, failing[0].value, failing[1:]
         known = [name for name in {**chosen, **self.named} if holds(names, name)]
-        return first(
+        return first_found(
             lambda name: self.with_fields(chosen | {name: (*chosen.get(name, ()), not_(allowed))}, others),
-            chain(known, self._fresh(names, chosen)),
+            chain(known, self._fresh_names(names, chosen)),
         )
 
     def _value(self, name: str, *extra: Term) -> Term:
         general = (atom.value for atom in self.goal.having(EachField) if holds(atom.names, name))
         return all_of(*self.named.get(name, ()), *general, *extra)
 
-    def _fresh(self, names: Term, taken: dict[str, Any]) -> Iterator[str]:
+    def _fresh_names(self, names: Term, taken: dict[str, Any]) -> Iterator[str]:
         """A new name from each group of names to which the same rules apply."""
         unused = not_(one_of_values([*self.named, *taken]))
         refused = [not_(atom.names) for atom in self.goal.having(EachField) if atom.value is FALSE]
@@ -84,7 +85,7 @@ class _ObjectBuilder:
         while len(fields) < self.least:
             spend(len(fields) // 10)
             unused = (name for name in self.named if name not in fields)
-            if (more := first(entry, chain(unused, self._fresh(all_of(), fields)))) is NONE:
+            if (more := first_found(entry, chain(unused, self._fresh_names(all_of(), fields)))) is NONE:
                 return NONE
             fields |= more
         return fields

@@ -5,8 +5,8 @@ from typing import Final
 from mcp_lockstep.json_schema.solver.interned import remembered
 from mcp_lockstep.json_schema.solver.terms import (
     FALSE,
-    KINDS,
     TRUE,
+    VALUE_KINDS,
     AllOf,
     AnyOf,
     Bound,
@@ -50,13 +50,13 @@ _OPPOSITE_BOUND: Final = {
 
 @remembered
 def without_notes(term: Term, tolerated: frozenset[str] = frozenset()) -> Term:
-    """Formats stay, because they guide examples.
+    """A term without its notes, except for formats, which guide examples.
 
     `tolerated` names fields that a closed object is to let pass although it does not declare them.
     """
 
-    def inner(each: Term) -> Term:
-        return without_notes(each, tolerated)
+    def inner(part: Term) -> Term:
+        return without_notes(part, tolerated)
 
     match term:
         case AllOf():
@@ -85,11 +85,11 @@ def opposite(term: Term) -> Term:
         return all_of(of_type(term.subject), _opposite_atom(term))
     match term:
         case AllOf(parts):
-            return any_of(*(not_(each) for each in parts if not isinstance(each, Remark)))
+            return any_of(*(not_(part) for part in parts if not isinstance(part, Remark)))
         case AnyOf(options):
             return all_of(*map(not_, options))
         case Type(kinds):
-            return Type(frozenset(KINDS) - kinds)
+            return Type(frozenset(VALUE_KINDS) - kinds)
         case Not(denied) | Fails(denied):
             return denied
         case If(test, then, otherwise):

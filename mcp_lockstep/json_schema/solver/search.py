@@ -1,6 +1,6 @@
 """Finding a value that fits a term, or proving that none does.
 
-It builds a value from the plain atoms alone, and splits only on a union that this value misses.
+The solver builds a value from the plain atoms alone, and splits only on a union that this value misses.
 """
 
 import json
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mcp_lockstep.json_schema.limits import Undecided, spend
 from mcp_lockstep.json_schema.solver.arrays import build_array
 from mcp_lockstep.json_schema.solver.branches import as_union
-from mcp_lockstep.json_schema.solver.goal import NONE, Atoms, Goal, first
+from mcp_lockstep.json_schema.solver.goal import NONE, Atoms, Goal, first_found
 from mcp_lockstep.json_schema.solver.interned import remembered
 from mcp_lockstep.json_schema.solver.numbers import build_number
 from mcp_lockstep.json_schema.solver.objects import build_object
@@ -19,7 +19,7 @@ from mcp_lockstep.json_schema.solver.rewriting import opposite
 from mcp_lockstep.json_schema.solver.strings import build_string
 from mcp_lockstep.json_schema.solver.terms import (
     FALSE,
-    KINDS,
+    VALUE_KINDS,
     AllOf,
     AnyOf,
     ExactlyOne,
@@ -58,14 +58,14 @@ class _Facts(NamedTuple):
     denied_options: tuple[frozenset[Term], ...] = ()
 
     def contradicts(self, other: "_Facts") -> bool:
-        """Whether it denies a term that the other asserts."""
+        """Whether these facts deny a term that the others assert."""
         return not self.denied.isdisjoint(other.asserted) or any(
             not options.isdisjoint(other.asserted) for options in self.denied_options
         )
 
 
 class Solver:
-    """Remembers its answers. Use it inside one `budget()`."""
+    """Finds values for terms, and remembers its answers. Use it inside one `budget()`."""
 
     def __init__(self) -> None:
         self._answers: dict[Term, Any] = {}
@@ -133,10 +133,10 @@ class Solver:
             missed = min(missing, key=lambda union: (isinstance(union.options[0], Not), len(union.options)))
         rest = known._replace(unions=tuple(union for union in unions if union is not missed))
         options = self._possible_options(missed, rest) if is_wide(missed.options) else missed.options
-        return first(lambda option: self._search(rest, option), options)
+        return first_found(lambda option: self._search(rest, option), options)
 
     def _possible_options(self, union: AnyOf, known: _Facts) -> Iterator[Term]:
-        """Leaves out the options that a tag or one field rules out, without a search of all the facts."""
+        """A union's options, without those that a tag or a single field rules out."""
         atoms = Atoms(known.atoms)
         required = {atom.name for atom in atoms.having(Required)}
         fields: dict[str, list[Term]] = {}
@@ -163,13 +163,15 @@ class Solver:
             yield option
 
     def _build(self, goal: Goal) -> Any:
-        kinds = frozenset(KINDS).intersection(*(atom.kinds for atom in goal.having(Type)))
+        kinds = frozenset(VALUE_KINDS).intersection(*(atom.kinds for atom in goal.having(Type)))
         if goal.having(Values):
             shortest = min(goal.having(Values), key=lambda atom: len(atom.texts))
             barred = [atom.texts for atom in goal.failing(Values)]
             listed = (text for text in shortest.in_order if not any(text in texts for texts in barred))
             return goal.pick(map(json.loads, listed))
-        return first(lambda kind: self._build_kind(kind, goal), (kind for kind in KINDS if kind in kinds))
+        return first_found(
+            lambda kind: self._build_kind(kind, goal), (kind for kind in VALUE_KINDS if kind in kinds)
+        )
 
     def _build_kind(self, kind: str, goal: Goal) -> Any:
         if kind == "string":

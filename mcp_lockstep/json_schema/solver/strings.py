@@ -11,10 +11,10 @@ from mcp_lockstep.json_schema.solver.goal import NONE, Goal
 from mcp_lockstep.json_schema.solver.terms import Note, Pattern, Values
 from mcp_lockstep.json_schema.values import canonical
 
-LONGEST: Final = 1 << 21
+_LONGEST_STRING: Final = 1 << 21
 
 # Examples may be sent to a real program, so every host and address is one that is reserved and leads nowhere.
-FORMATS: Final = {
+_FORMAT_EXAMPLES: Final = {
     "base64": "eA==",
     "byte": "eA==",
     "date": "2024-01-02",
@@ -36,25 +36,26 @@ FORMATS: Final = {
     "uuid4": "123e4567-e89b-42d3-a456-426614174000",
 }
 # Regex engines disagree about line breaks and about letters beyond ASCII: avoid both if possible.
-_PREFERRED: Final = ("^[ -~]+$", r"^[^\x00-\x1f\u2028\u2029]*$", "[ -~]$")
+_PREFERRED_PATTERNS: Final = ("^[ -~]+$", r"^[^\x00-\x1f\u2028\u2029]*$", "[ -~]$")
 
 
 def build_string(goal: Goal) -> Any:
+    """A string that suits its format if that fits, else a plain one, else one from its patterns, or NONE."""
     least, most = goal.sizes("string")
     if least > most:
         return NONE
-    if least > LONGEST:
-        raise Undecided(f"an example would be longer than {LONGEST:,} characters")
+    if least > _LONGEST_STRING:
+        raise Undecided(f"an example would be longer than {_LONGEST_STRING:,} characters")
     wanted = [atom.text for atom in goal.having(Pattern)]
     barred = [atom.text for atom in goal.failing(Pattern)]
     if not set(wanted).isdisjoint(barred):
         return NONE
-    text = goal.pick(_guesses(goal, int(min(max(least, 1), most))))
+    text = goal.pick(_string_guesses(goal, int(min(max(least, 1), most))))
     if text is not NONE:
         return text
-    excluded = {each for atom in goal.failing(Values) for each in atom.texts}
+    excluded = {value for atom in goal.failing(Values) for value in atom.texts}
     while (text := shortest_match(wanted, barred, least, most)) is not None:
-        for preferred in () if re.search(_PREFERRED[0] + r"(?!\n)", text) else _PREFERRED:
+        for preferred in () if re.search(_PREFERRED_PATTERNS[0] + r"(?!\n)", text) else _PREFERRED_PATTERNS:
             if (better := shortest_match([*wanted, preferred], barred, least, most)) is not None:
                 text = better
                 break
@@ -66,9 +67,9 @@ def build_string(goal: Goal) -> Any:
     return NONE
 
 
-def _guesses(goal: Goal, length: int) -> Iterator[str]:
+def _string_guesses(goal: Goal, length: int) -> Iterator[str]:
     formats = (str(json.loads(note.text)) for note in goal.having(Note))
-    yield from (FORMATS[name] for name in formats if name in FORMATS)
+    yield from (_FORMAT_EXAMPLES[name] for name in formats if name in _FORMAT_EXAMPLES)
     yield "x" * length
     taken = sum(len(atom.texts) for atom in goal.failing(Values))
     if taken and not goal.having(Pattern):

@@ -1,6 +1,6 @@
 """The few kinds of statement that all of JSON Schema comes down to. Equal terms are one object.
 
-An atom is a term that does not combine others about the same value: all but the first group below.
+An atom is any term that does not combine others about the same value, as AllOf, Not and Ref do.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from mcp_lockstep.json_schema.solver.interned import Interned, remembered
 from mcp_lockstep.json_schema.values import canonical
 
 # JSON's types with numbers parted in two, in the order in which they are tried for an example.
-KINDS: Final = ("string", "integer", "fraction", "boolean", "object", "array", "null")
+VALUE_KINDS: Final = ("string", "integer", "fraction", "boolean", "object", "array", "null")
 
 
 class Term(Interned):
@@ -24,17 +24,17 @@ class Term(Interned):
     has_fields = False
 
     def _created(self, values: tuple[Any, ...]) -> None:
-        for each in values[0] if values and type(values[0]) is tuple else values:
-            if isinstance(each, Term) and each.has_fields:
+        for value in values[0] if values and type(values[0]) is tuple else values:
+            if isinstance(value, Term) and value.has_fields:
                 self.__dict__["has_fields"] = True
-                if each.recursive:
+                if value.recursive:
                     self.__dict__["recursive"] = True
                     return
 
     def map_terms(self, change: Callable[["Term"], "Term"]) -> "Term":
         """The same kind of term, with `change` applied to each field that is a term."""
         values = [getattr(self, name) for name in self._fields]
-        return type(self)(*[change(each) if isinstance(each, Term) else each for each in values])
+        return type(self)(*[change(value) if isinstance(value, Term) else value for value in values])
 
 
 class Definition:
@@ -66,7 +66,7 @@ class ExactlyOne(Term):
 class Not(Term):
     term: Term
     keyword: str
-    """The keyword that it came from, which decides how a message words it."""
+    """The keyword that the negation came from, which decides how a message words it."""
 
 
 class If(Term):
@@ -93,7 +93,7 @@ class Values(Term):
 
     @cached_property
     def in_order(self) -> list[str]:
-        """The order in which they are tried for an example."""
+        """The values in the order in which they are tried for an example."""
         return sorted(self.texts, key=lambda text: (text == "null", text))
 
 
@@ -199,7 +199,7 @@ class EachField(Term):
 
 
 class Remark(Term):
-    """True of every value: it only carries information."""
+    """A term that is true of every value, and only carries information."""
 
 
 class Note(Remark):
@@ -215,8 +215,8 @@ class Maybe(Remark):
     term: Term
 
 
-class Record(Remark):
-    """Marks an object that declares its fields, even if it has none."""
+class FieldsDeclared(Remark):
+    """The mark of an object that declares its fields, even if it has none."""
 
     has_fields = True
 
@@ -254,19 +254,19 @@ def not_(term: Term) -> Term:
 
 @remembered
 def of_type(*json_types: str) -> Type:
-    kinds = (("integer", "fraction") if each == "number" else (each,) for each in json_types)
+    kinds = (("integer", "fraction") if name == "number" else (name,) for name in json_types)
     return Type(frozenset().union(*kinds))
 
 
 def one_of_values(values: Iterable[Any]) -> Term:
-    """Lists and objects are spelled out part by part, so that a Values atom holds only plain values."""
+    """The term for an enum. Lists and objects are spelled out, since Values holds only plain values."""
     plain, compound = set(), []
     for value in values:
         if isinstance(value, dict):
             fields = [with_field(name, one_of_values([value[name]])) for name in sorted(value)]
             compound.append(all_of(of_type("object"), MaxSize("object", len(value)), *fields))
         elif isinstance(value, list):
-            items = [Item(index, one_of_values([each])) for index, each in enumerate(value)]
+            items = [Item(index, one_of_values([item])) for index, item in enumerate(value)]
             size = (MinSize("array", len(value)), MaxSize("array", len(value)))
             compound.append(all_of(of_type("array"), *size, *items))
         else:

@@ -25,6 +25,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     EachField,
     EachItem,
     ExactlyOne,
+    FieldsDeclared,
     If,
     Item,
     MaxSize,
@@ -35,7 +36,6 @@ from mcp_lockstep.json_schema.solver.terms import (
     Note,
     Pattern,
     Property,
-    Record,
     Ref,
     Required,
     Term,
@@ -49,7 +49,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     one_of_values,
 )
 from mcp_lockstep.json_schema.solver.unevaluated import unevaluated_items, unevaluated_properties
-from mcp_lockstep.json_schema.values import canonical, prose
+from mcp_lockstep.json_schema.values import canonical, dedented
 
 Schema = dict[str, Any]
 
@@ -100,7 +100,7 @@ def translate(schema: Any) -> Term:
 def as_record(schema: Any, term: Term) -> Term:
     """A schema's term, held to be an object. If the schema lists no fields and is no map, it has none."""
     takes_any = isinstance(schema, dict) and "properties" not in schema and _is_map(schema)
-    return all_of(term, of_type("object"), TRUE if takes_any else Record())
+    return all_of(term, of_type("object"), TRUE if takes_any else FieldsDeclared())
 
 
 def _is_map(schema: Schema) -> bool:
@@ -131,9 +131,9 @@ class _Translation:
                 rules[keyword] = value
             else:
                 notes.append(_unreadable(f"{keyword} is not valid", value))
-        if ("$ref" in rules or "allOf" in rules) and any(each is not TRUE for each in notes):
+        if ("$ref" in rules or "allOf" in rules) and any(note is not TRUE for note in notes):
             notes.append(OVERRIDES)
-        parts = [*notes, *_plain(rules)]
+        parts = [*notes, *_plain_atoms(rules)]
         if _COMPOUND.isdisjoint(rules):
             return all_of(*parts)
         term = all_of(
@@ -196,8 +196,8 @@ class _Translation:
         prefix, rest = rules.get("prefixItems", []), rules.get("items")
         if isinstance(rest, list) and self.dialect < 2020:
             prefix, rest = rest, rules.get("additionalItems")
-        for index, each in enumerate(prefix):
-            yield Item(index, self.term(each))
+        for index, item in enumerate(prefix):
+            yield Item(index, self.term(item))
         if rest is not None:
             yield EachItem(len(prefix), self.term(rest))
         if "contains" in rules:
@@ -210,8 +210,8 @@ class _Translation:
     def _combined(self, rules: Schema) -> Iterator[Term]:
         yield from map(self.term, rules.get("allOf", ()))
         if "anyOf" in rules:
-            options = [self.term(each) for each in rules["anyOf"]]
-            types = [each.kinds for each in options if isinstance(each, Type)]
+            options = [self.term(option) for option in rules["anyOf"]]
+            types = [option.kinds for option in options if isinstance(option, Type)]
             if types and len(types) == len(options):  # As `type` with a list would say it.
                 yield Type(frozenset().union(*types))
             else:
@@ -224,9 +224,9 @@ class _Translation:
             yield If(*(self.term(rules.get(keyword, True)) for keyword in ("if", "then", "else")))
 
 
-def _plain(rules: Schema) -> Iterator[Term]:
+def _plain_atoms(rules: Schema) -> Iterator[Term]:
     if "type" in rules:
-        yield of_type(*_listed(rules["type"]))
+        yield of_type(*_as_list(rules["type"]))
     if "enum" in rules:
         yield one_of_values(rules["enum"])
     if "const" in rules:
@@ -253,7 +253,7 @@ def _well_formed(keyword: str, value: Any) -> bool:
     if not issubclass(type(value), _SHAPES.get(keyword, object)):
         return False
     if keyword == "type":
-        return all(name in TYPE_NAMES for name in _listed(value))
+        return all(name in TYPE_NAMES for name in _as_list(value))
     if keyword == "required":
         return all(isinstance(name, str) for name in value)
     if keyword == "multipleOf" and value <= 0:
@@ -261,13 +261,13 @@ def _well_formed(keyword: str, value: Any) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _note(keyword: str, value: Any) -> Term:
     if keyword == "description":
-        value = prose(value)
+        value = dedented(value)
     spells_out_default = (
         keyword in ("deprecated", "readOnly", "writeOnly", "nullable", "examples") and not value
     )

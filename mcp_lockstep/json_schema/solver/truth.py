@@ -42,7 +42,7 @@ _COMPARISONS: Final = {
 
 
 def holds(term: Term, value: Any) -> bool:
-    """Raises Undecided if the answer depends on something that cannot be read."""
+    """Whether a value fits a term. Raises Undecided if that depends on an unreadable keyword."""
     spend()
     if term.subject:
         return term.subject != json_type_of(value) or _atom_holds(term, value)
@@ -70,11 +70,11 @@ def holds(term: Term, value: Any) -> bool:
 
 def _combination_holds(term: AllOf | AnyOf | ExactlyOne | If, value: Any) -> bool:
     if isinstance(term, AllOf):
-        return all(holds(each, value) for each in term.parts)
+        return all(holds(part, value) for part in term.parts)
     if isinstance(term, If):
         return holds(term.then if holds(term.test, value) else term.otherwise, value)
     options = index_of(term).matching(tags_of_value(value)) if is_wide(term.options) else term.options
-    verdicts = (holds(each, value) for each in options)
+    verdicts = (holds(option, value) for option in options)
     return any(verdicts) if isinstance(term, AnyOf) else sum(verdicts) == 1
 
 
@@ -85,7 +85,7 @@ def _atom_holds(atom: Term, value: Any) -> bool:
         case Required():
             return atom.name in value
         case EachField():
-            return all(holds(atom.value, each) for name, each in value.items() if holds(atom.names, name))
+            return all(holds(atom.value, field) for name, field in value.items() if holds(atom.names, name))
         case Bound():
             return bool(_COMPARISONS[atom.keyword](value, atom.limit))
         case MinSize():
@@ -95,9 +95,9 @@ def _atom_holds(atom: Term, value: Any) -> bool:
         case Item():
             return len(value) <= atom.index or holds(atom.value, value[atom.index])
         case EachItem():
-            return all(holds(atom.value, each) for each in value[atom.start :])
+            return all(holds(atom.value, item) for item in value[atom.start :])
         case Contains():
-            return sum(holds(atom.value, each) for each in value[atom.start :]) >= atom.least
+            return sum(holds(atom.value, item) for item in value[atom.start :]) >= atom.least
         case MultipleOf():
             return not exact(value) % exact(atom.step)
         case Pattern():

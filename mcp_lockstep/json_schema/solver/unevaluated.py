@@ -32,10 +32,12 @@ MOST_ATOMS: Final = 5_000
 
 
 def unevaluated_properties(neighbours: Term, rest: Term) -> Term:
+    """`unevaluatedProperties` as a term that stands alone. `neighbours` are the keywords beside it."""
+
     def restate() -> Term:
         named: dict[str, list[Term]] = {}
         matched = []
-        for condition, atom in _evaluated(neighbours):
+        for condition, atom in _evaluating_atoms(neighbours):
             if isinstance(atom, Property):
                 named.setdefault(atom.name, []).append(condition)
             elif isinstance(atom, EachField) and atom.keyword != "propertyNames":
@@ -65,7 +67,9 @@ def unevaluated_items(neighbours: Term, rest: Term) -> Term:
         return EachItem(start, any_of(rest, *(atom.value for atom in atoms if isinstance(atom, Contains))))
 
     def restate() -> Term:
-        found = [pair for pair in _evaluated(neighbours) if isinstance(pair[1], Item | EachItem | Contains)]
+        found = [
+            pair for pair in _evaluating_atoms(neighbours) if isinstance(pair[1], Item | EachItem | Contains)
+        ]
         return _for_each_outcome(found, given)
 
     return _now_or_later(neighbours, restate)
@@ -81,14 +85,14 @@ def _for_each_outcome(found: list[tuple[Term, Term]], given: Callable[[list[Term
     if len(conditions) > MOST_CONDITIONS:
         raise Undecided("an unevaluated keyword depends on too many conditions")
     outcomes = [
-        all_of(*holding, given([each for condition, each in found if condition in (TRUE, *holding)]))
+        all_of(*holding, given([term for condition, term in found if condition in (TRUE, *holding)]))
         for size in range(len(conditions) + 1)
         for holding in combinations(conditions, size)
     ]
     return If(any_of(*outcomes), TRUE, FALSE) if conditions else outcomes[0]
 
 
-def _evaluated(term: Term) -> list[tuple[Term, Term]]:
+def _evaluating_atoms(term: Term) -> list[tuple[Term, Term]]:
     found = list(islice(_applied(term, TRUE), MOST_ATOMS))
     if len(found) == MOST_ATOMS:
         raise Undecided("an unevaluated keyword has too many neighbours")
@@ -102,11 +106,11 @@ def _applied(term: Term, condition: Term) -> Iterator[tuple[Term, Term]]:
     """Each atom that applies to the value itself, with the condition under which it does."""
     match term:
         case AllOf(parts):
-            for each in parts:
-                yield from _applied(each, condition)
+            for part in parts:
+                yield from _applied(part, condition)
         case AnyOf(options) | ExactlyOne(options):
-            for each in options:
-                yield from _applied(each, all_of(condition, each))
+            for part in options:
+                yield from _applied(part, all_of(condition, part))
         case If(test, then, otherwise):
             yield from _applied(all_of(test, then), all_of(condition, test))
             yield from _applied(otherwise, all_of(condition, not_(test)))

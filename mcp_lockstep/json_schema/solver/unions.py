@@ -109,7 +109,7 @@ def _conjuncts(term: Term) -> tuple[Term, ...]:
     """The terms that all must hold for this one to hold."""
     match term:
         case AllOf(parts):
-            return tuple(dict.fromkeys(each for part in parts for each in _conjuncts(part)))
+            return tuple(dict.fromkeys(conjunct for part in parts for conjunct in _conjuncts(part)))
         case Ref(definition):
             return _conjuncts(definition.term)
     return (term,)

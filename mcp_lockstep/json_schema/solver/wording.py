@@ -20,7 +20,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     UniqueItems,
     Values,
 )
-from mcp_lockstep.json_schema.values import brief, shortened
+from mcp_lockstep.json_schema.values import brief, cut_short
 
 _BOUNDS: Final = {
     "minimum": "a value of at least",
@@ -33,7 +33,7 @@ _NOUNS: Final = {"string": "a string", "boolean": "a boolean", "object": "an obj
 _MOST_LISTED: Final = 6
 
 
-def demand(rule: Term) -> str:
+def describe_rule(rule: Term) -> str:
     """What a term asks of a value, as the object of `needs`."""
     match rule:
         case Bound(keyword, limit):
@@ -45,7 +45,7 @@ def demand(rule: Term) -> str:
                 f"at {'least' if isinstance(rule, MinSize) else 'most'} {_counted(count, _UNITS[json_type])}"
             )
         case Pattern(text):
-            return f"a match for {shortened(text, 80)}"
+            return f"a match for {cut_short(text, 80)}"
         case Values(texts):
             return _quoted(texts)
         case Type():  # A branch has one JSON type, so a Type atom can only rule out fractions.
@@ -66,14 +66,14 @@ def demand(rule: Term) -> str:
 
 
 def _other_than(barred: Term) -> str:
-    objects = [each for each in branches(barred) if each.required]
-    return f"a value other than {listed(map(alternative, objects)) if objects else _values(barred)}"
+    objects = [branch for branch in branches(barred) if branch.required]
+    return f"a value other than {join_words(map(describe_branch, objects)) if objects else _values(barred)}"
 
 
-def condition(test: Term) -> str:
+def describe_condition(test: Term) -> str:
     """A test on an object, to follow `when`."""
     denied, tested = (True, test.term) if isinstance(test, Not) else (False, test)
-    objects = [each for each in branches(tested) if each.json_type == "object"]
+    objects = [branch for branch in branches(tested) if branch.json_type == "object"]
     if len(objects) == 1 and (tags := _tags(objects[0], " is not " if denied else " is ")):
         return (" or " if denied else " and ").join(tags)
     if len(objects) == 1 and objects[0].required and not objects[0].fields:
@@ -85,30 +85,30 @@ def condition(test: Term) -> str:
 
 def _values(term: Term) -> str:
     found = branches(term)
-    narrow = [each for each in found if len(each.atoms) > min(len(other.atoms) for other in found)]
-    shown = narrow if len({each.json_type for each in found}) == 6 and narrow else found
-    return listed(map(alternative, shown)) or "no value at all"
+    narrow = [branch for branch in found if len(branch.atoms) > min(len(other.atoms) for other in found)]
+    shown = narrow if len({branch.json_type for branch in found}) == 6 and narrow else found
+    return join_words(map(describe_branch, shown)) or "no value at all"
 
 
-def alternative(branch: Branch) -> str:
+def describe_branch(branch: Branch) -> str:
     if branch.values is not None:
         return _quoted(branch.values)
     if branch.json_type == "number":
         return "an integer" if branch.is_integer else "a number"
     noun = _NOUNS.get(branch.json_type, "null")
     details = _tags(branch, " ", required=True) or sorted(branch.required)
-    return f"{noun} with {listed(details, 'and')}" if details else noun
+    return f"{noun} with {join_words(details, 'and')}" if details else noun
 
 
 def _tags(branch: Branch, verb: str, *, required: bool = False) -> list[str]:
     return [
-        f"{name}{verb}{listed(sorted(values))}"
+        f"{name}{verb}{join_words(sorted(values))}"
         for name, values in branch.tags.items()
         if values and (not required or len(values) == 1)
     ]
 
 
-def listed(parts: Iterable[str], conjunction: str = "or") -> str:
+def join_words(parts: Iterable[str], conjunction: str = "or") -> str:
     shown = list(dict.fromkeys(parts))
     if len(shown) > _MOST_LISTED:
         shown[_MOST_LISTED - 1 :] = [f"{len(shown) - _MOST_LISTED + 1} more"]
@@ -116,8 +116,8 @@ def listed(parts: Iterable[str], conjunction: str = "or") -> str:
 
 
 def _quoted(texts: frozenset[str]) -> str:
-    return listed(brief(json.loads(text)) for text in sorted(texts))
+    return join_words(brief(json.loads(text)) for text in sorted(texts))
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"

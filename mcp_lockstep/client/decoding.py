@@ -1,4 +1,4 @@
-"""From a line to the messages in it, noting what a strict client would refuse.
+"""Parsing a line into its messages, noting what a strict client would refuse.
 
 A message is rescued wherever it can be, so that one fault does not also cost a timeout.
 """
@@ -112,6 +112,7 @@ def _is_message(value: Any) -> bool:
 
 
 def _rescue(text: str, decoder: json.JSONDecoder) -> list[dict[str, Any]]:
+    """The responses in a line that also holds other text."""
     found, position = [], 0
     for _ in range(_MOST_RESCUE_ATTEMPTS):
         if (position := text.find("{", position)) < 0:
@@ -128,10 +129,10 @@ def _rescue(text: str, decoder: json.JSONDecoder) -> list[dict[str, Any]]:
 
 
 def _prune(message: dict[str, Any]) -> bool:
-    """Cut off what lies too deep for the recursive code that reads a message next."""
+    """Empty the parts of a message that are too deep for recursive code. Returns whether there were any."""
     level: list[Any] = [message]
     for _ in range(MAX_DEPTH):
-        children = (each.values() if isinstance(each, dict) else each for each in level)
+        children = (parent.values() if isinstance(parent, dict) else parent for parent in level)
         level = [child for group in children for child in group if isinstance(child, dict | list)]
         if not level:
             return False

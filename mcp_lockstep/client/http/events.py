@@ -21,12 +21,12 @@ class Event:
 
     @property
     def is_message(self) -> bool:
-        """Clients pass over the others, such as the empty event that only carries an id."""
+        """Clients ignore all other events, such as the empty one that only carries an id."""
         return self.type == b"message" and bool(self.data.strip())
 
 
 def events(chunks: Iterable[bytes]) -> Iterator[Event]:
-    """One that the stream ends in the middle of is dropped. Raises Oversized."""
+    """Parse server-sent events as the HTML standard says, dropping an unfinished one. Raises Oversized."""
     fields: dict[bytes, bytes] = {}
     data = bytearray()
     for number, line in enumerate(_lines(chunks)):
@@ -45,7 +45,7 @@ def events(chunks: Iterable[bytes]) -> Iterator[Event]:
 
 
 def whole(chunks: Iterable[bytes]) -> bytes:
-    """A body that is not a stream. Raises Oversized."""
+    """Read a body that is not a stream. Raises Oversized."""
     body = bytearray()
     for chunk in chunks:
         body += chunk

@@ -85,11 +85,11 @@ class Exchange:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def release(self) -> None:
-        """For the thread that called `open`, once it has finished reading."""
-        for each in (self._response, self._socket):
-            if each is not None:
+        """Free the socket. The thread that called `open` calls this, once it has finished reading."""
+        for resource in (self._response, self._socket):
+            if resource is not None:
                 with contextlib.suppress(OSError):
-                    each.close()
+                    resource.close()
 
     def _send(self, url: str, connect_seconds: float) -> Head:
         try:

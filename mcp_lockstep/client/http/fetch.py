@@ -16,18 +16,18 @@ from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.launch.endpoint import Endpoint, Headers, merged
 from mcp_lockstep.launch.signals import interrupted
 
-_GLANCE_SECONDS: Final = 0.2
+_POLL_SECONDS: Final = 0.2
 
 
 @dataclass(frozen=True)
 class Response:
     head: Head = field(default_factory=Head)
     body: bytes = b""
-    """Of a stream, the data of the event that reading stopped at."""
+    """For a stream, the data of the event at which reading stopped."""
     failure: str | None = None
     """Why the answer is missing or incomplete, completing "the server …"."""
     event: bytes | None = None
-    """The type of that event."""
+    """For a stream, the type of the event at which reading stopped."""
 
     @property
     def status(self) -> int:
@@ -96,7 +96,7 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
         return self.so_far
 
     def _wait(self, event: threading.Event) -> None:
-        while (left := self._deadline - time.monotonic()) > 0 and not event.wait(min(left, _GLANCE_SECONDS)):
+        while (left := self._deadline - time.monotonic()) > 0 and not event.wait(min(left, _POLL_SECONDS)):
             if interrupted.is_set():
                 raise KeyboardInterrupt
 
@@ -124,7 +124,7 @@ def fetch(
     head_only: bool = False,
     after: Posts = (),
 ) -> Response:
-    """Returns within the timeout, whatever the server does."""
+    """Make one request. It returns within the timeout, whatever the server does."""
     with Fetch(endpoint, method, headers or {}, body, timeout=timeout, after=after) as request:
         return request.head() if head_only else request.response()
 
@@ -132,12 +132,12 @@ def fetch(
 def _read(exchange: Exchange, head: Head) -> Response:
     if head.content_type != STREAM:
         return Response(head, whole(exchange.chunks()))
-    event = next(filter(_decisive, events(exchange.chunks())), None)
+    event = next(filter(_ends_reading, events(exchange.chunks())), None)
     return Response(head, event.data, event=event.type) if event else Response(head)
 
 
-def _decisive(event: Event) -> bool:
-    """A response, or the event with which the old HTTP+SSE transport begins."""
+def _ends_reading(event: Event) -> bool:
+    """Whether an event is a response, or the one with which the old HTTP+SSE transport begins."""
     return event.type == b"endpoint" or (event.is_message and is_response(json_object(event.data)))
 
 

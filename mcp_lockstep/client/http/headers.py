@@ -48,7 +48,7 @@ def modern_headers(message: Message, revision: str, tools: Mapping[str, Mirrors]
 
 
 def mirrors(tool: Mapping[str, Any]) -> Mirrors:
-    """An annotation that is not valid is passed over here, and reported by lint."""
+    """The headers that a tool asks for. An invalid `x-mcp-header` is skipped here, and reported by lint."""
     return dict(_annotated(tool.get("inputSchema"), ()))
 
 
@@ -58,12 +58,12 @@ def _annotated(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[str, tuple[
     if path and isinstance(name := schema.get("x-mcp-header"), str) and TOKEN.fullmatch(name):
         yield f"Mcp-Param-{name}", path
     if isinstance(properties := schema.get("properties"), dict):
-        for key, each in properties.items():
-            yield from _annotated(each, (*path, key))
+        for key, subschema in properties.items():
+            yield from _annotated(subschema, (*path, key))
 
 
 def encoded(text: str) -> str:
-    """The text itself where a header can carry it unchanged."""
+    """A header's value: the text itself if a header can carry it unchanged, or else its Base64 form."""
     plain = re.fullmatch(r"[\x20-\x7e]+", text) and text == text.strip()
     return text if plain and not (text.startswith("=?base64?") and text.endswith("?=")) else in_base64(text)
 

@@ -48,7 +48,7 @@ class HttpClient(Client):
     def fetch(
         self, method: str, headers: Headers, body: bytes | None = None, *, head_only: bool = False
     ) -> Response:
-        """Any request, with the endpoint's headers and these."""
+        """Make any request, with these headers added to the endpoint's."""
         self.transport.flush()
         return fetch(self.endpoint, method, headers, body, timeout=self.timeout, head_only=head_only)
 
@@ -126,7 +126,7 @@ def connect_to(
 
 
 def speaks_only_sse(server: Server, endpoint: Endpoint, timeout: float) -> bool:
-    """Found out as hosts do: a POST of `initialize` is refused, and a GET names where to post."""
+    """Detect HTTP+SSE as hosts do: a POST of `initialize` is refused, and a GET names where to post."""
     with attach(server, "legacy", endpoint, timeout=timeout) as client:
         head = client.wait(client.send(client.opening())).head
         return bool(head and head.status >= 400 and not head.denied and client.is_old_transport())

@@ -16,12 +16,12 @@ from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.launch.endpoint import Endpoint, merged
 
 # A full queue stops the readers, and so the server: that is what bounds memory under a flood.
-_QUEUED: Final = 8
+_QUEUE_LENGTH: Final = 8
 _MOST_POSTS: Final = 64
 _POLL_SECONDS: Final = 0.1
 _EXIT_SECONDS: Final = 0.3
-# How long a message is held back for the notification before it, and a goodbye for its answer.
-_COURTESY_SECONDS: Final = 5
+# How long a message waits for the one before it, and a session's DELETE for its answer.
+_LONGEST_WAIT_SECONDS: Final = 5
 # Some servers hold back the head of a stream until its first event.
 _STREAM_HEAD_SECONDS: Final = 1
 _RETRY_MS: Final = 1000
@@ -31,7 +31,7 @@ _RETRY_MS: Final = 1000
 class Post:
     message: Message
     exchange: Exchange
-    """A resumed stream has a new one."""
+    """Resuming a stream replaces the exchange."""
     head: Head = field(default_factory=Head)
     answered: threading.Event = field(default_factory=threading.Event)
     dropped: threading.Event = field(default_factory=threading.Event)
@@ -50,20 +50,20 @@ class HttpTransport:
 
     def __init__(self, endpoint: Endpoint, era: Era, timeout: float) -> None:
         self.endpoint = endpoint
-        """May be replaced between requests, to send the next one with another token."""
+        """A caller may replace the endpoint between requests, to send the next one with another token."""
         self.session: str | None = None
         self.rate_limit = RateLimit()
         self._era, self._timeout = era, timeout
         self._revision = REVISIONS[era][0] if era == "modern" else None
         self._mirrors: dict[str, names.Mirrors] = {}
         self._posts: list[Post] = []
-        self._incoming: queue.Queue[Delivery | Closed | None] = queue.Queue(_QUEUED)
+        self._incoming: queue.Queue[Delivery | Closed | None] = queue.Queue(_QUEUE_LENGTH)
         self._turn = threading.Event()
         self._turn.set()
         self._closed = False
 
     def headers(self, message: Message | None = None) -> dict[str, str]:
-        """Those that the protocol wants on the POST of a message, or else on a GET or DELETE."""
+        """The headers that the protocol wants on the POST of a message, or else on a GET or DELETE."""
         method = message.get("method") if message else None
         base = names.POST if message else {"Accept": names.STREAM}
         if method == "initialize":
@@ -77,10 +77,10 @@ class HttpTransport:
             return  # A server that floods the client with requests does not get a thread for each.
         headers = merged(self.endpoint.headers, self.headers(message))
         post = Post(message, Exchange("POST", self.endpoint.url, headers, encoded))
-        # Each has its own connection, so only waiting keeps the order in which they were sent.
+        # Each message has its own connection, so only waiting keeps the order in which they were sent.
         turn, self._turn = self._turn, post.exchange.written if post.is_request else post.answered
         self._posts.append(post)
-        threading.Thread(target=self._carry, args=(post, turn), daemon=True).start()
+        threading.Thread(target=self._run_post, args=(post, turn), daemon=True).start()
 
     def listen(self) -> None:
         """Open the GET stream on which a legacy server sends what belongs to no request."""
@@ -92,12 +92,12 @@ class HttpTransport:
             {}, Exchange("GET", self.endpoint.url, merged(self.endpoint.headers, self.headers()), None)
         )
         self._posts.append(post)
-        threading.Thread(target=self._carry, args=(post, self._turn), daemon=True).start()
+        threading.Thread(target=self._run_post, args=(post, self._turn), daemon=True).start()
         return post
 
     def flush(self) -> None:
         """Wait until a request made by other means would come after all that was sent here."""
-        self._turn.wait(min(self._timeout, _COURTESY_SECONDS))
+        self._turn.wait(min(self._timeout, _LONGEST_WAIT_SECONDS))
 
     def receive(self, timeout: float) -> Delivery | None:
         process = self.endpoint.process
@@ -117,7 +117,7 @@ class HttpTransport:
         """Hang up on a request. In the modern era that cancels it; in the legacy era it only disconnects."""
         for post in tuple(self._posts):
             if post.is_request and post.message["id"] == request:
-                post.exchange.written.wait(min(self._timeout, _COURTESY_SECONDS))
+                post.exchange.written.wait(min(self._timeout, _LONGEST_WAIT_SECONDS))
                 post.drop()
         return True
 
@@ -137,13 +137,13 @@ class HttpTransport:
             post.drop()
         if self.session:
             with contextlib.suppress(KeyboardInterrupt):  # The run is unwinding already.
-                seconds = min(self._timeout, _COURTESY_SECONDS)
+                seconds = min(self._timeout, _LONGEST_WAIT_SECONDS)
                 fetch(self.endpoint, "DELETE", self.headers(), timeout=seconds, head_only=True)
 
-    def _carry(self, post: Post, turn: threading.Event) -> None:
+    def _run_post(self, post: Post, turn: threading.Event) -> None:
         try:
             self._await_turn(turn)
-            self._converse(post)
+            self._send_and_read(post)
         except Oversized as end:
             self._queue(post, end)
         except Failed as failure:
@@ -162,25 +162,25 @@ class HttpTransport:
 
     def _await_turn(self, turn: threading.Event) -> None:
         """The message before this one may be waiting for a rate limit."""
-        while not turn.wait(min(self._timeout, _COURTESY_SECONDS)) and self.rate_limit.waiting:
+        while not turn.wait(min(self._timeout, _LONGEST_WAIT_SECONDS)) and self.rate_limit.waiting:
             pass
 
-    def _converse(self, post: Post) -> None:
+    def _send_and_read(self, post: Post) -> None:
         head = post.head = self.rate_limit.open(post.exchange, self._timeout)
         if post.message.get("method") == "initialize" and head.ok and self._era == "legacy":
             session = head.headers.get(names.SESSION.lower())
             self.session = "".join(session.splitlines()) if session else None
         if head.content_type == names.STREAM and post.is_request:
-            self._follow(post)
+            self._follow_stream(post)
         elif not post.message:
             post.answered.set()
             if head.ok and head.content_type == names.STREAM:  # A server need not offer the stream.
-                self._follow(post)
+                self._follow_stream(post)
         else:
             post.answered.set()
             self._deliver(post, whole(post.exchange.chunks()))
 
-    def _follow(self, post: Post) -> None:
+    def _follow_stream(self, post: Post) -> None:
         """Read a stream to its end. A legacy server may hang up early and expect the client to come back."""
         last_id, retry_ms = None, _RETRY_MS
         while True:
@@ -221,13 +221,15 @@ class HttpTransport:
         self._queue(post, Delivery(post.message, post.head, line, event.id if event else None, ending))
 
     def _learn(self, method: str | None, result: dict[str, Any]) -> None:
-        """What later requests must say in their headers."""
+        """Note from a result what later requests must say in their headers."""
         if method == "initialize" and self._era == "legacy":
             chosen = result.get("protocolVersion")
             self._revision = chosen if chosen in REVISIONS["legacy"] else None
         elif method == "tools/list" and isinstance(tools := result.get("tools"), list):
             with contextlib.suppress(RecursionError):
-                self._mirrors |= {str(t.get("name")): names.mirrors(t) for t in tools if isinstance(t, dict)}
+                self._mirrors |= {
+                    str(tool.get("name")): names.mirrors(tool) for tool in tools if isinstance(tool, dict)
+                }
 
     def _queue(self, post: Post, arrival: Delivery | Closed) -> None:
         while not post.dropped.is_set():

@@ -8,13 +8,13 @@ from typing import Final
 from mcp_lockstep.client.http.exchange import Exchange
 from mcp_lockstep.client.transport import Head
 
-# The least wait before each further attempt, also where the server names none.
+# The shortest wait before each further attempt, even if the server names none.
 _BACKOFF_SECONDS: Final = (0.25, 0.5, 1, 2, 4, 8)
 _MOST_SECONDS: Final = 120
 
 
 class RateLimit:
-    """The waits of one client's requests, which may overlap."""
+    """Sends one client's requests again after a 429. That is safe: a request that got a 429 did not run."""
 
     def __init__(self) -> None:
         self.paused_seconds = 0.0

@@ -13,6 +13,8 @@ from mcp_lockstep.launch.endpoint import Endpoint, origin, shown
 
 
 class SseTransport(HttpTransport):
+    """HTTP+SSE, of revision 2024-11-05: one stream for all answers, and a POST for each message."""
+
     def __init__(self, endpoint: Endpoint, era: Era, timeout: float) -> None:
         super().__init__(endpoint, era, timeout)
         self._address: str | None = None
@@ -24,7 +26,7 @@ class SseTransport(HttpTransport):
     def listen(self) -> None:
         """The stream is open from the start."""
 
-    def _converse(self, post: Post) -> None:
+    def _send_and_read(self, post: Post) -> None:
         if post.message:
             return self._post(post)
         try:
@@ -43,12 +45,12 @@ class SseTransport(HttpTransport):
             raise Failed(f"answered a GET with {head} and no event stream")
         for event in events(stream.exchange.chunks()):
             if event.type == b"endpoint":
-                self._address = self._checked(event.data.decode(errors="replace").strip())
+                self._address = self._same_origin_url(event.data.decode(errors="replace").strip())
                 self._opened.set()
             elif event.is_message:
                 self._deliver(stream, event.data, event)
 
-    def _checked(self, reference: str) -> str:
+    def _same_origin_url(self, reference: str) -> str:
         """Credentials belong to the stream's origin, so nothing is posted elsewhere."""
         try:
             address = urljoin(self.endpoint.url, reference)
@@ -59,7 +61,7 @@ class SseTransport(HttpTransport):
         raise Failed(f"wants messages at {shown(address)}, another origin, where the gate sends nothing")
 
     def _post(self, post: Post) -> None:
-        # Sooner than the client gives up, so that it learns why.
+        # This wait ends before the client's timeout, so that the client learns the cause.
         self._opened.wait(0.9 * self._timeout)
         if self._address is None:
             post.head, cause = self._refusal

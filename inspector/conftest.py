@@ -1,14 +1,14 @@
 """Runs each check on every stdio server and era of the lockstep.yml at or above the working folder."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from mcp_lockstep.config import nearest_config
-from mcp_lockstep.errors import InputError
+from mcp_lockstep.errors import InputError, LockstepError
+from mcp_lockstep.suites.inspector_checks import stand_in_case
 from mcp_lockstep.suites.inspector_cli import Inspector, stdio_target
-from mcp_lockstep.suites.inspector_process import InspectorProcess
 from mcp_lockstep.suites.pytest_cells import parametrize, without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra
 from mcp_lockstep.toolchain.installs import prepared
@@ -28,13 +28,17 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """One server and era after another, so that its tests can share a process."""
+    """Keeps `test_one_call` only for a server and era that has no smoke case, but another case to play."""
 
-    def server_and_era(item: pytest.Item) -> tuple[str, str]:
-        cell = item.callspec.params.get("cell") if hasattr(item, "callspec") else None
-        return (cell.server.name, cell.era) if isinstance(cell, ServerInEra) else ("", "")
+    def is_needed(item: pytest.Item) -> bool:
+        if isinstance(item, pytest.Function) and item.originalname == "test_one_call":
+            cell = item.callspec.params["cell"]
+            with suppress(LockstepError):  # Collecting the smoke cases has reported a bad case file.
+                return isinstance(cell, ServerInEra) and stand_in_case(cell) is not None
+            return False
+        return True
 
-    items.sort(key=server_and_era)
+    items[:] = filter(is_needed, items)
 
 
 @pytest.fixture
@@ -49,13 +53,7 @@ def scratch(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return tmp_path_factory.mktemp("scratch")
 
 
-@pytest.fixture(scope="session")
-def process(tmp_path_factory: pytest.TempPathFactory) -> Iterator[InspectorProcess]:
-    with InspectorProcess(tmp_path_factory.mktemp("home")) as process:
-        yield process
-
-
 @pytest.fixture
-def inspector(cell: ServerInEra, scratch: Path, process: InspectorProcess) -> Inspector:
+def inspector(cell: ServerInEra, scratch: Path, tmp_path: Path) -> Inspector:
     with without_traceback():
-        return Inspector(stdio_target(cell.server, scratch), cell.era, process, cell.config.timeout)
+        return Inspector(stdio_target(cell.server, scratch), cell.era, tmp_path, cell.config.timeout)

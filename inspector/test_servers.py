@@ -3,7 +3,12 @@
 from pathlib import Path
 
 from mcp_lockstep.cases.case import Case
-from mcp_lockstep.suites.inspector_checks import check_handshake, check_strict_list, play_smoke_case
+from mcp_lockstep.suites.inspector_checks import (
+    check_handshake,
+    check_strict_list,
+    play_smoke_case,
+    stand_in_case,
+)
 from mcp_lockstep.suites.inspector_cli import Inspector
 from mcp_lockstep.suites.pytest_cells import without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra
@@ -17,6 +22,13 @@ def test_the_handshake_negotiates_the_era(cell: ServerInEra, scratch: Path, insp
 def test_the_strict_list_matches_the_contract(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
     with without_traceback():
         check_strict_list(cell, scratch, inspector)
+
+
+def test_one_call(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+    case = stand_in_case(cell)
+    assert case
+    with without_traceback():
+        play_smoke_case(cell, scratch, inspector, case)
 
 
 def test_smoke(cell: ServerInEra, scratch: Path, inspector: Inspector, smoke_case: Case) -> None:

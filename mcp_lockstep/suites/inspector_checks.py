@@ -5,11 +5,12 @@ inspector/test_servers.py runs these checks in a generated repo, and `mcp-lockst
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import Case
+from mcp_lockstep.cases.case import Case, expects_failure
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.playback import Playback
 from mcp_lockstep.config import Config
@@ -22,35 +23,60 @@ from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.launch.scratch import scratch_folder
 from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.suites.inspector_cli import Inspector, stdio_target
-from mcp_lockstep.suites.inspector_process import InspectorProcess
+from mcp_lockstep.suites.inspector_cli import Exit, Inspector, stdio_target
 from mcp_lockstep.suites.server_in_era import ServerInEra
 from mcp_lockstep.toolchain.inspector_install import installed_inspector
 
 
 def check_handshake(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
-    inspector.freshen(cell.server, scratch, {})
-    cell.require_era([inspector.handshake().succeeded()["protocolVersion"]])
+    with inspector.on_fresh_state(cell.server, scratch) as fresh:
+        cell.require_era([fresh.handshake().succeeded()["protocolVersion"]])
 
 
 def check_strict_list(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
-    contract = load_contract(cell.config.contract)
-    inspector.freshen(cell.server, scratch, {})
-    # The Inspector's own lint cannot be narrowed to the tools of a pin.
-    listed = inspector.call("tools/list") if contract.pinned else inspector.list_tools()
-    cell.require_contract(contract, {"tools": contract.shown_to_all(listed.succeeded()["tools"])})
+    contract = load_contract(cell.config.contract) if cell.config.contract.exists() else None
+    with inspector.on_fresh_state(cell.server, scratch) as fresh:
+        listed = fresh.list_tools()
+        if contract is None:
+            listed.succeeded()
+            return
+        if contract.pinned and listed.unportable and listed.unportable.isdisjoint(contract.pinned):
+            listed = replace(listed, exit=Exit.OK)  # A pin promises nothing about the other tools.
+        cell.require_contract(contract, {"tools": contract.shown_to_all(listed.succeeded()["tools"])})
 
 
 def play_smoke_case(cell: ServerInEra, scratch: Path, inspector: Inspector, case: Case) -> None:
-    inspector.freshen(cell.server, scratch, case.files)
-    playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
-    while request := playback.next_request():
-        if "error" in request.expect:
-            cause = "the Inspector does not report a protocol error's code; take the smoke tag off this case"
-            raise InputError(request.report([cause]))
-        output = inspector.send(request)
-        if differences := playback.take(output.outcome()):
-            raise LockstepError(request.report([*differences, *output.logged()]))
+    with inspector.on_fresh_state(cell.server, scratch, case) as fresh:
+        playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
+        while request := playback.next_request():
+            if "error" in request.expect:
+                cause = "the Inspector does not report a protocol error's code"
+                raise InputError(request.report([f"{cause}; take the smoke tag off this case"]))
+            output = fresh.send(request)
+            if differences := playback.take(output.outcome()):
+                raise LockstepError(request.report([*differences, *output.logged()]))
+
+
+def stand_in_case(cell: ServerInEra) -> Case | None:
+    """Where no smoke case can be played: the shortest other case that expects only successes."""
+    playable = [case for case in _applying(cell) if _playable(cell, case)]
+    if any("smoke" in case.tags for case in playable):
+        return None
+    succeeding = (
+        case
+        for case in playable
+        if not any(expects_failure(step.expectation(cell.server.name, cell.era)) for step in case.steps)
+    )
+    return min(succeeding, key=lambda case: len(case.steps), default=None)
+
+
+def _applying(cell: ServerInEra) -> list[Case]:
+    loaded = load_cases(cell.config.cases) if cell.config.cases.exists() else []
+    return [case for case in loaded if case.applies(cell.server.name, cell.era, cell.config.offers)]
+
+
+def _playable(cell: ServerInEra, case: Case) -> bool:
+    return not (case.left_to_check or case.converses or cell.why_unsafe(case))
 
 
 INSPECTOR_FAILED: Final = Rule(
@@ -80,9 +106,10 @@ def inspect_servers(
         for server in (each for each in servers if each.command or each.url):
             for era in (each for each in ERAS if (server.name, each) in spoken):
                 cell = ServerInEra(config.for_server(server), server, era)
-                with InspectorProcess(home, *installed_inspector()) as process:
-                    inspector = Inspector(_target(server, scratch), era, process, config.timeout)
-                    findings += _findings(cell, scratch, inspector, notes)
+                inspector = Inspector(
+                    _target(server, scratch), era, home, config.timeout, *installed_inspector()
+                )
+                findings += _findings(cell, scratch, inspector, notes)
     return findings, notes
 
 
@@ -100,14 +127,14 @@ def _target(server: Server, scratch: Path) -> dict[str, Any]:
 
 
 def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: list[str]) -> Iterator[Finding]:
-    config, name = cell.config, cell.server.name
-    loaded = load_cases(config.cases) if config.cases.exists() else []
-    tagged = [each for each in loaded if "smoke" in each.tags and each.applies(name, cell.era, config.offers)]
-    cases = [each for each in tagged if not (each.left_to_check or each.converses or cell.why_unsafe(each))]
+    name = cell.server.name
+    tagged = [case for case in _applying(cell) if "smoke" in case.tags]
+    cases = [case for case in tagged if _playable(cell, case)]
+    stand_ins = list(filter(None, [stand_in_case(cell)]))
     checks: list[tuple[str, str | None, Callable[[ServerInEra, Path, Inspector], None]]] = [
         ("handshake", None, check_handshake),
-        *([("strict-list", None, check_strict_list)] if config.contract.exists() else []),
-        *(("smoke", each.name, partial(play_smoke_case, case=each)) for each in cases),
+        ("strict-list", None, check_strict_list),
+        *(("smoke", each.name, partial(play_smoke_case, case=each)) for each in cases + stand_ins),
     ]
     for path, case, check in checks:
         try:
@@ -117,7 +144,7 @@ def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: lis
             if path == "handshake":
                 return
     notes.append(
-        f"{name}, {cell.era}: the Inspector made the handshake, "
-        f"{'listed the tools, ' * config.contract.exists()}"
+        f"{name}, {cell.era}: the Inspector made the handshake, listed the tools, "
         f"and played {len(cases)} of {len(tagged)} smoke cases."
+        + "".join(f" In their place it played {case.name}." for case in stand_ins)
     )

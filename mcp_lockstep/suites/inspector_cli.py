@@ -3,17 +3,19 @@
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, Final
 
+from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result
 from mcp_lockstep.cases.playback import StepRequest
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.eras import Era
-from mcp_lockstep.errors import ServerError
+from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.launch.process import inherited
@@ -22,7 +24,10 @@ from mcp_lockstep.launch.sandbox.policy import launcher
 from mcp_lockstep.launch.state import environment, freshen
 from mcp_lockstep.launch.trust import private_authorities
 from mcp_lockstep.secrets import mask
-from mcp_lockstep.suites.inspector_process import InspectorProcess
+from mcp_lockstep.secrets.judge import names_a_secret
+from mcp_lockstep.suites.inspector_process import INSPECTOR_FOLDER, run_cli, shell_line
+from mcp_lockstep.suites.inspector_relay import Relay, relaying
+from mcp_lockstep.toolchain.installs import compile_cache
 
 _NETWORK_SETTINGS: Final = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _STDERR_SHOWN: Final = 2000
@@ -53,6 +58,8 @@ class InspectorOutput:
     result: Mapping[str, Any] | None
     stderr: str
     """The server's and the Inspector's, which ends with the error or the schema findings."""
+    unportable: frozenset[str] = frozenset()
+    """The tools whose schemas `--strict` refuses."""
 
     def describe(self) -> str:
         meaning = _MEANINGS.get(self.exit, "unknown")
@@ -88,18 +95,55 @@ def stdio_target(server: Server, scratch: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Inspector:
-    """Each call makes a new connection. On stdio they share a server process until `freshen` ends it."""
+    """Each call is a new process of the published CLI, which starts a stdio server for itself."""
 
     target: Mapping[str, Any]
     era: Era
-    process: InspectorProcess
+    home: Path
+    """An empty folder that stands in for the user's own settings and tokens."""
     timeout: float
+    folder: Path = INSPECTOR_FOLDER
+    path: str | None = None
+    """A PATH with the Inspector's Node, if ours lacks that."""
+    server: Server | None = None
+    scratch: Path | None = None
+    relay: Relay | None = None
+    commands: list[str] = field(default_factory=list)
+    """The calls so far, as lines for a shell."""
 
-    def freshen(self, server: Server, scratch: Path, files: Mapping[str, Any]) -> None:
-        if server.restart or self.process.serving != (server.name, self.era):
-            self.process.end_server()
-        self.process.serving = (server.name, self.era)
-        freshen(server, scratch, files, self.timeout)
+    @contextmanager
+    def on_fresh_state(
+        self, server: Server, scratch: Path, case: Case | None = None
+    ) -> Iterator["Inspector"]:
+        """Gives the Inspector for one check. The steps of a case share a server, behind the relay."""
+        freshen(server, scratch, case.files if case else {}, self.timeout)
+        inspector = replace(self, server=None if server.url else server, scratch=scratch, commands=[])
+        with ExitStack() as stack:
+            if case and len(case.steps) > 1 and not server.url:
+                relay = stack.enter_context(relaying(server, scratch))
+                target = {"command": "node", "args": [str(self.folder / "relay.mjs")], "env": relay.env}
+                inspector = replace(inspector, target=target, relay=relay)
+            with inspector.showing_commands(seeded=bool(case and case.files)):
+                yield inspector
+
+    @contextmanager
+    def showing_commands(self, *, seeded: bool = False) -> Iterator[None]:
+        """Adds the commands to paste to a failure."""
+        try:
+            yield
+        except LockstepError as error:
+            error.args = (f"{error}{self.how_to_repeat(seeded=seeded)}",)
+            raise
+
+    def how_to_repeat(self, *, seeded: bool = False) -> str:
+        if not self.commands:
+            return ""
+        lines = ["To repeat it, outside the sandbox:" if self.server else "To repeat it:"]
+        if any('"$scratch"' in command for command in self.commands):
+            lines.append("scratch=$(mktemp -d)" + "  # Put the case's files there." * seeded)
+        if self.relay and len(self.commands) > 1:
+            lines.append("# In the gate these calls shared one server. Here each starts its own.")
+        return "\n" + "\n  ".join([*lines, *self.commands])
 
     def handshake(self) -> InspectorOutput:
         return self.call("initialize")
@@ -120,27 +164,32 @@ class Inspector:
         return self.call(request.method, *options)
 
     def call(self, method: str, *options: str) -> InspectorOutput:
+        words = [f"--protocol-era={self.era}", "--stored-auth-only", f"--method={method}", *options]
+        self.commands.append(shell_line(self.folder, [*self._address(), *words], self.server, self.scratch))
         # In a file, since anyone on the machine can read a token or a secret on a command line.
-        settings = self.process.home / "target.json"
+        settings = self.home / "target.json"
         settings.touch(mode=0o600)
         settings.write_text(json.dumps({"mcpServers": {"target": self.target}}), encoding="utf-8")
         try:
-            return self._run(
-                f"--config={settings}",
-                "--server=target",
-                f"--protocol-era={self.era}",
-                f"--connect-timeout={max(1, round(self.timeout * 1000))}",
-                "--stored-auth-only",
-                "--format=json",
-                f"--method={method}",
-                *options,
-            )
+            connecting = f"--connect-timeout={max(1, round(self.timeout * 1000))}"
+            return self._run(f"--config={settings}", "--server=target", connecting, "--format=json", *words)
         finally:
             settings.unlink()
 
+    def _address(self) -> list[str]:
+        """The options that name a server at a URL, without its credentials."""
+        if "url" not in self.target:
+            return []
+        headers = (
+            f"--header={name}: {'***' if names_a_secret(name) else value}"
+            for name, value in self.target["headers"].items()
+        )
+        return [f"--transport={self.target['type']}", f"--server-url={self.target['url']}", *headers]
+
     def _run(self, *words: str) -> InspectorOutput:
         limit = 2 * self.timeout + 5  # To connect, to answer, and for the Inspector itself to start.
-        code, stdout, log = self.process.call(words, self.environment(), limit)
+        code, stdout, log = run_cli(self.folder, words, self.home, self.environment(), limit)
+        log = (self.relay.take_log() if self.relay else "") + log
         # The Inspector's notice about the in-memory secret store would crowd out the server's lines.
         stderr = "".join(
             line for line in mask(log).splitlines(True) if not line.startswith("[mcp-inspector]")
@@ -149,10 +198,11 @@ class Inspector:
             raise ServerError(
                 f"the Inspector got no answer within {limit:g} s\n{stderr[-_STDERR_SHOWN:]}".rstrip()
             )
-        return InspectorOutput(code, _result(stdout), stderr)
+        return _output(code, stdout, stderr)
 
     def environment(self) -> dict[str, str]:
-        return inspector_environment(self.process.home, self.target.get("url"))
+        path = {"PATH": self.path} if self.path else {}
+        return compile_cache() | inspector_environment(self.home, self.target.get("url")) | path
 
 
 def inspector_environment(home: Path, url: str | None) -> dict[str, str]:
@@ -171,8 +221,15 @@ def inspector_environment(home: Path, url: str | None) -> dict[str, str]:
     }
 
 
-def _result(stdout: bytes) -> Mapping[str, Any] | None:
+def _output(code: int, stdout: bytes, stderr: str) -> InspectorOutput:
     try:
-        return dict(json.loads(stdout)["result"])
+        printed = json.loads(stdout)
+        result = dict(printed["result"])
     except (ValueError, KeyError, TypeError):
-        return None
+        return InspectorOutput(code, None, stderr)
+    unportable = frozenset(
+        tool["toolName"]
+        for tool in printed.get("schemaFindings", ())
+        if any(finding["severity"] == "error" for finding in tool["findings"])
+    )
+    return InspectorOutput(code, result, stderr, unportable)

@@ -24,9 +24,9 @@ from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.reports.inert import printable
 from mcp_lockstep.secrets import mask, register_config
 from mcp_lockstep.suites.inspector_cli import inspector_environment, stdio_target
+from mcp_lockstep.suites.inspector_process import published_bin
 from mcp_lockstep.toolchain.installs import node_path, prepared
 
-_LAUNCHER: Final = "node_modules/@modelcontextprotocol/inspector/clients/launcher/build/index.js"
 _START_SECONDS: Final = 60
 _ON_LOOPBACK: Final = {
     "HOST": "127.0.0.1",
@@ -54,7 +54,7 @@ def open_page(root: Path, words: Sequence[str]) -> NoReturn:
     with temporary_folder() as home, scratch_folder() as scratch, ExitStack() as stack:
         target = {**_target(server, transport, config, scratch, stack), "protocolEra": era}
         (home / "servers.json").write_text(json.dumps({"mcpServers": {server.name: target}}), "utf-8")
-        command = ("node", _LAUNCHER, "--web", "--config", "{scratch}/servers.json")
+        command = ("node", str(published_bin(folder)), "--web", "--config", "{scratch}/servers.json")
         env = {**inspector_environment(home, target.get("url")), "PATH": path}
         inspector = Server(
             "Inspector", cwd=folder, env=env, http=Http(command, _ON_LOOPBACK, "/"), sandbox=None

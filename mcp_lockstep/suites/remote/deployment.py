@@ -17,7 +17,7 @@ from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of
 from mcp_lockstep.launch.scratch import scratch_folder, temporary_folder
 from mcp_lockstep.secrets.judge import names_a_secret
 from mcp_lockstep.suites.inspector_cli import Inspector, InspectorOutput
-from mcp_lockstep.suites.inspector_process import INSPECTOR_FOLDER, InspectorProcess
+from mcp_lockstep.suites.inspector_process import INSPECTOR_FOLDER
 from mcp_lockstep.toolchain.installs import node_path
 
 URL_VARIABLE: Final = "MCP_SMOKE_URL"
@@ -106,27 +106,23 @@ def _token_headers(endpoint: Endpoint, declared: Mapping[str, str]) -> list[str]
 
 @dataclass(frozen=True)
 class TimedInspector(Inspector):
-    path: str
-    """A PATH that leads with Node."""
-
     def with_headers_of(self, endpoint: Endpoint) -> "TimedInspector":
         return replace(self, target={**self.target, "headers": dict(endpoint.headers)})
 
     def call(self, method: str, *options: str) -> InspectorOutput:
-        # A process for each call: none inherits another's connection or token, and each sample is cold.
-        with self.process:
-            return super().call(method, *options)
+        self.commands.clear()  # The calls only read, so a failure needs only the last.
+        return super().call(method, *options)
 
     def take_latency(self) -> float:
         """The seconds from the last call's first request to its end; 0 if it sent none."""
-        file = self.process.home / "latency-ms"
+        file = self.home / "latency-ms"
         seconds = float(file.read_text("utf-8")) / 1000 if file.exists() else 0
         file.unlink(missing_ok=True)
         return seconds
 
     def environment(self) -> dict[str, str]:
         stopwatch = (INSPECTOR_FOLDER / "remote/stopwatch.mjs").as_uri()
-        return super().environment() | {"PATH": self.path, "NODE_OPTIONS": f"--import={stopwatch}"}
+        return super().environment() | {"NODE_OPTIONS": f"--import={stopwatch}"}
 
 
 @contextmanager
@@ -134,4 +130,6 @@ def inspecting(endpoint: Endpoint, era: Era, config: Config) -> Iterator[TimedIn
     path = node_path(INSPECTOR_FOLDER, config.node[0])
     target = {"type": config.smoke.transport, "url": endpoint.url, "headers": dict(endpoint.headers)}
     with scratch_folder() as home:
-        yield TimedInspector(target, era, InspectorProcess(home), config.timeout, path)
+        inspector = TimedInspector(target, era, home, config.timeout, path=path)
+        with inspector.showing_commands():
+            yield inspector

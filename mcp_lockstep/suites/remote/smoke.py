@@ -138,6 +138,7 @@ class Canary:
 
     def _timed(self, name: str, failure: str = "") -> SuiteResult:
         status = Status.FAILED if failure else Status.PASSED
+        failure = failure and failure + self.inspector.how_to_repeat()
         return SuiteResult(name, status, failure, self.inspector.take_latency())
 
 

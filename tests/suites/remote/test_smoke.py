@@ -76,7 +76,7 @@ def test_a_good_deployment_passes_in_both_eras_with_latencies(canary, monkeypatc
         assert run.named("passed", era) == expected
     assert len(re.findall(r"\[\d+ ms\]", run.output)) == 8
     assert called_tools(requests) == {"find_book"}
-    assert "calls.mjs" in str(started)
+    assert "--cli" in str(started)
     assert TOKEN not in str(started) + run.output + run.junit
 
 

@@ -96,6 +96,12 @@ def test_an_unportable_schema_fails_the_strict_list(repo):
     assert "exited with 6" in repo.run("inspector", "-k", "strict").failure("strict")
 
 
+def test_an_unportable_schema_of_a_pinned_tool_fails_the_strict_list(repo):
+    repo.server["command"].append("--unportable")
+    repo.contract = {"tools": TOOLS[:1], "partial": True}
+    assert "exited with 6" in repo.run("inspector", "-k", "strict").failure("strict")
+
+
 def test_a_server_of_the_other_era_fails_the_handshake(repo):
     repo.config["eras"] = ["legacy", "modern"]
     repo.server["command"].append("--legacy-only")

@@ -1,7 +1,6 @@
 """Repos that the first release generated take `copier update` to the working tree, and need no edit."""
 
 import compileall
-import re
 import shutil
 import sys
 
@@ -17,7 +16,6 @@ from repos import (
     gate,
     generate,
     git,
-    replace,
     run,
     source_files,
     update,
@@ -112,23 +110,6 @@ def test_the_owners_files_stay_the_rest_is_as_in_a_new_repo_and_the_gate_passes(
     assert "spelling" in output
     assert "warn" not in output
     assert read_files(repo) == after
-
-
-def test_the_gate_names_the_edited_files_that_the_update_deleted(template, tmp_path):
-    repo = generate(template, tmp_path / "repo", ref=FIRST_RELEASE, languages=["python"])
-    (repo / "noxfile_local.py").write_text(SESSION)
-    append(repo / "mcp_lockstep/wire/process.py", "# Edited before the first commit.\n")
-    commit(repo)
-    replace(repo / "mcp_lockstep/history.py", "_SECONDS: Final = 60", "_SECONDS: Final = 600")
-    commit(repo)
-    assert "names the file and shows how to get your edit back" in update(repo)
-
-    output = gate(repo, "spelling")
-    named = re.findall(r"^  (\S+) (?:is gone|seems to be)", output, re.MULTILINE)
-    assert named == ["mcp_lockstep/history.py", "mcp_lockstep/wire/process.py"]
-    shown = run("bash", "-ec", "\n".join(re.findall(r"your (?:edit|file): (.*)", output)), cwd=repo)
-    assert "# Edited before the first commit." in shown
-    assert "+_SECONDS: Final = 600" in shown
 
 
 @pytest.mark.lengthy

@@ -5,7 +5,7 @@ import sys
 
 
 class LockstepError(Exception):
-    """Its message is shown to the user in place of a traceback."""
+    """An error whose message is shown to the user in place of a traceback."""
 
     exit_code = 2
 

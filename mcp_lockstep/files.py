@@ -53,7 +53,7 @@ def only_writer(folder: Path) -> Iterator[None]:
 
 
 def move(source: Path, target: Path) -> None:
-    """Windows refuses while a reader or a virus scanner has either file open, so there it tries again."""
+    """Rename a file. On Windows, try again while a reader or a virus scanner has either file open."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

@@ -21,7 +21,7 @@ class Version:
     """`1.2.0rc1` equals `1.2.0-rc.1`, and `1.2` equals `1.2.0+build.7`."""
 
     numbers: tuple[int, ...]
-    """At least three."""
+    """Major, minor and patch, and any further numbers."""
     stage: int = 0
     """-1 for a pre-release, and 1 for Python's post-release."""
     label: tuple[tuple[str, int], ...] = ()
@@ -72,7 +72,7 @@ class VersionTag:
 
     @property
     def is_short(self) -> bool:
-        """Such as `v1` or `v1.2`, which projects move from one release to the next."""
+        """Whether the tag is like `v1` or `v1.2`, which projects move from one release to the next."""
         return not re.match(r"[0-9]+\.[0-9]+\.[0-9]", self.version.text)
 
 

@@ -12,7 +12,7 @@ MOST_FILES: Final = 2000
 
 class Entry(NamedTuple):
     name: str
-    """Its path below the folder, with forward slashes."""
+    """The path below the listed folder, with forward slashes."""
     path: str
     status: os.stat_result
 
@@ -24,7 +24,7 @@ def entries(
     most: int | None = MOST_FILES,
     skip: Callable[[Entry], bool] = lambda _: False,
 ) -> list[Entry]:
-    """Each folder comes before what it holds. Links are not followed."""
+    """The files and folders below `folder`, each folder before what it holds. Links are not followed."""
 
     def below(parent: str, start: str) -> Iterator[Entry]:
         try:

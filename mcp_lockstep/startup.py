@@ -1,4 +1,4 @@
-"""A run starts some fifty short processes, so what each spends on imports is most of its time."""
+"""Making imports cheaper, since they take most of the time of a run's fifty or so short processes."""
 
 import gc
 from collections.abc import Iterator

@@ -23,7 +23,7 @@ def open_gate(root: Path) -> "Gate":
 
 
 def print_utf8() -> None:
-    """For the gate and its tools, but no server. To a pipe, Windows would write in a code page."""
+    """Make the gate and its tools print UTF-8. To a pipe, Windows would write in a code page."""
     os.environ["PYTHONIOENCODING"] = "utf-8:backslashreplace"
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -89,7 +89,7 @@ class Cell:
         return code
 
     def pytest(self, project: Project, *arguments: str, python: str = "python") -> None:
-        """Without `arguments` it runs the project's whole suite, and refuses a test that pytest missed."""
+        """Run pytest. Without `arguments`, run the whole suite, and refuse a test that pytest missed."""
         # The cache is one folder, which parallel cells would fight over.
         pytest = [python, "-m", "pytest", *arguments, "-p", "no:cacheprovider"]
         logs = ["-o", "junit_logging=all", "-o", "junit_log_passing_tests=false"]
@@ -110,7 +110,7 @@ class Cell:
                 self._refuse_uncollected(project, pytest, report)
 
     def node_test(self, project: Project, pattern: str | None = None) -> None:
-        """Without `pattern` it runs test/**/*.test.ts, and refuses a test that has another name or place."""
+        """Run node:test. Without `pattern`, run test/**/*.test.ts, and refuse a test that this misses."""
         found = project.folder.glob(pattern) if pattern else self._node_suite(project.folder)
         files = sorted(file.relative_to(project.folder).as_posix() for file in found)
         if not files:
@@ -155,23 +155,23 @@ class Cell:
         with turn(self.servers):
             code = self._show(command, project, env)
         report = SuiteReport(folder / _JUNIT)
-        failures = list(report.failures())
-        symptoms.record(symptoms.of_tests(failures, [server.name for server in own or self.servers]))
+        failed_tests = list(report.failures())
+        symptoms.record(symptoms.of_tests(failed_tests, [server.name for server in own or self.servers]))
         for reason, names in report.skipped().items():
             symptoms.record(symptoms.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped"))
         self._conclude(report, published, command, code, not_tests)
-        if failures:
+        if failed_tests:
             self.session.error("a test failed, though its runner exited with code 0")
         return report
 
     def _servers_in(self, project: Project) -> list[Server]:
-        """Those whose folder it is, on this cell's runtime."""
+        """The servers that live in the project's folder, set to use this cell's runtime."""
         env = {"PATH": project.path, **installs.compile_cache()}
         own = (server for server in self.servers if server.cwd == project.folder)
         return [replace(server, env={**env, **server.env}) for server in own]
 
     def _new_report_file(self, part: str) -> Path:
-        """Where a suite's report is kept for CI. The last run's goes, or it could show a pass."""
+        """The file that keeps a suite's report for CI. An earlier one is deleted, or it could show a pass."""
         words = re.findall(r"[\w.]+", re.sub(r"\w+=", "", f"{self.session.name} {part}"))
         file = self.reports / f"{'-'.join(dict.fromkeys(words))}.xml"
         file.unlink(missing_ok=True)

@@ -10,8 +10,8 @@ from mcp_lockstep.git import edited_files
 
 _SUITES: Final = {"uv": "tests", "npm": "typescript"}
 _ON_EVERY_SERVER: Final = frozenset({"inspector", "contract", "transport", "compare"})
-# Only these are ever left out. Which files a user's own session reads is not known.
-_KNOWN: Final = _ON_EVERY_SERVER | {"lint", *_SUITES.values()}
+# A user's own session is never left out, since the gate cannot know which files it reads.
+_SKIPPABLE: Final = _ON_EVERY_SERVER | {"lint", *_SUITES.values()}
 
 
 def changed_files(root: Path, since: str) -> list[Path]:
@@ -25,27 +25,27 @@ def changed_files(root: Path, since: str) -> list[Path]:
 
 
 def untouched_sessions(files: Iterable[Path], config: Config) -> frozenset[str]:
-    return _KNOWN.difference(*(_touched(file, config) for file in files))
+    return _SKIPPABLE.difference(*(_touched(file, config) for file in files))
 
 
 def _touched(file: Path, config: Config) -> frozenset[str]:
-    if any(each.cases and file.is_relative_to(each.cases) for each in config.servers.values()):
-        return _KNOWN - {"lint", "contract"}
-    if any(file == each.contract for each in config.servers.values()):
-        return _KNOWN - {"lint"}
+    if any(server.cases and file.is_relative_to(server.cases) for server in config.servers.values()):
+        return _SKIPPABLE - {"lint", "contract"}
+    if any(file == server.contract for server in config.servers.values()):
+        return _SKIPPABLE - {"lint"}
     touched: frozenset[str] = frozenset()
     for server in config.servers.values():
         if not file.is_relative_to(server.cwd):
             continue
         if server.install is None or server.cwd == config.root:
-            return _KNOWN
+            return _SKIPPABLE
         only_a_test = file.relative_to(server.cwd).parts[0] in ("test", "tests")
         touched |= {"lint", _SUITES[server.install], *(() if only_a_test else _ON_EVERY_SERVER)}
     if touched:
         return touched
     if file.is_relative_to(config.root / "inspector"):
         return frozenset({"inspector"})
-    return frozenset() if is_manual(file, config.root) else _KNOWN
+    return frozenset() if is_manual(file, config.root) else _SKIPPABLE
 
 
 def is_manual(file: Path, root: Path) -> bool:

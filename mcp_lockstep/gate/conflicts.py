@@ -23,7 +23,7 @@ def refuse_conflicts(root: Path) -> None:
 
 
 def _conflicts(root: Path) -> Iterator[str]:
-    """Only the files that an update writes are read, and the list of checksums names them."""
+    """A line for each conflict in the template's files, which the list of checksums names."""
     if not (root / CHECKSUMS).is_file():
         return
     listed = re.findall(r"(?m)^[0-9a-f]{16} (.+)", (root / CHECKSUMS).read_text("utf-8", errors="replace"))

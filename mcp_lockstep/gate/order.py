@@ -14,7 +14,7 @@ from mcp_lockstep.gate.runner import run_cells
 @dataclass(frozen=True)
 class Order:
     sessions: Sequence[str]
-    """Empty for those of a pull request."""
+    """The sessions to run. If there are none, those of a pull request are run."""
     posargs: Sequence[str]
     matrix: bool
     jobs: int
@@ -26,7 +26,7 @@ class Run:
     exit_code: int
     failed: frozenset[PlannedCell]
     complete: bool
-    """False if it stopped after the cells that had failed before."""
+    """False if the run stopped early, because a cell that had failed before failed again."""
 
 
 def run_order(
@@ -41,13 +41,13 @@ def run_order(
     first = [cell for cell in cells if cell in failed_before]
     rest = [cell for cell in cells if cell not in first and cell.name not in untouched]
     outcomes = run_cells(root, first, serial=serial, jobs=order.jobs, posargs=order.posargs) if first else []
-    if complete := all(each.passed for each in outcomes):
+    if complete := all(outcome.passed for outcome in outcomes):
         outcomes += run_cells(root, rest, serial=serial, jobs=order.jobs, posargs=order.posargs)
-    outcomes.sort(key=lambda each: cells.index(each.cell))
+    outcomes.sort(key=lambda outcome: cells.index(outcome.cell))
     summary.keep_logs(root, outcomes)
-    ran = {each.cell for each in outcomes}
+    ran = {outcome.cell for outcome in outcomes}
     left_out = dict.fromkeys(cell.name for cell in cells if cell.name in untouched and cell not in ran)
     whole = [] if order.matrix else order.sessions or [cell.name for cell in cells]
     hint = summary.missing_secrets_hint(config)
     code = summary.conclude(outcomes, list(left_out), verbose=order.verbose, whole=whole, hint=hint)
-    return Run(code, frozenset(each.cell for each in outcomes if not each.passed), complete)
+    return Run(code, frozenset(outcome.cell for outcome in outcomes if not outcome.passed), complete)

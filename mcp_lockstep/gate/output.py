@@ -1,4 +1,4 @@
-"""What a session's commands print, made safe for a terminal or a CI log: secrets masked, text inert."""
+"""What a session's commands print, made safe for a terminal or a CI log: no secrets or control codes."""
 
 import re
 import sys

@@ -42,8 +42,8 @@ def build_release(cell: Cell) -> None:
         packages = _build_and_check(cell, built, "contract,cases")
         if (entry := cell.config.root / "server.json").exists():
             write_atomically(built / entry.name, filled_in(read(entry), packages))
-        files = sorted(each for each in built.rglob("[!.]*") if each.is_file())
-        sums = [f"{_sha256(each)}  {each.relative_to(built).as_posix()}\n" for each in files]
+        files = sorted(file for file in built.rglob("[!.]*") if file.is_file())
+        sums = [f"{_sha256(file)}  {file.relative_to(built).as_posix()}\n" for file in files]
         shutil.copytree(built, dist, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
     write_atomically(dist / "SHA256SUMS", "".join(sums))
     cell.session.log(f"These files passed, and are in dist/:\n{''.join(sums)}")
@@ -76,7 +76,9 @@ def _build_and_check(cell: Cell, built: Path, groups: str) -> list[Package]:
         try:
             write_atomically(file, json.dumps(settings))
             only = groups if cell.config.cases.exists() else "contract"
-            words = [f"--only={only}", *["--skip-tag=slow"] * ("cases" in only)]
+            words = [f"--only={only}"]
+            if "cases" in only:
+                words.append("--skip-tag=slow")
             cell.lockstep("check", f"--config={file}", *words, *(f"--server={s.name}" for s in cell.servers))
         finally:
             file.unlink(missing_ok=True)
@@ -102,7 +104,7 @@ def as_installed(entry: dict[str, Any], program: str) -> dict[str, Any]:
 
 
 def _install_wheel(cell: Cell, server: Server, folder: Path, built: Path) -> _Installed:
-    """uv builds the wheel from the source archive, so that is tried too."""
+    """Build and install a wheel. uv builds it from the source archive, which tests that archive too."""
     python, environment = f"--python={find(PYTHON, cell.python)}", folder / "venv"
     installs.uv("build", python, f"--out-dir={folder / 'built'}", cwd=server.cwd)
     [wheel] = (folder / "built").glob("*.whl")

@@ -70,7 +70,7 @@ def list_cells(sessions: Sequence[str]) -> tuple[list[PlannedCell], set[str]]:
     if not cells:
         raise InputError("no session has the tag 'pr'")
     return cells, {
-        name for name, each in nox.registry.get().items() if each.requires or not each.allow_parallel
+        name for name, session in nox.registry.get().items() if session.requires or not session.allow_parallel
     }
 
 

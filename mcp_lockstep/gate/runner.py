@@ -27,7 +27,7 @@ _SLOWEST: Final = ("conformance", "compare", "transport", "inspector", "contract
 
 
 class _Worker(Child):
-    """Runs worker.py."""
+    """A process that runs worker.py, and takes one cell after another."""
 
     def __init__(self, root: Path) -> None:
         self.output = bytearray()
@@ -42,7 +42,7 @@ class _Worker(Child):
         assert self.stdout
         self.stdout.close()
 
-    def order(self, *words: object) -> None:
+    def send(self, *words: object) -> None:
         assert self.stdin
         with contextlib.suppress(OSError):  # It has died, and its cell fails with what it printed.
             self.stdin.write(f"{json.dumps(words)}\n".encode())
@@ -60,7 +60,7 @@ class _RunningCell:
         self._scanned = 0
         self._closing_line = f"{os.urandom(16).hex()}\n"
         self._closed = False
-        worker.order(cell.session, list(posargs), str(result), self._closing_line)
+        worker.send(cell.session, list(posargs), str(result), self._closing_line)
 
     def setup_lines(self) -> list[str]:
         """What the cell has said about installing since the last call."""
@@ -71,21 +71,21 @@ class _RunningCell:
         return [line for line in text.split("\n") if line.startswith(SETUP_PREFIX)]
 
     def outcome(self) -> Outcome | None:
-        """None while it runs. Call `setup_lines` first."""
+        """The cell's outcome, or None while it runs. Call `setup_lines` first."""
         seconds, worker = time.monotonic() - self._began, self.worker
         if self._closed:
-            passed, symptoms = pickle.loads(self._result.read_bytes())
+            passed, failures = pickle.loads(self._result.read_bytes())
         elif worker.exit_code is None and seconds < 2 * DEADLINE_SECONDS:
             return None
         else:
-            passed, symptoms = False, ()
+            passed, failures = False, ()
             late = worker.exit_code is None
             worker.kill()
             ending = f"was stopped after {seconds / 60:.0f} minutes" if late else worker.ending()
             worker.output.extend(f"\nNox {ending}".encode())
         output = worker.output.decode(errors="replace").partition(self._closing_line)[0]
         worker.output.clear()
-        return Outcome(self.cell, passed, seconds, output, symptoms)
+        return Outcome(self.cell, passed, seconds, output, failures)
 
 
 def run_cells(
@@ -96,7 +96,7 @@ def run_cells(
     jobs: int,
     posargs: Sequence[str],
 ) -> list[Outcome]:
-    """Cells of the sessions in `serial` run last, and alone."""
+    """Run `jobs` cells at a time. Cells of the sessions in `serial` run last, and alone."""
     ranks = {name: rank for rank, name in enumerate(_SLOWEST)}
     waiting = sorted(cells, key=lambda cell: (cell.name in serial, ranks.get(cell.name, len(ranks))))
     running: list[_RunningCell] = []
@@ -116,7 +116,8 @@ def run_cells(
                     progress.say(line)
                 if outcome := run.outcome():
                     running.remove(run)
-                    idle += [run.worker] if run.worker.exit_code is None else []
+                    if run.worker.exit_code is None:
+                        idle.append(run.worker)
                     outcomes[run.cell] = outcome
                     progress.finished(outcome)
         for worker in idle:

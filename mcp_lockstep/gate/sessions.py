@@ -48,7 +48,7 @@ class Gate:
 
     @property
     def has_reference(self) -> bool:
-        """Whether the owner has had `mcp-lockstep docs --out` write one."""
+        """Whether the repo has a reference page that `mcp-lockstep docs --out` wrote."""
         file = self.config.root / REFERENCE_NAME
         return file.is_file() and "`mcp-lockstep docs`" in read_text(file)
 
@@ -81,7 +81,7 @@ class Gate:
             if not values["era"]:
                 return body
             run.__doc__ = body.__doc__
-            combinations = [nox.param(*each) for each in itertools.product(*(values[axis] for axis in axes))]
+            combinations = [nox.param(*row) for row in itertools.product(*(values[axis] for axis in axes))]
             nox.session(
                 name=body.__name__,
                 python=list(self.pythons) if "python" in over else None,

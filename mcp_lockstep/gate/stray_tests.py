@@ -74,7 +74,7 @@ def python_tests(project: Path, files: Iterable[Path]) -> Iterator[Path]:
 
 
 def unexplained(strays: Iterable[Path], project: Path, files: Iterable[Path], root: Path) -> list[Path]:
-    """Leave out those that another file uses, that a session of the user's names, or that opt out."""
+    """The stray tests that no other file uses, no session of the user's names, and that do not opt out."""
     strays = [file for file in strays if OPT_OUT not in _text(file)]
     if not strays:
         return []
@@ -83,12 +83,12 @@ def unexplained(strays: Iterable[Path], project: Path, files: Iterable[Path], ro
     named += re.findall(r"""--ignore(?:-glob)?[= ]([^"'\s]+)""", _text(project / "pyproject.toml"))
     places = {(folder / word).as_posix() for folder in (root, project) for word in named}
     places -= {(project / word).as_posix() for word in ("", "src", "test", "tests")} | {root.as_posix()}
-    patterns = [each.replace("**/", "*") + tail for each in places for tail in ("", "/*")]
+    patterns = [place.replace("**/", "*") + tail for place in places for tail in ("", "/*")]
 
     def is_used(file: Path) -> bool:
         parts = file.with_suffix("").relative_to(project).parts
         names = {file.name, file, file.with_suffix(""), *(".".join(parts[n:]) for n in range(len(parts)))}
-        return not used.isdisjoint(names) or any(fnmatch(file.as_posix(), each) for each in patterns)
+        return not used.isdisjoint(names) or any(fnmatch(file.as_posix(), pattern) for pattern in patterns)
 
     return [file for file in strays if not is_used(file)]
 
@@ -113,7 +113,7 @@ def _among_tests(path: Path, project: Path) -> bool:
 
 
 def _used_by(file: Path, project: Path) -> Iterator[Path | str]:
-    """The files that it imports or names: as paths, as bare file names, or as Python's dotted names."""
+    """The files that `file` imports or names: as paths, as bare file names, or as Python's dotted names."""
     text = _text(file)
     for word in _QUOTED.findall(text):
         if "." in word and word != file.name:
@@ -128,7 +128,7 @@ def _used_by(file: Path, project: Path) -> Iterator[Path | str]:
 
 
 def _text(file: Path) -> str:
-    """Empty for what is no source file: a broken link, a pipe, or over a mebibyte of data."""
+    """A source file's text. It is empty for a broken link, a pipe, or over a mebibyte of data."""
     try:
         small = file.is_file() and file.stat().st_size < _MOST_BYTES
         return file.read_text("utf-8-sig", errors="replace") if small else ""

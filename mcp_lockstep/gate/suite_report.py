@@ -16,11 +16,11 @@ class FailedTest:
     name: str
     message: str
     log: str
-    """What pytest captured while it ran."""
+    """What pytest captured while the test ran."""
 
 
 class SuiteReport:
-    """A file that is missing, or that was cut short, is a report of no tests."""
+    """A test runner's JUnit XML. A file that is missing or cut short counts as a report of no tests."""
 
     def __init__(self, file: Path) -> None:
         parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
@@ -32,9 +32,9 @@ class SuiteReport:
             self._root = ElementTree.Element("testsuites")
 
     def tests_run(self, files: Collection[str] = ()) -> int:
-        """Not counting those skipped or to do, nor `files`: node:test passes one that ran no test."""
+        """How many tests ran. `files` do not count: node:test reports a file without tests as a pass."""
         # node:test gives its totals in closing comments. Its elements do not tell an empty suite from a test.
-        totals = [re.fullmatch(r" pass (\d+) ", each.text or "") for each in self._root]
+        totals = [re.fullmatch(r" pass (\d+) ", element.text or "") for element in self._root]
         if passed := [int(total[1]) for total in totals if total]:
             return passed[-1] - sum(test.get("name") in files for test in self._root)
         return sum(
@@ -47,10 +47,10 @@ class SuiteReport:
             if test.find("skipped[@type='todo']") is not None:  # node:test lets such a test fail.
                 continue
             for failure in (*test.findall("failure"), *test.findall("error")):
-                captured = "\n".join(test.findtext(each, "") for each in ("system-out", "system-err"))
+                captured = "\n".join(test.findtext(tag, "") for tag in ("system-out", "system-err"))
                 log = re.sub(r"(?m)^-+ Captured \w+ -+$", "", captured)
                 name = test.get("name", "").replace("&quot;", '"')
-                yield FailedTest(name, _essence(failure.text or failure.get("message", "")), log)
+                yield FailedTest(name, _failure_message(failure.text or failure.get("message", "")), log)
 
     def skipped(self) -> dict[str, list[str]]:
         """The names of the tests and modules that were skipped or are to do, by the reason given."""
@@ -74,8 +74,8 @@ class SuiteReport:
             write_atomically(file, inert_junit(self._text.replace("&amp;quot;", "&quot;")))
 
 
-def _essence(failure: str) -> str:
-    """Without the source that pytest quotes around the failing line, and node:test's wrapping of an error."""
+def _failure_message(failure: str) -> str:
+    """A failure's text without the source that pytest quotes, or node:test's wrapping of the error."""
     if re.search(r"(?m)^E  ", failure):
         return "\n".join(re.findall(r"(?m)^(?:>  .*|E  .*|(?!.*site-packages|\.\./)\S+\.py:\d+:.*)", failure))
     if wrapped := re.search(r"(?s)\n *cause: \[?(.*?)\]?(?: \{\n.*)?,?\n\}\s*$", failure):

@@ -37,19 +37,21 @@ class Outcome:
     passed: bool
     seconds: float
     output: str
-    symptoms: tuple[Symptom, ...] = ()
+    failures: tuple[Symptom, ...] = ()
 
     @property
     def warned(self) -> bool:
-        return bool(_WARNING.search(self.output)) or any(each.kind is Kind.WARNING for each in self.symptoms)
+        return bool(_WARNING.search(self.output)) or any(
+            failure.kind is Kind.WARNING for failure in self.failures
+        )
 
     @property
     def verdict(self) -> str:
-        passed = "warn" if self.warned else "ok*" if self.told(Kind.LEFT_OUT) else "ok"
+        passed = "warn" if self.warned else "ok*" if self.texts_of(Kind.LEFT_OUT) else "ok"
         return f"{passed if self.passed else 'FAIL':<4} {self.seconds:5.1f}s"
 
-    def told(self, kind: Kind) -> list[str]:
-        return [symptom.text for symptom in self.symptoms if symptom.kind is kind]
+    def texts_of(self, kind: Kind) -> list[str]:
+        return [failure.text for failure in self.failures if failure.kind is kind]
 
 
 class Progress:
@@ -113,12 +115,12 @@ def conclude(
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
     print(f"\n{_base(outcomes)}")
-    if accepted := _told(outcomes, Kind.ACCEPTED):
+    if accepted := _distinct_texts(outcomes, Kind.ACCEPTED):
         say(f"Accepted differences: {some_names(accepted)}")
     for line in _not_covered(outcomes):
         say(line)
     failed = [outcome for outcome in outcomes if not outcome.passed]
-    causes = causes_of([each for outcome in outcomes for each in _sightings(outcome)])
+    causes = causes_of([pair for outcome in outcomes for pair in _cell_failures(outcome)])
     for line in digest_lines(causes, [outcome.cell for outcome in outcomes]):
         say(line)
     for outcome in outcomes:
@@ -129,16 +131,18 @@ def conclude(
     print()
     if left_out:
         print(f"Left out, since no changed file touches them: {', '.join(left_out)}")
-    shares = _told(outcomes, Kind.REACH)
+    shares = _distinct_texts(outcomes, Kind.REACH)
     reach = safe_text(f": {'; '.join(shares)}") if shares else ""
     if failed:
-        for line in filter(None, (*_told(failed, Kind.ADVICE), hint)):
+        for line in filter(None, (*_distinct_texts(failed, Kind.ADVICE), hint)):
             say(line)
         more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
         print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
         passing = {outcome.cell.name for outcome in outcomes if outcome.passed}
         by_name = set(whole) - passing
-        words = (each.cell.name if each.cell.name in by_name else _quoted(each.cell) for each in failed)
+        words = (
+            outcome.cell.name if outcome.cell.name in by_name else _quoted(outcome.cell) for outcome in failed
+        )
         print(f"  bash test.sh {' '.join(dict.fromkeys(words))}")
     elif left_out:
         print(
@@ -179,33 +183,33 @@ def _is_from_fork() -> bool:
         return False
 
 
-def _told(outcomes: Sequence[Outcome], kind: Kind) -> list[str]:
-    """Each text once, however many cells gave it."""
-    return list(dict.fromkeys(text for outcome in outcomes for text in outcome.told(kind)))
+def _distinct_texts(outcomes: Sequence[Outcome], kind: Kind) -> list[str]:
+    """The texts of one kind, each once, however many cells gave it."""
+    return list(dict.fromkeys(text for outcome in outcomes for text in outcome.texts_of(kind)))
 
 
 def _not_covered(outcomes: Sequence[Outcome]) -> Iterator[str]:
     sessions: dict[str, dict[str, None]] = {}
     for outcome in outcomes:
-        for sentence in outcome.told(Kind.LEFT_OUT):
+        for sentence in outcome.texts_of(Kind.LEFT_OUT):
             sessions.setdefault(sentence, {})[outcome.cell.name] = None
     lines = [f"  {', '.join(names)}: {sentence}" for sentence, names in sessions.items()]
     if lines:
         yield from ("", "* Left out:", *lines)
 
 
-def _sightings(outcome: Outcome) -> Iterator[Sighting]:
-    """Where a cell's commands gave no account of a failure or a warning, its output has to serve."""
+def _cell_failures(outcome: Outcome) -> Iterator[Sighting]:
+    """A cell's failures and warnings. If its commands recorded none, they are taken from its output."""
     if outcome.cell.name in _REPORTING:
         return
-    found = [symptom for symptom in outcome.symptoms if symptom.kind <= Kind.WARNING]
-    if not any(each.finding for each in found):
-        found += (Symptom(Kind.WARNING, text=each) for each in _WARNING.findall(outcome.output))
+    found = [failure for failure in outcome.failures if failure.kind <= Kind.WARNING]
+    if not any(failure.finding for failure in found):
+        found += (Symptom(Kind.WARNING, text=text) for text in _WARNING.findall(outcome.output))
     if outcome.passed:  # The session may have expected a command to fail.
-        found = [each for each in found if each.kind is Kind.WARNING]
-    elif all(each.kind is Kind.WARNING for each in found):
+        found = [failure for failure in found if failure.kind is Kind.WARNING]
+    elif all(failure.kind is Kind.WARNING for failure in found):
         found.append(Symptom(Kind.OUTPUT, title=outcome.cell.name, text="\n".join(_own_lines(outcome))))
-    yield from ((outcome.cell, each) for each in found)
+    yield from ((outcome.cell, failure) for failure in found)
 
 
 def _base(outcomes: Sequence[Outcome]) -> str:
@@ -240,7 +244,7 @@ def _column(cell: PlannedCell) -> str | None:
 
 
 def _own_lines(outcome: Outcome) -> list[str]:
-    """Of Nox's lines only the last is kept, which says why the session ended."""
+    """A cell's output without Nox's own lines, except the last, which says why the session ended."""
     lines = safe_text(outcome.output, annotations=True).strip().split("\n")
     return [line for line in lines[:-1] if not line.startswith((SETUP_PREFIX, "nox > "))] + lines[-1:]
 

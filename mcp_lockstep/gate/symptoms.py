@@ -21,7 +21,7 @@ _OUTLINE: Final = re.compile(r"\S+ \(\w+\) differs from ")
 
 
 class Kind(IntEnum):
-    """One of an earlier kind may be the cause of one of a later kind, and never the other way round."""
+    """A failure of an earlier kind may cause one of a later kind, and never the other way round."""
 
     BAD_INPUT = 0
     NO_START = 1
@@ -47,6 +47,8 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Symptom:
+    """Something that went wrong in a cell. The kinds after WARNING are only notes for the summary."""
+
     kind: Kind
     servers: frozenset[str] = frozenset()
     title: str = ""
@@ -64,35 +66,35 @@ def record(found: Iterable[Symptom]) -> None:
 
 
 def take_recorded() -> tuple[Symptom, ...]:
-    """Those of the cells that this process has run since the last call."""
+    """Return and forget the failures that this process has recorded."""
     taken = tuple(_recorded)
     _recorded.clear()
     return taken
 
 
 def of_command(file: Path, servers: Sequence[str]) -> Iterator[Symptom]:
-    """From the file that an `mcp-lockstep` command wrote for the gate, if it had anything to say."""
+    """The failures in the file that an `mcp-lockstep` command wrote for the gate, if it wrote one."""
     if not file.exists():
         return
-    told = json.loads(file.read_bytes())
-    if message := told.get("error"):
+    report = json.loads(file.read_bytes())
+    if message := report.get("error"):
         named = frozenset(
             name for name in servers if re.match(rf"(as \S+: )?{re.escape(name)}[,:] ", message)
         )
-        kind = Kind.NO_START if told["exit_code"] == ServerError.exit_code else Kind.BAD_INPUT
+        kind = Kind.NO_START if report["exit_code"] == ServerError.exit_code else Kind.BAD_INPUT
         yield Symptom(kind, frozenset(named), text=message)
         return
-    yield from (Symptom(Kind.LEFT_OUT, text=sentence) for sentence in told["left_out"])
-    for kind, text in ((Kind.REACH, told["reach"]), (Kind.ADVICE, told["accept"])):
+    yield from (Symptom(Kind.LEFT_OUT, text=sentence) for sentence in report["left_out"])
+    for kind, text in ((Kind.REACH, report["reach"]), (Kind.ADVICE, report["accept"])):
         if text:
             yield Symptom(kind, text=text)
-    for finding in (Finding(**each) for each in told["findings"]):
+    for finding in (Finding(**fields) for fields in report["findings"]):
         about = frozenset(filter(None, [finding.server]))
         if finding.approved:
             subject = finding.tool or finding.prompt or finding.resource or finding.server
             yield Symptom(Kind.ACCEPTED, text=f"{subject} ({finding.approved})")
             continue
-        if finding.level not in told["failing"]:
+        if finding.level not in report["failing"]:
             kind = Kind.WARNING
         else:
             kind = Kind.FINDING if finding.level in ("error", "warning") else Kind.CHANGE
@@ -103,7 +105,7 @@ def of_command(file: Path, servers: Sequence[str]) -> Iterator[Symptom]:
 
 
 def of_tests(tests: Iterable[FailedTest], servers: Sequence[str]) -> Iterator[Symptom]:
-    """`servers` are those that the suite is about. Where it has several, a test's id names its own."""
+    """A failure for each failed test. If the suite has several `servers`, a test's id names one."""
     for test in tests:
         named = [name for name in servers if re.search(rf"\[{re.escape(name)}-(legacy|modern)\b", test.name)]
         about, text = frozenset(named or servers), test.message
@@ -124,5 +126,5 @@ def of_tests_left_out(names: Sequence[str], why: str) -> Iterator[Symptom]:
 
 
 def _without_era(test: str) -> str:
-    """The same test has another id in each era."""
+    """A test's id without its server and era, so that it is the same in every cell."""
     return re.sub(r"\[(?:[\w.-]+?-)?(?:legacy|modern)\b-?", "[", test).replace("[]", "")

@@ -37,7 +37,7 @@ _SOURCE: Final = re.compile(
 
 
 class _Round(Child):
-    """Runs watch_round.py. It starts ahead of the save, so that its imports are done by then."""
+    """A process that runs watch_round.py. It starts before the save, to have its imports done by then."""
 
     def __init__(self, root: Path, file: Path) -> None:
         self._file = file
@@ -55,7 +55,7 @@ class _Round(Child):
         write_atomically(self._file, pickle.dumps(arguments).hex())
 
     def result(self) -> Run | None:
-        """Once it has exited. None if no cell ran."""
+        """The round's result, once its process has exited. None if no cell ran."""
         self.finish()
         file = self._file.with_suffix(".result")
         run: Run | None = pickle.loads(file.read_bytes()) if file.exists() else None
@@ -68,7 +68,7 @@ class _Round(Child):
 
 
 def watch(root: Path, order: Order, changed: Collection[Path] | None) -> NoReturn:
-    """Until it is interrupted. The first round runs what the changed files touch, or everything."""
+    """Run a round for each save. The first round runs what the changed files touch, or everything."""
     interrupt_on_termination()
     saves = _saves(root)
     next(saves)  # From here on no save is missed.
@@ -95,10 +95,9 @@ def watch(root: Path, order: Order, changed: Collection[Path] | None) -> NoRetur
             saved = saved or next(filter(None, saves))
             unchecked = None if unchecked is None else unchecked | saved
             edited |= saved
-            clear = "\r\x1b[K" * sys.stdout.isatty()
-            print(
-                f"{clear}\nSaved {_names(saved)}{'. The earlier run is dropped.' * current.muted}", flush=True
-            )
+            clear = "\r\x1b[K" if sys.stdout.isatty() else ""
+            dropped = ". The earlier run is dropped." if current.muted else ""
+            print(f"{clear}\nSaved {_names(saved)}{dropped}", flush=True)
 
 
 def _saves_during(
@@ -128,12 +127,12 @@ def _saves(root: Path) -> Iterator[set[Path]]:
     ensure_library("watchfiles", lock="watch")
     import watchfiles
 
-    not_an_editors = watchfiles.DefaultFilter(ignore_dirs=["node_modules", "__pycache__"])
+    editor_filter = watchfiles.DefaultFilter(ignore_dirs=["node_modules", "__pycache__"])
 
     def is_source(change: watchfiles.Change, name: str) -> bool:
         file = Path(name).relative_to(root)
         hidden = any(part.startswith(".") for part in file.parts[:-1])
-        return not hidden and not_an_editors(change, str(file))
+        return not hidden and editor_filter(change, str(file))
 
     try:
         for changes in watchfiles.watch(
@@ -154,7 +153,7 @@ def _saves(root: Path) -> Iterator[set[Path]]:
 
 
 def _ignored_by_git(root: Path, files: Collection[Path]) -> set[Path]:
-    """What a server or a build writes would otherwise start one round after another."""
+    """The files that git ignores. A server or a build that writes them must not start a round."""
     if not (0 < len(files) <= _MOST_ASKED and repository_of(root)):
         return set()
     answer = git_answer(root, "-c", "core.quotePath=false", "check-ignore", "--", *map(str, files))

@@ -1,6 +1,6 @@
 """One round of `--watch`. It waits for its order in a file, and writes its result beside that.
 
-Before any session starts, it plays the cases that are nearest to the save, on one start of the server.
+Before any session starts, it runs the cases that are nearest to the save, on one start of the server.
 """
 
 import os
@@ -45,7 +45,9 @@ def main(file: Path) -> None:
     config = load_config(root / FILE_NAME)
     register_config(config)
     os.environ[RUN_VARIABLE] = os.urandom(8).hex()
-    if order.sessions or all(_nearest_cases_pass(each, saved, config) for each in config.servers.values()):
+    if order.sessions or all(
+        _nearest_cases_pass(server, saved, config) for server in config.servers.values()
+    ):
         file.with_suffix(".result").write_bytes(pickle.dumps(run_order(root, order, unchecked, failed)))
 
 
@@ -59,7 +61,7 @@ def _nearest_cases_pass(server: Server, saved: Collection[Path], config: Config)
     loaded = load_cases(config.cases, config.servers, config.identities)
     quick = select(loaded, config, config.servers.values(), tags=[], skip_tags=["slow"])
     cases = _nearest(
-        [each for each in quick if playable(each, server, era, server.transports[0], config)], saved
+        [case for case in quick if playable(case, server, era, server.transports[0], config)], saved
     )
     if not cases:
         return True
@@ -72,7 +74,7 @@ def _nearest_cases_pass(server: Server, saved: Collection[Path], config: Config)
 
 
 def _nearest(cases: Sequence[Case], saved: Collection[Path]) -> Sequence[Case]:
-    """Those in a saved file, or else those that end with a tool or prompt that one of the files names."""
+    """The cases in a saved file, or else those whose last tool or prompt is named in a saved file."""
     if own := [case for case in cases if Path(case.file).absolute() in saved]:
         return own
     texts = [file.read_bytes() for file in saved if file.is_file() and file.stat().st_size < _SEARCHED_BYTES]

@@ -48,7 +48,7 @@ def _passes(session: str, posargs: Sequence[str], report: Path) -> bool:
         return False
     # Nox exits 0 for a session that skipped itself.
     sessions = json.loads(report.read_bytes())["sessions"] if report.exists() else []
-    return {each["result"] for each in sessions} == {"success"}
+    return {entry["result"] for entry in sessions} == {"success"}
 
 
 if __name__ == "__main__":

@@ -82,10 +82,10 @@ class Child:
                 creationflags=CREATION_FLAGS,
             )
             if sys.platform == "win32":
-                self._family = Job(self._popen, grace)
+                self._tree = Job(self._popen, grace)
             else:
-                self._family = Family(self._popen.pid, mark, grace)
-                reaper.watch(self._family)
+                self._tree = Family(self._popen.pid, mark, grace)
+                reaper.watch(self._tree)
         except BaseException:
             os.close(reader)
             raise
@@ -112,7 +112,7 @@ class Child:
         return self._popen.returncode
 
     def ending(self) -> str:
-        """How it exited, as the end of a sentence."""
+        """How the process exited, as the end of a sentence."""
         code = self.exit_code or 0
         return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
 
@@ -121,7 +121,7 @@ class Child:
         return bytes(self._log).decode(errors="replace")
 
     def wait(self, seconds: float) -> bool:
-        """Whether it exits in time."""
+        """Wait for the process to exit, and return whether it did so in time."""
         deadline = time.monotonic() + seconds
         while not self._exited.wait(min(deadline - time.monotonic(), _LONGEST_WAIT)):
             if time.monotonic() >= deadline:
@@ -129,22 +129,22 @@ class Child:
         return True
 
     def family(self) -> list["psutil.Process"]:
-        """It and its descendants, as far as they still run."""
-        return self._family.members()
+        """The process and its descendants, as far as they still run."""
+        return self._tree.members()
 
     def terminate(self) -> None:
-        """Send SIGTERM to its process group. Windows has no such signal, and kills it."""
+        """Send SIGTERM to the process group. Windows has no such signal, and kills the process."""
         if sys.platform == "win32":
             with contextlib.suppress(OSError):
                 self._popen.terminate()
         else:
-            self._family.signal(signal.SIGTERM)
+            self._tree.signal(signal.SIGTERM)
 
     def kill(self) -> None:
-        """End it and every descendant. Safe to repeat, from any thread."""
+        """End the process and every descendant. Safe to repeat, from any thread."""
         if self in _running:
-            self._family.end()
-            if self.exit_code is None:  # Without psutil, the family cannot be listed.
+            self._tree.end()
+            if self.exit_code is None:  # Without psutil, the descendants cannot be listed.
                 self._kill_group()
                 with contextlib.suppress(OSError):
                     self._popen.kill()
@@ -153,23 +153,23 @@ class Child:
             self.disown()
 
     def finish(self) -> None:
-        """Once it has exited: end its process group, and read its last output. A daemon of its runs on."""
+        """After the process has exited, end its group and read its last output. Daemons run on."""
         self._kill_group()
         self.disown()
         self._logger.join(2)
 
     def disown(self) -> None:
-        """Let whatever it started run on."""
+        """Let whatever the process started run on."""
         _running.discard(self)
         if sys.platform == "win32":
-            self._family.release()
+            self._tree.release()
         else:
-            reaper.forget(self._family)
+            reaper.forget(self._tree)
 
     def _kill_group(self) -> None:
-        """Windows cannot tell a daemon from any other descendant."""
+        """Kill the process group, except on Windows, which cannot tell a daemon from other descendants."""
         if sys.platform != "win32":
-            self._family.signal(KILL)
+            self._tree.signal(KILL)
 
     def _await_exit(self) -> None:
         self._popen.wait()

@@ -50,7 +50,7 @@ class Endpoint:
 
 
 def merged(*layers: Headers) -> dict[str, str]:
-    """A later layer wins, however it spells the name."""
+    """Combine sets of headers. A later set wins, whatever the letter case of the name."""
     last = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
     return {name: value for name, value in last.values() if value is not None}
 
@@ -65,7 +65,7 @@ def is_loopback(host: str) -> bool:
 
 
 def origin(url: str) -> tuple[str, str, int]:
-    """Raises ValueError for a port that is not a number in range."""
+    """A URL's scheme, host and port. Raises ValueError for a port that is not a number in range."""
     parts = urlsplit(url)
     return parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
@@ -103,7 +103,7 @@ def _checked_url(server: Server, url: str) -> str:
         host.encode("idna")
         if scheme in ("http", "https") and host and not re.search(r"[\x00-\x20\x7f]", url):
             parts = urlsplit(url)
-            path, query = (quote(each, safe="%/:?@!$&'()*+,;=[]") for each in (parts.path, parts.query))
+            path, query = (quote(text, safe="%/:?@!$&'()*+,;=[]") for text in (parts.path, parts.query))
             return parts._replace(path=path, query=query).geturl()
     except ValueError:
         pass

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 MARK_VARIABLE: Final = "MCP_LOCKSTEP_PROCESS"
 SPARED: Final = "reaper"
-"""The mark of a process that belongs to no family, because it has to clean up after one."""
+"""The mark of a process that belongs to no process tree, because it has to clean up after them."""
 KILL: Final = getattr(signal, "SIGKILL", signal.SIGTERM)
 _KILL_SECONDS: Final = 5
 
@@ -28,7 +28,7 @@ class Family:
     """Seconds that the leader gets to clean up before it is killed."""
 
     def members(self) -> list["psutil.Process"]:
-        """Those that still run. Empty in a server's own environment if that has no psutil."""
+        """The processes that still run. The list is empty in a server's own environment without psutil."""
         try:
             import psutil
         except ImportError:
@@ -37,18 +37,18 @@ class Family:
         younger = []
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error):
-                if (each := psutil.Process(pid)).create_time() >= since:
-                    younger.append(each)
+                if (process := psutil.Process(pid)).create_time() >= since:
+                    younger.append(process)
         found: dict[int, psutil.Process] = {}
-        for each in sorted(younger, key=psutil.Process.create_time):  # Parents before their children.
+        for process in sorted(younger, key=psutil.Process.create_time):  # Parents before their children.
             mark = None
             with contextlib.suppress(psutil.Error, OSError):
-                mark = each.environ().get(MARK_VARIABLE)
+                mark = process.environ().get(MARK_VARIABLE)
             with contextlib.suppress(psutil.Error, OSError):
-                in_session = sys.platform != "win32" and os.getsid(each.pid) == self.leader
-                related = in_session or mark == self.mark or each.ppid() in found
-                if related and mark != SPARED and each.status() != psutil.STATUS_ZOMBIE:
-                    found[each.pid] = each
+                in_session = sys.platform != "win32" and os.getsid(process.pid) == self.leader
+                related = in_session or mark == self.mark or process.ppid() in found
+                if related and mark != SPARED and process.status() != psutil.STATUS_ZOMBIE:
+                    found[process.pid] = process
         return list(found.values())
 
     def signal(self, number: int) -> None:
@@ -76,7 +76,7 @@ class Family:
         ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
         self.signal(signal.SIGTERM if ignored else signal.SIGINT)
         deadline = time.monotonic() + self.grace
-        while time.monotonic() < deadline and any(each.pid == self.leader for each in self.members()):
+        while time.monotonic() < deadline and any(member.pid == self.leader for member in self.members()):
             time.sleep(0.02)
 
     def _kill(self, members: list["psutil.Process"]) -> None:

@@ -67,7 +67,7 @@ def listeners(process: Process) -> set[tuple[str, int]]:
 
 
 def has_half_closed_socket(process: Process, port: int) -> bool:
-    """Whether it holds a connection on the port that the client has closed."""
+    """Whether the process holds a connection on the port that the client has closed."""
     return any(number == port for _, number in _addresses(process, psutil.CONN_CLOSE_WAIT))
 
 
@@ -79,7 +79,7 @@ def _addresses(process: Process, status: str) -> set[tuple[str, int]]:
     for member in members:
         with contextlib.suppress(psutil.Error):
             sockets = member.net_connections("tcp")
-            found |= {(each.laddr.ip, each.laddr.port) for each in sockets if each.status == status}
+            found |= {(end.laddr.ip, end.laddr.port) for end in sockets if end.status == status}
     return found
 
 
@@ -100,7 +100,7 @@ def reserved_port() -> Iterator[int]:
 
 
 def _await_listener(process: Process, port: int, timeout: float) -> str | None:
-    """The host to use. A server that binds to `localhost` may get the IPv6 address alone."""
+    """The host on which the server listens, or None. Binding to `localhost` may give it IPv6 alone."""
     deadline = time.monotonic() + timeout
     network = process.sandbox and process.sandbox.network
     while not process.wait(_POLL_SECONDS) and time.monotonic() < deadline:

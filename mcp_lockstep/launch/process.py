@@ -45,7 +45,7 @@ class Process(Child):
         program, *arguments = (expand(word, values) for word in command)
         self.sandbox: Sandbox | None = None
         self.as_found: Callable[[str], Path | None]
-        """Finds the machine's file that it saw at its start under a name such as `~/notes.json`."""
+        """Finds the machine's file that the server saw at its start under a name such as `~/notes.json`."""
         self._server, self._walls = server, containment_of(server).walls
         self._closing = threading.Lock()
         try:
@@ -66,7 +66,7 @@ class Process(Child):
         return 128 - code if self._walls and code and code in _SIGNALLED else code
 
     def family(self) -> list["psutil.Process"]:
-        """Without the sandbox's own processes."""
+        """The server's process and its descendants, without the sandbox's own processes."""
         if self._walls is None:
             return super().family()
         import psutil
@@ -82,7 +82,7 @@ class Process(Child):
             super().terminate()
 
     def kill(self) -> None:
-        """What it wrote in its sandbox goes with it."""
+        """End the server, and discard what it wrote in its sandbox."""
         super().kill()
         with self._closing:
             sandbox, self.sandbox = self.sandbox, None
@@ -119,7 +119,7 @@ class Process(Child):
 
 
 def start_advice(server: Server) -> str:
-    """For a server that did not start, and has been killed: a line on what it may have lacked, if any."""
+    """A line on what a server that did not start may have lacked, if any. Kill the server first."""
     walls, traces = containment_of(server).walls, traces_of(server)
     if walls is None:
         return _download_advice(server)

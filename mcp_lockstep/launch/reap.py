@@ -1,4 +1,4 @@
-"""The process that `reaper.py` starts. Most runs leave it nothing to do, so it imports nothing until then."""
+"""The reaper, which removes what a killed run left behind. It imports nothing unless there is work."""
 
 import sys
 
@@ -17,12 +17,12 @@ def reap(entries: list[bytes]) -> None:
     from mcp_lockstep.launch.family import KILL, Family
 
     leftovers = [json.loads(entry) for entry in entries]
-    families = [Family(**each) for each in leftovers if isinstance(each, dict)]
-    with ThreadPoolExecutor(len(families) or 1) as pool:
-        pool.map(Family.end, families)
-    for family in families:
-        family.signal(KILL)  # All that can be done without psutil.
-    for folder in (Path(each) for each in leftovers if isinstance(each, str)):
+    trees = [Family(**fields) for fields in leftovers if isinstance(fields, dict)]
+    with ThreadPoolExecutor(len(trees) or 1) as pool:
+        pool.map(Family.end, trees)
+    for tree in trees:
+        tree.signal(KILL)  # All that can be done without psutil.
+    for folder in (Path(name) for name in leftovers if isinstance(name, str)):
         # TemporaryDirectory knows how to remove read-only files.
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder.parent) as trash:
             folder.rename(Path(trash, folder.name))

@@ -21,20 +21,20 @@ _lock: Final = threading.Lock()
 
 
 def start() -> None:
-    """Call this before starting a process: the reaper looks only at processes younger than itself."""
+    """Start the reaper. Call this before starting a process: the reaper sees only younger processes."""
     with _lock:
         _reaper()
 
 
 def watch(leftover: Family | Path) -> None:
-    _tell("+", leftover)
+    _tell_reaper("+", leftover)
 
 
 def forget(leftover: Family | Path) -> None:
-    _tell("-", leftover)
+    _tell_reaper("-", leftover)
 
 
-def _tell(sign: str, leftover: Family | Path) -> None:
+def _tell_reaper(sign: str, leftover: Family | Path) -> None:
     entry = json.dumps(str(leftover) if isinstance(leftover, Path) else vars(leftover))
     # If someone has killed the reaper, the run still cleans up in the ordinary way.
     with _lock, contextlib.suppress(OSError, ValueError):

@@ -26,9 +26,9 @@ def freshen(server: Server, scratch: Path, files: Mapping[str, Any], timeout: fl
     try:
         _empty(scratch)
     except PermissionError as error:
-        hint = "; Windows cannot remove an open file, so take `restart: false` out" * (
-            os.name == "nt" and not server.restart
-        )
+        hint = ""
+        if os.name == "nt" and not server.restart:
+            hint = "; Windows cannot remove an open file, so take `restart: false` out"
         raise ServerError(
             f"{server.name}: {error.filename} cannot be removed: {error.strerror}{hint}"
         ) from error
@@ -43,7 +43,7 @@ def environment(server: Server, scratch: Path) -> dict[str, str]:
 
 
 def _empty(scratch: Path) -> None:
-    """The folder itself stays: a server that is not restarted may hold it open."""
+    """Remove what a folder holds. The folder stays: a server that is not restarted may hold it open."""
     scratch.mkdir(parents=True, exist_ok=True)
     entries = list(scratch.iterdir())
     # TemporaryDirectory knows how to remove read-only files, which git leaves.

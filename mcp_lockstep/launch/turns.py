@@ -24,7 +24,10 @@ _locks: Final[dict[str, "filelock.BaseFileLock"]] = {}
 
 @contextmanager
 def turn(servers: Iterable[Server]) -> Iterator[None]:
-    """Keeps out other processes. Within this one, whoever starts threads orders them."""
+    """Keep out other processes that share a server's `reset`, which would wipe out this run's state.
+
+    Threads of this process are not kept apart.
+    """
     shared: set[str] = set()
     for server in (server for server in servers if server.reset and not os.environ.get(HELD_VARIABLE)):
         shared |= {" ".join(server.reset), *(server.sandbox.connect if server.sandbox else ())}

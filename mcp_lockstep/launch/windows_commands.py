@@ -22,7 +22,7 @@ def command_line(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> s
 
 
 def _find(program: str, cwd: Path, env: Mapping[str, str]) -> Path:
-    """Beside each script, npm puts one for bash without an extension, which Windows cannot start."""
+    """Find a program by its extension. npm also installs a bash script, which Windows cannot start."""
     bare = Path(program).name == program
     folders = [cwd / folder.strip('"') for folder in os.get_exec_path(env) if folder] if bare else [cwd]
     endings = ("",) if program.lower().endswith(_PROGRAMS) else _PROGRAMS

@@ -1,4 +1,4 @@
-"""What `Family` does elsewhere, by a job object. Windows itself ends a job once its owner has gone."""
+"""A process tree on Windows, as a job object. Windows itself ends a job once its owner has gone."""
 
 import contextlib
 import ctypes

@@ -21,7 +21,7 @@ Group = Literal[
     "generate",  # Shown only by a generated call.
     "calls",  # Every answer to a case or a generated call is held to these.
     "compare",  # Shown by making the same calls on two servers.
-    "agent",  # Shown by a model that plays a scenario.
+    "agent",  # Shown by a model that runs a scenario.
     "release",  # About a release's version, and the reference that goes with it.
     "review",  # About approvals and waivers.
 ]

@@ -18,7 +18,7 @@ _DEFINITION: Final = re.compile(r'= Rule\(\s*"([\w-]+)"')
 
 @cache
 def rule_modules() -> dict[str, str]:
-    """By each rule's id, the name of its module."""
+    """The name of the module that defines each rule, by the rule's id."""
     return {
         rule: ".".join(file.relative_to(_ENGINE.parent).with_suffix("").parts).removesuffix(".__init__")
         for file in sorted(_ENGINE.rglob("*.py"))
@@ -37,7 +37,7 @@ def group_of(finding: Finding) -> Group:
 
 
 def all_rules() -> dict[str, Rule]:
-    """By id, in the order of their groups."""
+    """Every rule by its id, in the order of the groups."""
     return {rule.id: rule for rules in rules_by_group().values() for rule in rules}
 
 

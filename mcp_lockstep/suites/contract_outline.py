@@ -63,7 +63,7 @@ def outline_differences(
 def _compare(pinned: _Outline, served: _Outline, place: str) -> Iterator[str]:
     for fact, value in pinned.facts.items():
         if value != served.facts[fact]:
-            old, new = (json.dumps(each, ensure_ascii=False) for each in (value, served.facts[fact]))
+            old, new = (json.dumps(side, ensure_ascii=False) for side in (value, served.facts[fact]))
             yield f"{place}{fact} is {old} in the contract, {new} on the server"
     for label in sorted({*pinned.parts, *served.parts}):
         if label not in served.parts:
@@ -111,7 +111,7 @@ def _layers(schema: Any, root: Any, keywords: Sequence[str]) -> Iterator[Entry]:
         if isinstance(layer, dict) and id(layer) not in seen:
             seen.add(id(layer))
             yield layer
-            queue += [_target(layer, root), *(each for word in keywords for each in _list(layer.get(word)))]
+            queue += [_target(layer, root), *(part for word in keywords for part in _list(layer.get(word)))]
 
 
 def _types(schema: Any, root: Any, known: dict[int, frozenset[str]]) -> frozenset[str]:
@@ -132,7 +132,7 @@ def _own_types(schema: Entry) -> frozenset[str]:
     if "type" in schema:
         names = set(map(str, _list(schema["type"]) or [schema["type"]]))
     elif values := [schema["const"]] if "const" in schema else _list(schema.get("enum")):
-        whole = (int(each) if isinstance(each, float) and each.is_integer() else each for each in values)
+        whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
         names = {_TYPES[type(value)] for value in whole}
     else:
         return _ANY
@@ -149,13 +149,13 @@ def _target(schema: Entry, root: Any) -> Any:
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     for part in unquote(reference).split("/")[1:]:
-        members = {str(index): each for index, each in enumerate(root)} if isinstance(root, list) else root
+        members = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
         root = members.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
     return root
 
 
 def _description(layers: Sequence[Entry]) -> str:
-    """The first one given. Spacing is left out: Python versions indent a docstring differently."""
+    """The first description, without its spacing: Python versions indent a docstring differently."""
     return " ".join(str(next(filter(None, (layer.get("description") for layer in layers)), "")).split())
 
 

@@ -1,4 +1,4 @@
-"""A pytest plugin that masks the reports of all tests, and makes them inert, before they are printed.
+"""A pytest plugin that masks the reports of all tests, and strips control codes, before they are printed.
 
 What bypasses pytest's reports (`-s`, live logging) is filtered only when test.sh runs pytest.
 """
@@ -62,7 +62,7 @@ def _inert_tree(node: Any, seen: set[int]) -> Any:
     if isinstance(node, str):
         return inert(node)
     if type(node) in (list, tuple):
-        return type(node)(_inert_tree(each, seen) for each in node)
+        return type(node)(_inert_tree(child, seen) for child in node)
     if hasattr(node, "toterminal") and id(node) not in seen:
         seen.add(id(node))
         for field, value in vars(node).items():

@@ -41,7 +41,7 @@ class ServerInEra:
     def require_contract(self, contract: Contract, listed: Mapping[str, Sequence[Entry]]) -> None:
         refuse_unknown_tools(self.config, [contract])
         if contract.pinned:
-            listed = {"tools": [each for each in listed["tools"] if key_of("tools", each) in contract.pinned]}
+            listed = {"tools": [tool for tool in listed["tools"] if key_of("tools", tool) in contract.pinned]}
         offered = partial(self.config.offers, self.server.name)
         if differences := outline_differences(contract, listed, offered):
             heading = f"{self.server.name} ({self.era}) differs from {display(self.config.contract)}"

@@ -58,7 +58,7 @@ def built(server: Server, config: Config) -> Server:
 
 @contextmanager
 def reusing_builds() -> Iterator[None]:
-    """For a command that follows up on a run: that run's build serves, while no source file has changed."""
+    """Within the block, an earlier run's build is reused unless a source file has changed."""
     _trusts_last_run.set()
     try:
         yield
@@ -67,7 +67,7 @@ def reusing_builds() -> Iterator[None]:
 
 
 def run_build(server: Server, defaults: Mapping[str, str] = {}) -> None:
-    """With this process's variables, then `defaults`, then those of the server that hold no placeholder."""
+    """Run `build`, with `defaults` and the server's variables that hold no placeholder added to ours."""
     env = {**defaults, **{name: value for name, value in server.env.items() if "{" not in value}}
     if not isinstance(server.build, str):
         program, *arguments = server.build

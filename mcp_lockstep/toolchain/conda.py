@@ -13,10 +13,12 @@ import rattler
 
 async def install(channel: str, spec: str, folder: str, cache: str, foreign: str | None = None) -> None:
     platform = rattler.Platform(foreign) if foreign else rattler.Platform.current()
-    # These say what this machine has. Of another, only that it runs Windows is known.
+    # Virtual packages say what a machine has. The only foreign platform that is asked for is Windows.
     build = rattler.BuildString("0")
     windows = rattler.GenericVirtualPackage(rattler.PackageName("__win"), rattler.Version("10"), build)
-    virtual = [windows] if foreign else [each.into_generic() for each in rattler.VirtualPackage.detect()]
+    virtual = (
+        [windows] if foreign else [package.into_generic() for package in rattler.VirtualPackage.detect()]
+    )
     gateway = rattler.Gateway(cache_dir=Path(cache, "repodata"))
     records = await rattler.solve(
         [channel], [spec], gateway=gateway, platforms=[platform, "noarch"], virtual_packages=virtual

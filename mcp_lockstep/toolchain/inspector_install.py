@@ -15,9 +15,9 @@ _ENGINE: Final = Path(__file__).absolute().parents[1]
 
 @cache
 def installed_inspector() -> tuple[Path, str]:
-    """Its folder, and a PATH that leads with a Node that is new enough for it."""
+    """The pinned Inspector's folder, and a PATH that leads with a Node that is new enough for it."""
     version = version_on_path(NODE)
-    if not version or tuple(int(each) for each in version.partition("-")[0].split(".")) < _OLDEST_NODE:
+    if not version or tuple(int(number) for number in version.partition("-")[0].split(".")) < _OLDEST_NODE:
         version = ".".join(map(str, _OLDEST_NODE))
     folder = _copy_in_cache(_ENGINE / "inspector") if (_ENGINE / "inspector").is_dir() else None
     folder = folder or _ENGINE.parent / "inspector"  # A checkout has it beside the engine.
@@ -29,10 +29,10 @@ def installed_inspector() -> tuple[Path, str]:
 
 
 def _copy_in_cache(packaged: Path) -> Path:
-    """An installed package may be read-only, so node_modules cannot go there."""
-    files = sorted(each for each in packaged.iterdir() if each.is_file())
+    """Copy the Inspector's folder to the cache: an installed package may be read-only."""
+    files = sorted(file for file in packaged.iterdir() if file.is_file())
     folder = cache_folder() / "tools" / f"inspector-{digest(*files)}"
     with using_cache():
-        for file in (each for each in files if not (folder / each.name).exists()):
+        for file in (file for file in files if not (folder / file.name).exists()):
             write_atomically(folder / file.name, file.read_text("utf-8"))
     return folder

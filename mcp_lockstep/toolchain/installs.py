@@ -51,7 +51,7 @@ def prepared(server: Server, config: Config) -> Server:
 
 
 def compile_cache() -> dict[str, str]:
-    """Lets Node keep compiled code between its many starts. It keys entries by their source."""
+    """The variable that lets Node keep compiled code between starts. Node keys entries by their source."""
     return {"NODE_COMPILE_CACHE": str(cache_folder() / "node-compile-cache")}
 
 
@@ -86,14 +86,16 @@ def python_environment(root: Path, project: Path, version: str) -> Path:
 
     def state() -> str:
         manifests = (project / "pyproject.toml", lock, project / "requirements.txt")
-        return digest(*manifests, environment / "pyvenv.cfg", *_names(environment, _PYTHON_INSTALLED))
+        return digest(
+            *manifests, environment / "pyvenv.cfg", *_matching_paths(environment, _PYTHON_INSTALLED)
+        )
 
-    _once(environment / "lockstep-stamp", state, install)
+    _install_if_changed(environment / "lockstep-stamp", state, install)
     return environment
 
 
 def _install_unlocked(project: Path, python: Path, environment: Path) -> None:
-    """The newest versions that pyproject.toml allows. Whether to have a uv.lock is the user's choice."""
+    """Install the newest versions that pyproject.toml allows. A project need not have a uv.lock."""
     listed = (project / "requirements.txt").exists()
     settings = read_pyproject(project) if (project / "pyproject.toml").exists() or not listed else {}
     groups = [f"--group={group}" for group in settings.get("dependency-groups", {})]
@@ -118,7 +120,9 @@ def node_path(project: Path, version: str) -> str:
     node = find(NODE, version)
     workspace = workspace_of(project)
     root, manager, lock = workspace.root, workspace.manager, workspace.lock
-    path = lead_path(node.parent, *dict.fromkeys(each / "node_modules" / ".bin" for each in (project, root)))
+    path = lead_path(
+        node.parent, *dict.fromkeys(folder / "node_modules" / ".bin" for folder in (project, root))
+    )
 
     def install() -> None:
         program = shutil.which(manager, path=path)
@@ -140,16 +144,16 @@ def node_path(project: Path, version: str) -> str:
     def state() -> str:
         parts: list[str | Path] = [lock]
         for folder in (root, *workspace.members):
-            installed = _names(folder / "node_modules", _NODE_INSTALLED)
+            installed = _matching_paths(folder / "node_modules", _NODE_INSTALLED)
             manifests = [folder / "node_modules" / name for name in installed if name.endswith(".json")]
             parts += [folder / "package.json", *installed, *manifests]
         return digest(*parts)
 
-    _once(root / "node_modules" / ".lockstep-stamp", state, install)
+    _install_if_changed(root / "node_modules" / ".lockstep-stamp", state, install)
     return path
 
 
-def _names(folder: Path, patterns: Sequence[str]) -> list[str]:
+def _matching_paths(folder: Path, patterns: Sequence[str]) -> list[str]:
     """What the patterns find, without byte code and broken links."""
     found = (path for pattern in patterns for path in folder.glob(pattern) if path.name != "__pycache__")
     return sorted(path.relative_to(folder).as_posix() for path in found if path.exists())
@@ -184,7 +188,7 @@ def uv_program() -> str:
 
 @cache
 def pip_mirror() -> dict[str, str]:
-    """Someone without uv has told only pip about their mirror, and uv does not read pip's settings."""
+    """pip's mirror as a variable for uv, which does not read pip's settings. Empty if the user has uv."""
     # In a cell, the PATH leads with the gate's own uv.
     users = [entry for entry in os.get_exec_path() if not Path(entry).is_relative_to(cache_folder())]
     if (
@@ -203,8 +207,8 @@ def pip_mirror() -> dict[str, str]:
     return {"UV_DEFAULT_INDEX": index} if index else {}
 
 
-def _once(stamp: Path, state: Callable[[], str], install: Callable[[], None]) -> None:
-    """Install unless `state` is as the last install left it. It digests the manifests and the packages."""
+def _install_if_changed(stamp: Path, state: Callable[[], str], install: Callable[[], None]) -> None:
+    """Install unless `state`, a hash of the manifests and packages, is as the last install left it."""
 
     def current() -> bool:
         try:

@@ -10,7 +10,7 @@ from mcp_lockstep.toolchain.toolbox import cache_folder, tool_python
 
 
 def ensure_library(module: str, *, lock: str) -> None:
-    """Make a module importable, from locks/<lock>.txt if it is not yet. `pip install` includes them all."""
+    """Make a module that the gate's environment leaves out importable, from locks/<lock>.txt."""
     if importlib.util.find_spec(module):
         return
     # Compiled libraries fit only the Python that they were installed for.

@@ -15,6 +15,7 @@ from mcp_lockstep.toolchain.toolbox import (
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
+    """Let one process at a time install into a folder, across the cells of a run and across runs."""
     import filelock
 
     lock = cache_folder() / "locks" / digest(str(folder))

@@ -11,13 +11,13 @@ from typing import Final
 @dataclass(frozen=True)
 class _Launcher:
     newest: Callable[[str], str | None]
-    """Gives None for what is no package of a registry, such as a path or a git URL."""
+    """Rewrites a package's name to mean its newest release. Gives None for a path or a git URL."""
     switches: str
     """A pattern for the options that take no value."""
     package_options: tuple[str, ...] = ()
-    """Those that name the package, where the first plain word is only the program."""
+    """The options that name the package, where the first plain word is only the program."""
     refresh: tuple[str, ...] = ()
-    """Options without which it would use the copy that it has."""
+    """The options without which the launcher would use its cached copy."""
 
 
 def _npm_package(spec: str) -> str | None:
@@ -71,7 +71,7 @@ def newest_release(command: Sequence[str]) -> tuple[tuple[str, ...], str] | None
     """The new command and the package that it starts. None if it takes no package from a registry."""
     first = 2 if [word.lower() for word in command[:2]] == ["cmd", "/c"] else 0
     words = [
-        *(PureWindowsPath(each).stem.lower() for each in command[first : first + 1]),
+        *(PureWindowsPath(word).stem.lower() for word in command[first : first + 1]),
         *command[first + 1 :],
     ]
     for start, launcher in _LAUNCHERS.items():
@@ -83,7 +83,7 @@ def newest_release(command: Sequence[str]) -> tuple[tuple[str, ...], str] | None
 
 
 def download_command(command: Sequence[str], cwd: Path) -> list[str] | None:
-    """One that has npm or uv install what the command needs, and then does nothing. None for any other."""
+    """A command that only installs what `command` needs. None unless `command` runs through npm or uv."""
     program, *words = command
     name = Path(program).name
     if name == "npx" or (name == "npm" and words[:1] == ["exec"]):

@@ -15,7 +15,7 @@ _NODE_PROGRAM: Final = re.compile(r"(?i)node(?:\.exe)?")
 
 
 def on_version(server: Server, version: str, root: Path) -> Server:
-    """For a server with `runtime`. A Node project keeps its own node_modules and its build."""
+    """The server, set to run on a version of its `runtime`. A Node project keeps its own node_modules."""
     if server.runtime == "python":
         environment = python_environment(root, server.cwd, version)
         folder = environment / BIN
@@ -25,14 +25,14 @@ def on_version(server: Server, version: str, root: Path) -> Server:
     else:
         folder, env = find(NODE, version).parent, compile_cache()
 
-    def moved(command: tuple[str, ...]) -> tuple[str, ...]:
-        """A program that is named by its path, as in .venv/bin/python, would escape the PATH."""
+    def by_name(command: tuple[str, ...]) -> tuple[str, ...]:
+        """The command with a bare program name, since .venv/bin/python would skip the PATH."""
         name = Path(command[0]).name if command else ""
         if server.runtime == "python" and PYTHON_PROGRAM.fullmatch(name):
             return ("python", *command[1:])
         provided = _NODE_PROGRAM.fullmatch(name) or (server.runtime == "python" and (folder / name).is_file())
         return (name, *command[1:]) if provided else command
 
-    http = server.http and replace(server.http, command=moved(server.http.command))
+    http = server.http and replace(server.http, command=by_name(server.http.command))
     env = {**env, **server.env, "PATH": lead_path(folder)}
-    return replace(server, command=moved(server.command), http=http, env=env)
+    return replace(server, command=by_name(server.command), http=http, env=env)

@@ -28,13 +28,13 @@ from mcp_lockstep.toolchain.toolbox import (
 class Runtime:
     title: str
     package: str
-    """Its name on conda-forge."""
+    """The runtime's name on conda-forge."""
     programs: tuple[str, ...]
     """What the executable may be called; {minor} is the version's first two numbers."""
     probe: tuple[str, ...]
     """Arguments that print the version, then the executable that a shim stands for."""
     homes: tuple[tuple[str, str, str], ...]
-    """Where version managers keep it: a variable that moves the folder, its default, a glob below it."""
+    """Where version managers install: a variable that moves the folder, its default, a glob below it."""
     advice: str
 
 
@@ -151,7 +151,7 @@ def _requested_program() -> str | None:
 
 
 def _folders(runtime: Runtime, version: str) -> Iterator[Path]:
-    """Folders that may hold it, the likeliest first. Shims are slow and often inactive, so they come last."""
+    """The folders that may hold a version, the likeliest first. Shims, which are slow, come last."""
     if runtime is PYTHON and (program := _requested_program()):
         yield Path(program).parent
     on_path = [Path(entry) for entry in os.get_exec_path() if entry]
@@ -165,7 +165,7 @@ def _folders(runtime: Runtime, version: str) -> Iterator[Path]:
         folders = home.glob(pattern.format(package=runtime.package, program=runtime.title.lower()))
         matching = [folder for folder in folders if named.search(folder.relative_to(home).as_posix())]
         yield from sorted(
-            matching, key=lambda each: [int(n) for n in re.findall(r"\d+", str(each))], reverse=True
+            matching, key=lambda path: [int(n) for n in re.findall(r"\d+", str(path))], reverse=True
         )
     fetched = _fetched(runtime.package, version)
     if _is_complete(fetched):

@@ -106,7 +106,7 @@ def _is_whole(python: Path, lock: Path) -> bool:
 
 
 def _files_in(folder: Path) -> set[bytes]:
-    """Relative paths, without byte code, which Python makes again."""
+    """The relative paths of the files below a folder, without byte code, which Python makes again."""
     top, files = os.fsencode(folder), set[bytes]()
     for parent, folders, names in os.walk(top):
         folders[:] = [name for name in folders if name != b"__pycache__"]
@@ -115,7 +115,7 @@ def _files_in(folder: Path) -> set[bytes]:
 
 
 def enter_gate(arguments: Sequence[str]) -> None:
-    """Return in the gate's own environment; anywhere else, become its Python with these arguments."""
+    """Outside the gate's own environment, replace this process with that Python and these arguments."""
     if digest(Path(sys.prefix, "requirements.txt")) != digest(_LOCKS / "gate.txt"):
         with using_cache():
             become([str(tool_python("gate")), *arguments], os.environ)
@@ -160,7 +160,7 @@ def install_step(
 
 
 def _installer_caches() -> dict[str, str]:
-    """Installers keep their downloads in the home folder. Where they cannot, they get room in our cache."""
+    """Variables that move the installers' downloads to our cache, if the home folder cannot hold them."""
     home = os.environ.get("HOME") or os.environ.get("USERPROFILE") or ""
     folders = (home, os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache", f"{home}/.npm")
     existing = [folder for folder in folders if folder == home or os.access(folder, os.F_OK)]

@@ -40,7 +40,7 @@ _Mount = Literal["overlay", "read-only", "empty", "real"]
 
 
 class Layer:
-    """`options` are bubblewrap's. What is shown later lies on top of what was shown before."""
+    """A sandbox's files, as `options` for bubblewrap. A later mount lies on top of an earlier one."""
 
     def __init__(self, folder: Path, paths: ServerPaths, *, sockets: bool) -> None:
         """With `sockets`, the machine's services stay in reach through /run."""
@@ -64,7 +64,7 @@ class Layer:
                 self._overlay(path)
 
     def show(self, readable: Iterable[Path], writable: Iterable[Path], emptied: Path | None) -> None:
-        """The server sees these paths, and can write to the `writable` ones. Of `emptied` it sees no more."""
+        """Show these paths to the server, the `writable` ones for writing. Hide all else in `emptied`."""
         wanted = {self._followed(path): False for path in set(readable) if os.path.exists(path)}
         wanted |= {self._followed(path): True for path in writable}
         if emptied and wanted.get(emptied):
@@ -85,7 +85,7 @@ class Layer:
             self._link(link)
 
     def keep(self, path: Path) -> None:
-        """The real file, folder or socket, with no layer on it."""
+        """Give the server the real file, folder or socket, with no layer on it."""
         self._mount("real", self._followed(path))
 
     def replace_file(self, path: Path, text: str) -> None:
@@ -99,7 +99,7 @@ class Layer:
             self.options += ["--ro-bind", str(own), str(target)]
 
     def cover_sockets(self) -> None:
-        """A read-only mount does not stop a connection to a socket in it."""
+        """Hide the Unix sockets in read-only mounts, since such a mount does not stop a connection."""
         listed = re.findall(r"(?m) (/.*)$", Path("/proc/net/unix").read_text(errors="surrogateescape"))
         for path in {Path(os.path.realpath(name)) for name in set(listed)}:
             with suppress(OSError):
@@ -107,7 +107,7 @@ class Layer:
                     self.options += ["--ro-bind", os.devnull, str(path)]
 
     def copy_small_folders(self, parents: Iterable[Path]) -> None:
-        """Those nearest to the parents come first, as far as the limits go."""
+        """Copy folders into the layer, as far as the limits go. Those nearest to `parents` come first."""
         queue = deque(dict.fromkeys(path.resolve() for path in parents))
         count, size = _MOST_COPIED, _MOST_COPIED_BYTES
         for _ in range(_MOST_SEARCHED):
@@ -130,7 +130,7 @@ class Layer:
                     queue.extend(map(Path, below[:_MOST_SEARCHED]))
 
     def finish(self) -> None:
-        """From now on, a change in the layer is the server's."""
+        """Record what the layer holds, so that any later change counts as the server's."""
         # Bubblewrap makes these in the layer as it starts.
         self._mounted = {str(path) for mount in self._mounts for path in (mount, *mount.parents)}
         self._prepared = {entry.name: stamp(entry.status) for entry in self._entries()}
@@ -250,7 +250,7 @@ class Layer:
             return  # The original then shows through the part that was copied.
 
     def _make_folder(self, folder: Path) -> Path:
-        """In the layer it belongs to the user. An overlay could not write below one of another owner."""
+        """Make a folder in the layer, as the user's: an overlay cannot write below another owner's."""
         inside = self._inside(folder)
         if not inside.is_dir():
             self._make_folder(folder.parent)
@@ -264,7 +264,7 @@ class Layer:
             self._make_folder(link.parent).joinpath(link.name).symlink_to(link.readlink())
 
     def _followed(self, path: Path) -> Path:
-        """The real path. It notes the links on the way there."""
+        """Resolve a path, and note the links on the way."""
         real = Path(os.path.realpath(path))
         if real == path or os.path.islink(real):  # A loop of links stays a link.
             return real

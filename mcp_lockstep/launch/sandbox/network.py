@@ -86,7 +86,7 @@ class ClosedNetwork:
         return True
 
     def refused(self) -> list[str]:
-        """Each as `HOST:PORT`."""
+        """The addresses that the server tried and could not reach, each as `HOST:PORT`."""
         self._note_refusals()
         names = {address: name for name, address in self._names.copy().items()} | {_LOOPBACK: "localhost"}
         return [f"{names.get(host, host)}:{port}" for host, port in self._refused.copy()]
@@ -118,7 +118,7 @@ class ClosedNetwork:
         return made
 
     def _connect_inside(self, port: int) -> socket.socket:
-        """A server that binds to `localhost` may get the IPv6 address alone."""
+        """Connect to the server, over IPv6 if binding to `localhost` gave it that address alone."""
         for family, address in self._addresses_of("localhost"):
             end = self._inside(family)
             end.settimeout(_SECONDS)
@@ -148,7 +148,7 @@ class ClosedNetwork:
                         key.data(key.fileobj)
 
     def _answer_query(self, resolver: socket.socket) -> None:
-        """DNS. The names that made-up calls use, such as `example.invalid`, do not exist."""
+        """Answer a DNS query. The names that made-up calls use, such as `example.invalid`, do not exist."""
         query, asker = resolver.recvfrom(512)
         labels, end = [], 12
         while query[end]:
@@ -163,7 +163,7 @@ class ClosedNetwork:
         resolver.sendto(query[:2] + head + query[12 : end + 5] + record, asker)
 
     def _note_refusals(self) -> None:
-        """The kernel refuses a connection with a reset whose sequence number is 0."""
+        """Record the connections that the kernel refused, by its resets with the sequence number 0."""
         with suppress(OSError):
             while self._watcher and (packet := self._watcher.recv(80)):
                 port, _, sequence, _, _, flags = struct.unpack_from("!HHIIBB", packet, (packet[0] & 15) * 4)
@@ -196,7 +196,7 @@ class ClosedNetwork:
 
 
 def _pass_on(source: socket.socket, target: socket.socket) -> None:
-    """One direction of a connection. A side that stops reading may still have an answer on its way."""
+    """Copy one direction of a connection. A side that stops reading may still have an answer on its way."""
     with suppress(OSError):
         while chunk := source.recv(_CHUNK_BYTES):
             target.sendall(chunk)
@@ -205,7 +205,7 @@ def _pass_on(source: socket.socket, target: socket.socket) -> None:
 
 
 def _hang_up(end: socket.socket) -> None:
-    """Closing alone does not wake a thread that waits on the socket."""
+    """Shut a socket down and close it. Closing alone does not wake a thread that waits on it."""
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)
     end.close()

@@ -36,7 +36,7 @@ class ServerPaths:
 
     @cached_property
     def named(self) -> list[Path]:
-        """What its arguments and variables name, as in `x.db`, `--db=x.db` or `sqlite:///x.db`.
+        """The paths that the server's arguments and variables name, as in `--db=x.db` or `sqlite:///x.db`.
 
         A file need not exist yet, but its folder does.
         """
@@ -45,7 +45,7 @@ class ServerPaths:
         return list(dict.fromkeys(found))
 
     def runtimes(self) -> Iterator[Path]:
-        """Its program, all that may run it, and the projects that hold its code. Some do not exist."""
+        """The server's program, its runtimes, and the projects that hold its code. Some do not exist."""
         yield from (self.home / name for name in _RUNTIMES)
         for folder in set(os.get_exec_path(self._env)):
             yield from self._installation(self.cwd / folder)
@@ -57,7 +57,7 @@ class ServerPaths:
             yield self.cwd
 
     def name_of(self, file: str) -> str:
-        """The same on both sides of a comparison: `./x` in the server's own folders, `~/x`, `$TMPDIR/x`."""
+        """A file's name that is the same on both sides of a comparison: `./x`, `~/x` or `$TMPDIR/x`."""
         package = _INSTALLED_PACKAGE.match(file)
         places = [(package[0], ".")] if package else []
         places += ((str(folder), name) for name, folder in self._places)
@@ -78,7 +78,7 @@ class ServerPaths:
 
     @cached_property
     def _places(self) -> list[tuple[str, Path]]:
-        """Where two are one folder, the first names it."""
+        """The folders that `name_of` shortens, with their names. If two are one folder, the first wins."""
         programs = (script.resolve() for script in self._scripts[:1])
         own = [self.cwd.resolve(), *map(self._project_of, programs)]
         return [("~", self.home), ("$TMPDIR", self.temporary), *((".", folder) for folder in own)]

@@ -36,7 +36,7 @@ _proving: Final = threading.Lock()
 class Containment:
     row: int
     walls: "Walls | None" = None
-    """None in row 4."""
+    """None in row 4, which has no sandbox."""
     cause: str = ""
     fix: str = ""
 
@@ -60,12 +60,12 @@ def traces_of(server: Server) -> Traces:
 
 
 def for_made_up_calls(server: Server) -> Server:
-    """As `compare`, `--generate` and `init` start it."""
+    """The server as `compare`, `--generate` and `init` start it."""
     return replace(server, calls="made-up")
 
 
 def containment_of(server: Server) -> Containment:
-    """Proves the sandbox on first use. Raises LockstepError if it is unsound, or is required and missing."""
+    """How far a server is contained. Raises LockstepError for a leaky or a missing required sandbox."""
     settings = server.sandbox
     if server.url:
         return Containment(4, cause="it runs at a URL", fix="Give its command, to have it contained")
@@ -96,7 +96,7 @@ def launcher(server: Server, kept: str) -> list[str]:
 
 
 def suite_variables(servers: Sequence[Server]) -> dict[str, str]:
-    """For a test suite that the gate runs: how to start each server. One that is run bare lacks them."""
+    """The variables that tell a test suite how to start each server. Only the gate sets them."""
     launchers = {server.name: launcher(server, "{scratch}") for server in servers if server.command}
     return {LAUNCHERS_VARIABLE: json.dumps(launchers)}
 

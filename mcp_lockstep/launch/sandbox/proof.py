@@ -34,7 +34,7 @@ for family, address in ((_socket.AF_INET, ("127.0.0.1", int(sys.argv[1]))), (_so
 
 
 class NoSandbox(Exception):
-    """This machine cannot build one. The message is the cause."""
+    """This machine cannot build a sandbox. The message is the cause."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(cause)
@@ -42,7 +42,7 @@ class NoSandbox(Exception):
 
 
 def proven_walls() -> Walls:
-    """Raises NoSandbox, or LockstepError if a sandbox starts and does not hold."""
+    """Settings with which a trial sandbox held. Raises NoSandbox, or LockstepError if one leaked."""
     if sys.platform != "linux":
         raise NoSandbox("only Linux has one", "Run the gate on Linux, as CI does, or in WSL")
     try:
@@ -59,7 +59,7 @@ def proven_walls() -> Walls:
 
 
 def _candidates(bwrap: str) -> Iterator[Walls]:
-    """Memory comes first: a disk is flushed each time that an overlay on it goes."""
+    """The settings to try. A layer in memory comes first: a disk is flushed when an overlay on it goes."""
     places = [tempfile.gettempdir(), "/dev/shm"]
     with suppress(OSError):
         if shutil.disk_usage("/dev/shm").free > _ROOM_FOR_LAYERS:

@@ -30,18 +30,18 @@ class Walls:
 
     bwrap: str
     user_namespace: bool
-    """Only a root that may mount does without one."""
+    """Whether to use a user namespace. Only a root that may mount does without one."""
     layers: str
     """The folder in which layers are made."""
     open_network: bool = False
     connect: Sequence[str] = ()
-    """Each is `HOST:PORT`, or the path of a Unix socket."""
+    """What the server may connect to: `HOST:PORT`, or the path of a Unix socket."""
     empty_home: bool = False
     read: Sequence[str] = ()
     keep: Sequence[str] = ()
     """Folders whose writes are real, such as {scratch}."""
     ends_with_caller: bool = False
-    """It is killed when the thread that started it ends. Otherwise an orphan keeps it alive."""
+    """Kill the sandbox when the thread that started it ends. Otherwise an orphan keeps it alive."""
 
 
 class Sandbox(ExitStack):
@@ -56,13 +56,13 @@ class Sandbox(ExitStack):
             raise
 
     def started(self, *, listens: bool = False) -> None:
-        """Raises OSError if bubblewrap has given up."""
+        """Open the sandbox's network. Raises OSError if bubblewrap has given up."""
         if self.network:
             self.network.open(listens=listens)
 
     @property
     def first_process(self) -> int | None:
-        """Bubblewrap's own. It leads the server's process group, and is the parent of every orphan."""
+        """The id of bubblewrap's process, which leads the server's process group and adopts its orphans."""
         with suppress(OSError, ValueError):
             return int(json.loads(self._report.read_bytes())["child-pid"])
         return None
@@ -130,7 +130,7 @@ def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
 
 
 def _show_npm_registries(layer: Layer, settings: Path) -> None:
-    """npm finds a cached package by its registry. The rest of that file may hold tokens."""
+    """Show only the registries of .npmrc, by which npm finds cached packages. The rest may hold tokens."""
     with suppress(OSError):
         if lines := re.findall(r"(?m)^(?:\S+:)?registry *=[^@\n]*$", settings.read_text(errors="replace")):
             layer.replace_file(settings, "\n".join(lines))

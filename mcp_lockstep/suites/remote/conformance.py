@@ -27,7 +27,7 @@ def conformance(config: Config) -> Iterator[Suite]:
     servers = [server for server in config.servers.values() if server.http]
     if not servers:
         raise InputError(f"{config.file}: no server has `http`, and the harness only speaks HTTP")
-    eras = selected_eras([era for era in ERAS if any(era in (each.eras or ERAS) for each in servers)])
+    eras = selected_eras([era for era in ERAS if any(era in (server.eras or ERAS) for server in servers)])
     path = node_path(FOLDER, config.node[0])
     required = {era: required_scenarios(era) for era in ERAS}
     refuse_unused_entries(config, required)

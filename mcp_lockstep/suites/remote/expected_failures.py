@@ -15,7 +15,9 @@ Required = Mapping[Era, Collection[str]]
 def refuse_unused_entries(config: Config, required: Required) -> None:
     """Refuse an entry for a scenario that never runs, since no run could report it as stale."""
     known = {name for names in required.values() for name in names}
-    cells = [(each.name, era) for each in config.servers.values() if each.http for era in each.eras or ERAS]
+    cells = [
+        (server.name, era) for server in config.servers.values() if server.http for era in server.eras or ERAS
+    ]
     for entry in config.expected_failures:
         place = f"{config.file}:{entry.line}"
         if entry.scenario not in known:

@@ -66,7 +66,7 @@ class Harness:
         worst: dict[str, Mapping[str, Any]] = {}
         for check in self._checks(scenario):
             made = (worst.get(check["id"], check), check)
-            worst[check["id"]] = max(made, key=lambda each: list(_STATUSES).index(each["status"]))
+            worst[check["id"]] = max(made, key=lambda run: list(_STATUSES).index(run["status"]))
         return [
             SuiteResult(name, _STATUSES[check["status"]], _reason(check), part_of=scenario)
             for name, check in worst.items()

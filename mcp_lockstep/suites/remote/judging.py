@@ -12,9 +12,9 @@ from mcp_lockstep.reports.suite_results import Status, SuiteResult
 def judged(
     name: str, findings: Iterable[Finding], config: Config, failing: Collection[Level] = ("breaking", "error")
 ) -> SuiteResult:
-    """Under the waivers and levels of lockstep.yml."""
+    """The findings as one result, under the waivers and levels of lockstep.yml."""
     standing, notes = apply_policy(findings, config)
-    failed = any(each.level in failing for each in standing)
+    failed = any(finding.level in failing for finding in standing)
     status = Status.FAILED if failed else Status.WARNING if standing else Status.PASSED
     lines = [_line(entry.finding) for entry in wording.entries(standing)]
     return SuiteResult(name, status, "\n".join([*lines, *notes]))

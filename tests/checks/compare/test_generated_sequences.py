@@ -15,7 +15,8 @@ def of_rule(result, rule):
 
 def test_a_tool_that_refuses_every_call_warns_until_its_record_can_be_made(generate, tracker):
     server = tracker("server")
-    assert [each["tool"] for each in of_rule(generate(server), "tool-not-reached")] == ["get_task"]
+    unreached = of_rule(generate(server, "--no-sandbox"), "tool-not-reached")
+    assert [each["tool"] for each in unreached] == ["get_task"]
     assert of_rule(generate(server, "--allow=create_task"), "tool-not-reached") == []
 
 

@@ -137,7 +137,8 @@ def test_without_sides_the_twins_of_the_repo_are_compared(lockstep, tracker, tmp
 @pytest.mark.parametrize("edit", [("-RANKS[", "RANKS["), ("ids.index(cursor) + 1", "ids.index(cursor)")])
 @pytest.mark.lengthy
 def test_a_change_in_sorting_or_paging_is_found(edit, compare, tracker):
-    result = compare(tracker("old"), tracker("new", edit), "--allow=create_task", "--calls=200", ON_FILE)
+    only_creating = ("--no-sandbox", "--allow=create_task", "--calls=200", ON_FILE)
+    result = compare(tracker("old"), tracker("new", edit), *only_creating)
     assert [each["tool"] for each in result.findings] == ["list_tasks"]
 
 

@@ -46,7 +46,7 @@ class Finding:
     upstream: str | None = field(default=None, compare=False)
     """The requests that the fake upstream received meanwhile, one on each line."""
     rerun: str | None = field(default=None, compare=False)
-    """A command that plays only that case."""
+    """A command that runs only that case."""
     shows_in: tuple[str, ...] | None = field(default=None, compare=False)
     """The other tools, prompts and resources in which the same difference of behaviour shows."""
     digest: str | None = field(default=None, compare=False)
@@ -58,8 +58,13 @@ class Finding:
     new_words: str | None = field(default=None, compare=False)
     """The words that a description or the instructions gained. No waiver covers them."""
 
+    @property
+    def subjects(self) -> set[str]:
+        """The tools, prompts and resources that the finding is about."""
+        return set(filter(None, (self.tool, self.prompt, self.resource, *(self.shows_in or ()))))
+
     def as_json(self) -> dict[str, Any]:
-        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        values = ((attribute.name, getattr(self, attribute.name)) for attribute in fields(self))
         return {
             name: value for name, value in values if value is not (NO_WITNESS if name == "witness" else None)
         }
@@ -77,7 +82,7 @@ class Report:
     data: dict[str, Any] = field(default_factory=dict, hash=False)
     """The same facts for programs: further top-level keys of the JSON report."""
     verbose: bool = False
-    """Show people each finding, also those that are usually folded into another."""
+    """Show each finding, even those that are usually folded into another."""
     left_out: tuple[str, ...] = ()
     """One short sentence for each thing that the run did not cover. A summary of many runs shows them."""
 
@@ -95,11 +100,11 @@ class Report:
         return f"{counts['tools_reached']} of {counts['tools']} tools" if counts and counts["tools"] else None
 
     def joined(self, other: "Report") -> "Report":
-        """With another run of the same command, on other servers or files."""
+        """This report together with that of the same command on other servers or files."""
         data = dict(self.data)
         for key, value in other.data.items():
             if isinstance(value, list):
-                data[key] = [*data.get(key, ()), *(each for each in value if each not in data.get(key, ()))]
+                data[key] = [*data.get(key, ()), *(item for item in value if item not in data.get(key, ()))]
             else:
                 data[key] = {**data.get(key, {}), **value} if isinstance(value, dict) else value
         return replace(

@@ -36,6 +36,11 @@ class Base:
         """Whether the commit has such a file or folder."""
         return bool(git_answer(self.repository, "cat-file", "-t", self._object(path)))
 
+    def files(self, *pathspecs: str) -> list[Path]:
+        """The commit's files at or below these places."""
+        listing = git_output(self.repository, "ls-tree", "-rz", "--name-only", self.commit, "--", *pathspecs)
+        return [self.repository / name for name in split_listing(listing)]
+
     def read(self, path: Path) -> Document:
         content = git_output(self.repository, "cat-file", "blob", self._object(path))
         return documents.parse(content, f"{self.commit[:8]}:{self._name(path)}")
@@ -53,9 +58,9 @@ class Base:
             submodule.extract_to(folder / name)
 
     def submodules(self) -> dict[str, "Base"]:
-        """By path, those that are checked out in the working tree, each at the commit that it had then."""
-        found, listing = {}, os.fsdecode(git_output(self.repository, "ls-tree", "-rdz", self.commit))
-        for entry in listing.split("\0")[:-1]:
+        """By path, the submodules that are checked out now, each at the commit that it had at the base."""
+        found = {}
+        for entry in split_listing(git_output(self.repository, "ls-tree", "-rdz", self.commit)):
             about, _, name = entry.partition("\t")
             _, kind, commit = about.split()
             if kind == "commit" and (self.repository / name / ".git").exists():
@@ -88,7 +93,7 @@ class Base:
 
 def repository_of(folder: Path) -> Path | None:
     folder = folder.resolve()
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
 
 
 def commit_of(repository: Path, ref: str) -> str | None:
@@ -103,11 +108,16 @@ def edited_files(folder: Path, since: str) -> list[Path]:
         folder, "diff", "--name-only", "--no-renames", "--relative", "-z", "--end-of-options", since, "--"
     )
     added = git_output(folder, "ls-files", "--others", "--exclude-standard", "-z")
-    return [folder / name for name in os.fsdecode(edited + added).split("\0")[:-1]]
+    return [folder / name for name in split_listing(edited + added)]
+
+
+def split_listing(listing: bytes) -> list[str]:
+    """The entries that a git command printed with `-z`."""
+    return os.fsdecode(listing).split("\0")[:-1]
 
 
 def git_answer(repository: Path, *words: str) -> str:
-    """For a question that git may answer with a failure, which gives the empty string."""
+    """Git's output as stripped text, or the empty string if git fails."""
     done = _git(repository, *words)
     return "" if done.returncode else os.fsdecode(done.stdout).strip()
 

@@ -1,4 +1,4 @@
-"""A repo may never have had a contract or cases. One that had them must not pass without them."""
+"""Noticing that a repo has lost its contract or cases. Only one that never had them passes without."""
 
 import difflib
 from pathlib import Path
@@ -26,8 +26,10 @@ def _near_miss(name: str, root: Path) -> str | None:
     """Both defaults lie one folder down, so that is where a renamed folder or file would be."""
     if name.count("/") > 1:
         return None  # It is a server's own, and the files of other servers look much like it.
-    others = [each.relative_to(root).as_posix() for each in root.glob("[!.]*/*")]
+    others = [path.relative_to(root).as_posix() for path in root.glob("[!.]*/*")]
     moved = (
-        each for each in others if each.endswith("/tools.contract.json") and each.endswith(Path(name).name)
+        other
+        for other in others
+        if other.endswith("/tools.contract.json") and other.endswith(Path(name).name)
     )
     return next(moved, None) or next(iter(difflib.get_close_matches(name, others, 1, 0.9)), None)

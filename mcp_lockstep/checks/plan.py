@@ -20,17 +20,17 @@ GROUPS: Final = ("lint", "contract", "wire", "cases", "generate")
 
 @dataclass(frozen=True)
 class Plan:
-    """With its files already read."""
+    """One run of `check`, with its contract and cases already loaded."""
 
     config: Config
     servers: Sequence[Server]
     eras: Mapping[str, Sequence[Era]]
-    """By server. Empty where they are to be detected."""
+    """The eras of each server. Empty where they are to be detected."""
     transports: Mapping[str, Sequence[TransportName]]
     groups: Sequence[str]
     contract: Contract | None = None
     tools: frozenset[str] = frozenset()
-    """If there are any, only these are linted, compared and given generated calls."""
+    """If any tools are named, only those are linted, compared and given generated calls."""
     identities: bool = False
     """Hold each identity to its own contract as well."""
     cases: Sequence["Case"] = ()
@@ -54,7 +54,7 @@ class ServerReport:
     survey: Survey
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)
-    """On what could not run."""
+    """Notes on the checks that could not run."""
 
 
 @dataclass

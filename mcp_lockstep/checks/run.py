@@ -6,7 +6,8 @@ from functools import partial
 
 from mcp_lockstep.checks.calling.permission import allowed_tools
 from mcp_lockstep.checks.calling.survey import Listings, Survey, survey_over, tested_note
-from mcp_lockstep.checks.contract import drift as contract_checks
+from mcp_lockstep.checks.contract.drift import FAILING, advice
+from mcp_lockstep.checks.contract.identities import check_identities
 from mcp_lockstep.checks.contract.offered import check_lists
 from mcp_lockstep.checks.plan import Plan, Results, ServerReport
 from mcp_lockstep.checks.schedule import call_tools, check_tokens
@@ -37,7 +38,7 @@ def run_checks(plan: Plan) -> Report:
         allowed_tools(server, (), plan.config.generate.allow)
     if made_up and not plan.cases:  # Nothing in this run needs the network or HOME.
         plan = replace(plan, servers=made_up)
-    on_stdio = [each for each in plan.servers if "stdio" in plan.transports[each.name]]
+    on_stdio = [server for server in plan.servers if "stdio" in plan.transports[server.name]]
     directories = WorkingDirectories(on_stdio if "wire" in plan.groups else [])
     results = Results()
     surveys = []
@@ -46,11 +47,13 @@ def run_checks(plan: Plan) -> Report:
         results.findings += visit.findings
         results.notes += [*([tested_note(visit.survey)] if visit.survey.snapshots else []), *visit.notes]
     results.notes += plan.notes
-    usable = [(each, snapshot) for each in surveys for snapshot in each.snapshots.values() if snapshot.usable]
-    if usable and [each.name for each in plan.servers] == plan.config.servers_under(plan.config.contract):
-        refuse_unknown_tools(plan.config, [each.contract for _, each in usable])
+    usable = [
+        (survey, snapshot) for survey in surveys for snapshot in survey.snapshots.values() if snapshot.usable
+    ]
+    if usable and [server.name for server in plan.servers] == plan.config.servers_under(plan.config.contract):
+        refuse_unknown_tools(plan.config, [snapshot.contract for _, snapshot in usable])
     if usable:
-        known = [*(each.contract for _, each in usable), *filter(None, [plan.contract])]
+        known = [*(snapshot.contract for _, snapshot in usable), *filter(None, [plan.contract])]
         refuse_unlisted(plan.tools, known, "on the server")
     if "lint" in plan.groups or plan.contract is not None:
         check_lists(plan, surveys, results)
@@ -67,18 +70,18 @@ def run_checks(plan: Plan) -> Report:
 
 
 def _visit(plan: Plan, server: Server, transport: TransportName) -> ServerReport:
-    eras, doubt = plan.eras[server.name], partial(_may_grow, plan, server, transport)
+    eras, should_wait = plan.eras[server.name], partial(_may_grow, plan, server, transport)
     if "wire" not in plan.groups or server.sse:
-        found = survey_over(transport, server, eras, plan.config, doubt)
+        found = survey_over(transport, server, eras, plan.config, should_wait)
         note = f"{server.name}: the old HTTP+SSE transport gets no wire probe; its messages are still judged."
-        return ServerReport(found, found.findings, [note] * ("wire" in plan.groups))
+        return ServerReport(found, found.findings, [note] if "wire" in plan.groups else [])
     if transport == "http":
         from mcp_lockstep.checks.wire.http.http_stages import check_http
 
-        return check_http(server, eras, plan.config, doubt, heavy_probes=plan.heavy)
+        return check_http(server, eras, plan.config, should_wait, heavy_probes=plan.heavy)
     from mcp_lockstep.checks.wire.stages import check_stdio
 
-    return check_stdio(server, eras, plan.config, doubt)
+    return check_stdio(server, eras, plan.config, should_wait)
 
 
 def _may_grow(plan: Plan, server: Server, transport: TransportName, listings: Listings) -> bool:
@@ -92,17 +95,15 @@ def _may_grow(plan: Plan, server: Server, transport: TransportName, listings: Li
 
 
 def _check_identities(plan: Plan, surveys: Sequence[Survey]) -> list[Finding]:
-    from mcp_lockstep.checks.contract.identities import check_identities
-
-    on_http = [each for each in surveys if each.transport == "http" and each.snapshots]
-    eras = {each.server.name: tuple(each.snapshots) for each in on_http}
-    return check_identities([each.server for each in on_http], eras, plan.config)
+    on_http = [survey for survey in surveys if survey.transport == "http" and survey.snapshots]
+    eras = {survey.server.name: tuple(survey.snapshots) for survey in on_http}
+    return check_identities([survey.server for survey in on_http], eras, plan.config)
 
 
 def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
-    tested = [(each.server.name, snapshot) for each in surveys for snapshot in each.snapshots.values()]
+    tested = [(survey.server.name, snapshot) for survey in surveys for snapshot in survey.snapshots.values()]
     stopped = [f"{name} ({snapshot.era})" for name, snapshot in tested if not snapshot.usable]
-    stopped += [each.server.name for each in surveys if not each.snapshots]
+    stopped += [survey.server.name for survey in surveys if not survey.snapshots]
     stopped = list(dict.fromkeys(stopped))
     eras = [era for era in ERAS if any(snapshot.era == era for _, snapshot in tested)]
     reach = Reach(
@@ -114,27 +115,34 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
     )
     findings, policy_notes = apply_policy(_one_for_each_cause(results.findings), plan.config, reach)
     unjudged = _waivers_for_other_transports(plan)
-    findings = tuple(each for each in findings if each.rule != WAIVER_STALE.id or each.line not in unjudged)
+    findings = tuple(
+        finding for finding in findings if finding.rule != WAIVER_STALE.id or finding.line not in unjudged
+    )
     left_out = (
         f"The lists of {', '.join(stopped)} could not be read, so the checks that need them did not run."
     )
     report = Report(
         "check",
         findings,
-        contract_checks.FAILING,
+        FAILING,
         notes=(
             *results.notes,
             *([left_out] if stopped else []),
             *policy_notes,
-            *contract_checks.advice(findings, plan.approve_options, [server.name for server in plan.servers]),
+            *advice(findings, plan.approve_options, [server.name for server in plan.servers]),
         ),
         left_out=tuple(results.left_out),
         data={
             "groups": list(plan.groups),
             "eras": eras,
             "tested": [
-                {"server": name, "era": each.era, "revision": each.revision, "transport": each.transport}
-                for name, each in tested
+                {
+                    "server": name,
+                    "era": snapshot.era,
+                    "revision": snapshot.revision,
+                    "transport": snapshot.transport,
+                }
+                for name, snapshot in tested
             ],
             **results.data,
         },
@@ -145,8 +153,8 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
 
 
 def _waivers_for_other_transports(plan: Plan) -> set[int]:
-    """The lines of those that name no transport, and may be needed on one that this run left out."""
-    narrowed = {each.name for each in plan.servers if plan.transports[each.name] != each.transports}
+    """The lines of the waivers that name no transport, and may be needed on one that this run left out."""
+    narrowed = {server.name for server in plan.servers if plan.transports[server.name] != server.transports}
     return {
         waiver.line
         for waiver in plan.config.waivers
@@ -187,23 +195,23 @@ def _one_for_each_cause(findings: Iterable[Finding]) -> list[Finding]:
     """A fault shows again on each connection, and a misshapen definition both on the wire and to lint."""
     every = list(findings)
     linted = {
-        (each.server, each.era, each.tool)
-        for each in every
-        if group_of(each) == "lint" and each.level == "error"
+        (finding.server, finding.era, finding.tool)
+        for finding in every
+        if group_of(finding) == "lint" and finding.level == "error"
     }
     # A response that also comes on the stream of a GET is a second one.
-    echoing = {(each.server, each.era) for each in every if each.rule == "http-get"}
+    echoing = {(finding.server, finding.era) for finding in every if finding.rule == "http-get"}
     first: dict[object, Finding] = {}
-    for each in every:
-        if each.rule == UNEXPECTED_RESPONSE.id and (each.server, each.era) in echoing:
+    for finding in every:
+        if finding.rule == UNEXPECTED_RESPONSE.id and (finding.server, finding.era) in echoing:
             continue
-        in_list = each.rule == INVALID_MESSAGE.id and (each.path or "").partition("[].")[0] in KEYS
-        if in_list and "[]." in str(each.path) and (each.server, each.era, each.tool) in linted:
+        in_list = finding.rule == INVALID_MESSAGE.id and (finding.path or "").partition("[].")[0] in KEYS
+        if in_list and "[]." in str(finding.path) and (finding.server, finding.era, finding.tool) in linted:
             continue
         key = (
-            (each.server, each.era, each.transport, *cause(each))
-            if group_of(each) in ("wire", "messages", "http")
-            else replace(each, evidence=None)
+            (finding.server, finding.era, finding.transport, *cause(finding))
+            if group_of(finding) in ("wire", "messages", "http")
+            else replace(finding, evidence=None)
         )
-        first.setdefault(key, each)
+        first.setdefault(key, finding)
     return list(first.values())

@@ -47,7 +47,7 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     def call(run: Run) -> list[Finding]:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
         subject = (server, run[1].era, contract)
-        own = next((each for first, each in sequences.values() if first is run[1]), None)
+        own = next((calls for first, calls in sequences.values() if first is run[1]), None)
         findings = play.check_cases(*subject, plan.cases, plan.config, transport)
         if sequences:
             generated = generated_calls.check_generated(*subject, plan.config, transport, own, findings)
@@ -64,8 +64,9 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     results.findings += _overlapped(call, runs)
     for name, (_, made) in sequences.items():
         results.data["generated"][name]["tools"] = counts_json(made.tallies)
-        prefix = f"{name}: " * (len(plan.servers) > 1)
-        results.notes += [prefix + counts_note(made.tallies)] * bool(made.tallies)
+        if made.tallies:
+            prefix = f"{name}: " if len(plan.servers) > 1 else ""
+            results.notes.append(prefix + counts_note(made.tallies))
     results.findings += leaks.check_case_files(plan.cases)
 
 
@@ -77,7 +78,9 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 
     server, snapshots = runs[0][0].server, [snapshot for _, snapshot in runs]
     name = server.name
-    contract = max((each.contract for each in reversed(snapshots)), key=lambda each: len(each.tools))
+    contract = max(
+        (snapshot.contract for snapshot in reversed(snapshots)), key=lambda served: len(served.tools)
+    )
     contract = plan.in_focus(contract)
 
     def add(key: str, summary: Any) -> None:
@@ -88,24 +91,27 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         fitting = [
             case
             for case in plan.cases
-            if any(playable(case, server, each.era, each.transport, plan.config) for each in snapshots)
+            if any(
+                playable(case, server, snapshot.era, snapshot.transport, plan.config)
+                for snapshot in snapshots
+            )
         ]
-        played = [case for case in fitting if server_for(case, server, contract.by_key("tools"))]
-        if unsafe := len(fitting) - len(played):
+        allowed = [case for case in fitting if server_for(case, server, contract.by_key("tools"))]
+        if unsafe := len(fitting) - len(allowed):
             results.left_out.append(
                 f"{name}: left out {unsafe} recorded case{'s' * (unsafe > 1)}, whose writes would reach real "
                 "data. Keep its state below {scratch}, give it a `reset` command, or pass --no-sandbox."
             )
-        results.notes.append(f"{name}: played {len(played)} of {len(plan.cases)} cases.")
-        results.notes += left_by_server(plan.cases, server, {each.transport for each in snapshots})
-        results.data.setdefault("cases", {})[name] = len(played)
+        results.notes.append(f"{name}: played {len(allowed)} of {len(plan.cases)} cases.")
+        results.notes += left_by_server(plan.cases, server, {snapshot.transport for snapshot in snapshots})
+        results.data.setdefault("cases", {})[name] = len(allowed)
         if server.url and not server.reset:
             results.notes.append(
                 f"{name}: the cases did not start from fresh state; only a `reset` command can give that "
                 "to a server at a URL."
             )
         if not plan.tagged:  # Cases with one tag are not meant to cover every tool.
-            eras = tuple(dict.fromkeys(each.era for each in snapshots))
+            eras = tuple(dict.fromkeys(snapshot.era for snapshot in snapshots))
             add("coverage", coverage.coverage(contract, plan.cases, name, eras))
             if uncalled := results.data["coverage"][name]["without_case"]:
                 results.left_out.append(f"No case calls {coverage.some_of(uncalled)}.")
@@ -116,11 +122,11 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 def _overlapped(call: Callable[[Run], list[Finding]], runs: Sequence[Run]) -> list[Finding]:
     """Servers that may share state take turns. Only one that keeps it in {scratch} is known not to."""
 
-    def isolated(each: Survey) -> bool:
-        server, http = each.server, each.server.http if each.transport == "http" else None
+    def isolated(survey: Survey) -> bool:
+        server, http = survey.server, survey.server.http if survey.transport == "http" else None
         settings = (*(http or server).command, *{**server.env, **(http.env if http else {})}.values())
         in_scratch = any("{scratch}" in text for text in settings)
-        return in_scratch and not (server.reset or server.url or each.exclusive)
+        return in_scratch and not (server.reset or server.url or survey.exclusive)
 
     lanes = [[run] for run in runs if isolated(run[0])]
     shared = [run for run in runs if not isolated(run[0])]

@@ -16,18 +16,8 @@ from mcp_lockstep.rules import Rule
 # What launchers, compilers and the test runners beside the gate leave in a project's folder.
 _TOOLING: Final = (
     *("__pycache__", "*.egg-info", "*.lock", "*-lock.*", "*.tsbuildinfo", "*.sw[a-p]", "*~", ".coverage*"),
-    *(
-        ".*_cache",
-        ".DS_Store",
-        ".git",
-        ".gradle",
-        ".hypothesis",
-        ".lockstep",
-        ".nox",
-        ".venv",
-        "node_modules",
-    ),
-    *("bin", "build", "dist", "obj", "target"),
+    *(".*_cache", ".DS_Store", ".git", ".gradle", ".hypothesis", ".lockstep", ".nox", ".venv"),
+    *("node_modules", "bin", "build", "dist", "obj", "target"),
 )
 
 WRITES_WORKING_DIRECTORY: Final = Rule(
@@ -45,7 +35,7 @@ WRITES_WORKING_DIRECTORY: Final = Rule(
 
 
 class WorkingDirectories:
-    """Remembers what they hold before any of these servers starts."""
+    """Remembers what the servers' working directories hold before any of the servers starts."""
 
     def __init__(self, servers: Sequence[Server]) -> None:
         self._servers = servers
@@ -90,6 +80,6 @@ def _named_paths(server: Server) -> Iterator[Path]:
 
 
 def _is_part_of(entry: Path, named: Path) -> bool:
-    """The path itself, a folder on the way to it, or a companion such as `x.db-wal`."""
+    """Whether the entry is the named path, a folder above it, or a companion such as `x.db-wal`."""
     companion = entry.parent == named.parent and entry.name.startswith((f"{named.name}-", f"{named.name}."))
     return named.is_relative_to(entry) or companion

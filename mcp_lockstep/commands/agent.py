@@ -1,4 +1,4 @@
-"""`mcp-lockstep agent`: scenarios played by a model."""
+"""`mcp-lockstep agent`: have a model run the scenarios."""
 
 import argparse
 import math
@@ -48,17 +48,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--reasoning-effort", metavar="LEVEL", help="sent with each request, such as none or low"
     )
     group.add_argument(
-        "--runs", type=_positive(int, 1000), metavar="N", help="play each scenario this often (default: 1)"
+        "--runs",
+        type=_positive_number(int, 1000),
+        metavar="N",
+        help="play each scenario this often (default: 1)",
     )
     group.add_argument(
         "--threshold",
-        type=_positive(float, 1),
+        type=_positive_number(float, 1),
         metavar="SHARE",
         help="the share of a scenario's runs that must pass (default: 1)",
     )
     parser.add_argument(
         "--model-timeout",
-        type=_positive(float, 86_400),
+        type=_positive_number(float, 86_400),
         default=_MODEL_TIMEOUT,
         metavar="SECONDS",
         help=f"how long to wait for each of the model's answers (default: {_MODEL_TIMEOUT})",
@@ -113,7 +116,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace, config: Config) -> Agent:
-    flags = {each.name: value for each in fields(Agent) if (value := getattr(args, each.name))}
+    flags = {field.name: value for field in fields(Agent) if (value := getattr(args, field.name))}
     if args.scenarios:
         flags["scenarios"] = str(args.scenarios.absolute())
     merged = {**(asdict(config.agent) if config.agent else {}), **flags}
@@ -163,7 +166,7 @@ def _progress(line: str) -> None:
     print(one_line(secrets.mask(line)), file=sys.stderr, flush=True)
 
 
-def _positive(kind: type[float], most: int) -> Callable[[str], float]:
+def _positive_number(kind: type[float], most: int) -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
             number = kind(text)

@@ -34,9 +34,8 @@ from mcp_lockstep.checks.contract.behaviour_approvals import (
 from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.last_run import LastRun, last_runs
 from mcp_lockstep.commands.diff import FAILING
-from mcp_lockstep.commands.init.starter_cases import record_again
 from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
-from mcp_lockstep.commands.proposals import Proposal, proposals_for, proposals_since
+from mcp_lockstep.commands.proposals import Proposal, proposals_for, proposals_since, record_again
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.documents import display
@@ -73,7 +72,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_kind_option(parser)
     parser.add_argument(
         "--reason",
-        type=_words,
+        type=_reason_text,
         metavar="TEXT",
         help="the release note; a break and a change of behaviour need one",
     )
@@ -118,7 +117,9 @@ def run(args: argparse.Namespace) -> int:
     config, runs = selection.config, _last_runs(args, selection)
     current = [run for run in runs if run.is_current(config)]
     proposals = _proposals(args, selection, current)
-    if obstacles := tuple(replace(f, identity=each.identity) for each in proposals for f in each.obstacles):
+    if obstacles := tuple(
+        replace(f, identity=proposal.identity) for proposal in proposals for f in proposal.obstacles
+    ):
         note = "Nothing was written: the servers must list all that they offer, and agree on it."
         report = Report("approve", obstacles, frozenset(LEVELS), (note,), {"written": []})
         return emit(report, args.format, args.junit)
@@ -143,7 +144,7 @@ def _selection(args: argparse.Namespace) -> Selection:
     return Selection(config, tuple(config.servers.values()), None, from_config=True)
 
 
-def _with_a_base(args: argparse.Namespace, selection: Selection) -> list[str]:
+def _comparable_servers(args: argparse.Namespace, selection: Selection) -> list[str]:
     """The names of the servers that `compare --base` can run."""
     is_declared = selection.from_config and not (selection.entries or args.contract or args.tool)
     return [server.name for server in selection.servers if is_declared and not server.url]
@@ -151,7 +152,7 @@ def _with_a_base(args: argparse.Namespace, selection: Selection) -> list[str]:
 
 def _last_runs(args: argparse.Namespace, selection: Selection) -> list[LastRun]:
     config = selection.config
-    runs = last_runs(config, _with_a_base(args, selection))
+    runs = last_runs(config, _comparable_servers(args, selection))
     if runs and args.base is not None:
         with suppress(NoBase):
             return runs if runs[0].base.commit == find_base(config.root, args.base).commit else []
@@ -181,12 +182,14 @@ def _has_the_same_base(run: LastRun, config: Config) -> bool:
 def _compared_again(
     args: argparse.Namespace, selection: Selection, runs: Sequence[LastRun], proposals: Sequence[Proposal]
 ) -> Behaviour:
-    """If a run on earlier code failed, the reason is for what that showed, and for no other place."""
-    config, servers = selection.config, _with_a_base(args, selection)
+    """Run `compare` anew. If a run on earlier code failed, accept only the places that failed then."""
+    config, servers = selection.config, _comparable_servers(args, selection)
     outdated = [run for run in runs if run.unapproved(config) and _has_the_same_base(run, config)]
     # A bare `--reason` may be meant for the contract alone.
-    of_the_contract = args.base is not None or any(proposal.changes for proposal in proposals)
-    if not (servers and (args.reason or args.reason_for) and (args.kind or outdated or not of_the_contract)):
+    is_about_contract = args.base is not None or any(proposal.changes for proposal in proposals)
+    if not (
+        servers and (args.reason or args.reason_for) and (args.kind or outdated or not is_about_contract)
+    ):
         return Behaviour()
     from mcp_lockstep.commands import compare
 
@@ -225,17 +228,19 @@ def _approve(
     proposals: Sequence[Proposal], behaviour: Behaviour, reasons: Reasons, selection: Selection
 ) -> Report:
     config = selection.config
-    changes = tuple(replace(change, identity=each.identity) for each in proposals for change in each.changes)
-    notes = [*(note for each in proposals for note in each.notes), *behaviour.notes]
+    changes = tuple(
+        replace(change, identity=proposal.identity) for proposal in proposals for change in proposal.changes
+    )
+    notes = [*(note for proposal in proposals for note in proposal.notes), *behaviour.notes]
     breaks = [change for change in changes if change.level == "breaking"]
-    shown_alone = [
+    beyond_breaks = [
         shown
         for shown in behaviour.differences
         if not any(follows_from(record_of(change), shown.finding) for change in breaks)
     ]
-    differences = [shown.finding for shown in shown_alone]
+    differences = [shown.finding for shown in beyond_breaks]
     reasons.check_names([*breaks, *differences])
-    check_kind(shown_alone, reasons)
+    check_kind(beyond_breaks, reasons)
     if unexplained := [change for change in breaks if not reasons.of(change)]:
         names = ", ".join(dict.fromkeys(names_of(change)[-1] for change in unexplained))
         notes.append(
@@ -244,16 +249,16 @@ def _approve(
         )
         return Report("approve", changes, notes=tuple(notes), data={"written": []})
     # The reasons go first, so that a crash cannot leave a break without one.
-    paths = _write_breaks(proposals, reasons) + write_approvals(shown_alone, reasons, config)
+    paths = _write_breaks(proposals, reasons) + write_approvals(beyond_breaks, reasons, config)
     paths = paths or _write_release_note(proposals, reasons)
     if breaks and reasons.kind not in (None, "break"):
         notes.append(f"A break of the contract is always recorded as a break, and not as a {reasons.kind}.")
     if reasons.others and not paths:
         notes.append("No change lacks a reason, so this one was not recorded.")
-    for each in proposals:
-        if each.path:
-            write_atomically(each.path, dumps(each.contract))
-            paths.append(each.path)
+    for proposal in proposals:
+        if proposal.path:
+            write_atomically(proposal.path, dumps(proposal.contract))
+            paths.append(proposal.path)
     written = list(map(display, paths))
     if written:
         notes.append(f"Wrote {' and '.join(written)}; commit the result.")
@@ -276,31 +281,33 @@ def _approve(
 
 def _write_breaks(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:
     written = []
-    for each in proposals:
-        breaks = (change for change in each.changes if change.level == "breaking")
-        for (reason, kind), explained in replace(reasons, kind="break").share_out(breaks).items():
-            approval = new_approval(reason, kind, each.config, each.identity)
-            written.append(write_approval(with_breaks(approval, explained, each.contract), each.config))
+    for proposal in proposals:
+        breaks = (change for change in proposal.changes if change.level == "breaking")
+        for (reason, kind), explained in replace(reasons, kind="break").group(breaks).items():
+            approval = new_approval(reason, kind, proposal.config, proposal.identity)
+            written.append(
+                write_approval(with_breaks(approval, explained, proposal.contract), proposal.config)
+            )
     return written
 
 
 def _write_release_note(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:
-    """For a reason that nothing needed: it goes with the contract's other changes."""
+    """Record a reason that no break needed, as the release note of the contract's other changes."""
     written = []
-    for each in proposals:
-        noted = {place_of(record) for approval in each.approvals for record in approval.changes}
+    for proposal in proposals:
+        noted = {place_of(record) for approval in proposal.approvals for record in approval.changes}
         changes = [
             record_of(change)
-            for change in each.changes
+            for change in proposal.changes
             if change.rule != BREAK_APPROVED.id and place_of(record_of(change)) not in noted
         ]
         if changes and reasons.others:
-            approval = new_approval(reasons.others, reasons.kind or "fix", each.config, each.identity)
-            written.append(write_approval(replace(approval, changes=changes), each.config))
+            approval = new_approval(reasons.others, reasons.kind or "fix", proposal.config, proposal.identity)
+            written.append(write_approval(replace(approval, changes=changes), proposal.config))
     return written
 
 
-def _words(text: str) -> str:
+def _reason_text(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("must say why, in words")
     return text.strip()

@@ -61,7 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     arguments = _json_object(args.arguments, "the arguments")
-    answers = GivenAnswers([_json_object(each, "--answer") for each in args.answer])
+    answers = GivenAnswers([_json_object(answer, "--answer") for answer in args.answer])
     if args.save:
         from mcp_lockstep.recording.appending import with_case
 
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
                 tool = tools.get(args.tool, {"name": args.tool})
                 arguments = fill(arguments, {"scratch": str(scratch.path)})
                 if not args.unchecked:
-                    _check(tool, arguments)
+                    _check_arguments(tool, arguments)
                 exchange = _call(client, tool, arguments, answers)
             assert not isinstance(exchange.outcome, NoAnswer)
             if isinstance(exchange.outcome, ProtocolError):
@@ -106,7 +106,7 @@ def _json_object(text: str, what: str) -> dict[str, Any]:
 
 @contextmanager
 def _connected(server: Server, selection: Selection, scratch: Scratch, persona: Persona) -> Iterator[Client]:
-    """In the first era that the server speaks."""
+    """A client of the server, in the first era that the server speaks."""
     transport, errors = selection.transports(server)[0], []
     for era in selection.eras(server) or ERAS:
         with (
@@ -130,9 +130,9 @@ def _tools(client: Client) -> dict[str, Mapping[str, Any]]:
     return dict(zip(listing.names, listing.items, strict=True))
 
 
-def _check(tool: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
+def _check_arguments(tool: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
     if misspelt := list(misspelt_arguments(tool.get("inputSchema"), arguments)):
-        raise InputError("\n".join(f"{tool['name']} has no argument {each}" for each in misspelt))
+        raise InputError("\n".join(f"{tool['name']} has no argument {mistake}" for mistake in misspelt))
     for misfit in misfits(tool.get("inputSchema"), arguments):
         print_note(f"warning: {misfit}")
 

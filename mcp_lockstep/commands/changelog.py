@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     register_config(config)
     notes = release_notes(config, _since(config.root, args.base), args.contract)
     print_release_notes(notes, args.format)
-    if count := sum(each.bump == "major" and not each.reason for each in notes.changes):
+    if count := sum(change.bump == "major" and not change.reason for change in notes.changes):
         print_progress(
             f"warning: {count} of the breaks {'has' if count == 1 else 'have'} no recorded reason; "
             "`approve --base GITREF --reason TEXT` records one"

@@ -94,10 +94,10 @@ def _parts(selection: Selection, tools: Sequence[str]) -> list[tuple[Selection, 
     """Where servers have contracts of their own, each of the tools is checked on those that pin it."""
     parts = selection.parts()
     if not (tools and parts[1:]):
-        return [(each, frozenset(tools)) for each in parts]
-    contracts = [load_contract(each.config.contract) for each in parts]
+        return [(part, frozenset(tools)) for part in parts]
+    contracts = [load_contract(part.config.contract) for part in parts]
     refuse_unlisted(tools, contracts, "in any contract")
-    own = (tool_names(each).intersection(tools) for each in contracts)
+    own = (tool_names(contract).intersection(tools) for contract in contracts)
     return [(part, names) for part, names in zip(parts, own, strict=True) if names]
 
 
@@ -105,8 +105,8 @@ def _run(plan: Plan, selection: Selection, args: argparse.Namespace) -> Report:
     servers = selection.installed().servers
     report = run_checks(replace(plan, servers=servers, eras={s.name: selection.eras(s) for s in servers}))
     if not report.failed:
-        _demand_calls(plan, report, whole=not (selection.era or selection.transport or args.server))
-    return replace(report, findings=tuple(_with_rerun(each, plan, args) for each in report.findings))
+        _refuse_empty_run(plan, report, whole=not (selection.era or selection.transport or args.server))
+    return replace(report, findings=tuple(_with_rerun(finding, plan, args) for finding in report.findings))
 
 
 def _with_rerun(finding: Finding, plan: Plan, args: argparse.Namespace) -> Finding:
@@ -131,13 +131,13 @@ def _with_rerun(finding: Finding, plan: Plan, args: argparse.Namespace) -> Findi
     return replace(finding, rerun=f"{typed_program()} {shlex.join(words)}")
 
 
-def _demand_calls(plan: Plan, report: Report, *, whole: bool) -> None:
+def _refuse_empty_run(plan: Plan, report: Report, *, whole: bool) -> None:
     """A narrowed run may leave its cases to another, but no run passes without checking anything."""
-    played = any(report.data.get("cases", {}).values())
-    generated = any(each["calls"] for each in report.data.get("generated", {}).values())
-    idle = set(plan.groups) <= {"cases", "generate"} and not (played or generated)
+    ran_cases = any(report.data.get("cases", {}).values())
+    generated = any(counts["calls"] for counts in report.data.get("generated", {}).values())
+    idle = set(plan.groups) <= {"cases", "generate"} and not (ran_cases or generated)
     # A Nox cell of one era is part of a run over all of them.
-    if plan.cases and not played and (whole or (idle and not requested_era())):
+    if plan.cases and not ran_cases and (whole or (idle and not requested_era())):
         raise InputError(f"{plan.cases[0].file}: no case applies to the servers and eras that were tested")
     if idle and not plan.cases:
         raise InputError(" ".join(["nothing was checked, since no tool was called.", *report.notes]))

@@ -31,9 +31,8 @@ from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.last_run import LastRun, contracts_hash, save_run
 from mcp_lockstep.commands.approve import add_kind_option
 from mcp_lockstep.commands.diff import FAILING
-from mcp_lockstep.commands.init.starter_cases import record_again
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
-from mcp_lockstep.commands.proposals import contract_holds
+from mcp_lockstep.commands.proposals import contract_holds, record_again
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
@@ -103,7 +102,7 @@ def report_of(args: argparse.Namespace, selection: Selection) -> Report:
     elif args.base is not None:
         report = _since_base(args, selection)
     else:
-        report = _of_twins(args, selection)
+        report = _compare_twins(args, selection)
     if args.save:
         with only_writer(args.save):
             report = replace(report, notes=(*report.notes, _save(report.findings, args.save)))
@@ -127,9 +126,9 @@ def _settings(args: argparse.Namespace, selection: Selection) -> Settings:
     )
 
 
-def _of_twins(args: argparse.Namespace, selection: Selection) -> Report:
+def _compare_twins(args: argparse.Namespace, selection: Selection) -> Report:
     reports = []
-    for part in (each for each in selection.parts(attrgetter("contract")) if each.servers[1:]):
+    for part in (part for part in selection.parts(attrgetter("contract")) if part.servers[1:]):
         settings = _settings(args, part)
         first, *others = part.installed().servers
         reports.append(_report(((first, other) for other in others), settings))
@@ -158,7 +157,7 @@ def _check_usage(args: argparse.Namespace) -> None:
 def _side(args: argparse.Namespace, name: str) -> Selection:
     """`--env` goes to a command and `--header` to a URL, so that one side may be of each kind."""
     text = getattr(args, name).strip()
-    at_url = [bool(re.match(r"(?i)https?://|\$\{\w+\}\S*\Z", each.strip())) for each in (args.old, args.new)]
+    at_url = [bool(re.match(r"(?i)https?://|\$\{\w+\}\S*\Z", side.strip())) for side in (args.old, args.new)]
     own: dict[str, Any]
     if at_url[name == "new"]:
         own = {"url": text, "env": args.env if all(at_url) else []}
@@ -176,11 +175,9 @@ def _cases(path: Path | None, selection: Selection) -> list[Case]:
     config = selection.config
     if not selection.inherits_cases:
         return load_cases(path) if path else []
-    return (
-        load_cases(path or config.cases, config.servers, config.identities)
-        if path or config.cases.exists()
-        else []
-    )
+    if path or config.cases.exists():
+        return load_cases(path or config.cases, config.servers, config.identities)
+    return []
 
 
 NOTHING_COMPARED: Final = Rule(
@@ -230,7 +227,7 @@ def _with_reach(report: Report, tools: int, reached: int) -> Report:
 
 
 def _joined(reports: Sequence[Report]) -> Report:
-    """Of servers that have different tools."""
+    """One report for servers that have different tools, so their reach adds up."""
     counts = [report.data["reach"] for report in reports if "reach" in report.data]
     tools, reached = (sum(count[key] for count in counts) for key in ("tools", "tools_reached"))
     return _with_reach(reduce(Report.joined, reports), tools, reached)
@@ -268,7 +265,7 @@ def _how_to_accept(findings: Sequence[Finding], args: argparse.Namespace) -> str
 
 
 def _repeated_options(args: argparse.Namespace) -> list[str]:
-    """Those that decide which calls are made, but for any that may hold a secret or opens the sandbox."""
+    """The options that decide which calls are made, except any that may hold a secret or open the sandbox."""
     single = ("calls", "seed", "era", "transport", "timeout")
     words = [f"--{name}={getattr(args, name)}" for name in single if getattr(args, name) is not None]
     words += [f"--{option}={name}" for option in ("allow", "tool", "read") for name in getattr(args, option)]
@@ -278,7 +275,7 @@ def _repeated_options(args: argparse.Namespace) -> list[str]:
 
 
 def _judged_since(base: Base, args: argparse.Namespace, selection: Selection) -> Report:
-    """For servers that share a contract and cases."""
+    """Compare servers that share a contract and cases with the base, and apply their approvals."""
     config, installed = selection.config, selection.installed()
     edits = code_edits(base, config)
     compared = cache(lambda since: _compared_since(since, args, selection, installed.servers))
@@ -328,16 +325,16 @@ def _compared_since(
 
 
 def _save(findings: Iterable[Finding], folder: Path) -> str:
-    """A file that is there with other content stays: it may have been edited."""
+    """Write each finding's case. A file with other content is kept, since it may have been edited."""
     written = []
-    for finding in (each for each in findings if each.evidence):
+    for finding in (finding for finding in findings if finding.evidence):
         text = mask(finding.evidence or "")
         stem = re.sub(
             r"[^\w-]+", "_", f"{finding.tool or finding.prompt or finding.resource}-{finding.rule}"
         )[-100:]
         paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.yml" for number in range(1, 10_000))
         path = next(
-            each for each in paths if not each.exists() or each.read_bytes() == text.encode(errors="replace")
+            path for path in paths if not path.exists() or path.read_bytes() == text.encode(errors="replace")
         )
         write_atomically(path, text)
         written.append(path)

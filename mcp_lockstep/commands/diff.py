@@ -67,7 +67,7 @@ def report_of(args: argparse.Namespace) -> Report:
 def _of_files(args: argparse.Namespace, config: Config) -> Report:
     old, new = load_contract(args.old), load_contract(args.new)
     refuse_unlisted(args.tool, (old, new), "in either contract")
-    changes = (each for each in diff(old, new) if not args.tool or each.tool in args.tool)
+    changes = (change for change in diff(old, new) if not args.tool or change.tool in args.tool)
     findings, notes = apply_policy(changes, config)
     return Report(f"diff {display(args.old)} {display(args.new)}", findings, notes=notes)
 
@@ -81,20 +81,22 @@ def _since_base(args: argparse.Namespace, config: Config) -> Report:
     try:
         base = find_base(config.root, args.base)
     except NoBase as cause:
-        declared = [each.contract for each in config.servers.values()] or [config.contract]
+        declared = [server.contract for server in config.servers.values()] or [config.contract]
         for path in dict.fromkeys([args.contract] if args.contract else declared):
             load_contract(path or config.contract)
         note = f"Base: none. There is no base to compare the contract with: {cause}."
         return Report(title, notes=(note,), data={"base": None}, left_out=("no base to compare with",))
     comparisons = list(compare_with_base(config, base, args.contract))
-    findings = tuple(finding for each in comparisons for finding in each.findings)
+    findings = tuple(finding for comparison in comparisons for finding in comparison.findings)
     if args.tool:
-        known = (side for each in comparisons for side in (each.contract, each.published) if side)
+        known = (
+            side for comparison in comparisons for side in (comparison.contract, comparison.published) if side
+        )
         refuse_unlisted(args.tool, known, "in the contract, now or at the base")
         # An era or a transport that lockstep.yml drops is lost to the users of every tool.
         findings = tuple(f for f in findings if f.tool in args.tool or (f.file == config.file and not f.tool))
     notes = [f"Base: {base}{base.reason and f', {base.reason}'}."]
-    notes += (note for each in comparisons for note in each.notes)
+    notes += (note for comparison in comparisons for note in comparison.notes)
     if any(finding.level == "breaking" for finding in findings):
         options = {"--base": base.ref, "--contract": args.contract, "--config": args.config}
         command = approve_command(

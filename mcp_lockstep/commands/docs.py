@@ -57,5 +57,5 @@ def _reference(args: argparse.Namespace, config: Config) -> str:
         contract = contract.only(lambda subject, key: config.offers(name, key, subject))
     path = args.cases or config.cases
     cases = load_cases(path) if args.cases or path.exists() else []
-    own = [each for each in cases if not name or name in (each.scope.servers or [name])]
+    own = [case for case in cases if not name or name in (case.scope.servers or [name])]
     return render_reference(contract, own, config)

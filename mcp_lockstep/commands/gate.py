@@ -69,17 +69,18 @@ def run(args: argparse.Namespace) -> int:
         usual = config.node[0] if has_node else _USUAL_NODE
         nodes = {cell.name: cell.version if cell.runtime == "node" else usual for cell in cells}
         jobs = [
-            {"cell": name, "node": node, "os": each} for name, node in nodes.items() for each in config.os
+            {"cell": name, "node": node, "os": system} for name, node in nodes.items() for system in config.os
         ]
         print(json.dumps({"include": jobs}))
         return 0
     # One after another, since a server that was not written for the gate may keep its state in one place.
     reports = {cell.name: _timed(cell, args, config) for cell in cells}
     others = [cell.name for cell in _cells(config, every_version=True) if cell.name not in reports]
-    left_out = (
-        [f"the cells {', '.join(others)}, which `gate --matrix` runs"] if others and not args.cell else []
-    )
-    left_out += [] if args.generate else ["the generated calls"]
+    left_out = []
+    if others and not args.cell:
+        left_out.append(f"the cells {', '.join(others)}, which `gate --matrix` runs")
+    if not args.generate:
+        left_out.append("the generated calls")
     return emit(_combined(reports, left_out, config), args.format, args.junit)
 
 
@@ -87,10 +88,10 @@ def _cells(config: Config, *, every_version: bool) -> Iterator[GateCell]:
     python = requested_python()
     versions = {"python": (python,) if python else config.python, "node": config.node, "": ("",)}
     for runtime, own in versions.items():
-        servers = [each for each in config.servers.values() if _runtime_of(each) == runtime]
+        servers = [server for server in config.servers.values() if _runtime_of(server) == runtime]
         for version in own if every_version else own[:1]:
             for era in (*ERAS, None):
-                if names := tuple(each.name for each in servers if era in (each.eras or [None])):
+                if names := tuple(server.name for server in servers if era in (server.eras or [None])):
                     name = "-".join(filter(None, (runtime, version, era or "detected-eras")))
                     yield GateCell(name, names, runtime, version, era)
     yield GateCell(_BASE)
@@ -101,14 +102,14 @@ def _runtime_of(server: Server) -> str:
 
 
 def _chosen(cells: Sequence[GateCell], args: argparse.Namespace) -> list[GateCell]:
-    known = [each.name for each in cells]
-    for name in (each for each in args.cell if each not in known):
+    known = [cell.name for cell in cells]
+    for name in (name for name in args.cell if name not in known):
         raise InputError(f"there is no cell {name!r}; {suggestion(name, known)}")
     if args.cell or args.list:  # CI's matrix is whole, whichever variables its planning job has.
-        return [each for each in cells if each.name in (args.cell or known)]
+        return [cell for cell in cells if cell.name in (args.cell or known)]
     era = requested_era()
-    chosen = [each for each in cells if not era or each.era in (era, None)]
-    if not any(each.servers for each in chosen):
+    chosen = [cell for cell in cells if not era or cell.era in (era, None)]
+    if not any(cell.servers for cell in chosen):
         raise InputError(f"the {era} era was asked for, but no server has it")
     return chosen
 
@@ -127,10 +128,10 @@ def _timed(cell: GateCell, args: argparse.Namespace, config: Config) -> Report:
 
 def _since_base(args: argparse.Namespace) -> Report:
     """The contract by `diff`, and the behaviour by `compare` on the first version of each runtime."""
-    contract = diff.report_of(_arguments(diff, "--base=auto"))
+    contract = diff.report_of(_parse_options(diff, "--base=auto"))
     if contract.data["base"] is None:
         return replace(contract, left_out=("the comparison, since there is no base",))
-    options = _arguments(compare, "--base=auto", *sandbox_options(args))
+    options = _parse_options(compare, "--base=auto", *sandbox_options(args))
     selection = select_servers(options)
     started = tuple(server for server in selection.servers if not server.url)
     left_out = [f"comparing {server.name}, which runs at a URL" for server in selection.servers if server.url]
@@ -156,8 +157,11 @@ def _on_first_versions(selection: Selection) -> Selection:
 
 def _run_cell(cell: GateCell, args: argparse.Namespace) -> Report:
     words = [f"--server={name}" for name in cell.servers]
-    words += [f"--era={cell.era}"] * bool(cell.era) + ["--generate"] * args.generate
-    options = _arguments(check, *words, *sandbox_options(args))
+    if cell.era:
+        words.append(f"--era={cell.era}")
+    if args.generate:
+        words.append("--generate")
+    options = _parse_options(check, *words, *sandbox_options(args))
     selection = select_servers(options)
     config = selection.config
     if cell.runtime:
@@ -166,20 +170,20 @@ def _run_cell(cell: GateCell, args: argparse.Namespace) -> Report:
     report = check.report_of(options, selection)
     if report.failed:
         return replace(report, left_out=(*report.left_out, "the Inspector, until `check` passes"))
-    spoken = {(each["server"], each["era"]) for each in report.data["tested"]}
+    spoken = {(tested["server"], tested["era"]) for tested in report.data["tested"]}
     found, notes = inspect_servers(selection.installed().servers, spoken, config)
     findings, policy = apply_policy(found, config)
     return replace(report, findings=(*report.findings, *findings), notes=(*report.notes, *notes, *policy))
 
 
-def _arguments(command: ModuleType, *words: str) -> argparse.Namespace:
+def _parse_options(command: ModuleType, *words: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     command.configure(parser)
     return parser.parse_args(words, argparse.Namespace(command=()))
 
 
 def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Config) -> Report:
-    """Each cell keeps its own idea of failure: a compatible change fails `check`, and passes `diff`."""
+    """One report of all cells. Each judges for itself: a compatible change fails `check`, not `diff`."""
     failed = [name for name, report in reports.items() if report.failed]
     findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
     notes = list(dict.fromkeys(note for report in reports.values() for note in report.notes))
@@ -193,10 +197,7 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
     if failed and (hint := missing_secrets_hint(config)):
         notes.append(hint)
     data: dict[str, Any] = {"cells": {name: "failed" if name in failed else "passed" for name in reports}}
-    data |= (
-        {key: value for key, value in reports[_BASE].data.items() if key in ("base", "reach")}
-        if _BASE in reports
-        else {}
-    )
+    if _BASE in reports:
+        data |= {key: value for key, value in reports[_BASE].data.items() if key in ("base", "reach")}
     failing = FAILING if failed else frozenset()
     return Report("gate", tuple(findings), failing, tuple(notes), data, left_out=left_out)

@@ -14,29 +14,29 @@ from mcp_lockstep.reports.policy import config_or_defaults
 
 
 def chosen_entries(entries: Sequence[Entry], names: Sequence[str]) -> tuple[list[Entry], list[str]]:
-    """Those that `--server` names, or else all that are switched on, with a note on the others."""
+    """The entries that `--server` names, or else all that are switched on, with a note on the others."""
     file = entries[0].document.name
-    known = {name for each in entries for name in (each.name, each.title)}
-    for name in (each for each in names if each not in known):
+    known = {name for entry in entries for name in (entry.name, entry.title)}
+    for name in (name for name in names if name not in known):
         raise InputError(f"{file} has no server {name!r}; {suggestion(name, known)}")
     if names:
-        return [each for each in entries if each.name in names or each.title in names], []
-    if all(each.disabled for each in entries):
+        return [entry for entry in entries if entry.name in names or entry.title in names], []
+    if all(entry.disabled for entry in entries):
         raise InputError(f"{file}: every server is disabled; choose one with --server")
-    notes = [f"Left out {each.title}, which is disabled in {file}." for each in entries if each.disabled]
-    return [each for each in entries if not each.disabled], notes
+    notes = [f"Left out {entry.title}, which is disabled in {file}." for entry in entries if entry.disabled]
+    return [entry for entry in entries if not entry.disabled], notes
 
 
 def config_for(entries: Sequence[Entry], *, given_headers: bool) -> Config:
     """A server that the nearest lockstep.yml also names takes its contract, eras and waivers from there.
 
-    It takes no allowance: those were given to a server on test data, and a host's works on real data.
+    It takes no `allow` list: that was meant for test data, and a host's server works on real data.
     """
     servers = _servers_of(entries, given_headers=given_headers)
-    if given_headers and sum(bool(each.url) for each in servers) > 1:
+    if given_headers and sum(bool(server.url) for server in servers) > 1:
         raise InputError("--header would be sent to several URLs; choose one server with --server")
     declared = config_or_defaults(None)
-    if declared.servers.keys().isdisjoint(each.name for each in servers):
+    if declared.servers.keys().isdisjoint(server.name for server in servers):
         declared = Config()
     placed = {}
     for server in servers:
@@ -55,7 +55,7 @@ def config_for(entries: Sequence[Entry], *, given_headers: bool) -> Config:
 
 
 def with_own_files(server: Server, root: Path) -> Server:
-    """In the places where `init --config` puts them."""
+    """The server with its contract and cases where `init --config` puts them."""
     folder = root / Config.contract.parent / server.name
     return replace(server, contract=folder / Config.contract.name, cases=folder / Config.cases.name)
 
@@ -77,5 +77,5 @@ def _servers_of(entries: Sequence[Entry], *, given_headers: bool) -> list[Server
 
 
 def how_to_go_on(sound: Sequence[Server]) -> list[str]:
-    options = " ".join(f"--server {each.name}" for each in sound)
+    options = " ".join(f"--server {server.name}" for server in sound)
     return [f"To go on with the other servers alone, add: {options}"] if sound else []

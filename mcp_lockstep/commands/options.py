@@ -27,7 +27,7 @@ _LONGEST_TIMEOUT: Final = 86_400
 @dataclass(frozen=True)
 class Selection:
     config: Config
-    """With `--timeout` applied, and the servers' own contract and cases if they all have the same."""
+    """The settings, with `--timeout` applied, and the servers' own contract and cases if they share them."""
     servers: tuple[Server, ...]
     era: Era | None
     """The one era that `--era` or MCP_PROTOCOL_ERA asks for."""
@@ -37,16 +37,16 @@ class Selection:
     entries: tuple[Entry, ...] = ()
     """The servers as they stand in a host's file, if they come from one."""
     notes: tuple[str, ...] = ()
-    """On servers that were left out, or that start otherwise than they are declared."""
+    """Notes on servers that were left out, or that start otherwise than they are declared."""
 
     def parts(self, key: Callable[[Server], object] = attrgetter("contract", "cases")) -> list["Selection"]:
-        """One for the servers that share a contract and cases, with those in its `config`."""
+        """A selection for each group of servers that share a contract and cases, which its `config` names."""
         groups: dict[object, list[Server]] = {}
         for server in self.servers:
             groups.setdefault(key(server), []).append(server)
         return [
-            replace(self, config=self.config.for_server(each[0]), servers=tuple(each))
-            for each in groups.values()
+            replace(self, config=self.config.for_server(group[0]), servers=tuple(group))
+            for group in groups.values()
         ]
 
     @property
@@ -55,7 +55,7 @@ class Selection:
 
     @property
     def inherits_cases(self) -> bool:
-        """Whether the cases of lockstep.yml are meant for these servers. A host's work on real data."""
+        """Whether the cases of lockstep.yml apply. A host's servers work on real data, so they get none."""
         return self.from_config and not self.entries
 
     def eras(self, server: Server) -> tuple[Era, ...]:
@@ -66,7 +66,7 @@ class Selection:
         return (self.transport,) if self.transport else server.transports
 
     def installed(self) -> "Selection":
-        """With each server ready to start. Call it once the files are known to be sound: it can be slow."""
+        """Install and build each server. This can be slow, so check the input files first."""
         return replace(self, servers=tuple(map(self._ready, self.servers)))
 
     def _ready(self, server: Server) -> Server:
@@ -82,7 +82,7 @@ class Selection:
         return server
 
     def at_newest_releases(self) -> "Selection":
-        """A server at a URL is always its newest release."""
+        """The selection with each server at its newest release. A server at a URL stays as it is."""
         from mcp_lockstep.toolchain.newest_release import LAUNCHER_NAMES, newest_release
 
         servers, notes = [], list(self.notes)
@@ -191,7 +191,7 @@ def add_tool_option(parser: argparse.ArgumentParser, verb: str) -> None:
 
 
 def select_servers(args: argparse.Namespace) -> Selection:
-    """Starts and installs nothing."""
+    """The servers that the options choose. Nothing is started or installed yet."""
     set_tracing(args.trace)
     era = requested_era()
     era = args.era or era
@@ -270,7 +270,7 @@ def _sandbox(declared: SandboxSettings | None, args: argparse.Namespace) -> Sand
 
 
 def sandbox_options(args: argparse.Namespace) -> list[str]:
-    """As they were typed, for a command that repeats this run."""
+    """The sandbox's options as they were typed, for a command that repeats this run."""
     words = [f"--{name}={value}" for name in ("connect", "read") for value in getattr(args, name)]
     return [*words, "--no-sandbox"] if args.no_sandbox else words
 

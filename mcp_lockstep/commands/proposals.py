@@ -1,22 +1,21 @@
-"""What each contract would become if the servers were approved as they are now."""
+"""What the contracts and the `snapshot` cases would become if the servers were approved as they are now."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final
 
 from mcp_lockstep import documents
+from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.checks.calling.leaks import passed_secrets
 from mcp_lockstep.checks.calling.survey import Survey, contracts_of
-from mcp_lockstep.checks.contract import drift as contract_checks
-from mcp_lockstep.checks.contract.approvals import (
-    Approval,
-    unproven_as_breaking,
-)
+from mcp_lockstep.checks.contract.approvals import Approval, unproven_as_breaking
 from mcp_lockstep.checks.contract.base_branch import compare_with_base
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
+from mcp_lockstep.checks.contract.drift import FAILING, check_contract, disagreement, disagreements, merged
 from mcp_lockstep.checks.contract.identities import survey_identities
 from mcp_lockstep.checks.contract.whole_offer import whole_offers, worth_pinning
+from mcp_lockstep.commands.init.starter_cases import SNAPSHOT_TAG, refresh_cases
 from mcp_lockstep.commands.options import Selection
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import contract_from_document, load_contract
@@ -36,7 +35,7 @@ class Proposal:
     """What one baseline is to become: the main contract, or an identity's."""
 
     config: Config
-    """Its `contract` is the one beside which the approvals are kept."""
+    """The approvals are kept beside `config.contract`."""
     identity: str | None
     contract: Contract
     changes: tuple[Finding, ...] = ()
@@ -46,11 +45,11 @@ class Proposal:
     obstacles: tuple[Finding, ...] = ()
     """Why the servers have no one contract to approve."""
     approvals: tuple[Approval, ...] = ()
-    """With `--base`, those that it already has."""
+    """With `--base`, the approvals that the contract already has."""
 
 
 def proposals_for(selection: Selection, file: Path | None, tools: Sequence[str]) -> list[Proposal]:
-    """For servers that share a contract. `file` replaces that, and `tools` make it a pin."""
+    """Proposals for servers that share a contract. `file` replaces its path, and `tools` make it a pin."""
     declared = selection.config.contract
     path = file or declared
     selection = replace(selection, config=replace(selection.config, contract=path))
@@ -68,7 +67,7 @@ def _existing(path: Path) -> Contract | None:
 
 
 def _for_identities(selection: Selection, main: Proposal) -> Iterator[Proposal]:
-    """One for each further file, and obstacles where identities that share a file differ."""
+    """A proposal for each identity's own file, and obstacles where identities that share a file differ."""
     config = selection.config
     if main.obstacles or not config.identities or selection.transport == "stdio":
         return
@@ -97,11 +96,10 @@ IDENTITIES_DISAGREE: Final = Rule(
 def _differences(
     first: Proposal, surveys: Sequence[Survey], config: Config, identity: str
 ) -> Iterator[Finding]:
-    drift = contract_checks.check_contract(contracts_of(surveys), first.contract, config)
+    drift = check_contract(contracts_of(surveys), first.contract, config)
     changes, _ = apply_policy(drift, config)
-    for change in (each for each in changes if each.level in contract_checks.FAILING):
-        message = f"going from {first.identity or 'the main contract'} to {identity}: {change.message}"
-        yield replace(change, rule=IDENTITIES_DISAGREE.id, level=IDENTITIES_DISAGREE.level, message=message)
+    for change in (change for change in changes if change.level in FAILING):
+        yield disagreement(IDENTITIES_DISAGREE, change, first.identity or "the main contract", identity)
 
 
 def _proposal(
@@ -113,19 +111,19 @@ def _proposal(
     tools: Collection[str] = (),
 ) -> Proposal:
     config = selection.config
-    asked = "; ".join(f"{each.server.name} ({', '.join(each.snapshots)})" for each in surveys)
-    if gaps := tuple(gap for each in surveys for gap in each.gaps):
+    asked = "; ".join(f"{survey.server.name} ({', '.join(survey.snapshots)})" for survey in surveys)
+    if gaps := tuple(gap for survey in surveys for gap in survey.gaps):
         return Proposal(config, identity, Contract(), obstacles=gaps)
     # An identity's contract and a short one pin only lists.
     lists_only = identity or (old and old.short and not old.offer)
     snapshots = contracts_of(surveys) if lists_only else whole_offers(surveys, config)
     refuse_unlisted(tools, snapshots.values(), "on the server")
     if pinned := frozenset(tools or (old.pinned if old else ())):
-        snapshots = {key: narrowed(each, pinned) for key, each in snapshots.items()}
-    obstacles, waived = apply_policy(contract_checks.disagreements(snapshots, config), config)
-    if any(finding.level in contract_checks.FAILING for finding in obstacles):
+        snapshots = {key: narrowed(snapshot, pinned) for key, snapshot in snapshots.items()}
+    obstacles, waived = apply_policy(disagreements(snapshots, config), config)
+    if any(finding.level in FAILING for finding in obstacles):
         return Proposal(config, identity, Contract(), obstacles=obstacles)
-    served = _with_unasked_entries(contract_checks.merged(snapshots, config), old, selection)
+    served = _with_unasked_entries(merged(snapshots, config), old, selection)
     served = (
         replace(pin_of(served, pinned), pinned=pinned)
         if pinned
@@ -177,7 +175,7 @@ def _in_old_spelling(served: Contract, old: Contract | None) -> Contract:
 
 
 def _as_written(contract: Contract, path: Path) -> Contract:
-    """Read back from the text, which gives changes their lines and proves that the file will load."""
+    """The contract read back from its text, which gives changes their lines and proves that it loads."""
     text = dumps(contract)
     for kind in passed_secrets(text):
         raise InputError(f"what the servers list holds {kind}, which must not be committed")
@@ -196,17 +194,38 @@ def proposals_since(config: Config, ref: str, only: Path | None) -> list[Proposa
         raise InputError(f"there is no base to compare the contract with: {cause}") from cause
     return [
         Proposal(
-            each.config, each.identity, each.contract, each.findings, each.notes, approvals=each.approvals
+            comparison.config,
+            comparison.identity,
+            comparison.contract,
+            comparison.findings,
+            comparison.notes,
+            approvals=comparison.approvals,
         )
-        for each in compare_with_base(config, base, only)
+        for comparison in compare_with_base(config, base, only)
     ]
 
 
 def contract_holds(selection: Selection) -> bool:
-    """Whether servers that share a contract offer just that, in the sandbox of a comparison."""
+    """Whether servers that share a contract offer exactly that contract, in the sandbox of a comparison."""
     contained = replace(selection, servers=tuple(map(for_made_up_calls, selection.servers)))
     try:
         proposals = proposals_for(contained, None, ())
     except LockstepError:
         return False
     return not any(proposal.path or proposal.changes or proposal.obstacles for proposal in proposals)
+
+
+def record_again(selection: Selection, findings: Iterable[Finding]) -> list[str]:
+    """Give today's answers to the `snapshot` cases of what the findings are about. Returns notes."""
+    targets = {target for finding in findings for target in finding.subjects}
+    notes: list[str] = []
+    for part in (part for part in selection.parts() if part.from_config and part.config.cases.exists()):
+        try:
+            cases = load_cases(part.config.cases, part.config.servers, part.config.identities)
+            stale = [case for case in cases if SNAPSHOT_TAG in case.tags and case.steps[0].target in targets]
+            if stale := [case for case in stale if len(case.steps) == 1]:
+                server = part.installed().servers[0]
+                notes += refresh_cases(stale, server, server.eras or part.surveys()[0].contracts, part.config)
+        except LockstepError as error:
+            notes.append(f"The cases tagged `{SNAPSHOT_TAG}` keep their old answers: {error}")
+    return notes

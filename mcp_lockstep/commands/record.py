@@ -34,10 +34,8 @@ def run(args: argparse.Namespace) -> int:
     selection = select_servers(args)
     if not selection.servers:
         raise InputError(f"{selection.config.file} has no server; end with `-- COMMAND...`, or give --url")
-    server, config = (
-        replace(selection, servers=selection.servers[:1]).installed().servers[0],
-        selection.config,
-    )
+    config = selection.config
+    [server] = replace(selection, servers=selection.servers[:1]).installed().servers
     if "record" in server.command and any(word.endswith(str(args.out)) for word in server.command):
         raise InputError(f"{server.name} is this very recorder; end with `-- COMMAND...` of the real server")
     if selection.servers[1:]:

@@ -26,11 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     selection, *others = select_servers(args).parts(attrgetter("contract"))
     if others:
-        names = ", ".join(server.name for each in (selection, *others) for server in each.servers)
+        names = ", ".join(server.name for part in (selection, *others) for server in part.servers)
         raise InputError(f"these servers do not share a contract, so choose one with --server: {names}")
     check_policy(selection.config)
     surveys = selection.surveys()
-    findings = tuple(gap for each in surveys for gap in each.gaps)
+    findings = tuple(gap for survey in surveys for gap in survey.gaps)
     for gap in findings:
         if gap.rule in (REQUEST_UNANSWERED.id, SERVER_EXITED.id):
             raise ServerError(f"{gap.server}, {gap.era} era: {gap.message}\n{gap.evidence or ''}".strip())
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         contracts = whole_offers(surveys, selection.config)
         if args.tool:
             refuse_unlisted(args.tool, contracts.values(), "on the server")
-            contracts = {key: narrowed(each, args.tool) for key, each in contracts.items()}
+            contracts = {key: narrowed(contract, args.tool) for key, contract in contracts.items()}
         findings, _ = apply_policy(disagreements(contracts, selection.config), selection.config)
         contract = merged(contracts, selection.config)
         sys.stdout.write(mask_passed(dumps(pin_of(contract, args.tool) if args.tool else contract)))

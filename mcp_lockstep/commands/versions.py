@@ -35,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
     check_policy(config)
     name = args.tag or tag_under_test(config.root)
     tag = parse_tag(name or "")
-    bump = _of_bump(config, tag)
-    agreement = _of_agreement(selection if args.server else _released_by(tag, selection), name)
+    bump = _check_bump(config, tag)
+    agreement = _check_agreement(selection if args.server else _released_by(tag, selection), name)
     findings, policy = apply_policy((*bump.findings, *agreement.findings), config)
     notes = (*agreement.notes, *bump.notes, *policy)
     if name is None:
@@ -48,11 +48,13 @@ def run(args: argparse.Namespace) -> int:
 def _released_by(tag: VersionTag | None, selection: Selection) -> Selection:
     """A tag such as `python-v1.2.0` releases only the server that it names."""
     prefix = tag.series.rstrip("-_/@") if tag else ""
-    named = tuple(each for each in selection.servers if prefix and prefix in (each.name, each.cwd.name))
+    named = tuple(
+        server for server in selection.servers if prefix and prefix in (server.name, server.cwd.name)
+    )
     return replace(selection, servers=named or selection.servers)
 
 
-def _of_bump(config: Config, tag: VersionTag | None) -> Report:
+def _check_bump(config: Config, tag: VersionTag | None) -> Report:
     previous = previous_release(config.root, tag)
     changes = release_notes(config, previous)
     findings: tuple[Finding, ...] = ()
@@ -74,7 +76,7 @@ def _of_bump(config: Config, tag: VersionTag | None) -> Report:
     return Report("bump", findings, notes=(note,), data=data)
 
 
-def _of_agreement(selection: Selection, tag: str | None) -> Report:
+def _check_agreement(selection: Selection, tag: str | None) -> Report:
     notes, statements = [], []
     for server in selection.servers:
         statements += (packages := list(stated.in_packages(server)))
@@ -86,8 +88,8 @@ def _of_agreement(selection: Selection, tag: str | None) -> Report:
     deployed = [server for server in selection.servers if server.url and selection.from_config]
     notes += (f"{server.name} runs at a URL, so its serverInfo was not read." for server in deployed)
     surveys = replace(selection, servers=tuple(s for s in selection.servers if s not in deployed)).surveys()
-    statements += (each for survey in surveys for each in stated.in_server_info(survey))
-    if sources := dict.fromkeys(each.source for each in statements):
+    statements += (statement for survey in surveys for statement in stated.in_server_info(survey))
+    if sources := dict.fromkeys(statement.source for statement in statements):
         notes.append(f"Read the version in {', '.join(sources)}.")
     unanswered = (gap for survey in surveys for gap in survey.unspoken)
     return Report("agreement", (*unanswered, *mismatches(statements, tag)), notes=tuple(notes))

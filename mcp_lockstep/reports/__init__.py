@@ -66,7 +66,8 @@ def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
     shown = []
     for suite in suites:
         results = [
-            replace(each, name=mask_name(each.name), detail=mask(each.detail)) for each in suite.results
+            replace(result, name=mask_name(result.name), detail=mask(result.detail))
+            for result in suite.results
         ]
         shown.append(replace(suite, title=mask(suite.title), results=results))
         print(*text.suite_lines(shown[-1]), "", sep="\n", flush=True)
@@ -76,7 +77,7 @@ def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
 
 
 def print_progress(text: str) -> None:
-    """To stderr, so that a report on stdout stays whole."""
+    """Print to stderr, so that a report on stdout stays whole."""
     print(text, file=sys.stderr, flush=True)
 
 

@@ -35,12 +35,12 @@ def print_note(sentence: str) -> None:
 
 def _parts(result: Mapping[str, Any]) -> Iterator[str]:
     blocks = result.get("content")
-    parts = [_block(each) for each in blocks] if isinstance(blocks, list) else []
+    parts = [_block(block) for block in blocks] if isinstance(blocks, list) else []
     yield from parts
     structured = result.get("structuredContent")
     # SDKs repeat the text there, as JSON or as the only field.
     only = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else None
-    if structured is not None and not any(_laid_out(each) in parts for each in (structured, only)):
+    if structured is not None and not any(_laid_out(value) in parts for value in (structured, only)):
         yield "\n" * bool(parts) + f"structuredContent: {_laid_out(structured)}"
 
 
@@ -52,12 +52,12 @@ def _block(block: Any) -> str:
         return _laid_out(block.get("text"))
     data = inner.get("data", inner.get("blob"))
     size = f"{len(data.rstrip('=')) * 3 // 4:,} bytes" if isinstance(data, str) else None
-    about = ", ".join(str(each) for each in (inner.get("uri"), inner.get("mimeType"), size) if each)
+    about = ", ".join(str(fact) for fact in (inner.get("uri"), inner.get("mimeType"), size) if fact)
     return f"[{block.get('type')}: {about}]" + (f"\n{inner['text']}" if "text" in inner else "")
 
 
 def _laid_out(value: Any) -> str:
-    """Text as it is, unless it spells JSON."""
+    """A value as indented JSON. A text stays as it is, unless it holds a JSON object or array."""
     if isinstance(value, str):
         try:
             parsed = json.loads(value)

@@ -59,7 +59,7 @@ def render_suites(suites: Iterable[Suite]) -> str:
 
 
 def _document(suites: list[Element], **counted: str) -> str:
-    """`counted` names further totals, each with the tag that it counts."""
+    """The XML of the suites. `counted` names further totals, each with the tag that it counts."""
     root = Element("testsuites")
     root.extend(suites)
     for element in (root, *suites):

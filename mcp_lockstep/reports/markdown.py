@@ -58,5 +58,5 @@ def fenced(text: str, language: str) -> str:
 
 
 def _backticks(text: str, least: int) -> str:
-    """More than any run in the text, which therefore cannot end the code early."""
+    """More backticks than any run of them in the text, so that the text cannot end the code early."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

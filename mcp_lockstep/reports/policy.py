@@ -1,4 +1,4 @@
-"""The repo's own say over findings: the levels and waivers in lockstep.yml."""
+"""Applying the levels and waivers of lockstep.yml to findings."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -21,18 +21,18 @@ class Reach:
     """What a run tried. A waiver for anything else had no chance to match, and is not stale."""
 
     groups: Collection[Group] = ()
-    """Those of whose checks none was left out."""
+    """The rule groups whose checks all ran."""
     servers: Collection[str] = ()
     eras: Collection[str] = ()
     transports: Collection[str] = ()
     conditions: Collection[Condition] = ()
 
     def covers(self, rule: Rule) -> bool:
-        return rule.group in self.groups and all(each in self.conditions for each in rule.needs)
+        return rule.group in self.groups and all(condition in self.conditions for condition in rule.needs)
 
 
 def config_or_defaults(path: Path | None) -> Config:
-    """For the commands that work on files alone, and so need no lockstep.yml."""
+    """The settings for a command that works on files alone: lockstep.yml's, or else the defaults."""
     path = path or find_config(Path.cwd())
     return load_config(path) if path else Config()
 

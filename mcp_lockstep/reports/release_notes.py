@@ -17,7 +17,7 @@ FORMATS: Final = ("markdown", "text", "json")
 _HEADINGS: Final = {"breaking": "Breaking changes", "added": "Added", "changed": "Changed", "fixed": "Fixed"}
 _LONGEST_WITNESS: Final = 200
 
-_Spelling = Callable[[str], str]
+_Escape = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Change:
     finding: Finding
     bump: Bump
     reason: str | None = None
-    """What its approval, or its waiver, says."""
+    """The reason that the change's approval or waiver gives."""
 
     @property
     def section(self) -> str:
@@ -41,35 +41,29 @@ class Change:
     @property
     def headline(self) -> Finding:
         """A finding of `compare` quotes made-up calls, so its approval's reason tells users more."""
-        return (
-            replace(self.finding, message=self.reason)
-            if self.finding.approved and self.reason
-            else self.finding
-        )
+        if self.finding.approved and self.reason:
+            return replace(self.finding, message=self.reason)
+        return self.finding
 
 
 @dataclass(frozen=True)
 class ReleaseNotes:
     changes: tuple[Change, ...]
     base: Base | None = None
-    """None for a first release."""
+    """The previous release. None for a first release."""
     base_version: Version | None = None
     not_compared: str = ""
     """Why the base's contract is unknown. `changes` then lists all that is offered now."""
 
     @property
     def since(self) -> str:
-        return (
-            ""
-            if self.base is None
-            else self.base.commit[:8]
-            if self.base.ref == self.base.commit
-            else self.base.ref
-        )
+        if self.base is None:
+            return ""
+        return self.base.commit[:8] if self.base.ref == self.base.commit else self.base.ref
 
     @property
     def bump(self) -> Bump:
-        return max((each.bump for each in self.changes), key=BUMPS.index, default="none")
+        return max((change.bump for change in self.changes), key=BUMPS.index, default="none")
 
     @property
     def least_version(self) -> Version | None:
@@ -89,9 +83,9 @@ def print_release_notes(notes: ReleaseNotes, format: str) -> None:
 
 def _as_json(notes: ReleaseNotes) -> str:
     changes = [
-        {"section": each.section, "bump": each.bump, "reason": each.reason and mask(each.reason)}
-        | mask_json(each.finding.as_json(), mask_name)
-        for each in notes.changes
+        {"section": change.section, "bump": change.bump, "reason": change.reason and mask(change.reason)}
+        | mask_json(change.finding.as_json(), mask_name)
+        for change in notes.changes
     ]
     facts = {
         "base": notes.base.commit if notes.base else None,
@@ -102,13 +96,13 @@ def _as_json(notes: ReleaseNotes) -> str:
     return json.dumps({**facts, "changes": changes}, indent=2)
 
 
-def _blocks(notes: ReleaseNotes, text: _Spelling, name: _Spelling, mark: str) -> Iterator[str]:
+def _blocks(notes: ReleaseNotes, text: _Escape, name: _Escape, mark: str) -> Iterator[str]:
     title = f"Changes since {notes.since}" if notes.base else "First release"
     yield f"{mark * 2} {text(title)}".lstrip()
     if notes.base:
         yield text(verdict(notes))
     for section, heading in _HEADINGS.items():
-        if items := [_item(each, text, name) for each in notes.changes if each.section == section]:
+        if items := [_item(change, text, name) for change in notes.changes if change.section == section]:
             yield f"{mark * 3} {heading}".lstrip()
             yield "\n".join(dict.fromkeys(items))
 
@@ -127,7 +121,7 @@ def verdict(notes: ReleaseNotes) -> str:
     return f"{needed}: {least} or higher."
 
 
-def _item(change: Change, text: _Spelling, name: _Spelling) -> str:
+def _item(change: Change, text: _Escape, name: _Escape) -> str:
     lines = [f"- {_sentence(change.headline, text, name)}"]
     if change.reason and not change.finding.approved:
         lines.append(f"  - Why: {text(change.reason)}")
@@ -138,7 +132,7 @@ def _item(change: Change, text: _Spelling, name: _Spelling) -> str:
     return "\n".join(lines)
 
 
-def _sentence(finding: Finding, text: _Spelling, name: _Spelling) -> str:
+def _sentence(finding: Finding, text: _Escape, name: _Escape) -> str:
     """`Tool find: query now needs at least 3 characters`"""
     message = finding.message
     kind = next((kind for kind in ("tool", "prompt", "resource") if getattr(finding, kind)), None)

@@ -36,7 +36,7 @@ class SuiteResult:
 
 @dataclass(frozen=True)
 class Suite:
-    """One server in one era."""
+    """The results for one server in one era."""
 
     title: str
     results: Sequence[SuiteResult]

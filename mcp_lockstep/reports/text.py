@@ -86,5 +86,7 @@ def suite_lines(suite: Suite) -> Iterator[str]:
 
 def _by_scenario(results: Sequence[SuiteResult]) -> str:
     checks = Counter(result.part_of for result in results)
-    names = (f"{each.part_of}({checks[each.part_of]})" if each.part_of else each.name for each in results)
+    names = (
+        f"{result.part_of}({checks[result.part_of]})" if result.part_of else result.name for result in results
+    )
     return ", ".join(dict.fromkeys(names))

@@ -25,14 +25,14 @@ class MergedFinding:
 
     same: tuple[Finding, ...]
     alike: tuple[Finding, ...] = ()
-    """What is only counted: further warnings of the same rule, or cases that fail for the same reason."""
+    """Findings that are only counted: more warnings of the rule, or cases that fail for the same reason."""
     sdk_defaults: bool = False
-    """It stands for all the warnings that come with an SDK."""
+    """The entry stands for all the warnings that an SDK's defaults bring about."""
 
     @property
     def finding(self) -> Finding:
         if self.sdk_defaults:
-            rules = ", ".join(dict.fromkeys(each.rule for each in self.same))
+            rules = ", ".join(dict.fromkeys(finding.rule for finding in self.same))
             return Finding(rules, "warning", "defaults of the official SDKs; `check --verbose` shows each")
         return self.same[0]
 
@@ -42,11 +42,11 @@ class MergedFinding:
 
     @property
     def servers(self) -> set[str | None]:
-        return {each.server for each in self.same}
+        return {finding.server for finding in self.same}
 
 
 def entries(findings: Iterable[Finding]) -> list[MergedFinding]:
-    """The most severe first, and otherwise in the order found."""
+    """An entry for each cause, the most severe first, and otherwise in the order found."""
     causes: dict[object, list[Finding]] = {}
     known: dict[object, object] = {}
     for finding in findings:
@@ -100,9 +100,9 @@ def _with_cases_folded(failures: Sequence[MergedFinding]) -> list[MergedFinding]
     for entry in failures:
         finding = entry.finding
         called = (finding.tool, finding.prompt, finding.resource)
-        signs = [(called, sign) for sign in _signs(finding)]
-        earlier = (each for sign in ((called, "breaking"), *signs) for each in roots.get(sign, ()))
-        root = next((each for each in earlier if entry.servers <= each[0].servers), None)
+        signs = [(called, sign) for sign in _failure_signs(finding)]
+        earlier = (root for sign in ((called, "breaking"), *signs) for root in roots.get(sign, ()))
+        root = next((candidate for candidate in earlier if entry.servers <= candidate[0].servers), None)
         if root and finding.rerun:
             root[1].extend(entry.same)
             continue
@@ -112,7 +112,7 @@ def _with_cases_folded(failures: Sequence[MergedFinding]) -> list[MergedFinding]
     return [replace(entry, alike=tuple(cases)) for entry, cases in shown]
 
 
-def _signs(finding: Finding) -> list[tuple[str, str]]:
+def _failure_signs(finding: Finding) -> list[tuple[str, str]]:
     """How a case failed: the field or kind of answer that was wrong, and the exception in the log."""
     if not finding.rerun:
         return []
@@ -123,9 +123,11 @@ def _signs(finding: Finding) -> list[tuple[str, str]]:
 def seen_in(findings: Iterable[Finding]) -> str:
     """`python, typescript: legacy, modern`, or one such part for each set of servers with the same runs."""
     runs: dict[str, dict[str, None]] = {}
-    for each in findings:
-        run = " ".join(filter(None, (each.era, each.transport, each.identity and f"as {each.identity}")))
-        runs.setdefault(each.server or "", {})[run] = None
+    for finding in findings:
+        run = " ".join(
+            filter(None, (finding.era, finding.transport, finding.identity and f"as {finding.identity}"))
+        )
+        runs.setdefault(finding.server or "", {})[run] = None
     servers: dict[str, list[str]] = {}
     for server, own in runs.items():
         servers.setdefault(_listed(own), []).append(server)
@@ -179,7 +181,7 @@ def explanation(finding: Finding) -> str:
 
 
 def more_like_it(alike: tuple[Finding, ...]) -> str:
-    if cases := list(dict.fromkeys(each.case for each in alike if each.case and each.rerun)):
+    if cases := list(dict.fromkeys(finding.case for finding in alike if finding.case and finding.rerun)):
         count = "1 more case fails" if len(cases) == 1 else f"{len(cases)} more cases fail"
         return f"{count} with it: {some_names(cases)}"
     names = list(dict.fromkeys(filter(None, (f.tool or f.prompt or f.resource or f.case for f in alike))))
@@ -188,7 +190,7 @@ def more_like_it(alike: tuple[Finding, ...]) -> str:
 
 
 def some_names(names: Sequence[str]) -> str:
-    """As many as fit on a line."""
+    """As many of the names as fit on a line."""
     count = 1
     while count < len(names) and len("; ".join(names[: count + 1])) <= _NAMES_WIDTH:
         count += 1
@@ -224,5 +226,5 @@ def _listed(words: Iterable[str | None], separator: str = ", ") -> str:
 
 
 def typed_program() -> str:
-    """As the user would type it. A generated repo keeps the program behind its test script."""
+    """The program's name as the user types it. In a generated repo, that is the test script."""
     return os.environ.get("MCP_LOCKSTEP_COMMAND") or "mcp-lockstep"

@@ -44,7 +44,7 @@ class Approval:
     reason: str
     kind: ChangeKind = "break"
     breaks: Sequence[Record] = ()
-    """Of the contract, or of what lockstep.yml demands."""
+    """The breaks of the contract, or of what lockstep.yml demands."""
     approved: Mapping[str, Sequence[Entry]] = field(default_factory=dict)
     """What was broken, as it stood afterwards: a further break in the same place shows against it."""
     changes: Sequence[Record] = ()
@@ -56,14 +56,14 @@ class Approval:
     identity: str | None = None
     """Whose contract was broken, if not the main one."""
     contract: str | None = None
-    """The name of its file, if that is a server's own: several contracts may share a folder."""
+    """The contract's file name, if the file is a server's own: several contracts may share a folder."""
     commit: str | None = None
-    """The commit that brought it to this branch, if it has been committed."""
+    """The commit that brought the approval to this branch, if it has been committed."""
 
 
 @dataclass(frozen=True)
 class Reasons:
-    """What a person said on the command line."""
+    """The reasons given on the command line: `--reason-for` by name, and `--reason` for all others."""
 
     by_name: Mapping[str, str]
     others: str | None
@@ -72,8 +72,8 @@ class Reasons:
     def of(self, change: Finding) -> str | None:
         return next((self.by_name[name] for name in names_of(change) if name in self.by_name), self.others)
 
-    def share_out(self, changes: Iterable[Finding]) -> dict[tuple[str, ChangeKind], list[Finding]]:
-        """The changes that each reason explains, apart for each kind of change."""
+    def group(self, changes: Iterable[Finding]) -> dict[tuple[str, ChangeKind], list[Finding]]:
+        """The changes that have a reason, grouped by that reason and by their kind."""
         explained: dict[tuple[str, ChangeKind], list[Finding]] = {}
         for change in changes:
             if reason := self.of(change):
@@ -81,7 +81,7 @@ class Reasons:
         return explained
 
     def check_names(self, changes: Iterable[Finding]) -> None:
-        """Under a misspelt name, a change would get the wrong reason."""
+        """Refuse a name that no change has: misspelt, it would give a change the wrong reason."""
         known = {name for change in changes for name in names_of(change)}
         for name in self.by_name.keys() - known:
             hint = suggestion(name, known) if known else "no break lacks a reason"
@@ -110,7 +110,7 @@ def names_of(change: Finding) -> list[str]:
 
 
 def place_of(change: Mapping[str, Any]) -> tuple[str | None, ...]:
-    """Rule and wording are left out: two steps on a branch add up to a change that may have neither's."""
+    """Where a change is, without its rule or message: two steps on a branch may add up to other ones."""
     return tuple(change.get(key) for key in _PLACE)
 
 
@@ -120,7 +120,7 @@ def record_of(change: Finding) -> dict[str, Any]:
 
 
 def new_approval(reason: str, kind: ChangeKind, config: Config, identity: str | None = None) -> Approval:
-    """One that covers nothing yet. The random end of its name keeps two branches from conflicting."""
+    """An approval that covers nothing yet. Its name ends at random, so that branches do not conflict."""
     reason, date = mask(reason), time.strftime("%Y-%m-%d")
     words = re.findall(r"[a-z0-9]{1,20}", reason.lower())[:_WORDS_IN_A_NAME]
     name = "-".join([date, *words, os.urandom(3).hex()])
@@ -143,7 +143,7 @@ def _file_name(config: Config) -> str | None:
 
 
 def write_approval(approval: Approval, config: Config) -> Path:
-    """With a line for each key and each finding. A broken shared file would fail the gate, so it is named."""
+    """Write the approval, a line for each finding. Fails if approvals.json is broken, as the gate would."""
     if (shared := config.contract.with_name(_SHARED_FILE)).exists():
         _approvals_in(documents.read(shared), shared)
     keys = {
@@ -160,13 +160,13 @@ def write_approval(approval: Approval, config: Config) -> Path:
         "code": approval.state and approval.state.code,
         "untracked": approval.state and approval.state.untracked,
     }
-    lines = (f'  "{key}": {_spelt(value)}' for key, value in keys.items() if value)
+    lines = (f'  "{key}": {_json_lines(value)}' for key, value in keys.items() if value)
     path = config.contract.with_name(_FOLDER) / f"{approval.id}.json"
     write_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
     return path
 
 
-def _spelt(value: object) -> str:
+def _json_lines(value: object) -> str:
     """Only the reason is for people alone, and keeps its accents."""
     if isinstance(value, list):
         return "[\n" + ",\n".join(f"    {json.dumps(record)}" for record in value) + "\n  ]"
@@ -174,14 +174,14 @@ def _spelt(value: object) -> str:
 
 
 def approvals_since(base: Base, config: Config, former_contract: Path | None = None) -> list[Approval]:
-    """Those that the base does not have, oldest first. One that it has excuses nothing, however alike.
+    """The approvals that the base does not have, oldest first. One that the base has excuses nothing.
 
     An approval that was merged still counts once its file is deleted. `former_contract` is where the
     contract stood at the base.
     """
     contracts = {config.contract, former_contract or base.former_path(config.contract) or config.contract}
     places = [path.with_name(name) for path in contracts for name in (_FOLDER, _SHARED_FILE)]
-    spent = set(_ids_at(base, places))
+    at_base = set(_ids_at(base, places))
     committed: dict[str, Approval] = {}
     for approval in _in_history(base, places):
         first = committed.get(approval.id, approval)
@@ -193,7 +193,7 @@ def approvals_since(base: Base, config: Config, former_contract: Path | None = N
     present = {
         approval.id: approval
         for file in files
-        if file.exists() and file.stem not in spent
+        if file.exists() and file.stem not in at_base
         for approval in _approvals_in(documents.read(file), file)
     }
     found = [
@@ -204,13 +204,12 @@ def approvals_since(base: Base, config: Config, former_contract: Path | None = N
     return [
         approval
         for approval in (*found, *present.values())
-        if approval.id not in spent and approval.contract == _file_name(config)
+        if approval.id not in at_base and approval.contract == _file_name(config)
     ]
 
 
 def _ids_at(base: Base, places: Sequence[Path]) -> Iterator[str]:
-    listing = git_output(base.repository, "ls-tree", "-rz", "--name-only", base.commit, "--", *_names(places))
-    for file in (base.repository / name for name in os.fsdecode(listing).split("\0")[:-1]):
+    for file in base.files(*_pathspecs(places)):
         if file.name == _SHARED_FILE:
             yield from (approval.id for approval in _approvals_in(base.read(file), file))
         else:
@@ -221,7 +220,7 @@ def _in_history(base: Base, places: Sequence[Path]) -> Iterator[Approval]:
     """Each version of each approval, in the order of the commits and merges since the base."""
     walk = ("log", "--first-parent", "-m", "--reverse", "--no-show-signature", f"{base.commit}..HEAD")
     shown = ("--no-renames", "--diff-filter=AM", "--name-only", "-z", "--format=%x01%H")
-    listing = os.fsdecode(git_output(base.repository, *walk, *shown, "--", *_names(places)))
+    listing = os.fsdecode(git_output(base.repository, *walk, *shown, "--", *_pathspecs(places)))
     for entry in listing.split("\x01")[1:]:
         commit, *names = (word.strip("\n") for word in entry.split("\0"))
         for file in (base.repository / name for name in names if name.endswith(".json")):
@@ -230,7 +229,7 @@ def _in_history(base: Base, places: Sequence[Path]) -> Iterator[Approval]:
                 yield from (replace(approval, commit=commit) for approval in _approvals_in(document, file))
 
 
-def _names(places: Iterable[Path]) -> list[str]:
+def _pathspecs(places: Iterable[Path]) -> list[str]:
     return [f":(literal){place.resolve()}" for place in places]
 
 

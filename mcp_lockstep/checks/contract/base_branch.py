@@ -1,6 +1,5 @@
 """The repo's contracts against those at the base commit, so that regenerating a file cannot hide a break."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.git import Base, git_output
+from mcp_lockstep.git import Base
 from mcp_lockstep.reports.policy import apply_policy, relevelled
 from mcp_lockstep.rules import Rule
 
@@ -31,7 +30,7 @@ class Comparison:
     """One contract since the base. The findings that are still `breaking` have no recorded reason."""
 
     config: Config
-    """Its `contract` is the one beside which the approvals are kept."""
+    """The approvals are kept beside `config.contract`."""
     identity: str | None
     contract: Contract
     findings: tuple[Finding, ...]
@@ -43,11 +42,11 @@ class Comparison:
     reasons: Mapping[tuple[str | None, ...], str]
     """By `place_of`, why each approved break was let through."""
     approvals: tuple[Approval, ...]
-    """Those of this contract since the base."""
+    """The approvals of this contract since the base."""
 
 
 @dataclass(frozen=True)
-class _Succession:
+class _ContractPair:
     """A contract, and the file that the same server or identity had at the base."""
 
     config: Config
@@ -58,35 +57,35 @@ class _Succession:
 
 
 def compare_with_base(config: Config, base: Base, only: Path | None = None) -> Iterator[Comparison]:
-    """Every contract that lockstep.yml names, or only the given file. The first bears its other changes."""
+    """Compare each contract of lockstep.yml, or only one file. The first also gets lockstep.yml's edits."""
     # The base's own lockstep.yml knows best where a contract was: git sees no move in a rewritten file.
     old_config, config_notes = (None, ()) if only else _config_at(base, config)
-    successions = (
-        [_Succession(replace(config, contract=only), only, base.former_path(only))]
+    pairs = (
+        [_ContractPair(replace(config, contract=only), only, base.former_path(only))]
         if only
-        else _successions(config, old_config, base)
+        else _contract_pairs(config, old_config, base)
     )
-    for each in successions:
-        contract, is_first = load_contract(each.path), each is successions[0]
-        old, note = _contract_at(base, each.former, each.path)
+    for pair in pairs:
+        contract, is_first = load_contract(pair.path), pair is pairs[0]
+        old, note = _contract_at(base, pair.former, pair.path)
         found = diff(old, contract) if old else []
-        changes = [replace(change, server=each.server, identity=each.identity) for change in found]
+        changes = [replace(change, server=pair.server, identity=pair.identity) for change in found]
         if old_config and is_first:
             changes += weakenings(old_config, config, old or Contract(), contract)
             changes += _dropped_cases(old_config, config, base)
         findings, notes = apply_policy(map(unproven_as_breaking, changes), config)
-        since = approvals_since(base, each.config, (successions[0] if each.identity else each).former)
-        approvals = tuple(approval for approval in since if approval.identity == each.identity)
+        since = approvals_since(base, pair.config, (pairs[0] if pair.identity else pair).former)
+        approvals = tuple(approval for approval in since if approval.identity == pair.identity)
         reasons = _reasons(approvals, contract, config)
-        judged = tuple(_judged(finding, reasons, each.path) for finding in findings)
+        judged = tuple(_judged(finding, reasons, pair.path) for finding in findings)
         notes = (note, *notes, *(config_notes if is_first else ()))
         yield Comparison(
-            each.config, each.identity, contract, judged, notes, old, tuple(changes), reasons, approvals
+            pair.config, pair.identity, contract, judged, notes, old, tuple(changes), reasons, approvals
         )
 
 
-def _successions(config: Config, old: Config | None, base: Base) -> list[_Succession]:
-    """Those who have the same file, and had the same one at the base, count once."""
+def _contract_pairs(config: Config, old: Config | None, base: Base) -> list[_ContractPair]:
+    """Each contract with its file at the base. Servers and identities that share both files count once."""
 
     def former(path: Path, owner: Config | Server | Identity | None) -> Path | None:
         declared = owner.contract if owner else None
@@ -94,19 +93,19 @@ def _successions(config: Config, old: Config | None, base: Base) -> list[_Succes
 
     found = []
     if not config.servers or config.servers_under(config.contract):
-        found.append(_Succession(config, config.contract, former(config.contract, old)))
+        found.append(_ContractPair(config, config.contract, former(config.contract, old)))
     for name, server in config.servers.items():
         own, before = config.for_server(server), old.servers.get(name) if old else None
         if before or own.own_contract:
-            found.append(_Succession(own, own.contract, former(own.contract, before), name))
-    for name, each in config.identities.items():
+            found.append(_ContractPair(own, own.contract, former(own.contract, before), name))
+    for name, identity in config.identities.items():
         earlier = old.identities.get(name) if old else None
-        if each.contract != config.contract or config.servers_under(config.contract):
-            was = former(each.contract, earlier)
-            found.append(_Succession(config, each.contract, was, identity=name))
-    first: dict[tuple[Path, Path | None], _Succession] = {}
-    for succession in found:
-        first.setdefault((succession.path, succession.former), succession)
+        if identity.contract != config.contract or config.servers_under(config.contract):
+            was = former(identity.contract, earlier)
+            found.append(_ContractPair(config, identity.contract, was, identity=name))
+    first: dict[tuple[Path, Path | None], _ContractPair] = {}
+    for pair in found:
+        first.setdefault((pair.path, pair.former), pair)
     return list(first.values())
 
 
@@ -123,7 +122,7 @@ def _contract_at(base: Base, old_path: Path | None, path: Path) -> tuple[Contrac
         return None, f"{display(path)} is new since {base}: nothing to compare."
     try:
         old = contract_from_document(base.read(old_path))
-    except InputError as error:  # To fail here would block the very change that mends the file.
+    except InputError as error:  # To fail here would block the very change that fixes the file.
         return None, f"Not compared, as the base's contract is broken: {error}"
     # The base's lines are in no file that an editor or an annotation could show.
     return replace(old, document=None), f"Compared {display(path)} with {base}."
@@ -155,11 +154,8 @@ def _dropped_cases(old: Config, config: Config, base: Base) -> Iterator[Finding]
         if not now.exists():
             yield CASES_DROPPED.finding(f"{display(now)} is gone", path=key, file=config.file)
         elif key != "cases" and was != now:
-            listing = git_output(
-                base.repository, "ls-tree", "-rz", "--name-only", base.commit, "--", str(was)
-            )
-            had = {Path(os.fsdecode(each)).name for each in listing.split(b"\0") if each}
-            if lost := sorted(had - {each.name for each in (now, *now.rglob("*"))}):
+            had = {file.name for file in base.files(str(was))}
+            if lost := sorted(had - {path.name for path in (now, *now.rglob("*"))}):
                 message = (
                     f"{display(now)} lacks {', '.join(lost)}, which the server played from {display(was)}"
                 )

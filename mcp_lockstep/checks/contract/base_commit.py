@@ -32,7 +32,7 @@ class ReleaseBase(Base):
 
 
 def find_base(folder: Path, ref: str) -> Base:
-    """Raises InputError where a base should exist and cannot be found."""
+    """The base that `ref` names. Raises InputError where a base should exist and cannot be found."""
     ref = (os.environ.get(BASE_VARIABLE) or AUTO) if ref == AUTO else ref
     event = ci_event(folder) if ref == AUTO else CiEvent()
     repository = repository_of(folder)
@@ -67,7 +67,7 @@ def version_tags(repository: Path, series: str, *filters: str) -> list[VersionTa
 
 
 def highest_release(tags: Iterable[VersionTag]) -> VersionTag:
-    """A pre-release counts only if there is no other."""
+    """The highest of the tags. A pre-release counts only if all of them are pre-releases."""
     return max(tags, key=lambda tag: (not tag.version.is_prerelease, tag))
 
 
@@ -174,7 +174,7 @@ class _History:
         return self.merge_base(refs[0], "where this branch left the default one")
 
     def default_branches(self) -> Iterator[str]:
-        """The likeliest first. Full names, since a tag or a local branch may be called origin/main too."""
+        """The likeliest default branch first, each by its full ref: a tag may be called origin/main too."""
         usual = git_answer(self.repository, "config", "init.defaultBranch")
         names = (self.event.default_branch, "HEAD", *_MAIN_BRANCHES, usual, "trunk")
         refs = [f"refs/remotes/{remote}/{name}" for name in names for remote in self._remotes()]
@@ -190,6 +190,6 @@ class _History:
         return list(dict.fromkeys(["origin", *git_answer(self.repository, "remote").splitlines()]))
 
     def _is_first_commit(self) -> bool:
-        """By the commit's own text, since a shallow clone hides its parents."""
+        """Whether HEAD has no parent, judged by its own text, since a shallow clone hides parents."""
         header = git_answer(self.repository, "cat-file", "commit", "HEAD").partition("\n\n")[0]
         return "\nparent " not in header

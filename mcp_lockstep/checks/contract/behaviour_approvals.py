@@ -35,7 +35,7 @@ _KINDS_OF_SUBJECT: Final = ("tool", "prompt", "resource")
 _TOKEN: Final = re.compile(
     r"([\w-]+):([^:]+):(?:(tool|prompt|resource)=([^:]+))?:([^:]*):([0-9a-f]{10}(?:\.[0-9a-f]+)*)"
 )
-_OF_A_FIELD: Final = ("result-field-gone", "result-type-changed")
+_FIELD_RULES: Final = ("result-field-gone", "result-type-changed")
 
 CHANGE_APPROVED: Final = Rule(
     "change-approved",
@@ -96,7 +96,7 @@ class BehaviourApprovals:
     def judged(
         self, finding: Finding, edits: CodeEdits, findings_since: Callable[[Base], Iterable[Finding]]
     ) -> Finding:
-        """Marked as approved, if it is. `findings_since` compares the servers with a later commit."""
+        """The finding, marked if it is approved. `findings_since` compares with a later commit."""
         if not is_approvable(finding):
             return finding
         approvals = self.covering(finding, edits.fits)
@@ -117,7 +117,7 @@ class BehaviourApprovals:
         ]
 
     def _merged_for(self, finding: Finding) -> list[Approval]:
-        """Those of earlier pull requests for the same tool. Their changes may add up to another finding."""
+        """The merged approvals for the same tool. Their changes may add up to another finding."""
         return [
             approval
             for approval in self._approvals
@@ -131,7 +131,7 @@ class BehaviourApprovals:
         if record.get("server") != finding.server and record.get("server") in self._config.servers:
             return False
         subject = next((record[kind] for kind in _KINDS_OF_SUBJECT if kind in record), None)
-        return subject in _subjects(finding) if subject else record["rule"] == finding.rule
+        return subject in finding.subjects if subject else record["rule"] == finding.rule
 
     def _held_when_merged(self, approval: Approval) -> bool:
         state = approval.state
@@ -143,23 +143,19 @@ class BehaviourApprovals:
         """Whether the finding's tools have changed without an approval since this one was merged."""
         assert approval.commit
         later = replace(self._base, ref=approval.commit, commit=approval.commit)
-        subjects = _subjects(finding)
+        subjects = finding.subjects
         return bool(code_edits(later, self._config)) and any(
             other.server == finding.server
             and other.level in ("breaking", "error", "review")
             and not other.approved
-            and (subjects & _subjects(other) or not subjects or not _subjects(other))
+            and (subjects & other.subjects or not subjects or not other.subjects)
             for other in findings_since(later)
         )
 
 
-def _subjects(finding: Finding) -> set[str]:
-    return set(filter(None, (finding.tool, finding.prompt, finding.resource, *(finding.shows_in or ()))))
-
-
 def follows_from(record: Record, finding: Finding) -> bool:
     """Whether a break of the contract says the same: that a tool is gone, or a field of its results."""
-    if finding.rule in _OF_A_FIELD and (record.get("side"), record.get("tool")) == ("output", finding.tool):
+    if finding.rule in _FIELD_RULES and (record.get("side"), record.get("tool")) == ("output", finding.tool):
         return _field_of(record.get("path")) == _field_of(finding.path)
     return (record.get("rule"), *place_of(record)) == scope_of(finding)[1:]
 
@@ -186,7 +182,7 @@ def check_kind(differences: Iterable[ShownDifference], reasons: Reasons) -> None
 
 
 def write_approvals(differences: Sequence[ShownDifference], reasons: Reasons, config: Config) -> list[Path]:
-    """One file for each contract, reason and kind of change."""
+    """Write one approval for each contract, reason and kind of change."""
     groups: dict[tuple[Path, str], list[ShownDifference]] = {}
     for shown in differences:
         own = config.for_server(config.servers[shown.finding.server or ""])
@@ -194,7 +190,7 @@ def write_approvals(differences: Sequence[ShownDifference], reasons: Reasons, co
     written = []
     for group in groups.values():
         own = config.for_server(config.servers[group[0].finding.server or ""])
-        for (reason, kind), findings in reasons.share_out(shown.finding for shown in group).items():
+        for (reason, kind), findings in reasons.group(shown.finding for shown in group).items():
             records = [
                 {**record_of(same[0]), "server": same[0].server, "digests": _digests(same)}
                 for same in _by_scope(findings).values()
@@ -254,7 +250,7 @@ def from_token(token: str, config: Config) -> list[ShownDifference]:
 
 
 def accepting_command(findings: Sequence[Finding], options: Sequence[str] = ()) -> str:
-    """The options are quoted for a shell already."""
+    """The `approve` command that accepts the findings. The options must be quoted for a shell already."""
     kind = usual_kind(findings)
     reason = "why clients must adapt" if kind == "break" else "what changed, for the release notes"
     return " ".join([typed_program(), "approve", "--as", kind, f'--reason "{reason}"', *options])

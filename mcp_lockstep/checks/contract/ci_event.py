@@ -9,7 +9,7 @@ from mcp_lockstep import documents
 
 @dataclass(frozen=True)
 class CiEvent:
-    """Each text is empty where the system does not give it."""
+    """The event that started a CI job. A field is empty where the CI system does not give it."""
 
     in_ci: bool = False
     checked_out: bool = False

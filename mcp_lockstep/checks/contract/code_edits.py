@@ -14,7 +14,7 @@ from typing import Final
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import REFERENCE_NAME
-from mcp_lockstep.git import Base, git_answer, git_output
+from mcp_lockstep.git import Base, git_answer, git_output, split_listing
 
 _NOT_CODE: Final = (
     *("README", "README.*", "CHANGELOG.*", REFERENCE_NAME, "docs/**/*.md", ".github/**"),
@@ -42,7 +42,7 @@ class CodeState:
 @dataclass(frozen=True)
 class CodeEdits:
     patch: bytes
-    """Of the files that were changed or deleted."""
+    """The patch of the files that were changed or deleted."""
     added: Mapping[str, str]
     untracked: Mapping[str, str]
 
@@ -54,7 +54,7 @@ class CodeEdits:
         return CodeState(self._hash(self.added), self.untracked)
 
     def fits(self, state: CodeState) -> bool:
-        """An untracked file may since have been committed or deleted, and others may have appeared."""
+        """Whether these are the stored edits. Untracked files may since be committed, deleted or added."""
         known = {path: content for path, content in self.untracked.items() if path in state.untracked}
         new_files = {**self.added, **known}.items() - state.untracked.items()
         return self._hash(dict(new_files)) == state.code
@@ -64,16 +64,16 @@ class CodeEdits:
 
 
 def code_edits(base: Base, config: Config, start: str | None = None, end: str | None = None) -> CodeEdits:
-    """From the base, or the commit `start`, to the work tree, or the commit `end`."""
+    """The edits from the base, or the commit `start`, to the work tree, or the commit `end`."""
     repository, start = base.repository, start or base.commit
     patch = _diff(base, config, start, end, "--patch", "--unified=1", "--full-index", "--diff-filter=a")
     if end:
         raw = os.fsdecode(_diff(base, config, start, end, "--raw", "-z", "--diff-filter=A")).split("\0")
         blobs = {name: line.split()[3] for line, name in zip(raw[::2], raw[1::2], strict=False)}
         return CodeEdits(_INCIDENTAL.sub(b"", patch), _hashed(blobs.items()), {})
-    added = _names(_diff(base, config, start, None, "--name-only", "-z", "--diff-filter=A"))
+    added = split_listing(_diff(base, config, start, None, "--name-only", "-z", "--diff-filter=A"))
     listing = ("ls-files", "--others", "--exclude-standard", "-z", "--", *_only_code(base, config))
-    others = _names(git_output(repository, *listing))
+    others = split_listing(git_output(repository, *listing))
     small = [name for name in others if (repository / name).lstat().st_size <= _LARGEST_UNTRACKED]
     return CodeEdits(
         _INCIDENTAL.sub(b"", patch), _hashed(_blobs(repository, added)), _hashed(_blobs(repository, small))
@@ -82,7 +82,7 @@ def code_edits(base: Base, config: Config, start: str | None = None, end: str | 
 
 def edited_code(base: Base, config: Config, start: str, end: str | None) -> list[str]:
     """The paths of the tracked files that differ."""
-    return _names(_diff(base, config, start, end, "--name-only", "-z"))
+    return split_listing(_diff(base, config, start, end, "--name-only", "-z"))
 
 
 def start_of_change(base: Base, config: Config, state: CodeState, end: str | None) -> str | None:
@@ -114,10 +114,6 @@ def _only_code(base: Base, config: Config) -> list[str]:
     ]
 
 
-def _names(listing: bytes) -> list[str]:
-    return os.fsdecode(listing).split("\0")[:-1]
-
-
 def _blobs(repository: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     """The id that each file has once it is committed, whatever its line endings are here."""
     files = [name for name in names if (repository / name).is_file()]
@@ -129,7 +125,7 @@ def _blobs(repository: Path, names: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _hashed(blobs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The name of a private file that lies about must not reach an approval."""
+    """The blobs by a hash of their names, since the name of a private file must not reach an approval."""
     return {_short_hash(os.fsencode(name)): blob[:10] for name, blob in blobs}
 
 

@@ -55,7 +55,7 @@ TOOL_OUT_OF_SCOPE: Final = Rule(
 
 
 def lint_servers(snapshots: Snapshots) -> list[Finding]:
-    lint_once = _once(lint)
+    lint_once = _cached(lint)
     return [
         replace(finding, server=server)
         for (server, era), snapshot in snapshots.items()
@@ -65,23 +65,25 @@ def lint_servers(snapshots: Snapshots) -> list[Finding]:
 
 def check_contract(snapshots: Snapshots, approved: Contract, config: Config) -> list[Finding]:
     """Drift from the contract, and any disagreement that the drift does not already explain."""
-    changes = _once(diff)
+    changes = _cached(diff)
     drift = []
     for (server, era), snapshot in snapshots.items():
-        expected, served = (_offered(each, config, server) for each in as_pinned(snapshot, approved))
+        expected, served = (_offered(side, config, server) for side in as_pinned(snapshot, approved))
         found = changes(expected, with_pinned_dates(comparable(served, era, expected), expected))
         drift += [replace(change, server=server, era=era) for change in found]
     drifted = {_subject(finding) for finding in drift}
     if not (drift or approved.short):  # Whatever equals one contract agrees.
         return list(_out_of_scope(snapshots, config))
-    return drift + [each for each in disagreements(snapshots, config) if _subject(each) not in drifted]
+    return drift + [clash for clash in disagreements(snapshots, config) if _subject(clash) not in drifted]
 
 
 def disagreements(snapshots: Snapshots, config: Config) -> list[Finding]:
-    snapshots = {key: each.with_hidden_tools() for key, each in snapshots.items()}
+    snapshots = {key: snapshot.with_hidden_tools() for key, snapshot in snapshots.items()}
     in_eras = list(_between_eras(snapshots))
     explained = {_subject(finding) for finding in in_eras}
-    in_servers = (each for each in _between_servers(snapshots, config) if _subject(each) not in explained)
+    in_servers = (
+        finding for finding in _between_servers(snapshots, config) if _subject(finding) not in explained
+    )
     return [*_out_of_scope(snapshots, config), *in_eras, *in_servers]
 
 
@@ -99,11 +101,11 @@ def advice(
     findings: Iterable[Finding], options: Sequence[str] = (), servers: Sequence[str] = ()
 ) -> tuple[str, ...]:
     """What to do about any drift. The options name a contract or a server that lockstep.yml does not."""
-    drift = [each for each in findings if each.level in ("breaking", "review", "compatible")]
+    drift = [finding for finding in findings if finding.level in ("breaking", "review", "compatible")]
     if not drift:
         return ()
-    command = approve_command(options, with_reason=any(each.level == "breaking" for each in drift))
-    drifted = {each.server for each in drift}
+    command = approve_command(options, with_reason=any(finding.level == "breaking" for finding in drift))
+    drifted = {finding.server for finding in drift}
     if None not in drifted and (steady := [name for name in servers if name not in drifted]):
         return (
             f"Not every server has changed. If the change is meant, make it in {', '.join(steady)} too "
@@ -112,12 +114,12 @@ def advice(
     return (f"What is served differs from the contract. If that is meant, run: {command}",)
 
 
-def _once(judge: Callable[..., list[Finding]]) -> Callable[..., list[Finding]]:
-    """Servers and eras mostly list the same thing, which needs judging only once."""
+def _cached(judge: Callable[..., list[Finding]]) -> Callable[..., list[Finding]]:
+    """Cache a judge's findings, since servers and eras mostly list the same thing."""
     verdicts: dict[tuple[str, ...], list[Finding]] = {}
 
     def remembering(*contracts: Contract) -> list[Finding]:
-        key = tuple(map(_spelling, contracts))
+        key = tuple(map(_cache_key, contracts))
         if key not in verdicts:
             verdicts[key] = judge(*contracts)
         return verdicts[key]
@@ -125,7 +127,7 @@ def _once(judge: Callable[..., list[Finding]]) -> Callable[..., list[Finding]]:
     return remembering
 
 
-def _spelling(contract: Contract) -> str:
+def _cache_key(contract: Contract) -> str:
     # As text, because Python takes `true` and `1` for equal.
     return json.dumps(contract.lists(), sort_keys=True) + repr((contract.offer, contract.pinned))
 
@@ -140,7 +142,7 @@ def _between_eras(snapshots: Snapshots) -> Iterator[Finding]:
     for (server, era), legacy in snapshots.items():
         if era == "legacy" and (modern := snapshots.get((server, "modern"))):
             for change in diff(comparable(legacy, "legacy", modern), comparable(modern, "modern", legacy)):
-                yield _disagreement(ERAS_DISAGREE, change, "legacy", "modern", server)
+                yield disagreement(ERAS_DISAGREE, replace(change, server=server), "legacy", "modern")
 
 
 def _between_servers(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
@@ -153,8 +155,8 @@ def _between_servers(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
         old, new = (_offered(snapshots[name, eras[name]], config, first, second) for name in (first, second))
         for change in diff(comparable(old, eras[first], new), comparable(new, eras[second], old)):
             about = [(subject, key) for subject, key in zip(SCOPE_KEYS, _subject(change), strict=True) if key]
-            if first == next(name for name in names if all(_offers(config, name, *each) for each in about)):
-                yield _disagreement(SERVERS_DISAGREE, change, first, second, second)
+            if first == next(name for name in names if all(_offers(config, name, *entry) for entry in about)):
+                yield disagreement(SERVERS_DISAGREE, replace(change, server=second), first, second)
 
 
 def _subject(finding: Finding) -> tuple[str | None, ...]:
@@ -167,7 +169,7 @@ def _offers(config: Config, server: str, subject: str, key: str) -> bool:
 
 
 def _offered(contract: Contract, config: Config, *servers: str) -> Contract:
-    """Without what one of these servers is not meant to offer."""
+    """The contract without what one of these servers is not meant to offer."""
     return contract.only(lambda *entry: all(_offers(config, server, *entry) for server in servers))
 
 
@@ -182,6 +184,7 @@ def _out_of_scope(snapshots: Snapshots, config: Config) -> Iterator[Finding]:
                 )
 
 
-def _disagreement(rule: Rule, change: Finding, old: str, new: str, server: str) -> Finding:
+def disagreement(rule: Rule, change: Finding, old: str, new: str) -> Finding:
+    """A change between two things that should be equal, as a finding of the rule that they must be."""
     message = f"going from {old} to {new}: {change.message}"
-    return replace(change, rule=rule.id, level=rule.level, message=message, server=server)
+    return replace(change, rule=rule.id, level=rule.level, message=message)

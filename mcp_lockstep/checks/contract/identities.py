@@ -20,29 +20,29 @@ Eras = Mapping[str, Sequence[Era]]
 
 
 def check_identities(servers: Iterable[Server], eras: Eras, config: Config) -> list[Finding]:
-    """Every identity but the default one, as whom all other checks run."""
+    """Check the contract of each identity but the default one, as which all other checks run."""
     findings: list[Finding] = []
     for name, surveys in survey_identities(servers, eras, config).items():
-        found = [gap for each in surveys for gap in each.gaps]
+        found = [gap for result in surveys for gap in result.gaps]
         found = found or check_contract(contracts_of(surveys), _baseline(config.identities[name]), config)
-        findings += (replace(each, identity=name, transport="http") for each in found)
+        findings += (replace(finding, identity=name, transport="http") for finding in found)
     return findings
 
 
 def survey_identities(servers: Iterable[Server], eras: Eras, config: Config) -> dict[str, list[Survey]]:
-    """By identity, from each server that has `auth`. The default identity is left out."""
+    """By identity, the surveys of the servers that have `auth`. The default identity is left out."""
     guarded = [server for server in servers if server.auth and not server.url]
     by_identity: dict[str, list[Survey]] = {}
-    for surveys in concurrently(lambda server: _as_each(server, eras[server.name], config), guarded):
-        for name, each in surveys.items():
-            by_identity.setdefault(name, []).append(each)
+    for surveys in concurrently(lambda server: _survey_as_each(server, eras[server.name], config), guarded):
+        for name, result in surveys.items():
+            by_identity.setdefault(name, []).append(result)
     return by_identity
 
 
-def _as_each(server: Server, eras: Sequence[Era], config: Config) -> dict[str, Survey]:
-    """One process serves them all, the default first, so that a list which is cached across callers shows."""
+def _survey_as_each(server: Server, eras: Sequence[Era], config: Config) -> dict[str, Survey]:
+    """One process serves every identity, the default first, so that a list cached across callers shows."""
     default = config.identity(server)
-    others = [each for each in config.identities.values() if each != default]
+    others = [other for other in config.identities.values() if other != default]
     if not others:
         return {}
     from mcp_lockstep.checks.calling.serving import serving

@@ -23,15 +23,15 @@ from mcp_lockstep.secrets import mask
 
 @dataclass(frozen=True)
 class LastRun:
-    """Of one server. The cells of a gate run side by side, so each keeps a file of its own."""
+    """The last comparison of one server. A gate's cells run side by side, so each has a file of its own."""
 
     server: str
     base: Base
     options: Sequence[str]
-    """With these, `compare` makes the same calls again."""
+    """The options with which `compare` makes the same calls again."""
     state: CodeState
     findings: Sequence[Finding]
-    """Those that had no approval."""
+    """The findings that had no approval."""
     contracts: str | None = None
     """A hash of the contracts, if the server was seen to offer just what they hold."""
 
@@ -76,7 +76,7 @@ def save_run(run: LastRun, era: str | None, config: Config) -> None:
 
 
 def last_runs(config: Config, servers: Iterable[str]) -> list[LastRun]:
-    """Those on this branch against the base that was used last, the newest first."""
+    """The runs on this branch against the base that was used last, the newest first."""
     repository = repository_of(config.root)
     if repository is None:
         return []
@@ -85,7 +85,10 @@ def last_runs(config: Config, servers: Iterable[str]) -> list[LastRun]:
     for file in (file for server in servers for file in folder.glob(f"{_hash(server)}-*.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):  # Another release may have written it.
             keys = json.loads(file.read_bytes())
-            base, findings = Base(repository, *keys["base"]), [Finding(**each) for each in keys["findings"]]
+            base, findings = (
+                Base(repository, *keys["base"]),
+                [Finding(**finding) for finding in keys["findings"]],
+            )
             state = CodeState(**keys["state"])
             run = LastRun(keys["server"], base, keys["options"], state, findings, keys["contracts"])
             if keys["branch"] == branch and commit_of(repository, base.commit):

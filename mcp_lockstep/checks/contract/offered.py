@@ -1,12 +1,17 @@
 """The lint and contract groups, on what the servers list over each of their transports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
 from mcp_lockstep.checks.calling.survey import Survey
-from mcp_lockstep.checks.contract import drift as contract_checks
-from mcp_lockstep.checks.contract.drift import Snapshots
+from mcp_lockstep.checks.contract.drift import (
+    Snapshots,
+    check_contract,
+    disagreement,
+    disagreements,
+    lint_servers,
+)
 from mcp_lockstep.checks.contract.whole_offer import pins_less, whole_offers
 from mcp_lockstep.checks.plan import Plan, Results
 from mcp_lockstep.contract.diff import diff
@@ -22,7 +27,7 @@ def check_lists(plan: Plan, surveys: Sequence[Survey], results: Results) -> None
     if plan.contract and plan.contract.offer:
         # Only over the transport that `approve` asks: a stateless server on HTTP may honestly declare less.
         first |= whole_offers(
-            [each for each in surveys if each.transport == each.server.transports[0]], plan.config
+            [survey for survey in surveys if survey.transport == survey.server.transports[0]], plan.config
         )
     findings = _judge(plan, first)
     all_asked = len(plan.servers) >= len(plan.config.servers_under(plan.config.contract))
@@ -32,28 +37,28 @@ def check_lists(plan: Plan, surveys: Sequence[Survey], results: Results) -> None
     if differing:
         findings += _only_on_http(findings, _judge(plan, {**stdio, **http}))
         findings += _between_transports(stdio, {key: http[key] for key in sorted(differing)}, findings)
-    results.findings += (each for each in findings if not plan.tools or each.tool in plan.tools)
+    results.findings += (finding for finding in findings if not plan.tools or finding.tool in plan.tools)
 
 
 def _usable(surveys: Sequence[Survey], transport: str) -> Snapshots:
     return {
-        (each.server.name, era): snapshot.contract
-        for each in surveys
-        for era, snapshot in each.snapshots.items()
-        if each.transport == transport and snapshot.usable
+        (survey.server.name, era): snapshot.contract
+        for survey in surveys
+        for era, snapshot in survey.snapshots.items()
+        if survey.transport == transport and snapshot.usable
     }
 
 
 def _judge(plan: Plan, snapshots: Snapshots) -> list[Finding]:
-    findings = contract_checks.lint_servers(snapshots) if "lint" in plan.groups else []
+    findings = lint_servers(snapshots) if "lint" in plan.groups else []
     if plan.contract is not None:
-        return findings + contract_checks.check_contract(snapshots, plan.contract, plan.config)
-    return findings + (contract_checks.disagreements(snapshots, plan.config) if "lint" in plan.groups else [])
+        return findings + check_contract(snapshots, plan.contract, plan.config)
+    return findings + (disagreements(snapshots, plan.config) if "lint" in plan.groups else [])
 
 
 def _only_on_http(known: Sequence[Finding], found: Sequence[Finding]) -> list[Finding]:
     repeated = set(known)
-    return [replace(each, transport="http") for each in found if each not in repeated]
+    return [replace(finding, transport="http") for finding in found if finding not in repeated]
 
 
 TRANSPORTS_DISAGREE: Final = Rule(
@@ -71,22 +76,13 @@ TRANSPORTS_DISAGREE: Final = Rule(
 def _between_transports(stdio: Snapshots, http: Snapshots, known: Sequence[Finding]) -> list[Finding]:
     """The differences that no drift from the contract explains."""
 
-    drifted = {_subject(each) for each in known if group_of(each) in ("contract", "agreement")}
-
-    def differences() -> Iterator[Finding]:
-        for (server, era), served in http.items():
-            for change in diff(stdio[server, era], served):
-                message = f"going from stdio to HTTP: {change.message}"
-                yield replace(
-                    change,
-                    rule=TRANSPORTS_DISAGREE.id,
-                    level=TRANSPORTS_DISAGREE.level,
-                    message=message,
-                    server=server,
-                    era=era,
-                )
-
-    return [each for each in differences() if _subject(each) not in drifted]
+    drifted = {_subject(drift) for drift in known if group_of(drift) in ("contract", "agreement")}
+    return [
+        disagreement(TRANSPORTS_DISAGREE, finding, "stdio", "HTTP")
+        for (server, era), served in http.items()
+        for change in diff(stdio[server, era], served)
+        if _subject(finding := replace(change, server=server, era=era)) not in drifted
+    ]
 
 
 def _subject(finding: Finding) -> tuple[str | None, ...]:

@@ -15,11 +15,11 @@ _APPROVE: Final = "If it is meant, record why with `mcp-lockstep approve --base 
 
 
 def weakenings(old: Config, new: Config, published: Contract, contract: Contract) -> list[Finding]:
-    """`published` is the base's contract, and `contract` today's."""
+    """What `new` demands less than `old`. `published` is the base's contract, and `contract` today's."""
     servers = server_successors(old, new)
     findings = [*_of_servers(old, servers), *_of_scopes(old, new, servers, published, contract)]
     findings += _of_identities(old, new, grown=bool(contract.by_key().keys() - published.by_key().keys()))
-    return [replace(each, file=new.file) for each in findings]
+    return [replace(finding, file=new.file) for finding in findings]
 
 
 def server_successors(old: Config, new: Config) -> dict[str, Server]:
@@ -30,15 +30,15 @@ def server_successors(old: Config, new: Config) -> dict[str, Server]:
 
 
 def _successors(
-    old: Mapping[str, _Named], new: Mapping[str, _Named], essence: Callable[[_Named], object]
+    old: Mapping[str, _Named], new: Mapping[str, _Named], identity_of: Callable[[_Named], object]
 ) -> dict[str, _Named]:
     """By its old name, each entry that is still there: under that name, or unchanged under a new one."""
-    added = [each for name, each in new.items() if name not in old]
+    added = [entry for name, entry in new.items() if name not in old]
     found = {}
     for name, before in old.items():
         if name in new:
             found[name] = new[name]
-        elif renamed := next((each for each in added if essence(each) == essence(before)), None):
+        elif renamed := next((entry for entry in added if identity_of(entry) == identity_of(before)), None):
             added.remove(renamed)
             found[name] = renamed
     return found
@@ -80,27 +80,27 @@ AUTH_DROPPED: Final = Rule(
 
 def _of_servers(old: Config, successors: Mapping[str, Server]) -> Iterator[Finding]:
     """What several servers lose alike is one finding."""
-    losers: dict[tuple[Rule, str, str], list[str]] = {}
+    affected: dict[tuple[Rule, str, str], list[str]] = {}
     for name, before in old.servers.items():
         if name not in successors:
             yield SERVER_DROPPED.finding(f"the server {name} is no longer checked", path=f"servers.{name}")
             continue
         for loss in _losses(before, successors[name]):
-            losers.setdefault(loss, []).append(name)
-    for (rule, key, what), names in losers.items():
+            affected.setdefault(loss, []).append(name)
+    for (rule, key, what), names in affected.items():
         path = key if len(names) == len(successors) else f"servers.{'+'.join(names)}.{key}"
         yield rule.finding(f"{what} of {_listed(names)}", path=path)
 
 
 def _losses(old: Server, new: Server) -> Iterator[tuple[Rule, str, str]]:
-    for era in (each for each in old.eras if each not in new.eras):
+    for era in (era for era in old.eras if era not in new.eras):
         yield ERA_DROPPED, f"eras.{era}", f"the {era} era is no longer demanded"
-    for transport in (each for each in old.transports if each not in new.transports):
+    for transport in (transport for transport in old.transports if transport not in new.transports):
         yield TRANSPORT_DROPPED, transport, f"the {transport} transport is no longer demanded"
     if old.auth and "http" in new.transports and not new.auth:
         yield AUTH_DROPPED, "auth", "checking tokens is no longer demanded"
     elif old.auth and new.auth:
-        for scope in (each for each in old.auth.scopes if each not in new.auth.scopes):
+        for scope in (scope for scope in old.auth.scopes if scope not in new.auth.scopes):
             yield AUTH_DROPPED, f"auth.scopes.{scope}", f"checking the scope {scope} is no longer demanded"
 
 
@@ -119,14 +119,14 @@ def _of_scopes(
 ) -> Iterator[Finding]:
     kept = {*published.subjects()} & {*contract.subjects()}  # A removal has its own finding.
     for subject, key in sorted(kept):
-        losers = [
+        affected = [
             name
             for name, server in successors.items()
             if old.offers(name, key, subject) and not new.offers(server.name, key, subject)
         ]
-        if losers:
-            message = f"it is no longer offered by {_listed(losers)}"
-            yield TOOL_WITHDRAWN.finding(message, path=f"servers.{'+'.join(losers)}", **{subject: key})
+        if affected:
+            message = f"it is no longer offered by {_listed(affected)}"
+            yield TOOL_WITHDRAWN.finding(message, path=f"servers.{'+'.join(affected)}", **{subject: key})
 
 
 IDENTITY_DROPPED: Final = Rule(
@@ -141,7 +141,9 @@ IDENTITY_DROPPED: Final = Rule(
 
 
 def _of_identities(old: Config, new: Config, *, grown: bool) -> Iterator[Finding]:
-    successors = _successors(old.identities, new.identities, lambda each: (set(each.scopes), each.claims))
+    successors = _successors(
+        old.identities, new.identities, lambda identity: (set(identity.scopes), identity.claims)
+    )
     for name, before in old.identities.items():
         if name not in successors:
             yield IDENTITY_DROPPED.finding(f"no check runs as {name} any more", path=f"identities.{name}")

@@ -22,12 +22,12 @@ def whole_offers(surveys: Sequence[Survey], config: Config) -> dict[tuple[str, E
 
     def of_server(survey: Survey) -> dict[tuple[str, Era], Contract]:
         return {
-            (survey.server.name, era): replace(each.contract, offer=_offer(survey, each, config))
-            for era, each in survey.snapshots.items()
-            if each.usable
+            (survey.server.name, era): replace(snapshot.contract, offer=_offer(survey, snapshot, config))
+            for era, snapshot in survey.snapshots.items()
+            if snapshot.usable
         }
 
-    return {key: each for found in concurrently(of_server, surveys) for key, each in found.items()}
+    return {key: contract for found in concurrently(of_server, surveys) for key, contract in found.items()}
 
 
 def _offer(survey: Survey, snapshot: Snapshot, config: Config) -> Offer:
@@ -50,7 +50,7 @@ def _offer(survey: Survey, snapshot: Snapshot, config: Config) -> Offer:
             if _instructions(caller.client().greeting) != offer.instructions:
                 offer = replace(offer, instructions=None)
             hidden = {name: tool for name, tool in everything.items() if name not in plain}
-            shown = {need: shown_to(each) for need, each in one_at_a_time(capabilities).items() if hidden}
+            shown = {need: shown_to(alone) for need, alone in one_at_a_time(capabilities).items() if hidden}
         except ServerError:  # It turns capable clients away, which the wire checks report.
             return offer
     needs = {
@@ -66,17 +66,17 @@ def _instructions(greeting: Mapping[str, Any]) -> str:
 
 def common_offer(contracts: Iterable[Contract]) -> Offer | None:
     """What every server promises in each era. Their SDKs each declare more, which is no disagreement."""
-    offers = [each.offer for each in contracts if each.offer]
+    offers = [contract.offer for contract in contracts if contract.offer]
     if not offers:
         return None
     features = {
-        era: frozenset.intersection(*(each.features[era] for each in offers if era in each.features))
+        era: frozenset.intersection(*(own.features[era] for own in offers if era in own.features))
         for offer in offers
         for era in offer.features
     }
-    alike = len({each.instructions for each in offers}) == 1
-    tools = {key_of("tools", tool): tool for each in offers for tool in each.tools}
-    needs = {name: need for each in offers for name, need in each.needs.items()}
+    alike = len({own.instructions for own in offers}) == 1
+    tools = {key_of("tools", tool): tool for own in offers for tool in own.tools}
+    needs = {name: need for own in offers for name, need in own.needs.items()}
     return Offer(features, offers[0].instructions if alike else None, tuple(tools.values()), needs)
 
 
@@ -109,9 +109,9 @@ def pins_less(approved: Contract, contracts: Collection[Contract]) -> list[str]:
     served = common_offer(contracts)
     served = served and worth_pinning(served, contracts, approved.offer)
     gains = (
-        {each for era, own in served.features.items() for each in own - approved.offer.features[era]}
+        {feature for era, own in served.features.items() for feature in own - approved.offer.features[era]}
         if served
         else ()
     )
-    names = ", ".join(sorted(".".join(each) for each in gains))
+    names = ", ".join(sorted(".".join(feature) for feature in gains))
     return [f"`approve` would also pin these capabilities: {names}."] if names else []

@@ -38,32 +38,39 @@ _FOR_USERS: Final = {
 
 
 def release_notes(config: Config, since: Release | None, only: Path | None = None) -> ReleaseNotes:
-    """`only` names one contract file, in place of those of lockstep.yml."""
+    """The changes since a release. `only` names one contract file, in place of those of lockstep.yml."""
     if since is None:
         return ReleaseNotes(_all_new(load_contract(only or config.contract)))
     main, *others = compare_with_base(config, since.base, only)
     if main.published is None:
         return ReleaseNotes(_all_new(main.contract), since.base, since.version, not_compared=main.notes[0])
     changes = list(_of_contract(main, config))
-    known = {(each.finding.rule, place_of(each.finding.as_json()), each.finding.message) for each in changes}
+    known = {
+        (change.finding.rule, place_of(change.finding.as_json()), change.finding.message)
+        for change in changes
+    }
     changes += (
-        each
+        change
         for comparison in others
-        for each in _of_contract(comparison, config)
-        if (each.finding.rule, place_of(each.finding.as_json()), each.finding.message) not in known
+        for change in _of_contract(comparison, config)
+        if (change.finding.rule, place_of(change.finding.as_json()), change.finding.message) not in known
     )
-    by_file = {each.config.contract: each for each in (*reversed(others), main) if not each.identity}
+    by_file = {
+        comparison.config.contract: comparison
+        for comparison in (*reversed(others), main)
+        if not comparison.identity
+    }
     changes += (change for comparison in by_file.values() for change in _of_behaviour(comparison, since.base))
     return ReleaseNotes(tuple(changes), since.base, since.version)
 
 
 def _all_new(contract: Contract) -> tuple[Change, ...]:
-    return tuple(Change(each, "minor") for each in diff(Contract(), contract.with_hidden_tools()))
+    return tuple(Change(finding, "minor") for finding in diff(Contract(), contract.with_hidden_tools()))
 
 
 def _of_contract(comparison: Comparison, config: Config) -> Iterator[Change]:
     """A waiver keeps a break from failing the gate. Clients break all the same, so it is listed."""
-    for found in (each for each in comparison.changes if each.rule not in _GATE_ONLY):
+    for found in (change for change in comparison.changes if change.rule not in _GATE_ONLY):
         finding = relevelled(unproven_as_breaking(found), config)
         if words := _FOR_USERS.get(finding.rule):
             finding = replace(finding, message=finding.message.replace(*words), path=None)

@@ -36,26 +36,26 @@ def render_reference(contract: Contract, cases: Sequence[Case], config: Config) 
     needs = contract.offer.needs if contract.offer else {}
     for kind, subject in SUBJECTS.items():
         entries = contract.with_hidden_tools().by_key(kind)
-        blocks += [f"## {_HEADINGS[kind]}"] * bool(entries)
+        if entries:
+            blocks.append(f"## {_HEADINGS[kind]}")
         for key, entry in sorted(entries.items()):
-            facts = list(
-                _facts(entry, config.offered_by(key, subject), needs.get(key, ()) * (kind == "tools"))
-            )
+            shown_to = needs.get(key, ()) if kind == "tools" else ()
+            facts = _facts(entry, config.offered_by(key, subject), shown_to)
             blocks += [f"### {code(key)}", *_paragraphs(entry.get("description")), "\n".join(facts)]
             blocks += _tables(entry)
             targets = [key]
             if kind == "resourceTemplates":
                 targets = [uri for of, uri in examples if of == subject and stands_for(key, uri)]
-            own = (each for target in targets for each in examples.get((subject, target), ()))
+            own = (example for target in targets for example in examples.get((subject, target), ()))
             for case, step in sorted(own, key=_plainest)[:_MOST_EXAMPLES]:
                 blocks += _example(case, step)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _paragraphs(text: object) -> list[str]:
-    """With its line breaks, and no markup."""
+    """A text as Markdown paragraphs that keep its line breaks and have no other markup."""
     lines = "\n".join(map(escaped, str(text or "").splitlines()))
-    return [each.replace("\n", "\\\n") for each in re.split(r"\n{2,}", lines.strip())]
+    return [paragraph.replace("\n", "\\\n") for paragraph in re.split(r"\n{2,}", lines.strip())]
 
 
 def _facts(entry: Entry, servers: Sequence[str], needs: Sequence[str]) -> Iterator[str]:
@@ -87,12 +87,12 @@ def _tables(entry: Entry) -> Iterator[str]:
     arguments = entry["arguments"] if isinstance(entry.get("arguments"), list) else []
     rows: list[tuple[str, ...]] = [
         (
-            cell_code(str(each.get("name"))),
-            "yes" if each.get("required") else "no",
-            escaped(str(each.get("description") or "")),
+            cell_code(str(argument.get("name"))),
+            "yes" if argument.get("required") else "no",
+            escaped(str(argument.get("description") or "")),
         )
-        for each in arguments
-        if isinstance(each, dict)
+        for argument in arguments
+        if isinstance(argument, dict)
     ]
     yield table(("Argument", "Required", "Description"), rows)
 
@@ -120,7 +120,7 @@ def _plainest(example: _Example) -> tuple[bool, ...]:
 def _example(case: Case, step: Step) -> Iterator[str]:
     # A case without a name is called after its line, which would change with every edit above it.
     name = "" if case.name.endswith(f":{case.line})") else f": {escaped(case.name)}"
-    earlier = dict.fromkeys(code(each.target) for each in case.steps[: case.steps.index(step)])
+    earlier = dict.fromkeys(code(previous.target) for previous in case.steps[: case.steps.index(step)])
     yield f"**Example**{name}" + f" (after {', '.join(earlier)})" * bool(earlier)
     yield fenced(_json({"uri": step.target} if step.kind == "resource" else step.arguments), "json")
     if isinstance(answer := _literal(step.expect), dict):

@@ -21,15 +21,15 @@ class Package:
     name: str
     version: str
     claimed: str | None
-    """The entry of the MCP registry that it says it belongs to."""
+    """The entry of the MCP registry to which the package says it belongs."""
     manifest: str
 
 
 def filled_in(entry: Document, packages: Sequence[Package]) -> str:
-    """With the packages' versions. Raises InputError for what the registry would refuse."""
+    """The entry with the packages' versions. Raises InputError for what the registry would refuse."""
     validate(entry, "registry-entry")
     entry.refuse(_mistakes(entry.data, packages))
-    listed = [_versioned(each, _built(each, packages)) for each in entry.data.get("packages", [])]
+    listed = [_versioned(item, _built(item, packages)) for item in entry.data.get("packages", [])]
     filled = _versioned(entry.data, packages[-1]) | ({"packages": listed} if listed else {})
     return json.dumps(filled, indent=2, ensure_ascii=False) + "\n"
 
@@ -43,21 +43,19 @@ def _built(listed: dict[str, Any], packages: Sequence[Package]) -> Package | Non
         return re.sub(r"[-_.]+", "-", name.lower()) if listed["registryType"] == "pypi" else name
 
     wanted = listed["registryType"], spelt(listed["identifier"])
-    return next((each for each in packages if (each.registry, spelt(each.name)) == wanted), None)
+    return next((package for package in packages if (package.registry, spelt(package.name)) == wanted), None)
 
 
 def _mistakes(data: dict[str, Any], packages: Sequence[Package]) -> Mistakes:
     # Only GitHub knows how an account is spelt: its addresses work in any letter case.
-    namespace, granted = (
-        data["name"].partition("/")[0],
-        f"io.github.{os.environ.get('GITHUB_REPOSITORY_OWNER')}",
-    )
+    granted = f"io.github.{os.environ.get('GITHUB_REPOSITORY_OWNER')}"
+    namespace = data["name"].partition("/")[0]
     if namespace != granted and namespace.lower() == granted.lower():
         yield ["name"], f"the registry minds letter case, and lets this repo publish only under {granted}/"
     for index, listed in enumerate(data.get("packages", [])):
         package = _built(listed, packages)
         if package is None and listed.get("version") == PLACEHOLDER:
-            names = ", ".join(f"{each.name} ({each.registry})" for each in packages)
+            names = ", ".join(f"{built.name} ({built.registry})" for built in packages)
             yield ["packages", index], f"{listed['identifier']} was not built; the packages are {names}"
         elif package and package.claimed != data["name"]:
             claim = _CLAIMS[package.registry].format(data["name"])

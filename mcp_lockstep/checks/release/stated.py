@@ -27,7 +27,7 @@ _ASSIGNMENT: Final = re.compile(r"""(?im)^[ \t]*_*version_*[ \t]*(?::[^=\n]*)?=[
 @dataclass(frozen=True)
 class Statement:
     version: str
-    """Empty where a server reports none."""
+    """The version, which is empty where a server reports none."""
     file: str | None = None
     line: int | None = None
     server: str | None = None
@@ -59,19 +59,19 @@ def in_registry_entry(folder: Path) -> Iterator[Statement]:
         if "modelcontextprotocol" in str(_at(document.data, ["$schema"])) or isinstance(packages, list):
             count = len(packages) if isinstance(packages, list) else 0
             pointers: list[Pointer] = [("version",)]
-            pointers += [("packages", each, "version") for each in range(count)]
-            found = (each for pointer in pointers for each in _in_json(document, pointer))
-            yield from (each for each in found if each.version != PLACEHOLDER)
+            pointers += [("packages", index, "version") for index in range(count)]
+            found = (statement for pointer in pointers for statement in _in_json(document, pointer))
+            yield from (statement for statement in found if statement.version != PLACEHOLDER)
 
 
 def in_server_info(survey: Survey) -> Iterator[Statement]:
     """The modern era lets a server leave its serverInfo out, so one era that has it is enough."""
     found = {
-        era: _at(each.greeting, ["serverInfo"] if era == "legacy" else ["_meta", f"{META}serverInfo"])
-        for era, each in survey.snapshots.items()
+        era: _at(snapshot.greeting, ["serverInfo"] if era == "legacy" else ["_meta", f"{META}serverInfo"])
+        for era, snapshot in survey.snapshots.items()
     }
     for era, info in found.items():
-        if info is not None or all(each is None for each in found.values()):
+        if info is not None or all(other is None for other in found.values()):
             yield Statement(str(_at(info, ["version"]) or ""), server=survey.server.name, era=era)
 
 
@@ -83,9 +83,9 @@ def _in_json(document: documents.Document, pointer: Pointer) -> Iterator[Stateme
 def _in_toml(file: Path) -> Iterator[Statement]:
     settings = read_toml(file)
     versions = (_at(settings, keys) for keys in _TOML_KEYS[file.name])
-    if version := next((each for each in versions if isinstance(each, str)), None):
+    if version := next((value for value in versions if isinstance(value, str)), None):
         yield next(
-            (each for each in _assigned_in(file) if each.version == version),
+            (statement for statement in _assigned_in(file) if statement.version == version),
             Statement(version, display(file)),
         )
     elif isinstance(module := _at(settings, ["tool", "hatch", "version", "path"]), str):

@@ -44,7 +44,7 @@ def previous_release(folder: Path, tag: VersionTag | None) -> Release | None:
     if repository is None:
         return None
     if tag:
-        earlier = [each for each in version_tags(repository, tag.series) if each.version < tag.version]
+        earlier = [other for other in version_tags(repository, tag.series) if other.version < tag.version]
     else:
         earlier = version_tags(repository, "", "--merged=HEAD")
     if earlier:
@@ -60,7 +60,7 @@ def overtaken_by(folder: Path, tag: VersionTag) -> VersionTag | None:
     before = version_tags(repository, tag.series, "--merged=HEAD", "--no-contains=HEAD") if repository else []
     # A branch may try out 2.0.0-beta.1 and then release 1.9.0 after all.
     rivals = (e for e in before if not e.version.is_prerelease or e.version.numbers == tag.version.numbers)
-    return max((each for each in rivals if each.version >= tag.version), default=None)
+    return max((rival for rival in rivals if rival.version >= tag.version), default=None)
 
 
 def release_at(folder: Path, ref: str) -> Release:

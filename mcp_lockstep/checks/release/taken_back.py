@@ -19,7 +19,7 @@ class _Step:
 
 
 def still_in_effect(approvals: Sequence[Approval], base: Base, config: Config) -> list[Approval]:
-    """Without a change whose old lines are all back, and without the change that only put them back."""
+    """The approvals, less any whose old lines are all back, and any that only put such lines back."""
     if not code_edits(base, config):
         return [approval for approval in approvals if approval.state is None]
     steps = {approval.id: _step_of(approval, base, config) for approval in approvals}

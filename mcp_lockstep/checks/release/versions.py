@@ -29,19 +29,23 @@ def mismatches(statements: Sequence[Statement], tag: str | None) -> Iterator[Fin
     if tag and not parsed:
         yield VERSION_MISMATCH.finding(f"the tag {tag} names no version; write it like v1.2.0")
         return
-    for each in statements:
+    for statement in statements:
         wanted = str(parsed.version) if parsed else statements[0].version
-        if each.version and _same(each.version, wanted):
+        if statement.version and _same(statement.version, wanted):
             continue
-        said = f"{each.source} says {each.version}" if each.version else f"{each.source} has no version"
+        said = (
+            f"{statement.source} says {statement.version}"
+            if statement.version
+            else f"{statement.source} has no version"
+        )
         other = f"the tag is {tag}" if tag else f"{statements[0].source} says {wanted}"
         yield VERSION_MISMATCH.finding(
             f"{said}, but {other}" if wanted else said,
             level="error" if tag else "warning",
-            server=each.server,
-            era=each.era,
-            file=each.file,
-            line=each.line,
+            server=statement.server,
+            era=statement.era,
+            file=statement.file,
+            line=statement.line,
         )
 
 
@@ -72,7 +76,7 @@ def too_small(tag: VersionTag, notes: ReleaseNotes) -> Iterator[Finding]:
     least = notes.least_version
     if least is None or notes.bump in ("none", "patch") or Version(tag.version.numbers) >= least:
         return
-    causes = [str(each) for each in notes.changes if each.bump == notes.bump]
+    causes = [str(change) for change in notes.changes if change.bump == notes.bump]
     if len(causes) > _CAUSES_SHOWN:
         causes[_CAUSES_SHOWN:] = [f"and {len(causes) - _CAUSES_SHOWN} more"]
     what = "break clients" if notes.bump == "major" else "add to what clients can rely on"

@@ -40,7 +40,7 @@ from mcp_lockstep.launch.workers import concurrently
 from mcp_lockstep.reports import add_format_option, emit
 from mcp_lockstep.toolchain.builds import BuildError, build_line
 
-_FATES: Final = {"written": "Wrote", "updated": "Updated", "kept": "Kept the existing"}
+_ACTIONS: Final = {"written": "Wrote", "updated": "Updated", "kept": "Kept the existing"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -78,14 +78,14 @@ def _adopt(args: argparse.Namespace) -> Report:
             "--url URL, or --config with a host's file such as .mcp.json"
         )
     # A lockstep.yml that is already there says where the other files belong.
-    places = load_config(root / FILE_NAME) if (root / FILE_NAME).exists() else Config()
+    existing_config = load_config(root / FILE_NAME) if (root / FILE_NAME).exists() else Config()
     selection = select_servers(args)
     buildable = (_with_build(server, args.build, repository) for server in selection.servers)
     selection = replace(selection, servers=tuple(buildable))
     if args.schedule:
-        selection.at_newest_releases()  # It refuses servers of which none has one.
+        selection.at_newest_releases()  # Fails early if no server has a newest release.
     surveys = _surveys(selection)
-    faults = [gap for each in surveys for gap in each.gaps]
+    faults = [gap for survey in surveys for gap in survey.gaps]
     contracts = {} if faults else _contracts(surveys, selection.config, args.tool)
     faults += [
         SECRET_LEAKED.finding(f"the server's lists hold {kind}, which the contract would repeat", server=name)
@@ -93,35 +93,37 @@ def _adopt(args: argparse.Namespace) -> Report:
         for kind in passed_secrets(dumps(contract))
     ]
     if faults:
-        sound = [each.server for each in surveys if all(f.server != each.server.name for f in faults)]
+        sound = [survey.server for survey in surveys if all(f.server != survey.server.name for f in faults)]
         refusal = ("Wrote nothing: mend this first.", *how_to_go_on(sound))
         return Report("init", tuple(faults), notes=refusal, data={"written": []})
 
-    servers = [_as_declared(each, places, own_files=bool(selection.entries)) for each in surveys]
+    servers = [_as_declared(survey, existing_config, own_files=bool(selection.entries)) for survey in surveys]
     private = {entry.name: entry.from_env_file() for entry in selection.entries}
     settings = settings_for(servers, root, repository, versions_for(servers), private)
     files, notes, advice = {root / FILE_NAME: settings.text}, list(selection.notes), list[str]()
     for survey, server in zip(surveys, servers, strict=True):
-        contract, prefix = contracts[server.name], f"{server.name}: " * bool(selection.entries)
-        files[root / (server.contract or places.contract)] = dumps(contract)
-        notes += (prefix + each for each in _about_server(server, contract, args.tool))
-        cases, about_cases = _cases(survey, contract, root / (server.cases or places.cases), selection.config)
+        contract, prefix = contracts[server.name], f"{server.name}: " if selection.entries else ""
+        files[root / (server.contract or existing_config.contract)] = dumps(contract)
+        notes += (prefix + note for note in _about_server(server, contract, args.tool))
+        cases, about_cases = _cases(
+            survey, contract, root / (server.cases or existing_config.cases), selection.config
+        )
         files |= cases
-        advice += (prefix + each for each in about_cases)
+        advice += (prefix + note for note in about_cases)
     notes += summary([survey.server for survey in surveys])[0]
     # The workflow runs the servers of lockstep.yml, which is never rewritten.
-    variables = tuple(dict.fromkeys([*variables_in(repr(places)), *settings.variables]))
-    saved = _save(files, list(places.servers.values()) or servers, variables, schedule=args.schedule)
-    if not places.servers:
+    variables = tuple(dict.fromkeys([*variables_in(repr(existing_config)), *settings.variables]))
+    saved = _save(files, list(existing_config.servers.values()) or servers, variables, schedule=args.schedule)
+    if not existing_config.servers:
         advice += _about_settings(settings, args.config)
-    elif lacking := [each.name for each in selection.entries if each.name not in places.servers]:
+    elif lacking := [entry.name for entry in selection.entries if entry.name not in existing_config.servers]:
         entries = "".join(settings.entries[name] for name in lacking).rstrip()
         advice.append(f"{FILE_NAME} does not have {', '.join(lacking)} yet. Add under `servers`:\n{entries}")
-    advice += _about_builds(places, repository)
+    advice += _about_builds(existing_config, repository)
     advice.append("Next, commit the files and run `mcp-lockstep gate`, which does all that CI will.")
     data = {
-        "eras": list(dict.fromkeys(era for each in servers for era in each.eras)),
-        "servers": [each.name for each in servers],
+        "eras": list(dict.fromkeys(era for server in servers for era in server.eras)),
+        "servers": [server.name for server in servers],
     }
     return Report("init", notes=(*notes, *saved.notes, *advice), data=data | saved.data)
 
@@ -129,7 +131,7 @@ def _adopt(args: argparse.Namespace) -> Report:
 def _save(
     files: Mapping[Path, str], servers: Sequence[Server], variables: Sequence[str], *, schedule: bool
 ) -> Report:
-    """Write those of the files and workflows that are new, and bring the other workflows up to date."""
+    """Write the files and workflows that are new, and bring the existing workflows up to date."""
     root = Path.cwd()
     repository = repository_of(root) or root
     source = source_for_ci(installed_from(), repository) or source_in(path_of(root, repository))
@@ -137,9 +139,9 @@ def _save(
     if schedule or path_of(root, repository, "newest").exists():
         workflows.append(scheduled_workflow_for(root, repository, variables, source))
     files = {**files, **{workflow.path: with_record(workflow.text) for workflow in workflows}}
-    fates = dict.fromkeys(files, "kept") | dict.fromkeys(_write_new(files), "written")
+    actions = dict.fromkeys(files, "kept") | dict.fromkeys(_write_new(files), "written")
     advice: list[str] = []
-    for workflow in (workflow for workflow in workflows if fates[workflow.path] == "kept"):
+    for workflow in (workflow for workflow in workflows if actions[workflow.path] == "kept"):
         existing, name = workflow.path.read_bytes().decode(errors="replace"), display(workflow.path)
         update = updated(existing, workflow.text)
         if update is None:
@@ -147,11 +149,11 @@ def _save(
             continue
         if update.text != existing:
             write_atomically(workflow.path, update.text)
-            fates[workflow.path] = "updated"
+            actions[workflow.path] = "updated"
         advice += (f"{name} keeps your edit where init now writes:\n{lines}" for lines in update.unapplied)
-    new = [workflow for workflow in workflows if fates[workflow.path] != "kept"]
-    notes = [f"{_FATES[fate]} {display(path)}" for path, fate in fates.items()]
-    data = {fate: [display(path) for path in fates if fates[path] == fate] for fate in _FATES}
+    new = [workflow for workflow in workflows if actions[workflow.path] != "kept"]
+    notes = [f"{_ACTIONS[action]} {display(path)}" for path, action in actions.items()]
+    data = {action: [display(path) for path in actions if actions[path] == action] for action in _ACTIONS}
     return Report("init", notes=(*notes, *advice, *_about_workflows(new, variables, source)), data=data)
 
 
@@ -162,7 +164,7 @@ def _with_build(server: Server, given: str | None, repository: Path) -> Server:
 
 
 def _about_builds(config: Config, repository: Path) -> Iterator[str]:
-    """For an existing lockstep.yml."""
+    """Advice on each server of an existing lockstep.yml that lacks the `build` of its project."""
     for server in (server for server in config.servers.values() if not (server.build or server.install)):
         found = with_build(server, repository)
         if found.build and found.command == server.command and server.runtime != "python":
@@ -170,7 +172,7 @@ def _about_builds(config: Config, repository: Path) -> Iterator[str]:
 
 
 def _surveys(selection: Selection) -> list[Survey]:
-    """Names every server that does not answer, so that one more try will do."""
+    """Survey the servers. The error names every one that does not answer, so that one more try will do."""
 
     def attempt(server: Server) -> Survey | ServerError:
         try:
@@ -181,30 +183,30 @@ def _surveys(selection: Selection) -> list[Survey]:
             return error
 
     outcomes = concurrently(attempt, selection.servers)
-    surveys = [each for each in outcomes if isinstance(each, Survey)]
-    if errors := [str(each) for each in outcomes if isinstance(each, ServerError)]:
-        raise ServerError("\n".join([*errors, *how_to_go_on([each.server for each in surveys])]))
+    surveys = [outcome for outcome in outcomes if isinstance(outcome, Survey)]
+    if errors := [str(outcome) for outcome in outcomes if isinstance(outcome, ServerError)]:
+        raise ServerError("\n".join([*errors, *how_to_go_on([survey.server for survey in surveys])]))
     return surveys
 
 
 def _contracts(surveys: Sequence[Survey], config: Config, tools: Sequence[str]) -> dict[str, Contract]:
-    """A server that has none of the named tools is pinned whole."""
+    """Each server's contract. A server that has none of the named tools is pinned whole."""
     offers, contracts = whole_offers(surveys, config), {}
-    for name in (each.server.name for each in surveys):
+    for name in (survey.server.name for survey in surveys):
         own = [contract for (server, _), contract in offers.items() if server == name]
         contracts[name] = replace(own[0], offer=common_offer(own))
     refuse_unlisted(tools, contracts.values(), "on any server" if surveys[1:] else "on the server")
     return {
-        name: each if tool_names(each).isdisjoint(tools) else pin_of(each, tools)
-        for name, each in contracts.items()
+        name: contract if tool_names(contract).isdisjoint(tools) else pin_of(contract, tools)
+        for name, contract in contracts.items()
     }
 
 
-def _as_declared(survey: Survey, places: Config, *, own_files: bool) -> Server:
+def _as_declared(survey: Survey, existing_config: Config, *, own_files: bool) -> Server:
     server = replace(survey.server, eras=tuple(survey.contracts), runtime=runtime_of(survey.server))
     if not own_files:
         return server
-    twin = places.servers.get(server.name) or with_own_files(server, places.root)
+    twin = existing_config.servers.get(server.name) or with_own_files(server, existing_config.root)
     return replace(server, contract=twin.contract, cases=twin.cases)
 
 
@@ -213,7 +215,8 @@ def _cases(survey: Survey, pin: Contract, path: Path, config: Config) -> tuple[d
     if path.is_file() or any(path.glob("*")):
         return {}, []
     offered = {
-        era: narrowed(each, pin.pinned) if pin.pinned else each for era, each in survey.contracts.items()
+        era: narrowed(contract, pin.pinned) if pin.pinned else contract
+        for era, contract in survey.contracts.items()
     }
     cases = starter_cases(survey.server, offered, config)
     if cases.count:
@@ -227,7 +230,7 @@ def _cases(survey: Survey, pin: Contract, path: Path, config: Config) -> tuple[d
 
 
 def _write_new(files: Mapping[Path, str]) -> list[Path]:
-    """All of those that do not exist yet, or none."""
+    """Write the files that do not exist yet: all of them, or none."""
     written: list[Path] = []
     try:
         for path, text in files.items():
@@ -242,7 +245,7 @@ def _write_new(files: Mapping[Path, str]) -> list[Path]:
 
 
 def _about_server(server: Server, contract: Contract, tools: Sequence[str]) -> Iterator[str]:
-    over = " over the old HTTP+SSE transport" * bool(server.sse)
+    over = " over the old HTTP+SSE transport" if server.sse else ""
     yield f"Tested the {' and '.join(server.eras)} era{'s' * (len(server.eras) - 1)}{over}."
     if server.build:
         yield f"Built it with `{build_line(server)}`, as each run will, on the branch and at the base."
@@ -270,14 +273,14 @@ def _about_workflows(
     if not workflows:
         return
     if source is None:
-        names = " and ".join(display(each.path) for each in workflows)
+        names = " and ".join(display(workflow.path) for workflow in workflows)
         yield (
             f"Fill in {SOURCE_VARIABLE} in {names}: CI cannot reach the place that this copy of mcp-lockstep "
             "came from, such as a folder or an SSH URL. Name an https git URL, or a wheel that you commit."
         )
     elif source.startswith("./"):
         yield f"Commit {source}: the workflow installs mcp-lockstep from it."
-    for workflow in (each for each in workflows if not each.builds):
+    for workflow in (workflow for workflow in workflows if not workflow.builds):
         yield (
             f"If the server must be built, give it a `build` in {FILE_NAME}. "
             f"Steps that install its tools go in {display(workflow.path)}."

@@ -21,7 +21,7 @@ def installed_from() -> dict[str, Any]:
 
 
 def source_for_ci(record: dict[str, Any], repository: Path) -> str | None:
-    """What a runner can install in the repository's root, or None where only this machine can reach it."""
+    """The source from which CI can install mcp-lockstep, or None if only this machine can reach it."""
     url = urlsplit(record.get("url", ""))
     if url.scheme == "file" and "archive_info" in record:
         archive = Path(url2pathname(url.path))

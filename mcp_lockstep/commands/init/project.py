@@ -50,7 +50,7 @@ def runtime_of(server: Server) -> Literal["python", "node"] | None:
 
 
 def with_build(server: Server, repository: Path) -> Server:
-    """With the `build` of its project, if that has one. A command that compiles becomes the built program."""
+    """The server with its project's `build`. A command that compiles gives way to the built program."""
     command, runtime = (server.http or server).command, runtime_of(server)
     if not command or newest_release(command):
         return server
@@ -87,7 +87,7 @@ def _npm_build(folder: Path, repository: Path) -> str | tuple[()]:
 
 
 def _uv_build(folder: Path, repository: Path, command: Sequence[str]) -> str | tuple[()]:
-    """It leaves the lock as it is, and removes no package that was installed by hand."""
+    """The build line leaves the lock as it is, and removes no package that was installed by hand."""
     if is_in_checkouts(workspace_root(folder, repository, "pyproject.toml") / "uv.lock"):
         return "uv sync --frozen --inexact"
     return "uv sync --inexact" if Path(command[0]).stem == "uv" and "project" in _pyproject(folder) else ()
@@ -156,7 +156,9 @@ def _cargo_build(folder: Path, program: Path) -> list[str]:
 def versions_for(servers: Sequence[Server]) -> dict[str, list[str]]:
     """By runtime, the oldest and the newest version that the project's manifest allows."""
     readers = {"python": _python_versions, "node": _node_versions}
-    return {each.runtime: readers[each.runtime](each.cwd) for each in reversed(servers) if each.runtime}
+    return {
+        server.runtime: readers[server.runtime](server.cwd) for server in reversed(servers) if server.runtime
+    }
 
 
 def workspace_root(root: Path, repository: Path, manifest: str) -> Path:
@@ -164,7 +166,7 @@ def workspace_root(root: Path, repository: Path, manifest: str) -> Path:
     locks, declared = _WORKSPACES[manifest]
     if not (root / manifest).exists() or any((root / lock).exists() for lock in locks):
         return root
-    for folder in (each for each in root.parents if each.is_relative_to(repository)):
+    for folder in (parent for parent in root.parents if parent.is_relative_to(repository)):
         if any((folder / file).is_file() and text in (folder / file).read_bytes() for file, text in declared):
             return folder
     return root
@@ -176,7 +178,7 @@ def is_in_checkouts(file: Path) -> bool:
 
 
 def _is_source(folder: Path, word: str) -> bool:
-    """A file of the project, or a module of it as `python -m` takes one."""
+    """Whether the word names a file of the project, or a module of it as `python -m` takes one."""
     module = word.partition(":")[0].replace(".", "/")
     if re.fullmatch(r"\w[\w/]{0,100}", module) and any(
         (base / f"{module}{ending}").is_file()
@@ -208,9 +210,9 @@ def _python_versions(folder: Path) -> list[str]:
         high = (
             minor if exact or operator == "<=" else minor - (not patch.strip(".0")) if operator == "<" else 99
         )
-        minors = [each for each in minors if low <= each <= high and (operator, each) != ("!=", minor)]
+        minors = [other for other in minors if low <= other <= high and (operator, other) != ("!=", minor)]
         minors = minors or [max(minor, _PYTHON_MINORS[0])]
-    return [f"3.{each}" for each in sorted({minors[0], minors[-1]})]
+    return [f"3.{minor}" for minor in sorted({minors[0], minors[-1]})]
 
 
 def _node_versions(folder: Path) -> list[str]:
@@ -220,10 +222,10 @@ def _node_versions(folder: Path) -> list[str]:
     majors: set[int] = set()
     for alternative in demanded.split("||"):
         bounds = re.findall(r"([<>=^~]*) *v?(\d+)[\w.*]*", alternative)
-        if lower := next((each for each in bounds if "<" not in each[0]), None):
+        if lower := next((bound for bound in bounds if "<" not in bound[0]), None):
             upper = next((int(major) - (sign == "<") for sign, major in bounds if "<" in sign), 99)
             last = upper if ">" in lower[0] else int(bounds[-1][1])
             first = max(int(lower[1]), _NODE_MAJORS[0])
-            majors |= {first, *(each for each in _NODE_MAJORS if first <= each <= last)}
+            majors |= {first, *(major for major in _NODE_MAJORS if first <= major <= last)}
     majors = majors or {_NODE_WITHOUT_ENGINES, _NODE_MAJORS[-1]}
-    return [str(each) for each in sorted({min(majors), max(majors)})]
+    return [str(major) for major in sorted({min(majors), max(majors)})]

@@ -70,16 +70,17 @@ def settings_for(
 
     A server that has a `contract` comes from a host's file, and the others from the command line.
     """
-    writer = _Writer(root, repository, taken=set(re.findall(r"\$\{(\w+)\}", repr(servers))))
+    writer = _EntryWriter(root, repository, taken=set(re.findall(r"\$\{(\w+)\}", repr(servers))))
     entries = {
-        each.name: f"  {flow(each.name)}:\n"
-        + "".join(f"    {line}\n" for line in writer.lines(each, private.get(each.name, ())))
-        for each in servers
+        server.name: f"  {flow(server.name)}:\n"
+        + "".join(f"    {line}\n" for line in writer.lines(server, private.get(server.name, ())))
+        for server in servers
     }
     body = "".join(entries.values())
     text = _HEADING_FOR_SEVERAL if servers[0].contract else _HEADING.format(eras=flow(servers[0].eras))
-    text += _VERSIONS * bool(versions) + "".join(f"{key}: {flow(each)}\n" for key, each in versions.items())
-    text += f"\nservers:\n{body}{_URL_ADVICE if all(each.url for each in servers) else _ADVICE}"
+    if versions:
+        text += _VERSIONS + "".join(f"{key}: {flow(numbers)}\n" for key, numbers in versions.items())
+    text += f"\nservers:\n{body}{_URL_ADVICE if all(server.url for server in servers) else _ADVICE}"
     paths = tuple(dict.fromkeys(writer.local_paths))
     return Settings(text, entries, variables_in(body), paths, any(map(_is_local, servers)))
 
@@ -97,7 +98,7 @@ def _is_local(server: Server) -> bool:
     return endpoint_of(server).loopback
 
 
-class _Writer:
+class _EntryWriter:
     def __init__(self, root: Path, repository: Path, taken: set[str]) -> None:
         self.root, self.repository, self.taken = root, repository, taken
         self.local_paths: list[str] = []
@@ -108,7 +109,8 @@ class _Writer:
         self.server = server
         if server.url:
             yield f"url: {flow(self.url(server.url))}"
-            yield from ["sse: true"] * bool(server.sse)
+            if server.sse:
+                yield "sse: true"
         else:
             program, *words = (server.http or server).command
             # Such as the password in `mysql -pSECRET`, which only the other words give away.
@@ -122,7 +124,8 @@ class _Writer:
             yield from ["http:", f"  {command}"] if server.http else [command]
             if server.cwd != self.root:
                 yield f"cwd: {flow(self.relative(server.cwd))}"
-                self.local_paths += [str(server.cwd)] * (not server.cwd.is_relative_to(self.repository))
+                if not server.cwd.is_relative_to(self.repository):
+                    self.local_paths.append(str(server.cwd))
         if server.runtime:
             yield f"runtime: {server.runtime}"
         if server.build:
@@ -133,7 +136,8 @@ class _Writer:
             lists = {"connect": server.sandbox.connect, "read": list(map(self.readable, server.sandbox.read))}
             yield f"sandbox: {flow({key: items for key, items in lists.items() if items})}"
         for key, entries in (("env", server.env), ("headers", server.headers)):
-            yield from [f"{key}:"] * bool(entries)
+            if entries:
+                yield f"{key}:"
             for name, text in entries.items():
                 hidden = name in private or self.is_private(text, in_env=key == "env")
                 yield f"  {flow(name)}: {flow(self.value(name, text, hidden=hidden, in_env=key == 'env'))}"
@@ -143,7 +147,7 @@ class _Writer:
             yield f"cases: {flow(self.relative(server.cases))}"
 
     def is_private(self, text: str, *, in_env: bool) -> bool:
-        """Of a host's file, all of `env` but paths in the repository, and all headers but plain words."""
+        """In a host's file, all values are private but repository paths in `env` and words in headers."""
         if not (self.server.contract and text):
             return False
         in_repository = Path(text).is_absolute() and Path(text).is_relative_to(self.repository)
@@ -153,7 +157,7 @@ class _Writer:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def readable(self, path: Path) -> str:
-        """As `sandbox.read` takes it."""
+        """The path as `sandbox.read` takes it."""
         if path.is_relative_to(self.repository):
             return self.relative(path)
         return self.path(str(path)).replace("${HOME}", "~", 1)
@@ -169,7 +173,7 @@ class _Writer:
         return self.path(word)
 
     def url(self, text: str) -> str:
-        """With a variable for its password and for each secret in its query, or else for the whole of it."""
+        """The URL with a variable for each secret in it, or else one variable for the whole URL."""
 
         def password(match: re.Match[str]) -> str:
             return match[1] + self.value("URL_PASSWORD", match[2])
@@ -209,9 +213,11 @@ class _Writer:
 
     def variable(self, name: str, secret: str, *, in_env: bool = False) -> str:
         """The variable that already holds the secret, so that `check` works at once, or else a new one."""
-        is_odd = len(secret) >= secrets.MIN_LENGTH and (names_a_secret(name) or not reads_as_words(secret))
+        is_distinctive = len(secret) >= secrets.MIN_LENGTH and (
+            names_a_secret(name) or not reads_as_words(secret)
+        )
         # A plain value, such as `true`, is in other variables by chance.
-        key = ("" if is_odd else name, secret)
+        key = ("" if is_distinctive else name, secret)
         if key not in self.variables:
             # Every server's header is called Authorization, and every shell has a HOME of its own.
             if self.server.contract and (not in_env or name in ("HOME", "USER")):
@@ -223,7 +229,7 @@ class _Writer:
             holders = sorted(
                 holder for holder, value in os.environ.items() if value == secret and holder.isidentifier()
             )
-            if holders and own not in holders and is_odd:
+            if holders and own not in holders and is_distinctive:
                 own = holders[0]
             while own in self.taken and own not in holders:
                 own += "_2"
@@ -235,7 +241,8 @@ class _Writer:
     def path(self, text: str) -> str:
         path = Path(text)
         if not path.is_absolute():
-            self.local_paths += [text] * (self.repository.is_absolute() and f"{self.repository}/" in text)
+            if self.repository.is_absolute() and f"{self.repository}/" in text:
+                self.local_paths.append(text)
             return text
         if path.is_relative_to(self.repository):
             relative = Path(os.path.relpath(path, self.server.cwd)).as_posix()
@@ -255,5 +262,5 @@ def _is_random(word: str) -> bool:
 
 
 def _holds_key(text: str) -> bool:
-    """For any word of a host's file: a random run of characters, also in JSON or in a URL's path."""
+    """Whether a value from a host's file has a random-looking word, also inside JSON or a URL's path."""
     return any(map(_is_random, re.split(r'["/]' if re.match(r"\{|\w+://", text) else r"\s", text)))

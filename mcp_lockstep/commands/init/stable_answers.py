@@ -51,31 +51,25 @@ class Sample:
 
 
 def stable_expectation(samples: Sequence[Sample], server: Server, *, from_outside: bool) -> dict[str, Any]:
-    """As `record` would write it, less what the samples disagree on and what is true only here.
+    """The `expect` that `record` would write, less what the samples disagree on or is true only here.
 
-    Of an answer that may come `from_outside` the server, only its having a text is expected.
+    An answer that may come `from_outside` the server is only expected to have some text.
     """
     answers = [sample.answer for sample in samples]
     least: dict[str, Any] = {"isError": False} if samples[0].exchange.method == "tools/call" else {}
     least |= {"text": _NOT_EMPTY} if all(answer["text"].strip() for answer in answers) else {}
     if from_outside or _lists_surroundings(answers[0], server) or _names_a_time(samples[0].exchange.target):
         return least
-    local = re.compile(
-        "|".join(
-            [
-                _CALENDAR,
-                _VERSION,
-                rf"\b{time.localtime().tm_year}\b(?!-)",
-                *map(re.escape, _local_texts(server)),
-            ]
-        )
+    this_year = rf"\b{time.localtime().tm_year}\b(?!-)"
+    local = re.compile("|".join([_CALENDAR, _VERSION, this_year, *map(re.escape, _local_texts(server))]))
+    matcher = _MatcherPruner([str(sample.scratch) for sample in samples], local).kept(
+        _recorded_expectation(samples[0]), answers
     )
-    matcher = _Pruner([str(sample.scratch) for sample in samples], local).kept(_recorded(samples[0]), answers)
     return matcher if matcher and len(json.dumps(matcher)) <= _LONGEST_EXPECTATION else least
 
 
 def _lists_surroundings(answer: Mapping[str, Any], server: Server) -> bool:
-    """Whether it lists the files of the server's folder, or its variables."""
+    """Whether the answer lists the files of the server's folder, or its variables."""
     text = json.dumps(answer)
     files = [entry.name for entry in server.cwd.iterdir() if "." in entry.name]
     return any(sum(name in text for name in names) > 1 for names in (files, ("PATH", "HOME")))
@@ -85,8 +79,8 @@ def _names_a_time(name: str) -> bool:
     return bool(re.search(_CALENDAR, " ".join(words_of(name))))
 
 
-def _recorded(sample: Sample) -> Any:
-    """With secrets, times and random ids as patterns."""
+def _recorded_expectation(sample: Sample) -> Any:
+    """The `expect` that `record` writes for a sample, with secrets, times and random ids as patterns."""
     with temporary_folder() as empty:
         files = StartingFiles(empty, sample.exchange.began)
         with closing(Draft(Scratch(sample.scratch), files)) as draft:
@@ -97,7 +91,7 @@ def _recorded(sample: Sample) -> Any:
 
 
 def _local_texts(server: Server) -> Iterator[str]:
-    """Those of this machine, this checkout and this shell."""
+    """Texts that belong to this machine, this checkout or this shell."""
     repository = repository_of(server.cwd) or server.cwd
     texts = [str(repository), str(Path.home()), f"{tempfile.gettempdir()}/", socket.gethostname()]
     texts.append((commit_of(repository, "HEAD") or "")[:7])
@@ -117,7 +111,7 @@ def _type_of(values: Sequence[Any]) -> Any:
 
 
 @dataclass(frozen=True)
-class _Pruner:
+class _MatcherPruner:
     scratches: Sequence[str]
     local: re.Pattern[str]
 

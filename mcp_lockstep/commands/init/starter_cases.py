@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import RECORDED, Case, expects_failure
-from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.checks.calling.caller import Caller, calling
 from mcp_lockstep.checks.calling.error_text import failure_in
@@ -21,7 +20,6 @@ from mcp_lockstep.checks.generate.generated_calls import plan
 from mcp_lockstep.checks.generate.harmless import made_up
 from mcp_lockstep.checks.generate.verdicts import expectation_of
 from mcp_lockstep.commands.init.stable_answers import Sample, stable_expectation
-from mcp_lockstep.commands.options import Selection
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
@@ -29,9 +27,7 @@ from mcp_lockstep.contract.model import Contract, is_read_only
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.documents.yaml_writer import list_item
 from mcp_lockstep.eras import Era
-from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.samples import valid_samples
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
@@ -113,30 +109,12 @@ def starter_cases(server: Server, contracts: Mapping[Era, Contract], config: Con
     return StarterCases(text, len(cases), note)
 
 
-def record_again(selection: Selection, findings: Iterable[Finding]) -> list[str]:
-    """Give today's answers to the `snapshot` cases of what the findings are about. Returns notes."""
-    targets = {
-        target
-        for finding in findings
-        for target in (finding.tool, finding.prompt, finding.resource, *(finding.shows_in or ()))
-    }
-    notes: list[str] = []
-    for part in (part for part in selection.parts() if part.from_config and part.config.cases.exists()):
-        try:
-            cases = load_cases(part.config.cases, part.config.servers, part.config.identities)
-            stale = [case for case in cases if SNAPSHOT_TAG in case.tags and case.steps[0].target in targets]
-            notes += _recorded_again(part, [case for case in stale if len(case.steps) == 1])
-        except LockstepError as error:
-            notes.append(f"The cases tagged `{SNAPSHOT_TAG}` keep their old answers: {error}")
-    return notes
-
-
-def _recorded_again(selection: Selection, cases: Sequence[Case]) -> Iterator[str]:
-    if not cases:
-        return
-    config, server = selection.config, selection.installed().servers[0]
+def refresh_cases(
+    cases: Sequence[Case], server: Server, eras: Iterable[Era], config: Config
+) -> Iterator[str]:
+    """Rewrite cases of one step with the server's answers of today. Yields notes on what was done."""
     contract = load_contract(config.contract)
-    contracts = dict.fromkeys(server.eras or selection.surveys()[0].contracts, contract)
+    contracts = dict.fromkeys(eras, contract)
     fresh = list(_candidates(server, contract, config, {case.steps[0].target for case in cases}))
     for case in sorted(cases, key=lambda case: case.line, reverse=True):
         [step] = case.steps
@@ -159,7 +137,7 @@ def _recorded_again(selection: Selection, cases: Sequence[Case]) -> Iterator[str
 
 
 def _replace_entry(file: Path, line: int, entry: str) -> bool:
-    """Whether the file has changed. It keeps at least one case."""
+    """Replace or remove the case at that line, but never the file's only case. False if nothing changed."""
     original = file.read_bytes().decode()
     lines = re.findall(r".*\n", original.replace("\r\n", "\n").removesuffix("\n") + "\n")
     before, rest = "".join(lines[: line - 1]), "".join(lines[line - 1 :])
@@ -178,7 +156,7 @@ def _replace_entry(file: Path, line: int, entry: str) -> bool:
 def _candidates(
     server: Server, contract: Contract, config: Config, only: Collection[str] | None = None
 ) -> Iterator[_Call]:
-    """Of several with one name, the first that succeeds counts."""
+    """The calls to try. Of several with one name, the first that succeeds becomes the case."""
 
     def some(names: Iterable[str]) -> list[str]:
         return [name for name in names if only is None or name in only][:_MOST_TRIED]
@@ -197,11 +175,7 @@ def _candidates(
     prompts = contract.by_key("prompts")
     for name in some(prompts):
         listed = prompts[name].get("arguments")
-        declared = (
-            [argument for argument in listed if isinstance(argument, dict)]
-            if isinstance(listed, list)
-            else []
-        )
+        declared = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
         required = [str(argument.get("name")) for argument in declared if argument.get("required") is True]
         yield _Call(
             f"the prompt {name} answers", "prompt", name, {key: made_up(key, "lockstep") for key in required}
@@ -213,7 +187,7 @@ def _candidates(
 def _confirmed(
     server: Server, contracts: Mapping[Era, Contract], config: Config, candidates: Sequence[_Call]
 ) -> list[_Call]:
-    """Those that the server answers soundly in each era, and last of all on a process of their own.
+    """The calls that the server answers soundly in each era, and last of all on a process of their own.
 
     That process also sees the real HOME, as it will under `check`.
     """

@@ -164,16 +164,16 @@ class Workflow:
     path: Path
     text: str
     builds: bool
-    """Whether it knows how to install the server."""
+    """Whether the workflow knows how to install the server."""
 
 
 def workflow_for(
     root: Path, repository: Path, servers: Sequence[Server], variables: Sequence[str], source: str | None
 ) -> Workflow:
-    """The gate in each of its cells, on every change."""
+    """The workflow that runs each cell of the gate on every change."""
     # The gate installs a Python project itself, once for each version. A published server needs no build.
-    own = [each for each in servers if not each.url and not newest_release(each.command)]
-    unbuilt = [each for each in own if each.runtime != "python"]
+    own = [server for server in servers if not server.url and not newest_release(server.command)]
+    unbuilt = [server for server in own if server.runtime != "python"]
     declared = [server for server in unbuilt if server.build]
     build = "".join(_build_steps(root, repository, npm_build=declared != unbuilt)) if unbuilt else ""
     builds = bool(build) or declared == unbuilt
@@ -188,7 +188,7 @@ def workflow_for(
 def scheduled_workflow_for(
     root: Path, repository: Path, variables: Sequence[str], source: str | None
 ) -> Workflow:
-    """The newest release of each server against its contract, every day."""
+    """The workflow that checks each server's newest release against its contract, every day."""
     path, parts = _common_parts(root, repository, "newest", variables, source)
     return Workflow(path, _SCHEDULED_WORKFLOW.format(**parts, node=_NODE.format(version='"24"')), builds=True)
 
@@ -222,7 +222,7 @@ def _common_parts(
         "install": _INSTALL.format(variable=SOURCE_VARIABLE),
         "source": origin,
         "secrets": "".join(
-            f"          {flow(each)}: ${{{{ secrets.{secret_name(each)} }}}}\n" for each in variables
+            f"          {flow(name)}: ${{{{ secrets.{secret_name(name)} }}}}\n" for name in variables
         ),
     }
 

@@ -60,7 +60,7 @@ def source_in(path: Path) -> str | None:
 
 
 def updated(existing: str, new: str) -> Update | None:
-    """None if the existing text is not a workflow of this kind, or the result would be no YAML."""
+    """The new workflow with its owner's edits. None if `existing` is not ours, or the merge is no YAML."""
     text = existing.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n") + "\n"
     if record := _RECORD.search(text):
         written = re.findall(f"[0-9a-f]{{{_HASH_LENGTH}}}", record[1])

@@ -3,8 +3,8 @@
 import argparse
 from dataclasses import replace
 
-from mcp_lockstep.checks.release import stated
 from mcp_lockstep.checks.release.changes import release_notes
+from mcp_lockstep.checks.release.stated import in_packages, in_registry_entry, in_server_info
 from mcp_lockstep.checks.release.tags import overtaken_by, previous_release, tag_under_test
 from mcp_lockstep.checks.release.versions import mismatches, not_raised, too_small
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
@@ -79,16 +79,16 @@ def _check_bump(config: Config, tag: VersionTag | None) -> Report:
 def _check_agreement(selection: Selection, tag: str | None) -> Report:
     notes, statements = [], []
     for server in selection.servers:
-        statements += (packages := list(stated.in_packages(server)))
+        statements += (packages := list(in_packages(server)))
         if not packages:
             notes.append(f"{server.name}: found no package with a version in its folder.")
     for folder in dict.fromkeys([selection.config.root, *(server.cwd for server in selection.servers)]):
-        statements += stated.in_registry_entry(folder)
+        statements += in_registry_entry(folder)
     # What lockstep.yml has at a URL was deployed earlier, and is not the code under test.
     deployed = [server for server in selection.servers if server.url and selection.from_config]
     notes += (f"{server.name} runs at a URL, so its serverInfo was not read." for server in deployed)
     surveys = replace(selection, servers=tuple(s for s in selection.servers if s not in deployed)).surveys()
-    statements += (statement for survey in surveys for statement in stated.in_server_info(survey))
+    statements += (statement for survey in surveys for statement in in_server_info(survey))
     if sources := dict.fromkeys(statement.source for statement in statements):
         notes.append(f"Read the version in {', '.join(sources)}.")
     unanswered = (gap for survey in surveys for gap in survey.unspoken)

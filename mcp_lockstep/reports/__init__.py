@@ -40,7 +40,7 @@ def emit(report: Report, format: str, junit: Path | None = None, *, stream: Text
     report = _without_secrets(report)
     print(_render(report, format, _wants_colour(stream)), file=stream, flush=True)
     if format == "github":
-        github.append_summary(markdown.render(report))
+        github.append_summary(markdown.render_markdown(report))
     if junit:
         write_atomically(junit, _render(report, "junit") + "\n")
     _tell_gate(
@@ -109,10 +109,10 @@ def _render(report: Report, format: str, colour: bool = False) -> str:
 
         return junit.render(report)
     if format == "markdown":
-        return markdown.render(report)
+        return markdown.render_markdown(report)
     if format == "github":
-        return "\n".join([*github.annotations(report), text.render(report)])
-    return text.render(report, colour)
+        return "\n".join([*github.annotations(report), text.render_text(report)])
+    return text.render_text(report, colour)
 
 
 def _wants_colour(stream: TextIO) -> bool:

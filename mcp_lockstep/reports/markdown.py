@@ -16,7 +16,7 @@ _ACTIVE: Final = re.compile(r"[\\`*\[\]<>&|~#@$!]|(?<![^\W_])_|_(?![^\W_])|:(?=/
 _LIST_NUMBER: Final = re.compile(r"^[0-9]+(?=[.)](?: |$))")
 
 
-def render(report: Report) -> str:
+def render_markdown(report: Report) -> str:
     blocks = [f"### {_text(report.title)}: {wording.verdict(report)}"]
     blocks += [
         "- " + indent("\n\n".join(_parts(entry)), "  ").lstrip() for entry in wording.grouped_entries(report)

@@ -27,7 +27,7 @@ _STYLES: Final = {
 }
 
 
-def render(report: Report, colour: bool = False) -> str:
+def render_text(report: Report, colour: bool = False) -> str:
     blocks = ["\n".join(entry_lines(entry, colour)) for entry in wording.grouped_entries(report)]
     closing = [printable(note) for note in report.notes]
     if report.findings:

@@ -1,6 +1,6 @@
 """What the last `compare --base` found, kept so that `approve` need not compare again.
 
-It lies in git's own folder, where no commit takes it and no watcher sees it.
+The last run is kept in git's own folder, where no commit takes it and no watcher sees it.
 """
 
 import hashlib

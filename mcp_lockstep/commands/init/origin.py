@@ -1,6 +1,6 @@
 """Where this copy of mcp-lockstep came from, so that CI installs the same one.
 
-It is not on PyPI, and anyone could put something else there under its name.
+CI never installs mcp-lockstep by name: it is not on PyPI, and anyone could put something else there.
 """
 
 import json

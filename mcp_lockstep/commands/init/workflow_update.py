@@ -1,6 +1,6 @@
 """Bringing a workflow that `init` wrote up to date, with the edits that its owner has made since.
 
-The file ends with a short hash of each line as it was written. That is the third text of a three-way merge.
+A workflow ends with a short hash of each line as it was written: the third text of a three-way merge.
 """
 
 import hashlib

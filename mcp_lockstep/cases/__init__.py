@@ -1,1 +1,1 @@
-"""Cases: behaviour written once and played on every server. typescript/lockstep/ mirrors this package."""
+"""Cases: behaviour that is written once and run on every server."""

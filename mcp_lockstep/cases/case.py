@@ -12,7 +12,7 @@ from mcp_lockstep.eras import Era
 Kind = Literal["tool", "prompt", "resource", "complete", "subscribe"]
 KINDS: Final[tuple[Kind, ...]] = ("tool", "prompt", "resource", "complete", "subscribe")
 Offers = Callable[[str, str, str], bool]
-"""`Config.offers`: it takes a server, a name or URI, and whether that is a tool, prompt or resource."""
+"""The type of `Config.offers`: it takes a server, a name or URI, and "tool", "prompt" or "resource"."""
 SLOW: Final = "slow"
 RECORDED: Final = "recorded"
 """The tag of a case whose calls were once made for real."""
@@ -43,7 +43,7 @@ class Capture:
     path: str = "text"
     regex: str | None = None
     type: Literal["string", "number"] = "string"
-    """What the text that the regex finds stands for."""
+    """The type that the regex's match is converted to."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Step:
     """Steps that are sent at once share this number."""
     asks: tuple[Ask, ...] = ()
     complete: Mapping[str, str] = field(default_factory=dict)
-    """As written: a `prompt` or `resource`, an `argument` and a `value`."""
+    """The `complete` key as written: a `prompt` or `resource`, an `argument` and a `value`."""
 
     @property
     def subject(self) -> str:
@@ -84,7 +84,8 @@ class Step:
         return "resource" if self.kind == "subscribe" else self.kind
 
     def expectation(self, server: str, era: Era) -> Mapping[str, Any]:
-        return next((each.expect for each in self.overrides if each.scope.covers(server, era)), self.expect)
+        fitting = (override.expect for override in self.overrides if override.scope.covers(server, era))
+        return next(fitting, self.expect)
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Case:
     tags: tuple[str, ...] = ()
     scope: Scope = Scope()
     files: Mapping[str, Any] = field(default_factory=dict)
-    """By their paths below {scratch}: text, JSON, a `WithMode`, or a Path to copy. A folder's ends in /."""
+    """Starting files by path in {scratch}: text, JSON, `WithMode` or a Path. A folder's path ends in /."""
     env: Mapping[str, str] = field(default_factory=dict)
     variables: tuple[str, ...] = ()
     """The names that its steps use as `${NAME}`."""
@@ -126,15 +127,15 @@ class Case:
 
     @property
     def listens(self) -> bool:
-        """Whether its client asks for the notifications that a server sends only on request."""
+        """Whether the case's client asks for the notifications that a server sends only on request."""
         return any(step.kind == "subscribe" or "notifications" in step.observe for step in self.steps)
 
     @property
     def converses(self) -> bool:
-        """Whether it needs more than one answer to each call, which is all the Inspector's CLI gives."""
+        """Whether the case needs more than one answer to each call, which is all the Inspector CLI gives."""
         return any(step.kind in ("complete", "subscribe") or step.asks or step.observe for step in self.steps)
 
 
 def expects_failure(expect: Mapping[str, Any]) -> bool:
-    """A tool's error or the protocol's."""
+    """Whether a step expects a tool error or a protocol error."""
     return bool(expect.get("isError")) or "error" in expect

@@ -118,7 +118,7 @@ class CaseReader:
         )
 
     def files(self, entry: Mapping[str, Any], at: Pointer) -> dict[str, Any]:
-        """What is copied comes first, so that a case can write into a copied folder."""
+        """The case's starting files. Copies come first, so that a case can write into a copied folder."""
         written, modes = entry.get("files", {}), entry.get("modes", {})
         copies = {
             target: Path(self.document.name).absolute().parent / source
@@ -134,13 +134,14 @@ class CaseReader:
                 [*at, "modes", name], f"is not among the files; {suggestion(name, written)}"
             )
         return copies | {
-            name: WithMode(each, int(modes[name], 8)) if name in modes else each
-            for name, each in written.items()
+            name: WithMode(content, int(modes[name], 8)) if name in modes else content
+            for name, content in written.items()
         }
 
     def script(self, entry: Mapping[str, Any]) -> tuple[ScriptedReply, ...]:
         written = entry.get("upstream", [])
-        return tuple(ScriptedReply(**each) for each in (written if isinstance(written, list) else [written]))
+        replies = written if isinstance(written, list) else [written]
+        return tuple(ScriptedReply(**reply) for reply in replies)
 
     def identity(self, entry: Mapping[str, Any], at: Pointer) -> str | None:
         name: str | None = entry.get("as")

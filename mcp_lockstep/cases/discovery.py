@@ -28,7 +28,7 @@ _LARGEST_SNIFFED: Final = 1024 * 1024
 
 
 def find_files(path: Path, kind: FileKind) -> list[Path]:
-    """The file itself, or those below a folder. Links are followed, and a folder is read once."""
+    """The given file, or the files below a folder. Links are followed, and a folder is read once."""
     if not path.is_dir():
         return [path]
     files = list(_below(path, kind, set(), ()))
@@ -40,7 +40,7 @@ def find_files(path: Path, kind: FileKind) -> list[Path]:
 
 def _below(folder: Path, kind: FileKind, seen: set[Path], above: tuple[Path, ...]) -> Iterator[Path]:
     real = folder.resolve()
-    if any(each.is_relative_to(real) for each in above):
+    if any(parent.is_relative_to(real) for parent in above):
         raise InputError(f"{display(folder)}: is a link to a folder that holds it; remove the link")
     if real in seen:
         return

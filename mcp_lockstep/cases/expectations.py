@@ -18,7 +18,7 @@ from mcp_lockstep.documents.validate import TYPE_WORDS, load_schema
 
 
 def mistakes_in(expected: Any, shape_name: str, at: Pointer, *, silent: bool = False) -> Mistakes:
-    """Pass `silent` where a mismatch fails nothing, as in `when`."""
+    """The mistakes in an expectation. Pass `silent` where a mismatch fails nothing, as in `when`."""
     return _check(expected, _Place(at, _resolved({"$ref": shape_name}), silent))
 
 

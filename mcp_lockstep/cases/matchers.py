@@ -34,7 +34,7 @@ _MOST_DIFFERENCES: Final = 50
 class _Difference:
     at: Pointer
     cause: Callable[[], str]
-    """Called only for a difference that is reported, since showing a large value is slow."""
+    """Builds the message. It is called only for a reported difference, as showing a large value is slow."""
     kind: Literal["unequal", "inapplicable", "doubt"] = "unequal"
     """`not` turns only what is unequal into a pass. An expectation is inapplicable if it makes no sense for
     such a value. A doubt follows an unequal difference that a typo may explain, and counts only under `not`.
@@ -46,16 +46,16 @@ _Differences = Iterator[_Difference]
 
 def differences(expected: Any, actual: Any) -> list[str]:
     """One sentence for each way in which the value falls short, starting with its path."""
-    return _sentences(_Matching.subset, expected, actual)
+    return _describe_differences(_Matching.subset, expected, actual)
 
 
 def rules_out(expected: Any, actual: Any) -> bool:
     """Whether the value surely does not match: false also if the expectation is broken or too slow."""
-    return not _sentences(_Matching.negation, expected, actual)
+    return not _describe_differences(_Matching.negation, expected, actual)
 
 
 def parsed(text: Any) -> Any:
-    """Raises ValueError unless it is text that JavaScript would read as JSON too."""
+    """Parse JSON text. Raises ValueError unless JavaScript would read it as JSON too."""
     try:
         return json.loads(text, parse_constant=int)
     except (TypeError, RecursionError) as error:
@@ -70,16 +70,16 @@ def show(value: Any) -> str:
     return f"{mask(text[: 10 * _LONGEST_SHOWN])[:_LONGEST_SHOWN]}..."
 
 
-def _sentences(
+def _describe_differences(
     matcher: Callable[["_Matching", Any, Any, Pointer], _Differences], expected: Any, actual: Any
 ) -> list[str]:
     try:
         with RegexTimer() as timer:
             matching = _Matching(timer, time.monotonic() + MATCH_SECONDS)
-            found = (each for each in matcher(matching, expected, actual, []) if each.kind != "doubt")
+            found = (diff for diff in matcher(matching, expected, actual, []) if diff.kind != "doubt")
             return [
-                f"{spell(each.at)}: {each.cause()}" if each.at else each.cause()
-                for each in islice(found, _MOST_DIFFERENCES)
+                f"{spell(difference.at)}: {difference.cause()}" if difference.at else difference.cause()
+                for difference in islice(found, _MOST_DIFFERENCES)
             ]
     except (portable_regex.PatternError, TimeoutError) as error:
         return [str(error)]
@@ -135,13 +135,14 @@ class _Matching:
         if not parts or (isinstance(actual, str) and "" in parts):
             yield _Difference(at, lambda: NOTHING_TO_CONTAIN, "inapplicable")
             return
-        scalars = {_typed(item) for item in actual if _is_scalar(item)} if isinstance(actual, list) else set()
+        items = actual if isinstance(actual, list) else []
+        scalars = {_equality_key(item) for item in items if _is_scalar(item)}
         for part in parts:
-            if not (_is_scalar(part) and _typed(part) in scalars):
+            if not (_is_scalar(part) and _equality_key(part) in scalars):
                 yield from self.contains_part(part, actual, at)
 
     def contains_part(self, part: Any, actual: Any, at: Pointer) -> _Differences:
-        """For all but a scalar that is in the list."""
+        """Look for one part of `contains`. Scalars that are in the list were handled by the caller."""
         if isinstance(actual, list):
             found = not _is_scalar(part) and any(not any(self.subset(part, item, at)) for item in actual)
         elif isinstance(actual, str | dict) and isinstance(part, str):
@@ -199,14 +200,14 @@ class _Matching:
         found = list(self.subset(expected, actual, at))
         if not found:
             yield _Difference(at, lambda: f"expected anything but {show(expected)}, got {show(actual)}")
-        yield from (replace(each, kind="inapplicable") for each in found if each.kind != "unequal")
+        yield from (replace(diff, kind="inapplicable") for diff in found if diff.kind != "unequal")
 
 
 def _doubt_about_all(attempts: Iterable[Iterable[_Difference]]) -> _Differences:
-    """A doubt, if the expectation was inapplicable or doubtful in every attempt."""
+    """A difference of the kind "doubt", if the expectation was inapplicable or doubtful in every attempt."""
     first = None
     for attempt in attempts:
-        suspect = next((each for each in attempt if each.kind != "unequal"), None)
+        suspect = next((difference for difference in attempt if difference.kind != "unequal"), None)
         if suspect is None:
             return
         first = first or suspect
@@ -215,7 +216,7 @@ def _doubt_about_all(attempts: Iterable[Iterable[_Difference]]) -> _Differences:
 
 
 def _compare(
-    expected: Any, actual: Any, at: Pointer, each: Callable[[Any, Any, Pointer], _Differences]
+    expected: Any, actual: Any, at: Pointer, compare_item: Callable[[Any, Any, Pointer], _Differences]
 ) -> _Differences:
     if isinstance(expected, list) and isinstance(actual, list):
         if len(expected) != len(actual):
@@ -224,8 +225,8 @@ def _compare(
             )
             return
         for index, pair in enumerate(zip(expected, actual, strict=True)):
-            yield from each(*pair, [*at, index])
-    elif _typed(expected) != _typed(actual):
+            yield from compare_item(*pair, [*at, index])
+    elif _equality_key(expected) != _equality_key(actual):
         yield _Difference(at, lambda: f"expected {show(expected)}, got {show(actual)}")
 
 
@@ -241,6 +242,6 @@ def _is_scalar(value: Any) -> bool:
     return not isinstance(value, dict | list)
 
 
-def _typed(value: Any) -> tuple[bool, Any]:
-    """Keeps `true` apart from 1, which Python takes to be equal."""
+def _equality_key(value: Any) -> tuple[bool, Any]:
+    """A key for comparing values that keeps `true` apart from 1, which Python takes to be equal."""
     return isinstance(value, bool), value

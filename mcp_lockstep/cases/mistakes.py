@@ -46,7 +46,7 @@ def written_steps(owner: Mapping[str, Any], at: Pointer, key: str) -> list[Writt
 def step_mistakes(written: Written, case: Mapping[str, Any]) -> Mistakes:
     at, step = written
     kind = next(kind for kind in KINDS if kind in step)
-    overrides = [([*at, "overrides", n], each) for n, each in enumerate(step.get("overrides", ()))]
+    overrides = [([*at, "overrides", n], override) for n, override in enumerate(step.get("overrides", ()))]
     for place, owner in [written, *overrides]:
         yield from expect_mistakes(owner, place, kind)
     yield from mistakes_in(step.get("observe", {}), "observed", [*at, "observe"])
@@ -55,7 +55,7 @@ def step_mistakes(written: Written, case: Mapping[str, Any]) -> Mistakes:
         for asked in ask.keys() - {"answer"}:
             yield from mistakes_in(ask[asked], asked, [*at, "asks", index, asked])
     # None stands for every server that the case does not name.
-    named = [name for _, each in overrides for name in each.get("servers", ())]
+    named = [name for _, override in overrides for name in override.get("servers", ())]
     runs = {(name, era) for name in case.get("servers", [None, *named]) for era in case.get("eras", ERAS)}
     left = set(runs)
     for place, override in overrides:
@@ -84,27 +84,27 @@ def script_mistakes(owner: Mapping[str, Any], at: Pointer) -> Mistakes:
 
 
 @dataclass(frozen=True)
-class _Use:
+class _PlaceholderUse:
     at: Pointer
     name: str
     step: int
     whole: bool = False
-    """Nothing else is in its string."""
+    """The placeholder is the whole string."""
     unquoted: bool = False
     """YAML read `{name}` as a mapping with one empty key."""
     in_reply: bool = False
-    """It is in a scripted reply, where `{upstream}` is filled in too."""
+    """The placeholder is in a scripted reply, where `{upstream}` is filled in too."""
 
 
 def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
-    """Braces around any other name are literal, so only those that point to a capture are refused."""
+    """Misused captures. Braces around any other name are literal text, and so no mistake."""
     captured_in = {"scratch": -1}
     for index, (_, step) in enumerate(steps):
         for name in step.get("capture", ()):
             captured_in.setdefault(name, index)
     uses = [use for index, step in enumerate(steps) for use in _uses(step, index)]
 
-    def is_ready(name: str, use: _Use) -> bool:
+    def is_ready(name: str, use: _PlaceholderUse) -> bool:
         source = captured_in.get(name, len(steps))
         if not 0 <= source < use.step:
             return source < 0
@@ -126,20 +126,22 @@ def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
                 if use.whole
                 else []
             )
-            known = [*captured_in, *["upstream"] * use.in_reply]
+            known = [*captured_in, "upstream"] if use.in_reply else list(captured_in)
             if meant := likely_meant(use.name, known) or next(iter(spare), None):
                 yield use.at, f"nothing captures {{{use.name}}}; did you mean {{{meant}}}?"
         elif not is_ready(use.name, use) and (use.whole or use.name in unused):
             yield use.at, f"{{{use.name}}} is not captured yet; only later steps can use a capture"
 
 
-def _uses(written: Written, index: int) -> Iterator[_Use]:
+def _uses(written: Written, index: int) -> Iterator[_PlaceholderUse]:
     at, step = written
     for key in _FILLED:
         for pointer, value in values(step.get(key)):
             place = [*at, key, *pointer]
             if isinstance(value, dict) and pointer and list(value.values()) == [None]:
-                yield _Use(place, next(iter(value)), index, unquoted=True)
+                yield _PlaceholderUse(place, next(iter(value)), index, unquoted=True)
             for text in value if isinstance(value, dict) else [value] if isinstance(value, str) else ():
                 for name in PLACEHOLDER.findall(text):
-                    yield _Use(place, name, index, whole=text == f"{{{name}}}", in_reply=key == "upstream")
+                    yield _PlaceholderUse(
+                        place, name, index, whole=text == f"{{{name}}}", in_reply=key == "upstream"
+                    )

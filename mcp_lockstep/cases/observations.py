@@ -33,14 +33,14 @@ def observed(
     heard: Iterable[Mapping[str, Any]],
     locate: Callable[[str], Path | None] = lambda _: None,
 ) -> dict[str, Any]:
-    """A folder or a link is null among the files. Only the files that the expectation names are read.
+    """The files, modes and notifications for `observe`. Only the files that it names are read.
 
-    `locate` finds a file outside the scratch folder.
+    A folder or a link is null among the files. `locate` finds a file outside the scratch folder.
     """
     notifications = [
-        {"method": each["method"], "params": each.get("params") or {}}
-        for each in heard
-        if each["method"] != ACKNOWLEDGED
+        {"method": message["method"], "params": message.get("params") or {}}
+        for message in heard
+        if message["method"] != ACKNOWLEDGED
     ]
     files: dict[str, str | None] = {}
     modes: dict[str, str] = {}

@@ -55,24 +55,24 @@ class Clock:
     began: float
     ended: float
     earliest: float
-    """The start of the session, or when the oldest file that was there by then was written."""
+    """The start of the session, or the time of its oldest starting file."""
 
     def is_recent(self, seconds: float, *, is_precise: bool) -> bool:
-        """In any time zone. Only a time to the second may be that of a file; a mere date is data."""
+        """Whether a time is near the call, in any time zone. A precise one may also be a file's time."""
         return (self.earliest if is_precise else self.began) - 1.6 * _DAY < seconds < self.ended + _DAY
 
     def showed(self, seconds_past_the_hour: float, slack: float) -> bool:
-        """Whether a clock in some time zone showed that during the call."""
+        """Whether a clock in some time zone showed these minutes and seconds during the call."""
         return self._passed(seconds_past_the_hour, slack, 1800)
 
     def pinpoints(self, seconds_past_the_hour: float) -> bool:
-        """Likewise, of a call so short that it is hardly chance."""
+        """Whether `showed` holds for a call so short that the match is hardly chance."""
         return self.ended - self.began < 10 and self.showed(seconds_past_the_hour, 2)
 
     def showed_here(self, seconds_past_midnight: float, slack: float) -> bool:
-        """On this machine or in UTC, in either half of the day."""
+        """Whether the local or the UTC clock showed this time during the call, a.m. or p.m."""
         offsets = (0, time.localtime(self.ended).tm_gmtoff)
-        return any(self._passed(seconds_past_midnight - each, slack, _DAY // 2) for each in offsets)
+        return any(self._passed(seconds_past_midnight - offset, slack, _DAY // 2) for offset in offsets)
 
     def _passed(self, seconds: float, slack: float, period: int) -> bool:
         return (seconds - self.began + slack) % period <= self.ended - self.began + 2 * slack
@@ -131,7 +131,7 @@ def _shape(text: str) -> str:
         return r"\d{4}-\d\d-\d\d" + (rf"{iso[1]}[\d:.]+{zone}" if iso[1] else "")
     kinds = {r"\(.*\)": r"\(.+\)", r"\d[\d:.]*\d|\d": r"[\d:.]+", "[A-Za-z]+": "[A-Za-z]+", r"\s+": r"\s+"}
     kinds |= {"[+-]": "[+-]"}
-    parts = re.compile("|".join(f"({each})" for each in kinds))
+    parts = re.compile("|".join(f"({pattern})" for pattern in kinds))
     return parts.sub(lambda match: list(kinds.values())[(match.lastindex or 0) - 1], text)
 
 
@@ -171,7 +171,7 @@ def may_name_an_id(name: str) -> bool:
 
 
 def looks_random(word: str, *, called_an_id: bool = False) -> bool:
-    """Less proof is needed of a word that the server calls an id. One that ends in a small count is not."""
+    """Whether a word looks random. Less proof is needed if the server calls it an id."""
     if _UUID.search(word):
         return True
     parts = re.findall(r"[A-Za-z0-9]+", word)
@@ -204,7 +204,7 @@ def _is_hex(part: str) -> bool:
 
 
 def _is_jumbled(part: str, shortest: int) -> bool:
-    """Words have vowels, and seldom switch between letters and digits or from small letters to capitals."""
+    """Whether letters look random: words have vowels, and seldom switch to digits or capitals."""
     if len(part) < shortest or part.isdecimal():
         return False
     switches = sum(a.isdigit() != b.isdigit() or (a.islower() and b.isupper()) for a, b in pairwise(part))

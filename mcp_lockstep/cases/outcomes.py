@@ -47,7 +47,7 @@ def judge(expect: Mapping[str, Any], outcome: Outcome) -> list[str]:
 
 
 def fields(outcome: Result | ProtocolError) -> dict[str, Any]:
-    """What `expect` and `capture` see."""
+    """The outcome as the mapping that `expect` and `capture` look into."""
     if isinstance(outcome, ProtocolError):
         return {"error": dict(outcome.error)}
     result = outcome.value

@@ -18,7 +18,7 @@ _WITH_DOLLAR: Final = re.compile(rf"(\$?){PLACEHOLDER.pattern}")
 
 
 def variable_values(case: Case, server_env: Mapping[str, str]) -> dict[str, str]:
-    """For `fill`, each under `$NAME`: the value written out in the server's `env`, or else the gate's own."""
+    """The case's variables, each under `$NAME`: from the server's `env`, or else from our environment."""
     values = {}
     for name in case.variables:
         written = case.env.get(name, server_env.get(name))
@@ -41,7 +41,7 @@ def with_variables(case: Case, server_env: Mapping[str, str]) -> Case:
 
 
 def captured(capture: Capture, answer: Mapping[str, Any]) -> Any:
-    """Raises a ValueError that says why the answer does not hold the value."""
+    """The value that a capture takes from an answer. Raises a ValueError that says why there is none."""
     value: Any = answer
     for part in re.findall(r"[^.\[\]]+", capture.path):
         if isinstance(value, dict) and part in value:
@@ -84,7 +84,7 @@ def fill(template: Any, values: Mapping[str, Any], *, expectation: bool = False)
 
 
 def fill_text(template: str, values: Mapping[str, Any], *, literal: bool = False) -> str:
-    """With `literal`, the template is a regex, in which each value matches only itself."""
+    """Fill in a text. With `literal`, the template is a regex in which each value matches only itself."""
 
     def spelt(match: re.Match[str]) -> str:
         dollar, name = ("", f"${match[2]}") if match[1] and f"${match[2]}" in values else match.groups()

@@ -1,4 +1,4 @@
-"""Playing a case without any I/O, so that every kind of client can drive the same rules.
+"""Running a case without any I/O, so that every kind of client can drive the same rules.
 
 playback = Playback(case, server.name, era, scratch, env=server.env)
 while request := playback.next_request():
@@ -74,7 +74,7 @@ class StepRequest:
 
 
 class Playback:
-    """Captures go into `values`, if given, so that a later case can use them. `env` is the server's."""
+    """One run of a case. Captures go into `values`, if given, for later cases. `env` is the server's."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Playback:
         self._steps = list(case.steps)
         asks = [ask for step in case.steps for ask in step.asks]
         self.capabilities = capabilities_for(asks)
-        """What the case's client declares. It passes every question of the server to `questions.answer`."""
+        """The capabilities that the case's client declares. It passes questions to `questions.answer`."""
         self.questions = Questions(
             next((fill(a.answer, self._values) for a in asks if a.kind == "roots"), None)
         )
@@ -161,7 +161,7 @@ class Playback:
 
 
 def unlisted(step: Step, server: str, era: Era, listed: Collection[str]) -> str | None:
-    """A sentence, if the step names a tool or prompt that is not among the `listed` ones of its kind.
+    """An error message if the step's tool or prompt is not among the `listed` ones.
 
     Ask before sending: many servers answer an unknown tool with `isError`, so a misspelt name would pass
     every case that expects a refusal.
@@ -174,10 +174,10 @@ def unlisted(step: Step, server: str, era: Era, listed: Collection[str]) -> str 
 def filled_script(step: Step, values: Mapping[str, Any]) -> tuple[ScriptedReply, ...]:
     return tuple(
         replace(
-            each,
-            body=fill(each.body, values),
-            headers=fill(each.headers, values),
-            when=fill(each.when, values, expectation=True),
+            reply,
+            body=fill(reply.body, values),
+            headers=fill(reply.headers, values),
+            when=fill(reply.when, values, expectation=True),
         )
-        for each in step.script
+        for reply in step.script
     )

@@ -39,7 +39,7 @@ class PatternError(ValueError):
 
 
 def search(pattern: str, text: str, timer: RegexTimer | None = None) -> re.Match[str] | None:
-    """Many searches can share one timer, and so one child process."""
+    """Search within the time limit. Many searches can share one timer, and so one child process."""
     compiled = compile_pattern(pattern)
     if len(text) > _longest_safe_text(pattern):
         if timer is None:
@@ -70,7 +70,7 @@ def matches_everything(pattern: str) -> bool:
     if any(re.match(r"\(\?<?[=!]|\\[bB1-9]", token) for token in tokens):
         return False
     variants = ("".join("(?!)" if token == anchor else token for token in tokens) for anchor in "^$")
-    return bool(_ANY_TEXT.fullmatch(pattern)) or any(search(flags + each, "") for each in variants)
+    return bool(_ANY_TEXT.fullmatch(pattern)) or any(search(flags + variant, "") for variant in variants)
 
 
 def escape(text: str) -> str:
@@ -114,7 +114,7 @@ def _class_members(token: str, flags: str) -> Iterator[str]:
 
 @lru_cache(maxsize=256)
 def _longest_safe_text(pattern: str) -> float:
-    """Up to this length, even trying every split of the text among the repeats takes few steps."""
+    """The longest text on which even the worst backtracking of the pattern takes few steps."""
     _, tokens = _split(pattern)
     repeats = [index for index, token in enumerate(tokens) if re.match(r"[*+]|\{\d", token)]
     if any(tokens[index - 1] == ")" for index in repeats) or re.search(r"\\[1-9]", pattern):

@@ -12,10 +12,10 @@ QUESTION_KINDS: Final[dict[str, QuestionKind]] = {
     "sampling/createMessage": "sampling",
     "roots/list": "roots",
 }
-"""By method. Each kind is also the name of the client capability that allows it."""
+"""The kind of question by its method. Each kind also names the client capability that allows it."""
 
 Answerer = Callable[[str, Mapping[str, Any]], Mapping[str, Any] | None]
-"""From a question's method and params to the client's result, or to None if the client refuses."""
+"""Maps a question's method and params to the client's result, or to None if the client refuses."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Ask:
 
 
 def capabilities_for(asks: Iterable[Ask]) -> dict[str, dict[str, Any]]:
-    """What a client must declare in order to be asked these."""
+    """The capabilities that a client must declare to be asked these questions."""
     declared: dict[str, dict[str, Any]] = {}
     for ask in asks:
         declared.setdefault(ask.kind, {}).update({feature: {} for feature in _features(ask)})
@@ -63,7 +63,7 @@ def undeclared(method: str, params: Mapping[str, Any], declared: Mapping[str, An
 
 
 class Questions:
-    """Holds the questions of one case to its `asks`, a step at a time.
+    """Checks the server's questions against the `asks` of one case, a step at a time.
 
     Roots are a standing fact of the client. Legacy servers ask for them as soon as they are connected, and
     again at will, so a case that has roots gives them whenever they are asked for.
@@ -86,7 +86,7 @@ class Questions:
             return self._roots
         asked = {"mode": "form", **params} if kind == "elicitation" else dict(params)
         asked.pop("_meta", None)
-        ask = next((each for each in self._awaited if each.kind != "roots"), None)
+        ask = next((awaited for awaited in self._awaited if awaited.kind != "roots"), None)
         if ask is None or ask.kind != kind:
             instead = f"where {ask.kind} was expected" if ask else "which `asks` does not expect"
             self.wrong = (

@@ -25,7 +25,7 @@ while True:
 
 
 class RegexTimer:
-    """Starts its child on first use, and ends it when the `with` block does."""
+    """Tries searches in a child process, which starts on first use and ends with the `with` block."""
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None

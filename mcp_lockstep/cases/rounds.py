@@ -1,11 +1,13 @@
 """Following a request to its end, without any I/O: through rounds of questions, and through a task.
 
-rounds = Rounds(method, params, capabilities, answer)
-outcome = send(method, params)
-while further := rounds.after(outcome):
-    sleep(further.delay)
-    outcome = send(further.method, further.params)
-return rounds.outcome
+A runner follows a request like this:
+
+    rounds = Rounds(method, params, capabilities, answer)
+    outcome = send(method, params)
+    while further := rounds.after(outcome):
+        sleep(further.delay)
+        outcome = send(further.method, further.params)
+    return rounds.outcome
 """
 
 from collections.abc import Mapping
@@ -36,7 +38,7 @@ class Further:
 
 
 def as_task(tool: Mapping[str, Any] | None, params: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A legacy tool that runs only as a task must be asked for one."""
+    """The params, with a request for a task if the legacy tool runs only as one."""
     required = member(tool, "execution").get("taskSupport") == "required"
     return {**params, "task": {}} if required else params
 
@@ -86,9 +88,9 @@ class Rounds:
         can_follow = "url" in member(self._capabilities, "elicitation")
         if error.get("code") == _URL_ELICITATION_REQUIRED and isinstance(listed, list) and can_follow:
             answers = self._answers(
-                {str(n): {"method": "elicitation/create", "params": each} for n, each in enumerate(listed)}
+                {str(n): {"method": "elicitation/create", "params": item} for n, item in enumerate(listed)}
             )
-            if answers and all(each.get("action") == "accept" for each in answers.values()):
+            if answers and all(answer.get("action") == "accept" for answer in answers.values()):
                 return self._retry({})
         return None
 
@@ -108,7 +110,7 @@ class Rounds:
         return Further(self._method, {**self._params, **more, **({"_meta": meta} if meta else {})}, delay)
 
     def _after_poll(self, task: Mapping[str, Any]) -> Further | None:
-        """`task` is empty after tasks/update."""
+        """The request that follows a task's status, which is empty after tasks/update."""
         status = task.get("status")
         if status == "completed":
             self.outcome = Result(member(task, "result"))

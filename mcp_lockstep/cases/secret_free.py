@@ -15,7 +15,7 @@ _ANY: Final = r"[\s\S]+"
 
 
 def secret_free(case: Mapping[str, Any]) -> dict[str, Any]:
-    """A variable's value becomes `${NAME}`, and any other secret a wildcard, or a stand-in where it is sent.
+    """The case with `${NAME}` for a variable's value, and a wildcard or stand-in for other secrets.
 
     What the case itself sends or starts with is made up, or is in the repo already, whatever it is called.
     """

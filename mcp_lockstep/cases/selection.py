@@ -1,4 +1,4 @@
-"""Which cases a run of `check` plays, and where. None is left out in silence."""
+"""Which cases `check` runs, and where. Each one that is left out is reported."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -19,9 +19,9 @@ def select(
     tags: Collection[str] = (),
     skip_tags: Collection[str] = (),
 ) -> list[Case]:
-    """The cases that the tags choose. Every case must be playable on one of the servers, if any are given."""
+    """The cases that the tags choose. Every case must be able to run on one of the servers, if any."""
     for case in cases if servers else ():
-        _refuse_if_unplayable(case, servers, config)
+        _refuse_if_unrunnable(case, servers, config)
     known = {tag for case in cases for tag in case.tags}
     for tag in tags:
         if tag not in known:
@@ -31,7 +31,7 @@ def select(
 
 
 def named(cases: Sequence[Case], text: str) -> list[Case]:
-    """Those whose name holds the text, in any letter case; or the one that starts at `FILE:LINE`."""
+    """The cases whose name holds the text, in any letter case, or the one that starts at `FILE:LINE`."""
     found = [case for case in cases if f"{case.file}:{case.line}" == text]
     found = found or [case for case in cases if text.casefold() in case.name.casefold()]
     if not found:
@@ -84,7 +84,7 @@ def _unmet_need(case: Case, server: Server, transport: TransportName) -> str | N
     return None
 
 
-def _refuse_if_unplayable(case: Case, servers: Iterable[Server], config: Config) -> None:
+def _refuse_if_unrunnable(case: Case, servers: Iterable[Server], config: Config) -> None:
     place = f"{case.file}:{case.line}: {case.name}"
     meant = [
         server

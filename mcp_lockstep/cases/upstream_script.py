@@ -9,7 +9,7 @@ from typing import Any, Literal
 class ScriptedReply:
     status: int = 200
     body: Any = field(default_factory=dict)
-    """Text is sent as it is, anything else as JSON."""
+    """The response body. Text is sent as it is, anything else as JSON."""
     headers: Mapping[str, str] = field(default_factory=dict)
     delay: float = 0
     fault: Literal["hang", "stall", "drip", "malformed", "close", "lose-reply"] | None = None

@@ -83,15 +83,15 @@ def load_config(path: Path) -> Config:
         if not server.cwd.is_dir():
             cause = f"there is no folder {documents.display(server.cwd)}"
             raise document.error(["servers", name, "cwd"], cause)
-    played = [server.cases for server in config.servers.values() if server.cases]
-    if config.cases.exists() and not any(each.is_relative_to(config.cases) for each in played):
+    own_folders = [server.cases for server in config.servers.values() if server.cases]
+    if config.cases.exists() and not any(folder.is_relative_to(config.cases) for folder in own_folders):
         cause = f"no server plays {documents.display(config.cases)}, since each has `cases` of its own"
         raise document.error(["servers"], f"{cause}; move those cases, or delete them")
     return config
 
 
 def config_from_document(document: Document, root: Path) -> Config:
-    """Paths start at `root`, and need not exist: the document may come from another commit."""
+    """Build the config. Its paths start at `root` and need not exist, as it may be from another commit."""
     validate(document, "lockstep")
     _check_names(document)
     document.refuse(_placeholder_mistakes(document.data["servers"]))
@@ -174,7 +174,7 @@ def _server(document: Document, name: str, root: Path) -> Server:
 
 
 def _sandbox(document: Document, name: str, root: Path) -> SandboxSettings | None:
-    """The server's own settings, or else those at the top of the file."""
+    """The server's sandbox settings, or else those at the top of the file."""
     own = document.data["servers"][name]
     pointer = ["servers", name, "sandbox"] if "sandbox" in own else ["sandbox"]
     entry = own.get("sandbox", document.data.get("sandbox", True))

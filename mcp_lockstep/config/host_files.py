@@ -38,7 +38,7 @@ class Entry:
     """One server of a host's file. It is read only if it is chosen, so a fault in another does no harm."""
 
     name: str
-    """Fit for lockstep.yml and for a folder, which the host's own name for it need not be."""
+    """A name that is valid in lockstep.yml and as a folder, which the host's `title` need not be."""
     title: str
     document: Document
     at: Pointer
@@ -47,16 +47,16 @@ class Entry:
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        settings = _below(self.document.data, self.at)
+        settings = _value_at(self.document.data, self.at)
         if not isinstance(settings, dict):
             raise self._error([], "must be an object with a `command` or a `url`")
         return settings
 
     def server(self, *, given_headers: bool) -> Server:
-        """`given_headers`: the command line has headers for it."""
+        """The server that the entry describes. `given_headers` says that the command line has headers."""
         kind = self._type()
         if kind == "stdio":
-            return self._started()
+            return self._stdio_server()
         for helper in () if given_headers else self.settings.keys() & _HEADER_HELPERS:
             raise self._error([helper], "is not run; pass the headers that it prints with --header")
         url = self._text("url")
@@ -70,7 +70,7 @@ class Entry:
         return server.on_sse(kind == "sse") if certain else server
 
     def from_env_file(self) -> dict[str, str]:
-        """The variables that come from its `envFile`, which people keep out of their repositories."""
+        """The variables from the entry's `envFile`, which people keep out of their repositories."""
         if not self.settings.get("envFile") or self._type() != "stdio":
             return {}
         try:
@@ -93,7 +93,7 @@ class Entry:
             raise self._error([], f"needs a `{command}` or a `{url}`; {hint}")
         return kind
 
-    def _started(self) -> Server:
+    def _stdio_server(self) -> Server:
         host = self.variables.host
         command = (
             self._words("command") if isinstance(self._value("command"), list) else [self._text("command")]
@@ -114,17 +114,17 @@ class Entry:
         return Server(self.name, tuple(command), cwd, env)
 
     def _env(self) -> dict[str, str]:
-        """Codex passes on those of `env_vars` that are set. Goose keeps those of `env_keys` in a keyring."""
+        """The entry's `env`, with Codex's `env_vars` that are set and Goose's `env_keys` from its keyring."""
         env = self._texts("env")
         listed = self._collection("env_vars", list)
-        passed = [str(_below(item, ["name"]) or item) for item in listed]
+        passed = [str(_value_at(item, ["name"]) or item) for item in listed]
         for index, name in enumerate(self._collection("env_keys", list)):
             if str(name) not in env:
                 env[str(name)] = self._variable(["env_keys", index])
         return {name: f"${{{name}}}" for name in passed if name in os.environ} | env
 
     def _headers(self, *, given_headers: bool) -> dict[str, str]:
-        """Codex names the variables that hold a header or a token, and skips a header without a value."""
+        """The entry's headers, with those that Codex takes from variables. An unset one is skipped."""
         headers = self._texts("headers")
         named = self._collection("env_http_headers", dict)
         headers |= {header: f"${{{name}}}" for header, name in named.items() if os.environ.get(str(name))}
@@ -134,17 +134,17 @@ class Entry:
 
     def _variable(self, place: Pointer) -> str:
         try:
-            return from_environment(str(_below(self.settings, place)))
+            return from_environment(str(_value_at(self.settings, place)))
         except NoValue as cause:
             raise self._error(place, str(cause)) from None
 
     def _place(self, key: str) -> list[str]:
-        """Where this host keeps what most call `key`."""
+        """The path at which this host keeps the setting that most hosts call `key`."""
         places = [path.split(".") for path in self.variables.host.keys.get(key, [key])]
-        return next((place for place in places if _below(self.settings, place) is not None), places[-1])
+        return next((place for place in places if _value_at(self.settings, place) is not None), places[-1])
 
     def _value(self, key: str) -> Any:
-        return _below(self.settings, self._place(key))
+        return _value_at(self.settings, self._place(key))
 
     def _path(self, key: str) -> Path:
         return self.variables.workspace / from_home(expand(self._text(key), {}))
@@ -164,7 +164,7 @@ class Entry:
 
     def _text(self, key: str, item: str | int | None = None) -> str:
         place = [*self._place(key), *(() if item is None else [item])]
-        value = _below(self.settings, place)
+        value = _value_at(self.settings, place)
         if not isinstance(value, str | int | float):
             raise self._error(place, "must be text")
         own = self._env() if key in ("args", "url", "headers") else {}
@@ -178,7 +178,7 @@ class Entry:
 
 
 def host_entries(path: Path) -> list[Entry] | None:
-    """None if the file is not a host's."""
+    """The servers in a host's settings file, or None if the file is not a host's."""
     file = Path(os.path.abspath(path))  # noqa: PTH100 - a link's own name and place say whose file it is.
     format = _FORMATS.get(path.suffix.lower(), "json")
     document = _read(path, format)
@@ -188,8 +188,8 @@ def host_entries(path: Path) -> list[Entry] | None:
     entries: dict[str, Entry] = {}
     for at, variables in _sections(document.data, Variables(host, file, _workspace_of(file), {})):
         for title, place in _titles(document, at):
-            settings = _below(document.data, place)
-            if _below(settings, ["type"]) not in host.built_in_types:
+            settings = _value_at(document.data, place)
+            if _value_at(settings, ["type"]) not in host.built_in_types:
                 disabled = _is_switched_off(document.data, title, settings)
                 entries[title] = Entry(title, title, document, place, variables, disabled)
     if not entries:
@@ -209,18 +209,18 @@ def _read(path: Path, format: str) -> Document:
 
 
 def _host_of(file: Path, format: str, data: Any) -> Host | None:
-    """By the file's name and place, since most hosts share one layout, and else by its content."""
+    """The host that a file is for: by its name and place, as most hosts share a layout, or its content."""
     hosts = [host for host in HOSTS if host.format == format]
     named = [host for host in hosts if _matching(file, (*host.user_files, *host.project_files))]
     found = next((host for host in (*named, *hosts) if _has_servers(host, file, data)), None)
-    if found is ANY_HOST and any(_below(entry, ["httpUrl"]) for entry in _members(data["mcpServers"])):
+    if found is ANY_HOST and any(_value_at(entry, ["httpUrl"]) for entry in _members(data["mcpServers"])):
         return GEMINI_CLI
     # A TOML file cannot be a lockstep.yml, so it gets a host's message in any case.
     return found or next(iter(named if format != "toml" else hosts), None)
 
 
 def _has_servers(host: Host, file: Path, data: Any) -> bool:
-    found = [section for section in host.sections if _below(data, section.split(".")) is not None]
+    found = [section for section in host.sections if _value_at(data, section.split(".")) is not None]
     if found == ["mcp"]:  # Gemini CLI keeps other settings there.
         return any(isinstance(entry, dict) for entry in _members(data["mcp"]))
     if found != ["servers"]:
@@ -240,7 +240,7 @@ def _matching(file: Path, patterns: tuple[str, ...]) -> str | None:
 
 
 def _workspace_of(file: Path) -> Path:
-    """A file for all of a user's projects is read for the one in the working folder."""
+    """The project folder of a host's file. For a user-wide file that is the working folder."""
     for host in HOSTS:
         if _matching(file, host.user_files):
             break
@@ -251,7 +251,7 @@ def _workspace_of(file: Path) -> Path:
 
 
 def _sections(data: Any, variables: Variables) -> Iterator[tuple[Pointer, Variables]]:
-    """Where servers stand. A later section overrides an earlier one."""
+    """The places in the file that hold servers. A later section overrides an earlier one."""
     for section in variables.host.sections:
         *above, _ = at = section.split(".")
         asked = (question for question in _listed(data, [*above, "inputs"]) if isinstance(question, dict))
@@ -260,21 +260,23 @@ def _sections(data: Any, variables: Variables) -> Iterator[tuple[Pointer, Variab
         yield [*project, "mcpServers"], replace(variables, workspace=Path(project[1]))
     # The file of a Claude Code plugin, or of a project for Copilot CLI, may hold nothing but its servers.
     if isinstance(data, dict) and all(
-        isinstance(_below(entry, ["command"]) or _below(entry, ["url"]), str) for entry in data.values()
+        isinstance(_value_at(entry, ["command"]) or _value_at(entry, ["url"]), str) for entry in data.values()
     ):
         yield [], variables
 
 
 def _claude_project(data: Any) -> list[str] | None:
-    """~/.claude.json also has the servers that one user added to one project."""
+    """The section of ~/.claude.json with the servers that the user added to the current project."""
     projects = (["projects", folder.as_posix()] for folder in (Path.cwd(), *Path.cwd().parents))
-    return next((project for project in projects if _below(data, project)), None)
+    return next((project for project in projects if _value_at(data, project)), None)
 
 
 def _titles(document: Document, at: Pointer) -> Iterator[tuple[str, Pointer]]:
-    section = _below(document.data, at)
+    section = _value_at(document.data, at)
     if isinstance(section, list) and _FORMATS.get(Path(document.name).suffix.lower()) == "yaml":
-        titles = [str(_below(entry, ["name"]) or _below(entry, ["uses"]) or "server") for entry in section]
+        titles = [
+            str(_value_at(entry, ["name"]) or _value_at(entry, ["uses"]) or "server") for entry in section
+        ]
         for index, title in enumerate(titles):
             yield (f"{title} {index + 1}" if title in titles[:index] else title), [*at, index]
     elif isinstance(section, dict | None):
@@ -284,7 +286,7 @@ def _titles(document: Document, at: Pointer) -> Iterator[tuple[str, Pointer]]:
 
 
 def _is_switched_off(data: Any, title: str, settings: Any) -> bool:
-    if _below(settings, ["disabled"]) is True or _below(settings, ["enabled"]) is False:
+    if _value_at(settings, ["disabled"]) is True or _value_at(settings, ["enabled"]) is False:
         return True
     project = _claude_project(data)
     if project and title in _listed(data, [*project, "disabledMcpServers"]):
@@ -305,14 +307,14 @@ def _with_plain_names(entries: Mapping[str, Entry]) -> Iterator[Entry]:
         yield replace(entry, name=name)
 
 
-def _below(data: Any, pointer: Pointer) -> Any:
+def _value_at(data: Any, pointer: Pointer) -> Any:
     for key in pointer:
         data = data[key] if isinstance(key, int) else data.get(key) if isinstance(data, dict) else None
     return data
 
 
 def _listed(data: Any, pointer: Pointer) -> list[Any]:
-    return found if isinstance(found := _below(data, pointer), list) else []
+    return found if isinstance(found := _value_at(data, pointer), list) else []
 
 
 def _members(section: Any) -> list[Any]:

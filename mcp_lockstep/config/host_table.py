@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal
 
 Syntax = Literal["editor", "${NAME}", "$NAME", "${env:NAME}", "{env:NAME}", "${file:PATH}", "${{ secrets }}"]
-"""`editor` is `${workspaceFolder}`, `${input:ID}` and their like. `{env:NAME}` comes with `{file:PATH}`."""
+"""A variable syntax. `editor` is `${workspaceFolder}` and the like. `{env:NAME}` includes `{file:PATH}`."""
 
 
 @dataclass(frozen=True)
@@ -17,15 +17,15 @@ class Host:
     project_files: tuple[str, ...] = ()
     """Patterns for the end of the path, in lower case, from the workspace down."""
     user_files: tuple[str, ...] = ()
-    """The same for files of all a user's projects. They are read for the working folder."""
+    """Patterns for the files that apply to all of a user's projects."""
     format: Literal["json", "toml", "yaml"] = "json"
     sections: tuple[str, ...] = ("mcpServers",)
-    """Dotted paths to its servers: an object with a key for each, or a list in which each has a `name`."""
+    """Dotted paths to the servers: an object with a key for each, or a list in which each has a `name`."""
     keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Its own dotted paths for `command`, `args`, `env`, `url`, `headers` and `type`, in order."""
+    """The host's dotted paths for `command`, `args`, `env`, `url`, `headers` and `type`, in order."""
     variables: tuple[Syntax, ...] = ()
     tries_sse: Literal["always", "without a type", "never"] = "always"
-    """When it tries the old transport on a URL that refuses Streamable HTTP."""
+    """When the host tries the old transport on a URL that refuses Streamable HTTP."""
     built_in_types: tuple[str, ...] = ()
     """Entries of these types are parts of the host, and no servers."""
 
@@ -38,7 +38,7 @@ ANY_HOST: Final = Host(
     keys={"url": ("url", "serverUrl"), "type": ("type", "transportType")},
     variables=(*_EDITOR, "${NAME}"),
 )
-"""For `mcpServers` in a file whose name says nothing."""
+"""The host that is assumed for `mcpServers` in a file whose name matches no host."""
 CLAUDE_CODE: Final = Host("Claude Code", (".mcp.json",), (".claude.json",), variables=ANY_HOST.variables)
 CURSOR: Final = Host("Cursor", (".cursor/*",), variables=_EDITOR)
 VS_CODE: Final = Host(
@@ -134,4 +134,4 @@ HOSTS: Final = (
     ),
     GOOSE,
 )
-"""Where several fit a file, the first counts."""
+"""All known hosts. Where several fit a file, the first counts."""

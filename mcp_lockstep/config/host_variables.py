@@ -38,7 +38,7 @@ class Variables:
     """VS Code's questions to its user, by id."""
 
     def translated(self, text: str, key: str, own: Mapping[str, str]) -> str:
-        """`key` says where the text stands, such as `args`. `own` is the entry's `env`."""
+        """The text in lockstep.yml's syntax. `key` is its place, as `args`. `own` is the entry's `env`."""
 
         def translate(match: re.Match[str]) -> str:
             if self.host is GOOSE:  # It fills in only the entry's own variables, and only in requests.
@@ -50,7 +50,7 @@ class Variables:
         return _VARIABLE.sub(translate, text)
 
     def _value(self, match: re.Match[str], key: str, own: Collection[str]) -> str | None:
-        """None where the host would leave the text as it is."""
+        """The translation of one variable, or None where the host would leave the text as it is."""
         known = self.host.variables
         if name := match["secret"]:
             return from_environment(name) if "${{ secrets }}" in known else None
@@ -97,7 +97,7 @@ class Variables:
         return self._input(rest) if kind == "input" and rest else None
 
     def _from_file(self, path: str, key: str) -> str:
-        """Such a file holds a secret, and only the values of variables and headers are masked."""
+        """A file's content. It is a secret, so it may go only where values are masked."""
         if key not in ("env", "headers"):
             raise NoValue("a file's content is filled in only in variables and headers; name a variable here")
         try:
@@ -116,7 +116,7 @@ class Variables:
 
 
 def literal(text: str) -> str:
-    """Text in which the gate fills in no variable."""
+    """The text, escaped so that the gate fills in no variable."""
     return text.replace("${", f"{DOLLAR}{{")
 
 
@@ -137,5 +137,5 @@ def from_environment(name: str) -> str:
 
 
 def from_home(word: str) -> str:
-    """With the home folder for a leading `~`, if there is one."""
+    """The word with a leading `~` replaced by the home folder."""
     return os.path.expanduser(word) if re.match(r"~(?:[/\\]|\Z)", word) else word  # noqa: PTH111

@@ -93,7 +93,7 @@ class Agent:
     base_url: str
     model: str
     api_key_env: str = ""
-    """Empty where the endpoint's own variable is meant."""
+    """The variable that holds the API key. Empty for the endpoint's default variable."""
     reasoning_effort: str = ""
     scenarios: str = "contract/scenarios"
     runs: int = 1
@@ -129,7 +129,7 @@ class Config:
     """For each tool that only some servers offer: those servers."""
     prompts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     resources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """As `tools`, by URI or URI template."""
+    """For each URI or URI template that only some servers offer: those servers."""
     generate: Generate = Generate()
     compare: Compare | None = None
     rules: Mapping[str, Relevel] = field(default_factory=dict)
@@ -140,10 +140,10 @@ class Config:
     agent: Agent | None = None
     mentions: tuple[Mention, ...] = ()
     own_contract: bool = False
-    """`contract` is that of a server, and not the one at the top of the file."""
+    """Whether `contract` is one server's own, rather than the one at the top of the file."""
 
     def for_server(self, server: Server) -> "Config":
-        """With its contract and cases, and only the scopes that speak of servers which share the contract."""
+        """The config for one server: its contract, its cases, and the scopes that apply to that contract."""
         contract = server.contract or self.contract
         sharing = set(self.servers_under(contract))
 
@@ -160,13 +160,15 @@ class Config:
             prompts=scopes("prompt"),
             resources=scopes("resource"),
             identities={
-                name: replace(each, contract=contract) if each.contract == self.contract else each
-                for name, each in self.identities.items()
+                name: replace(identity, contract=contract) if identity.contract == self.contract else identity
+                for name, identity in self.identities.items()
             },
         )
 
     def servers_under(self, contract: Path) -> list[str]:
-        return [name for name, each in self.servers.items() if (each.contract or self.contract) == contract]
+        return [
+            name for name, server in self.servers.items() if (server.contract or self.contract) == contract
+        ]
 
     def name_mistakes(self, known: Mapping[str, Collection[str]]) -> list[str]:
         """A sentence for each name in the file that would do nothing, or would scope more than it says.
@@ -174,17 +176,17 @@ class Config:
         `known` holds the names of every server and identity, by subject, since the file speaks of them all.
         """
         mistakes = []
-        for each in self.mentions:
-            place, names = f"{self.file}:{each.line}: {each.key}", known.get(each.subject, ())
-            if each.name not in names:
+        for entry in self.mentions:
+            place, names = f"{self.file}:{entry.line}: {entry.key}", known.get(entry.subject, ())
+            if entry.name not in names:
                 mistakes.append(
-                    f"{place}: there is no {each.subject} {each.name!r}; {suggestion(each.name, names)}"
+                    f"{place}: there is no {entry.subject} {entry.name!r}; {suggestion(entry.name, names)}"
                 )
-            elif each.subject == "resource":
+            elif entry.subject == "resource":
                 mistakes += [
-                    f"{place}: {each.name!r} also fits {other!r}; list that here too, with its own servers"
+                    f"{place}: {entry.name!r} also fits {other!r}; list that here too, with its own servers"
                     for other in sorted(names)
-                    if other not in self.resources and stands_for(each.name, other)
+                    if other not in self.resources and stands_for(entry.name, other)
                 ]
         return mistakes
 
@@ -192,23 +194,25 @@ class Config:
         return {"tool": self.tools, "prompt": self.prompts, "resource": self.resources}[subject]
 
     def offered_by(self, name: str, subject: str = "tool") -> tuple[str, ...]:
-        """The only servers that offer it; none if all do. A URI without an entry follows its templates."""
+        """The servers that alone offer a name; empty if all do. A URI with no entry follows its templates."""
         scoped = self.scoped(subject)
         if name in scoped or subject != "resource":
             return scoped.get(name, ())
-        return tuple(server for each in scoped if stands_for(each, name) for server in scoped[each])
+        return tuple(
+            server for template in scoped if stands_for(template, name) for server in scoped[template]
+        )
 
     def offers(self, server: str, name: str, subject: str = "tool") -> bool:
         return server in (self.offered_by(name, subject) or (server,))
 
     def identity(self, server: Server, name: str | None = None) -> Identity:
-        """Without a name: the first identity with the main contract, or else one with all scopes."""
+        """The named identity. The default is the first with the main contract, or one with all scopes."""
         if name is not None:
             return self.identities[name]
         declared = list(self.identities.values())
         scopes = [
             *(server.auth.scopes if server.auth else ()),
-            *(s for each in declared for s in each.scopes),
+            *(scope for identity in declared for scope in identity.scopes),
         ]
         stand_in = Identity("(default)", "mcp-lockstep", self.contract, tuple(dict.fromkeys(scopes)))
-        return next((each for each in declared if each.contract == self.contract), stand_in)
+        return next((identity for identity in declared if identity.contract == self.contract), stand_in)

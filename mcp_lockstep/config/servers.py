@@ -26,7 +26,7 @@ class Http:
     env: Mapping[str, str] = field(default_factory=dict)
     path: str = "/mcp"
     proxy: Path | None = None
-    """The nginx file that it is deployed behind."""
+    """The config file of the nginx that the server is deployed behind."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Upstream:
 @dataclass(frozen=True)
 class SandboxSettings:
     connect: tuple[str, ...] = ()
-    """Each is `HOST:PORT`, or the path of a Unix socket."""
+    """The addresses that the server may reach: each is `HOST:PORT`, or the path of a Unix socket."""
     read: tuple[Path, ...] = ()
 
 
@@ -55,12 +55,12 @@ class Server:
     cwd: Path = field(default_factory=Path.cwd)
     env: Mapping[str, str] = field(default_factory=dict)
     eras: tuple[Era, ...] = ()
-    """Empty where none is declared, and the eras are to be detected."""
+    """The declared eras. Empty if they are to be detected."""
     install: Literal["uv", "npm"] | None = None
     runtime: Literal["python", "node"] | None = None
-    """`mcp-lockstep gate` tries each of its versions. Other commands start the server as it is."""
+    """The runtime whose versions `mcp-lockstep gate` tries. Other commands start the server as it is."""
     build: str | tuple[str, ...] = ()
-    """Runs in `cwd` before the server starts: a line for a shell, or the words of a command."""
+    """The command to run in `cwd` before the server starts: a line for a shell, or a list of words."""
     publish: bool = False
     restart: bool = True
     reset: tuple[str, ...] = ()
@@ -71,16 +71,16 @@ class Server:
     auth: Auth | None = None
     upstream: Upstream | None = None
     sse: bool | None = False
-    """Its `url` is on the old HTTP+SSE transport. None where a host's file leaves that to be found out."""
+    """Whether `url` is on the old HTTP+SSE transport. None where a host's file leaves that open."""
     contract: Path | None = None
     cases: Path | None = None
-    """Its own, or else those at the top of lockstep.yml. None for a server on the command line."""
+    """The server's own, or else the one at the top of lockstep.yml. None for a server on the command line."""
     sandbox: SandboxSettings | None = SandboxSettings()
-    """None where it is turned off."""
+    """None if the sandbox is turned off."""
     calls: Literal["written", "recorded", "made-up"] = "written"
-    """Those that it is started for, which decides how tight its sandbox is."""
+    """The kind of calls that the server is started for, which decides how tight its sandbox is."""
     fakes: tuple[str, ...] = ()
-    """The `HOST:PORT` of each stand-in that runs for it."""
+    """The `HOST:PORT` of each fake service that runs for the server."""
 
     @property
     def uses_scratch(self) -> bool:
@@ -90,7 +90,7 @@ class Server:
 
     @property
     def declares_state(self) -> bool:
-        """Whether the user has said where its state lies, and so that tests may change it."""
+        """Whether the user has said where the server's state lies, and so that tests may change it."""
         return self.uses_scratch or bool(self.reset)
 
     @property
@@ -99,7 +99,7 @@ class Server:
         return tuple(name for name, settings in declared.items() if settings)
 
     def on_sse(self, sse: bool) -> "Server":
-        """The old transport ended before the modern era began."""
+        """A copy with `sse` set. That transport has only the legacy era."""
         return replace(self, sse=sse, eras=("legacy",) if sse else self.eras)
 
 

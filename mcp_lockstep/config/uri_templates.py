@@ -4,7 +4,7 @@ import re
 
 
 def stands_for(template: str, uri: str) -> bool:
-    """A plain `{name}` covers part of one path segment; any other expression, such as `{+path}`, any text."""
+    """Whether a URI fits a template. `{name}` covers part of a path segment, `{+path}` any text."""
     parts = re.split(r"(\{[^{}]*\})", template)
     pattern = "".join(
         ("[^/?#]*" if re.fullmatch(r"\{\w[^*]*\}", part) else ".*") if index % 2 else re.escape(part)

@@ -1,4 +1,4 @@
-"""Playing one case through the SDK's client: its questions, its notifications and what it leaves behind."""
+"""Running one case through the SDK's client: its questions, its notifications and what it leaves behind."""
 
 import time
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Conversation:
         self._subscriptions = AsyncExitStack()
 
     def client_options(self) -> dict[str, Any]:
-        """The SDK declares a capability for each callback that it is given."""
+        """The options for the SDK's client, which declares a capability for each callback that it gets."""
         options: dict[str, Any] = {
             option: self._callback(method, answer_type)
             for capability, (option, method, answer_type) in _CALLBACKS.items()
@@ -47,8 +47,8 @@ class Conversation:
         }
         return options | ({"message_handler": self._hear, "log_level": "debug"} if self._case.listens else {})
 
-    async def play(self, client: Client) -> None:
-        """Raises LockstepError at the first step that does not go as expected."""
+    async def run(self, client: Client) -> None:
+        """Run the case. Raises LockstepError at the first step that does not go as expected."""
         failure = None
         async with self._subscriptions:
             if self._case.listens:
@@ -88,7 +88,7 @@ class Conversation:
             await anyio.sleep(GLANCE_SECONDS)
             found = differences(expected, observed(expected, self._scratch, self._heard))
             if not found or time.monotonic() > deadline:
-                return [f"observe.{each}" for each in found]
+                return [f"observe.{difference}" for difference in found]
         return []
 
     async def _hear_everything(self, client: Client) -> None:
@@ -111,7 +111,7 @@ class Conversation:
             self._heard.append(_wire(message))
 
     async def _hear_progress(self, progress: float, total: float | None, message: str | None) -> None:
-        """In process, the modern era reports progress to this callback alone."""
+        """Note progress. In process, the modern era reports it to this callback alone."""
         params = {"progress": progress, "total": total, "message": message}
         known = {name: value for name, value in params.items() if value is not None}
         self._heard.append({"method": "notifications/progress", "params": known})

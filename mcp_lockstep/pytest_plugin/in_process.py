@@ -21,11 +21,11 @@ from mcp_lockstep.suites.pytest_cells import without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra
 
 CreateServer = Callable[[], object]
-"""It returns the SDK's `MCPServer` or low-level `Server`, or a `fastmcp.FastMCP`."""
+"""A function that returns the SDK's `MCPServer` or low-level `Server`, or a `fastmcp.FastMCP`."""
 
 
 class Lockstep:
-    """Each method takes a function that builds the server, and calls it once the state is fresh."""
+    """Tests a server in process. Each method builds it with `create_server` once the state is fresh."""
 
     def __init__(self, cell: ServerInEra, scratch: Path) -> None:
         self._cell = cell
@@ -45,7 +45,7 @@ class Lockstep:
     def play(self, case: Case, create_server: CreateServer) -> None:
         """Fail at the first step of the case that does not go as expected."""
         conversation = Conversation(case, self._cell, self.scratch)
-        self._run(create_server, dict(case.files), conversation.play, **conversation.client_options())
+        self._run(create_server, dict(case.files), conversation.run, **conversation.client_options())
 
     @asynccontextmanager
     async def connect(self, create_server: CreateServer, **options: Any) -> AsyncIterator[Client]:

@@ -16,7 +16,7 @@ from mcp_lockstep.files import only_writer, write_atomically
 
 
 def append_case(path: Path, case: str) -> None:
-    """`case` is an entry of a YAML list."""
+    """Add a case, given as an entry of a YAML list, to the end of a file."""
     with only_writer(path.resolve().parent):
         write_atomically(path, with_case(path, case))
 
@@ -36,9 +36,9 @@ def with_case(path: Path, case: str) -> str:
     if path.suffix.lower() == ".json":
         text = json.dumps(entries, ensure_ascii=False, indent=2) + "\n"
     elif entries[1:]:
-        text = _continued(text, case)
+        text = _appended(text, case)
     else:
-        text = re.sub(r"(?m)^\[\]\s*$", "", text).rstrip("\n") + "\n" * bool(text.strip()) + case
+        text = re.sub(r"(?m)^\[\]\s*$", "", text).rstrip("\n") + ("\n" if text.strip() else "") + case
     if documents.parse(text.encode(errors="backslashreplace"), name).data != entries:
         raise InputError(
             f"{name}: a case cannot be added to this layout; make the file a list of `- ` entries"
@@ -48,7 +48,7 @@ def with_case(path: Path, case: str) -> str:
     return mark + (text.replace("\n", "\r\n") if b"\r\n" in content else text)
 
 
-def _continued(text: str, case: str) -> str:
+def _appended(text: str, case: str) -> str:
     text = re.sub(r"(?m)^\.\.\.[ \t]*$\n?", "", text if text.endswith("\n") else f"{text}\n")
     root = yaml.compose(text, yaml.BaseLoader)
     assert isinstance(root, yaml.CollectionNode)

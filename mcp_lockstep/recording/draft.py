@@ -40,7 +40,7 @@ class Full(Exception):
 
 
 class Draft:
-    """Its steps lie in a database that has no name, so that memory does not grow and nothing is left."""
+    """A growing case. Its steps are in a temporary database, so memory stays small and nothing is left."""
 
     def __init__(self, scratch: Scratch, files: StartingFiles) -> None:
         self._scratch, self._files = scratch, files
@@ -48,9 +48,9 @@ class Draft:
         self._database.executescript(_TABLES)
         self._origins = Origins(self._database)
         self.count = 0
-        """Of the steps, without the calls that were left out."""
+        """The number of steps, without the calls that were left out."""
         self.era: Era | None = None
-        """The only one in which the case can pass."""
+        """The only era in which the case can pass, or None for any."""
         self._number = self._bytes = self._values = 0
         self._targets: dict[str, None] = {}
         self._variables: set[str] = set()
@@ -76,7 +76,9 @@ class Draft:
             self.era = "legacy" if exchange.asked_unprompted else self.era
             if len(self._targets) <= _NAMED_IN_TITLE and "subscribe" not in step:
                 self._targets[str(step.get("resource", exchange.target))] = None
-            searched = "\0".join(str(each) for _, each in values(said_in(exchange)) if type(each) is not list)
+            searched = "\0".join(
+                str(value) for _, value in values(said_in(exchange)) if type(value) is not list
+            )
             row = [self._number, pickle.dumps(exchange), as_bytes(searched)]
             self._database.execute("INSERT INTO exchanges VALUES (?, ?, ?)", row)
         if len(self._origins.stale) > _MOST_STALE:
@@ -111,20 +113,20 @@ class Draft:
         clock = Clock(exchange.began, exchange.ended or time.time(), self._files.earliest)
         try:
             nouns, judged = words_of(exchange.target), secrets_of(exchange)
-            loosener = Loosener(number, Splitter(self._scratch, clock, self._origins, nouns, judged))
-            step = step_for(exchange, loosener)
+            builder = Loosener(number, Splitter(self._scratch, clock, self._origins, nouns, judged))
+            step = step_for(exchange, builder)
             if (size := _keys_and_values(step)) > MAX_VALUES // 4:
                 raise LeftOut(f"it has {size:,} keys and values")
-            if not all(math.isfinite(each) for _, each in values(step) if isinstance(each, int | float)):
+            if not all(math.isfinite(value) for _, value in values(step) if isinstance(value, int | float)):
                 raise ValueError
             text = list_item(step, 4)
         except (LeftOut, RecursionError, ValueError, OverflowError) as error:
             reason = error.reason if isinstance(error, LeftOut) else "it holds what a case file cannot"
             return comment(f"A call of {exchange.target} was left out: {reason}.", 4), None
-        self._variables.update(name[1:] for name in loosener.values if name.startswith("$"))
-        for value, origin in loosener.offered.items():
+        self._variables.update(name[1:] for name in builder.values if name.startswith("$"))
+        for value, origin in builder.offered.items():
             self._origins.note(value, origin)
-        return "".join(comment(note, 4) for note in sorted(loosener.notes)) + text + "\n", step
+        return "".join(comment(note, 4) for note in sorted(builder.notes)) + text + "\n", step
 
     def respell(self) -> None:
         """Spell again each step that mentions a value which has since become a capture or a secret."""
@@ -141,9 +143,9 @@ class Draft:
 
 
 def comment(sentence: str, indent: int) -> str:
-    text = "".join(each if each.isprintable() else " " for each in without_secrets(sentence)[:300])
+    text = "".join(char if char.isprintable() else " " for char in without_secrets(sentence)[:300])
     return f"{' ' * indent}# {text}\n"
 
 
 def _keys_and_values(step: object) -> int:
-    return sum(1 + (len(each) if isinstance(each, dict) else 0) for _, each in values(step))
+    return sum(1 + (len(value) if isinstance(value, dict) else 0) for _, value in values(step))

@@ -22,14 +22,14 @@ class GivenAnswers:
         self.unanswered: str | None = None
 
     def persona(self, scratch: Path) -> Persona:
-        """For a new connection. It declares only what its answers need."""
+        """The client profile for a new connection. It declares only what the given answers need."""
         self._left = [Ask(ask.kind, {}, fill(ask.answer, {"scratch": str(scratch)})) for ask in self._given]
         self.asks = []
         return Persona(capabilities_for(self._given), answer=self._answer)
 
     def _answer(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
         kind = QUESTION_KINDS.get(method)
-        ask = next((each for each in self._left if each.kind == kind), None)
+        ask = next((given for given in self._left if given.kind == kind), None)
         if ask is None:
             self.unanswered = f"the server asked for {kind or method}, so give its --answer: {show(params)}"
             return None

@@ -26,7 +26,7 @@ _STREAM_SECONDS: Final = 0.2
 
 
 def relay_http(endpoint: Endpoint, timeout: float, tap: Tap) -> int:
-    """Until the host closes stdin, and the requests that are open by then have had `timeout` to end."""
+    """Relay until the host closes stdin, and the requests still open have had `timeout` to end."""
     relay = _Relay(endpoint, timeout, tap)
     try:
         for line in sys.stdin.buffer:
@@ -41,7 +41,7 @@ def relay_http(endpoint: Endpoint, timeout: float, tap: Tap) -> int:
 
 
 class _Relay:
-    """A host may try one era and then the other, so each has a transport."""
+    """Passes messages both ways. A host may try one era and then the other, so each has a transport."""
 
     def __init__(self, endpoint: Endpoint, timeout: float, tap: Tap) -> None:
         self._tap = tap
@@ -86,7 +86,7 @@ class _Relay:
                     self._deliver(delivery)
             except Closed as end:
                 time.sleep(_POLL_SECONDS)  # The transport lets go of a request just after it reports the end.
-                for request in [each for each in list(self._open) if not transport.carries(each)]:
+                for request in [key for key in list(self._open) if not transport.carries(key)]:
                     self._fail(request, str(end))
                 if not isinstance(end, Oversized):
                     return
@@ -108,7 +108,7 @@ class _Relay:
             self._fail(request, delivery.ending + hint, member(message, "error"))
 
     def _fail(self, request: RequestId, cause: str, error: dict[str, Any] | None = None) -> None:
-        """HTTP has ways to end a request that stdio lacks. Without an error the host would wait for ever."""
+        """Send the host an error for a request that ended without an answer, or it would wait for ever."""
         if method := self._open.get(request):
             if method != "server/discover":  # Hosts send it to find out the era.
                 say(f"on {method} the server {cause}")

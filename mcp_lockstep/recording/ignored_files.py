@@ -11,11 +11,11 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.git import git_output, repository_of
 from mcp_lockstep.launch.scratch import temporary_folder
 
-_SECONDS: Final = 60
+_GIT_SECONDS: Final = 60
 
 
 def ignored_where_they_are(folder: Path, names: Collection[str], top: Path) -> set[str]:
-    """Of a folder's entries. Without a sound repository, the .gitignore files from `top` down still count."""
+    """The entries of a folder that git ignores. Without a repository, .gitignore files below `top` count."""
     if ".git" in folder.relative_to(top).parts:
         return set()
     if repository := repository_of(folder):
@@ -23,7 +23,7 @@ def ignored_where_they_are(folder: Path, names: Collection[str], top: Path) -> s
             return _check_ignore(folder, names)
         top = repository if top.is_relative_to(repository) else top
     if not any(
-        (each / ".gitignore").exists() for each in (folder, *folder.parents) if each.is_relative_to(top)
+        (parent / ".gitignore").exists() for parent in (folder, *folder.parents) if parent.is_relative_to(top)
     ):
         return set()
     with temporary_folder() as empty:
@@ -32,7 +32,7 @@ def ignored_where_they_are(folder: Path, names: Collection[str], top: Path) -> s
 
 
 def ignored_at(destination: Path, names: Collection[str]) -> set[str]:
-    """Of paths below a folder that may not exist yet. None where git ignores the folder itself."""
+    """The names that git would ignore in a future folder. Empty if it ignores the folder itself."""
     repository = repository_of(destination)
     if repository is None:
         return set()
@@ -45,7 +45,7 @@ def _check_ignore(folder: Path, names: Collection[str], *options: str) -> set[st
     given = os.fsencode("".join(f"./{name}\0" for name in names))
     command = ["git", *options, "check-ignore", "--stdin", "-z"]
     try:
-        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_SECONDS)
+        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_GIT_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"{folder}: git is needed to tell which files are ignored: {error}") from error
     if done.returncode not in (0, 1):

@@ -1,4 +1,4 @@
-"""Spelling the values of one step so that they hold on the next run too."""
+"""Turning the values of one recorded step into matchers and placeholders that hold on the next run."""
 
 import base64
 import json
@@ -25,6 +25,7 @@ _LONGEST_SEARCHED: Final = 1 << 20
 _KEPT_AT_EACH_END: Final = 200
 _DEEPEST: Final = 50
 _LARGEST_COUNTED: Final = 999
+_PARTLY_CHECKED: Final = "Only a part of this large answer is checked."
 _REPLACED: Final = (
     "The secret in `{name}` was replaced. To send a real one, write ${{NAME}} and list it in `variables`."
 )
@@ -33,31 +34,31 @@ _REPLACED: Final = (
 @dataclass(frozen=True)
 class _Piece:
     text: str | None
-    """With placeholders. None where only a regex can say it."""
+    """The piece as text with placeholders. None where only a regex can match it."""
     regex: str
 
 
 class Loosener:
-    """Spell what was sent first, and then what was seen: a value that the host chose is no one-off."""
+    """Builds one step's values. Call `sent` before `seen`: a value that the host chose is not volatile."""
 
     def __init__(self, step: int, splitter: Splitter) -> None:
         self._step, self._splitter, self._origins = step, splitter, splitter.origins
         self.captures: dict[str, Any] = {}
-        """What later steps need of this one."""
+        """The captures that later steps need from this step."""
         self.offered: dict[str, Origin] = {}
-        """What else they could capture here."""
+        """The other values that a later step could capture from this step."""
         self.values: dict[str, Any] = {"scratch": str(splitter.scratch.path)}
         """What each placeholder stood for."""
         self.stand_ins: dict[str, str] = {}
-        """The secret that each one took the place of."""
+        """The secret that each stand-in replaced."""
         self.notes: set[str] = set()
         self._budget = MOST_VALUES
 
     def sent(self, value: Any, name: str = "") -> Any:
         if isinstance(value, Mapping):
-            return {self._sent_text(key, ""): self.sent(each, key) for key, each in value.items()}
+            return {self._sent_text(key, ""): self.sent(child, key) for key, child in value.items()}
         if isinstance(value, list):
-            return [self.sent(each, name) for each in value]
+            return [self.sent(item, name) for item in value]
         if isinstance(value, str):
             return self._sent_text(value, name)
         if type(value) not in (int, float):
@@ -73,22 +74,22 @@ class Loosener:
         return value
 
     def seen(self, value: Any, at: Pointer, *, capturable: bool = True) -> Any:
-        """A matcher. `at` is the value's place in the answer."""
+        """The matcher for a value of the answer. `at` is its place there."""
         name = _name_at(at)
         self._budget -= 1
         if isinstance(value, dict | list) and (self._budget < 0 or len(at) > _DEEPEST):
-            self.notes.add("Only a part of this large answer is checked.")
+            self.notes.add(_PARTLY_CHECKED)
             return {"length": len(value)} if isinstance(value, list) else {}
         if isinstance(value, dict):
             return self._object(value, at, capturable) if value else {"exact": {}}
         if isinstance(value, list):
             if len(value) > MOST_VALUES:
-                self.notes.add("Only a part of this large answer is checked.")
+                self.notes.add(_PARTLY_CHECKED)
                 return {
                     "length": len(value),
                     "contains": [self.seen(value[0], [*at, 0], capturable=capturable)],
                 }
-            return [self.seen(each, [*at, index], capturable=capturable) for index, each in enumerate(value)]
+            return [self.seen(item, [*at, index], capturable=capturable) for index, item in enumerate(value)]
         if isinstance(value, str):
             if (parsed := parsed_json(value)) is not None:
                 return {"json": self.seen(parsed, [*at, "json"], capturable=capturable)}
@@ -102,22 +103,20 @@ class Loosener:
         if self._splitter.scratch.is_elsewhere(text):
             self.notes.add(f"`{name}` is a path outside {{scratch}}, which another machine may lack.")
         pieces, done = [], 0
-        for stretch in self._splitter.stretches(text, name):
-            value = text[stretch.start : stretch.end]
+        for span in self._splitter.spans(text, name):
+            value = text[span.start : span.end]
             origin = self._origins.of(value)
-            label = name if value == text else stretch.label
-            pieces.append(text[done : stretch.start])
-            done = stretch.end
-            if stretch.kind == "scratch":
+            label = name if value == text else span.label
+            pieces.append(text[done : span.start])
+            done = span.end
+            if span.kind == "scratch":
                 pieces.append("{scratch}")
-            elif origin and self._is_reused(
-                value, origin, label, in_path=text[: stretch.start].endswith("/")
-            ):
+            elif origin and self._is_reused(value, origin, label, in_path=text[: span.start].endswith("/")):
                 if value == text and origin.is_number:  # A placeholder alone would send a number.
                     pieces.append(value)
                 else:
                     pieces.append(self._placeholder(value, origin))
-            elif stretch.kind == "secret":
+            elif span.kind == "secret":
                 pieces.append(self._in_place_of(value, name))
             else:
                 pieces.append(value)
@@ -126,7 +125,7 @@ class Loosener:
         return "".join([*pieces, text[done:]])
 
     def _in_place_of(self, secret: str, name: str) -> str:
-        """The variable that holds it, so that the case sends it again, or else a stand-in."""
+        """What a case sends for a secret: the variable that holds it, or else a stand-in."""
         secrets.hide(secret)
         if variable := secrets.variable_holding(secret):
             self._origins.keep_clear_of(variable)
@@ -158,8 +157,8 @@ class Loosener:
 
     def _object(self, value: dict[str, Any], at: Pointer, capturable: bool) -> dict[str, Any]:
         matchers = {}
-        for key, each in value.items():
-            # A key that is a one-off cannot be matched, unless it was captured.
+        for key, child in value.items():
+            # A key that is volatile cannot be matched, unless it was captured.
             spelt = (
                 key
                 if re.fullmatch("[A-Za-z][a-z_]*", key)
@@ -169,7 +168,7 @@ class Loosener:
             )
             if isinstance(spelt, str):
                 reachable = capturable and spelt == key and bool(re.fullmatch(r"[^.\[\]]+", key))
-                matchers[spelt] = self.seen(each, [*at, key], capturable=reachable)
+                matchers[spelt] = self.seen(child, [*at, key], capturable=reachable)
         return matchers
 
     def _number(self, number: float, name: str, at: Pointer | None) -> Any:
@@ -195,15 +194,15 @@ class Loosener:
         self._avoid_braces(searched)
         pieces, done = [], 0
         varied = 0  # Where the last piece that is not literal ends.
-        for stretch in self._splitter.stretches(searched, name):
-            value = text[stretch.start : stretch.end]
-            piece = self._stretch(text, stretch, at)
+        for span in self._splitter.spans(searched, name):
+            value = text[span.start : span.end]
+            piece = self._span_piece(text, span, at)
             if piece.text == value:
                 continue
             if at is not None and (capture := self._capture_name(value)):
-                self.captures[capture] = self._capture(text, stretch, at, varied)
-            pieces += [*_literal(text[done : stretch.start]), piece]
-            done = varied = stretch.end
+                self.captures[capture] = self._capture(text, span, at, varied)
+            pieces += [*_literal(text[done : span.start]), piece]
+            done = varied = span.end
         pieces += _literal(searched[done:])
         if len(text) > LONGEST_TEXT:
             return self._abridged(text, pieces)
@@ -214,20 +213,20 @@ class Loosener:
                 return spelt
         return {"regex": f"^{''.join(piece.regex for piece in pieces)}$"}
 
-    def _stretch(self, text: str, stretch: Stretch, at: Pointer | None) -> _Piece:
-        value = text[stretch.start : stretch.end]
-        if stretch.kind == "scratch":  # In a URI, the server may escape the path.
-            in_uri = text.endswith("://", 0, stretch.start) or value != self.values["scratch"]
+    def _span_piece(self, text: str, span: Stretch, at: Pointer | None) -> _Piece:
+        value = text[span.start : span.end]
+        if span.kind == "scratch":  # In a URI, the server may escape the path.
+            in_uri = text.endswith("://", 0, span.start) or value != self.values["scratch"]
             return _Piece(None, ".+") if in_uri else _Piece("{scratch}", "{scratch}")
-        if stretch.kind == "secret" and secrets.variable_holding(value):
-            return _Piece(None, stretch.regex)
-        kind: Kind = "random" if stretch.kind == "secret" else stretch.kind
-        found = Origin(self._step, kind, self._label(stretch.label))
-        piece = self._piece(value, found, at, stretch.regex)
-        return _Piece(None, stretch.regex) if stretch.kind == "secret" and piece.text == value else piece
+        if span.kind == "secret" and secrets.variable_holding(value):
+            return _Piece(None, span.regex)
+        kind: Kind = "random" if span.kind == "secret" else span.kind
+        found = Origin(self._step, kind, self._label(span.label))
+        piece = self._piece(value, found, at, span.regex)
+        return _Piece(None, span.regex) if span.kind == "secret" and piece.text == value else piece
 
     def _piece(self, value: str, found: Origin, at: Pointer | None, regex: str) -> _Piece:
-        """`found` is the origin that the value has if it is new."""
+        """How to match a value, given where it was first seen. `found` is its origin if it is new."""
         literal, loose = _Piece(value, escape(value)), _Piece(None, regex)
         origin = self._origins.of(value) or self.offered.get(value)
         if origin is None or origin.step > self._step:
@@ -252,7 +251,7 @@ class Loosener:
         return loose if found.kind == "random" else literal
 
     def _label(self, name: str) -> str:
-        """A bare `id` is named after what it is the id of."""
+        """The label for a field. A bare `id` takes the tool's noun, as in `note_id`."""
         if one_offs.words_of(name) != ("id",):
             return name
         return f"{self._splitter.nouns[-1].removesuffix('s')}_id" if self._splitter.nouns[1:] else name
@@ -262,17 +261,17 @@ class Loosener:
         wanted = origin and origin.step == self._step and origin.name not in self.captures
         return origin.name if origin and wanted else None
 
-    def _capture(self, text: str, stretch: Stretch, at: Pointer, literal_from: int) -> Any:
-        value = text[stretch.start : stretch.end]
+    def _capture(self, text: str, span: Stretch, at: Pointer, literal_from: int) -> Any:
+        value = text[span.start : span.end]
         origin = self._origins.of(value)
         as_number = {"type": "number"} if origin and origin.is_number else {}
         if value == text and not as_number:
             return spell(at)
-        regex = _finding(text, stretch, literal_from)
+        regex = _capture_regex(text, span, literal_from)
         return {**({} if list(at) == ["text"] else {"path": spell(at)}), "regex": regex, **as_number}
 
     def _blob(self, text: str) -> Any:
-        """None unless it is base64."""
+        """The matcher for base64 data, or None if the text is not base64."""
         try:
             content = base64.b64decode(text, validate=True).decode("latin-1")
         except ValueError:
@@ -291,10 +290,13 @@ class Loosener:
         return {"length": len(text), "regex": f"^{escape(text[:16])}.*{escape(text[-64:])}$"}
 
     def _abridged(self, text: str, pieces: list[_Piece]) -> dict[str, Any]:
-        self.notes.add("Only a part of this large answer is checked.")
-        end = f"{_ends(pieces[::-1], backwards=True)}$" if len(text) <= _LONGEST_SEARCHED else ""
+        self.notes.add(_PARTLY_CHECKED)
+        end = f"{_edge_regex(pieces[::-1], backwards=True)}$" if len(text) <= _LONGEST_SEARCHED else ""
         is_fixed = sum(len(piece.text or "") for piece in pieces) == min(len(text), _LONGEST_SEARCHED)
-        return {**({"length": len(text)} if is_fixed else {}), "regex": rf"^{_ends(pieces)}[\s\S]*{end}"}
+        return {
+            **({"length": len(text)} if is_fixed else {}),
+            "regex": rf"^{_edge_regex(pieces)}[\s\S]*{end}",
+        }
 
     def _avoid_braces(self, text: str) -> None:
         for word in PLACEHOLDER.findall(text):
@@ -306,12 +308,12 @@ def _name_at(at: Pointer) -> str:
 
 
 def _literal(text: str) -> list[_Piece]:
-    """Text that would be taken for `{scratch}` can stand only in a regex, where its braces are escaped."""
+    """Literal text as a piece. What looks like `{scratch}` can stand only in a regex, with escaped braces."""
     clashes = any(word == "scratch" or likely_meant(word, ["scratch"]) for word in PLACEHOLDER.findall(text))
     return [_Piece(None if clashes else text, escape(text))] if text else []
 
 
-def _ends(pieces: list[_Piece], *, backwards: bool = False) -> str:
+def _edge_regex(pieces: list[_Piece], *, backwards: bool = False) -> str:
     """A regex for the first few characters of the pieces."""
     regexes: list[str] = []
     for piece in pieces:
@@ -325,20 +327,20 @@ def _ends(pieces: list[_Piece], *, backwards: bool = False) -> str:
     return "".join(regexes[::-1] if backwards else regexes)
 
 
-def _finding(text: str, stretch: Stretch, literal_from: int) -> str:
-    """A regex whose group is the stretch: by the words before it, or else by counting."""
+def _capture_regex(text: str, span: Stretch, literal_from: int) -> str:
+    """A regex whose group is the span: by the words before it, or else by counting."""
     before = re.search(
         r"(?:[A-Za-z]+[^\w\n]{0,4}){0,2}[^\w\n]{0,4}\Z",
-        text[max(literal_from, stretch.start - 30) : stretch.start],
+        text[max(literal_from, span.start - 30) : span.start],
     )
-    context = escape(before[0] if before else "") if stretch.start else "^"
-    after = text[stretch.end : stretch.end + 1]
+    context = escape(before[0] if before else "") if span.start else "^"
+    after = text[span.end : span.end + 1]
     # These would run on past the value.
-    ending = "" if stretch.regex not in (r"\S+", ".+") else escape(after) + (r"(?!\w)" if after else "$")
-    regex = f"{context}({stretch.regex}{'?' if ending else ''}){ending}"
+    ending = "" if span.regex not in (r"\S+", ".+") else escape(after) + (r"(?!\w)" if after else "$")
+    regex = f"{context}({span.regex}{'?' if ending else ''}){ending}"
     starts = [match.start(1) for match in compile_pattern(regex).finditer(text)]
-    if stretch.start not in starts:
-        regex = f"({stretch.regex})"
+    if span.start not in starts:
+        regex = f"({span.regex})"
         starts = [match.start(1) for match in compile_pattern(regex).finditer(text)]
-    count = sum(start <= stretch.start for start in starts)
+    count = sum(start <= span.start for start in starts)
     return regex if count == 1 else rf"^(?:[\s\S]*?{regex}){{{count}}}"

@@ -13,7 +13,7 @@ class NewFile:
         self._written: tuple[int, ...] | None = None
 
     def write(self, lines: Callable[[Path], Iterable[str]]) -> None:
-        """Atomically, and under the first free name. A file that someone has edited meanwhile stays."""
+        """Write atomically, under the first free name. A file that someone has edited meanwhile stays."""
         draft = self._wanted.with_name(f".{self._wanted.name}.{os.getpid()}.tmp")
         with only_writer(self._wanted.parent):
             try:
@@ -28,7 +28,7 @@ class NewFile:
 
 
 def _numbered(path: Path) -> Iterator[Path]:
-    """`a.yml`, `a-2.yml`, `a-3.yml` and so on."""
+    """The names to try: `a.yml`, `a-2.yml`, `a-3.yml` and so on."""
     yield path
     for number in range(2, 1_000_000):
         yield path.with_name(f"{path.stem}-{number}{path.suffix}")

@@ -26,7 +26,7 @@ class Origin:
     """What the server called the value. For a secret, what is written in its place."""
     is_number: bool = False
     name: str | None = None
-    """That of its capture, once a later step has needed it."""
+    """The name of the value's capture, once a later step has needed it."""
 
 
 class Origins:
@@ -43,14 +43,14 @@ class Origins:
         return Origin(*row) if row else None
 
     def note(self, value: str, origin: Origin) -> None:
-        """The first origin stands."""
+        """Record a value's origin, unless it has one already."""
         row = [as_bytes(value), origin.step, origin.kind, as_bytes(origin.label).decode(errors="replace")]
         self._database.execute(
             "INSERT OR IGNORE INTO origins VALUES (?,?,?,?,?,NULL)", [*row, origin.is_number]
         )
 
     def stand_in(self, secret: str, label: str) -> str:
-        """Different secrets get different ones, so that a wrong password is still wrong."""
+        """The stand-in for a secret. Each secret gets its own, so that a wrong password is still wrong."""
         origin = self.of(secret)
         if origin is None or origin.kind != "secret":
             origin = Origin(0, "secret", f"{label}-{self._count(label)}")
@@ -60,7 +60,7 @@ class Origins:
         return origin.label
 
     def capture(self, value: str, origin: Origin) -> str:
-        """Have the step of its origin capture the value, and return the name."""
+        """Make the step that first saw the value capture it, and return the capture's name."""
         if origin.name:
             return origin.name
         name = label = "_".join(filter(str.isalpha, words_of(origin.label)[-3:])) or "value"
@@ -72,13 +72,13 @@ class Origins:
         return name
 
     def as_number(self, value: str, origin: Origin) -> Origin:
-        """A call sends as a number what an answer held in its text."""
+        """Capture the value as a number: an answer held it in text, and a call sends it as a number."""
         self._database.execute("UPDATE origins SET is_number = 1 WHERE value = ?", [as_bytes(value)])
         self.stale[value] = origin.step
         return replace(origin, is_number=True)
 
     def keep_clear_of(self, word: str) -> None:
-        """The session has `{word}` as plain text, which no capture may be mistaken for."""
+        """Keep capture names from resembling `{word}`, which the session has as plain text."""
         if word not in self._braced and len(self._braced) < _MOST_BRACED:
             self._braced.add(word)
             query = "SELECT value, step, kind, label, is_number, name FROM origins WHERE name IS NOT NULL"

@@ -18,7 +18,7 @@ REAL_DATA: Final = (
 
 
 def register_environment() -> None:
-    """The server gets all that the host passed, and nothing says which of it is secret."""
+    """Register the secrets in our environment, all of which the host passes on to the server."""
     for name, value in os.environ.items():
         if name not in ("PWD", "OLDPWD"):
             secrets.register_setting(name, value, is_variable=True)
@@ -29,7 +29,7 @@ def said_in(exchange: Exchange) -> list[Any]:
 
 
 def secrets_of(exchange: Exchange) -> JudgedSecrets:
-    """The name of a tool such as `get_api_key` also names its `value`, and an answer of one word."""
+    """The secrets of a call. A tool name like `get_api_key` also names its `value` and a one-word answer."""
     unnamed = [member(exchange.params, "arguments").get("value")]
     if isinstance(exchange.outcome, Result):
         text = text_of(exchange.outcome.value).strip()
@@ -38,7 +38,7 @@ def secrets_of(exchange: Exchange) -> JudgedSecrets:
 
 
 def holds_secret(text: str) -> bool:
-    """One that is known, or has the shape of a credential."""
+    """Whether the text holds a registered secret, or something with the shape of a credential."""
     return secrets.mask(text) != text
 
 

@@ -30,10 +30,10 @@ class Scratch:
 
     @cached_property
     def in_text(self) -> re.Pattern[str]:
-        """Its path, but not the start of a longer name."""
-        paths = {str(each) for each in (self.path, self.given) if each}
+        """A regex for the folder's path in a text. It does not match the start of a longer name."""
+        paths = {str(path) for path in (self.path, self.given) if path}
         spellings = sorted(
-            {*paths, *(quote(each, errors="replace") for each in paths)}, key=len, reverse=True
+            {*paths, *(quote(path, errors="replace") for path in paths)}, key=len, reverse=True
         )
         return re.compile(f"(?:{'|'.join(map(re.escape, spellings))})(?![\\w-]|\\.\\w)")
 
@@ -56,7 +56,7 @@ def add_scratch_option(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def scratch_for(server: Server, given: Path | None, timeout: float) -> Iterator[Scratch]:
-    """The user's folder is never emptied or reset."""
+    """The given folder, which is never emptied or reset, or else a temporary one."""
     if given is None:
         with first_state(server, timeout) as path:
             yield Scratch(path)
@@ -80,7 +80,9 @@ def set_aside(scratch: Scratch, folder: Path, case_file: Path) -> list[str]:
     def unwanted(parent: str, names: list[str]) -> list[str]:
         nonlocal count, size
         below = Path(parent).relative_to(scratch.path)
-        shown = {(below / name).as_posix() + "/" * Path(parent, name).is_dir(): name for name in names}
+        shown = {
+            (below / name).as_posix() + ("/" if Path(parent, name).is_dir() else ""): name for name in names
+        }
         ignored = ignored_where_they_are(Path(parent), names, scratch.path)
         ignored.update(shown[path] for path in ignored_at(case_file.with_name(".files"), shown))
         left_out.extend(path for path, name in shown.items() if name in ignored)

@@ -23,7 +23,7 @@ _UNNAMEABLE: Final = re.compile(r"[\\:\x00-\x1f]")
 
 
 class StartingFiles:
-    """Works on a copy, from which it takes the secrets, and whatever a case cannot hold."""
+    """A copy of the scratch folder, cleaned of secrets and of whatever a case cannot hold."""
 
     def __init__(self, copy: Path, began: float, ignored: Sequence[str] = ()) -> None:
         """`ignored` names what was left out of the copy because git ignores it."""
@@ -37,13 +37,13 @@ class StartingFiles:
         self._paths = sorted(copy.rglob("*"))
 
     def texts(self) -> Iterator[str]:
-        """The names, and what the text files say."""
+        """The name of each file, and the content of each text file."""
         for path in self._paths:
             yield self._name(path)
             yield _text_of(path) or ""
 
     def keys(self, case_file: Path) -> dict[str, Any]:
-        """For the case. Unless all are short texts, the files are stored in a folder beside its file."""
+        """The case's `files` and `copy` keys. Unless all files are short texts, they are stored beside it."""
         files = [path for path in self._paths if path.is_file()]
         empty = {
             f"{self._name(path)}/": "" for path in self._paths if path.is_dir() and not any(path.iterdir())
@@ -60,9 +60,8 @@ class StartingFiles:
     def _clean(self, path: Path) -> None:
         name, text = self._name(path), _text_of(path)
         judged = secrets.JudgedSecrets(text)
-        for secret in sorted(judged.values)[
-            : self._room_to_hide
-        ]:  # An answer may repeat it without its name.
+        # An answer may repeat a secret without its name.
+        for secret in sorted(judged.values)[: self._room_to_hide]:
             secrets.hide(secret)
             self._room_to_hide -= 1
         if path.is_symlink() or _UNNAMEABLE.search(path.name) or without_secrets(name) != name:
@@ -77,7 +76,7 @@ class StartingFiles:
             path.unlink()
 
     def _store(self, files: list[Path], case_file: Path) -> dict[str, Any]:
-        """The folder is hidden from the search for cases. Cases that start alike share it."""
+        """Store the files in a hidden folder beside the case file. Cases that start alike share it."""
         digest = hashlib.sha256()
         for path in files:
             digest.update(repr((self._name(path), path.stat().st_mode, path.stat().st_size)).encode())

@@ -23,7 +23,7 @@ _DRAIN_SECONDS: Final = 60
 
 
 def relay_stdio(server: Server, scratch: Path, tap: Tap) -> int:
-    """Until the server exits. Returns its exit code, or minus the signal that ended it."""
+    """Relay until the server exits. Returns its exit code, or minus the signal that ended it."""
     with _started(server, scratch) as child, _signals_passed_to(child):
         threading.Thread(target=_to_server, args=(child.stdin, tap), daemon=True).start()
         answers = threading.Thread(target=_to_host, args=(child.stdout, tap), daemon=True)

@@ -1,4 +1,4 @@
-"""One call, as the step of a case."""
+"""Turning one recorded call into the step of a case."""
 
 import json
 import re
@@ -33,46 +33,46 @@ class LeftOut(Exception):
     reason: str
 
 
-def step_for(exchange: Exchange, loosener: Loosener) -> dict[str, Any]:
-    """One that loads, and that the recorded answer passes. Raises LeftOut."""
+def step_for(exchange: Exchange, builder: Loosener) -> dict[str, Any]:
+    """A step that loads, and that the recorded answer passes. Raises LeftOut if there is none."""
     outcome = exchange.outcome
     if isinstance(outcome, NoAnswer):
         raise LeftOut(outcome.reason)
     if exchange.method == SUBSCRIBE:
         if isinstance(outcome, ProtocolError):
             raise LeftOut("the subscription was refused, which each era does in its own way")
-        return {"subscribe": loosener.sent(exchange.target, "uri")}
-    call = _call(exchange, loosener)
+        return {"subscribe": builder.sent(exchange.target, "uri")}
+    call = _call(exchange, builder)
     if exchange.asks:
-        call["asks"] = [_ask(ask, loosener) for ask in exchange.asks]
+        call["asks"] = [_ask(ask, builder) for ask in exchange.asks]
     answer = fields(outcome)
     if isinstance(outcome, ProtocolError):
         least: dict[str, Any] = {"error": _code(exchange, outcome.error)}
         words = {"message": outcome.error["message"]} if "message" in outcome.error else {}
         expect = {
-            "error": least["error"] | (loosener.seen(words, ["error"], capturable=False) if words else {})
+            "error": least["error"] | (builder.seen(words, ["error"], capturable=False) if words else {})
         }
     else:
         least = {"isError": answer["isError"]}
-        expect = (least if answer["isError"] else {}) | _matchers(answer, loosener)
-    updates = [{"method": UPDATED, "params": {"uri": loosener.sent(uri, "uri")}} for uri in exchange.updated]
+        expect = (least if answer["isError"] else {}) | _matchers(answer, builder)
+    updates = [{"method": UPDATED, "params": {"uri": builder.sent(uri, "uri")}} for uri in exchange.updated]
     observe = {"observe": {"notifications": {"contains": updates}}} if updates else {}
-    capture = {"capture": loosener.captures} if loosener.captures else {}
+    capture = {"capture": builder.captures} if builder.captures else {}
     for wanted in (expect or least, least):
         step = {**call, "expect": wanted, **observe, **capture}
-        refusal = _refusal(step, loosener)
-        if not refusal and not judge(_as_recorded(wanted, loosener), outcome):
+        refusal = _refusal(step, builder)
+        if not refusal and not judge(_as_recorded(wanted, builder), outcome):
             return step
-        loosener.notes.add("No matcher could be made of this answer, so only its kind is checked.")
+        builder.notes.add("No matcher could be made of this answer, so only its kind is checked.")
     raise LeftOut(f"a case cannot say it ({refusal or 'its result is unfinished'})")
 
 
-def _as_recorded(expect: Mapping[str, Any], loosener: Loosener) -> Any:
-    """With the values that its placeholders and stand-ins had in the session."""
-    names = {stand_in: f"_secret_{number}" for number, stand_in in enumerate(loosener.stand_ins)}
+def _as_recorded(expect: Mapping[str, Any], builder: Loosener) -> Any:
+    """The expectation with the values that its placeholders and stand-ins had in the session."""
+    names = {stand_in: f"_secret_{number}" for number, stand_in in enumerate(builder.stand_ins)}
     values = {
-        **loosener.values,
-        **{names[stand_in]: secret for stand_in, secret in loosener.stand_ins.items()},
+        **builder.values,
+        **{names[stand_in]: secret for stand_in, secret in builder.stand_ins.items()},
     }
     text = re.sub(
         rf"{STAND_IN}-\d+",
@@ -82,37 +82,37 @@ def _as_recorded(expect: Mapping[str, Any], loosener: Loosener) -> Any:
     return fill(json.loads(text), values, expectation=True)
 
 
-def _call(exchange: Exchange, loosener: Loosener) -> dict[str, Any]:
+def _call(exchange: Exchange, builder: Loosener) -> dict[str, Any]:
     params = exchange.params
     if exchange.method == "resources/read":
-        return {"resource": loosener.sent(params.get("uri"), "uri")}
+        return {"resource": builder.sent(params.get("uri"), "uri")}
     if exchange.method == "completion/complete":
         kind = "prompt" if "name" in member(params, "ref") else "resource"
         argument = member(params, "argument")
         name = str(argument.get("name"))
-        asked = {kind: exchange.target, "argument": name, "value": loosener.sent(argument.get("value"), name)}
+        asked = {kind: exchange.target, "argument": name, "value": builder.sent(argument.get("value"), name)}
         call: dict[str, Any] = {"complete": asked}
         arguments = member(params, "context").get("arguments")
     else:
         call = {"tool" if exchange.method == "tools/call" else "prompt": params.get("name")}
         arguments = params.get("arguments")
-    return call | ({"arguments": loosener.sent(arguments)} if arguments else {})
+    return call | ({"arguments": builder.sent(arguments)} if arguments else {})
 
 
-def _ask(ask: Ask, loosener: Loosener) -> dict[str, Any]:
+def _ask(ask: Ask, builder: Loosener) -> dict[str, Any]:
     asked = {key: ask.expect[key] for key in _ASKED[ask.kind] if ask.expect.get(key)}
     if "requestedSchema" in asked:  # Titles and the like differ from one version of an SDK to the next.
         properties = member(member(asked, "requestedSchema"), "properties")
         types = {name: {"type": member(properties, name).get("type")} for name in properties}
         asked["requestedSchema"] = {
-            "properties": {name: each for name, each in types.items() if each["type"]}
+            "properties": {name: schema for name, schema in types.items() if schema["type"]}
         }
         if not asked["requestedSchema"]["properties"]:
             del asked["requestedSchema"]
     if asked.get("includeContext") == "none":
         del asked["includeContext"]
-    matchers = loosener.seen(_without_meta(asked), [], capturable=False) if asked else {}
-    return {ask.kind: matchers, "answer": loosener.sent(_without_meta(ask.answer))}
+    matchers = builder.seen(_without_meta(asked), [], capturable=False) if asked else {}
+    return {ask.kind: matchers, "answer": builder.sent(_without_meta(ask.answer))}
 
 
 def _code(exchange: Exchange, error: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,14 +122,14 @@ def _code(exchange: Exchange, error: Mapping[str, Any]) -> dict[str, Any]:
     return {"status": error["status"]} if "status" in error else {"code": code}
 
 
-def _matchers(answer: Mapping[str, Any], loosener: Loosener) -> dict[str, Any]:
+def _matchers(answer: Mapping[str, Any], builder: Loosener) -> dict[str, Any]:
     parts = {key: answer[key] for key in _ANSWER if answer.get(key) is not None}
     match parts.get("content"):
         case [{"type": "text", "text": str()}]:
             del parts["content"]
             parts["text"] = answer["text"]
     return {
-        key: loosener.seen(value if key == "structuredContent" else _without_meta(value), [key])
+        key: builder.seen(value if key == "structuredContent" else _without_meta(value), [key])
         for key, value in parts.items()
     }
 
@@ -138,13 +138,13 @@ def _without_meta(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_without_meta, value))
     if isinstance(value, Mapping):
-        return {key: _without_meta(each) for key, each in value.items() if key != "_meta"}
+        return {key: _without_meta(child) for key, child in value.items() if key != "_meta"}
     return value
 
 
-def _refusal(step: Mapping[str, Any], loosener: Loosener) -> str | None:
-    """Why the case format refuses the step, after one that captures what it uses."""
-    used = {name: "text" for name in loosener.values if name != "scratch" and name.isidentifier()}
+def _refusal(step: Mapping[str, Any], builder: Loosener) -> str | None:
+    """Why the case format refuses the step, given an earlier step that captures what it uses."""
+    used = {name: "text" for name in builder.values if name != "scratch" and name.isidentifier()}
     steps = [{"tool": "earlier", "capture": used}, step] if used else [step]
     try:
         cases_from_document(Document("", {"steps": steps}, lambda at: 0))

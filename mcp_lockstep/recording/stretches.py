@@ -1,4 +1,4 @@
-"""Splitting a text into the stretches that a case may spell as they are, and those that it may not."""
+"""Splitting a text into the spans that a case may keep as they are, and those that change."""
 
 import re
 from collections.abc import Iterator
@@ -26,9 +26,9 @@ class Stretch:
     end: int
     kind: Literal["scratch", "secret", "reading", "random", "id", "plain"]
     regex: str
-    """For whatever may stand there next time."""
+    """A regex for whatever may stand there on the next run."""
     label: str = ""
-    """The name of its field, or the word before it."""
+    """The name of the span's field, or the word before it."""
 
 
 @dataclass(frozen=True)
@@ -41,23 +41,25 @@ class Splitter:
     judged: secrets.JudgedSecrets
     """The secrets of this call and its answer."""
 
-    def stretches(self, text: str, name: str) -> list[Stretch]:
-        """In order, without overlaps. `name` is that of the field which holds the text."""
+    def spans(self, text: str, name: str) -> list[Stretch]:
+        """The spans of a text, in order and without overlaps. `name` is the field that holds the text."""
         taken = bytearray(len(text))
         found = []
-        for each in self._candidates(text, name):
-            if each.kind == "secret":  # What is left of it beside an earlier one is secret too.
-                free = re.finditer(b"\0+", bytes(taken[each.start : each.end]))
-                spans = [(each.start + run.start(), each.start + run.end()) for run in free]
+        for candidate in self._candidates(text, name):
+            if candidate.kind == "secret":  # What is left of it beside an earlier one is secret too.
+                free = re.finditer(b"\0+", bytes(taken[candidate.start : candidate.end]))
+                spans = [(candidate.start + run.start(), candidate.start + run.end()) for run in free]
             else:
-                spans = [] if any(taken[each.start : each.end]) else [(each.start, each.end)]
+                spans = (
+                    [] if any(taken[candidate.start : candidate.end]) else [(candidate.start, candidate.end)]
+                )
             for start, end in spans:
                 taken[start:end] = b"\1" * (end - start)
-                found.append(Stretch(start, end, each.kind, each.regex, each.label))
-        return sorted(found, key=lambda each: each.start)
+                found.append(Stretch(start, end, candidate.kind, candidate.regex, candidate.label))
+        return sorted(found, key=lambda span: span.start)
 
     def _candidates(self, text: str, name: str) -> Iterator[Stretch]:
-        """An earlier one wins over those that overlap it."""
+        """The possible spans. An earlier one wins over those that overlap it."""
         yield from (Stretch(*match.span(), "scratch", ".+") for match in self.scratch.in_text.finditer(text))
         for start, end in secrets.secret_spans(text, self.judged):
             yield Stretch(start, end, "secret", _any_like(text[start:end]), _label(text, start) or name)
@@ -79,7 +81,7 @@ class Splitter:
             before = word[0]
 
     def _whole(self, text: str, name: str) -> Stretch | None:
-        """An id that is more than a word: a cursor, or `user:7`."""
+        """A span for a whole text that is an id of several words, such as a cursor or `user:7`."""
         if not 0 < len(text) <= _LONGEST_VALUE or _WORD.fullmatch(text) or re.search(r"\s|://", text):
             return None
         if one_offs.names_an_id(name) and one_offs.looks_random(text):
@@ -109,7 +111,7 @@ class Splitter:
             yield Stretch(start, end, kind, r"\d+" if word.isdecimal() else r"[\w-]+", label)
 
     def _inside(self, word: str, offset: int) -> Iterator[Stretch]:
-        """A known id in a word such as `note-3f9a1c_v2`."""
+        """The spans of known ids inside a word such as `note-3f9a1c_v2`."""
         cuts = [-1, *(match.start() for match in re.finditer("[-_]", word)), len(word)]
         for before, end in combinations(cuts if 2 < len(cuts) < 12 else (), 2):
             part = word[before + 1 : end]
@@ -124,5 +126,5 @@ def _label(text: str, start: int) -> str:
 
 
 def _any_like(secret: str) -> str:
-    """It gives away no more than whether the secret has spaces and line breaks."""
+    """A regex for a secret. It reveals only whether the secret has spaces and line breaks."""
     return r"[\s\S]+" if "\n" in secret else ".+" if re.search(r"\s", secret) else r"\S+"

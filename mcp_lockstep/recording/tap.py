@@ -35,7 +35,7 @@ _WRITER_DIED: Final = "records no more: the process that writes the cases has di
 
 @dataclass(frozen=True)
 class Order:
-    """What the writer is to record."""
+    """What the writer process is to record."""
 
     out: Path
     server: Server
@@ -45,7 +45,7 @@ class Order:
 
 
 class Tap:
-    """Make it before the server starts, which may change the files in the scratch folder."""
+    """Copies traffic to the writer. Create it before the server starts and can change the scratch folder."""
 
     def __init__(self, order: Order) -> None:
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class Tap:
             say(f"records nothing: {cause_of(error)}")
 
     def copy(self, sender: Sender, data: bytes) -> None:
-        """Call it before passing the data on, so that no answer precedes its request."""
+        """Record data. Call this before passing the data on, so that no answer precedes its request."""
         with self._lock:
             if tracing():  # By whole lines, or a secret that two chunks share would escape masking.
                 *lines, self._untraced[sender] = (self._untraced.get(sender, b"") + data).split(b"\n")
@@ -112,7 +112,7 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 def say(sentence: str) -> None:
-    """On stderr, which hosts keep as the server's log."""
+    """Write a line to stderr, which hosts keep as the server's log."""
     with contextlib.suppress(OSError):
         write_all(2, f"mcp-lockstep record: {inert(sentence)}\n".encode())
 

@@ -41,7 +41,7 @@ class Exchange:
     asked_unprompted: bool = False
     """One of the `asks` came between calls, which only the legacy era allows."""
     updated: list[str] = field(default_factory=list)
-    """The subscribed resources that it changed, or that the call before it did just after its answer."""
+    """The subscribed resources that this call changed, or the call before it just after its answer."""
 
     @property
     def target(self) -> str:
@@ -50,17 +50,17 @@ class Exchange:
 
 
 class Traffic:
-    """Takes any bytes. What it does not understand, it passes over."""
+    """Finds the calls in a session's bytes, and skips whatever it does not understand."""
 
     def __init__(self) -> None:
         self._unfinished: dict[Sender, bytearray] = {"host": bytearray(), "server": bytearray()}
         self._now = 0.0
         self._open: dict[tuple[str, str], Exchange] = {}
-        """By what carries each further: a request's id, a retry's params or a task's id."""
+        """The unfinished calls, by what continues each: a request's id, a retry's params or a task's id."""
         self._task_requests: dict[str, tuple[str, str]] = {}
         """The method and the task of each open request about a task."""
         self._questions: dict[tuple[Exchange | None, str], Mapping[str, Any]] = {}
-        """Those that the host has yet to answer, by their call and their key."""
+        """The questions that the host has yet to answer, by their call and their key."""
         self._roots: Mapping[str, Any] = {"roots": []}
         self._unprompted: list[Ask] = []
         self._subscribed: set[str] = set()
@@ -98,9 +98,8 @@ class Traffic:
                 parsed = json.loads(line.decode(errors="replace")) if len(line) <= MAX_MESSAGE_BYTES else []
             except (ValueError, RecursionError):
                 continue
-            yield from (
-                each for each in (parsed if isinstance(parsed, list) else [parsed]) if type(each) is dict
-            )
+            batch = parsed if isinstance(parsed, list) else [parsed]
+            yield from (message for message in batch if type(message) is dict)
         if len(unfinished) <= MAX_MESSAGE_BYTES:
             unfinished += rest
 
@@ -128,8 +127,8 @@ class Traffic:
                 yield from self._await_retry(exchange, result.get("requestState"))
             elif error.get("code") == _URL_ELICITATION_REQUIRED:
                 listed = member(error, "data").get("elicitations")
-                questions = [each for each in listed if type(each) is dict] if type(listed) is list else []
-                exchange.asks += (Ask("elicitation", each, {"action": "accept"}) for each in questions)
+                questions = [item for item in listed if type(item) is dict] if type(listed) is list else []
+                exchange.asks += (Ask("elicitation", params, {"action": "accept"}) for params in questions)
                 yield from self._await_retry(exchange, None)
             elif "taskId" in task:
                 self._open["task", str(task["taskId"])] = exchange
@@ -139,10 +138,10 @@ class Traffic:
     def _notified(self, method: Any, params: Mapping[str, Any]) -> Iterator[Exchange]:
         granted = member(params, "notifications").get("resourceSubscriptions")
         if method == ACKNOWLEDGED and isinstance(granted, list):
-            for uri in (each for each in map(str, granted) if each not in self._subscribed):
+            for uri in (uri for uri in map(str, granted) if uri not in self._subscribed):
                 yield self._ended(Exchange(SUBSCRIBE, {"uri": uri}, "modern", self._now), Result({}))
         elif method == UPDATED and (uri := str(params.get("uri"))) in self._subscribed:
-            is_calling = any(each.method == "tools/call" for each in self._open.values())
+            is_calling = any(call.method == "tools/call" for call in self._open.values())
             if is_calling or self._now - self._last_call_ended < _AFTERMATH_SECONDS:
                 self._updated[uri] = None
 
@@ -174,25 +173,25 @@ class Traffic:
         self._questions |= {(exchange, key): member(questions, key) for key in questions}
 
     def _note_responses(self, exchange: Exchange, params: Mapping[str, Any]) -> None:
-        """In the order in which they were asked."""
+        """Add a retry's `inputResponses` to the call's `asks`, in the order in which they were asked."""
         responses = member(params, "inputResponses")
         for owner, key in list(self._questions) if responses else []:
             if owner is exchange and key in responses:
                 exchange.asks += _ask(self._questions.pop((owner, key)), member(responses, key))
 
     def _asked(self, key: str, question: Mapping[str, Any]) -> None:
-        """A legacy question does not name its call. Of calls that overlap, each is taken to ask in turn."""
+        """Assign a legacy question to a call. It names none, so overlapping calls ask in turn."""
         related = member(member(member(question, "params"), "_meta"), f"{META}related-task")
         waiting = [owner for owner, _ in self._questions]
         exchange = self._open.get(("task", str(related.get("taskId")))) or min(
-            self._open.values(), key=lambda each: len(each.asks) + waiting.count(each), default=None
+            self._open.values(), key=lambda call: len(call.asks) + waiting.count(call), default=None
         )
         self._questions[exchange, key] = question
 
     def _answered(self, key: str, message: Mapping[str, Any]) -> Iterator[Exchange]:
         for owner in [owner for owner, own_key in self._questions if own_key == key][-1:]:
             question, answer = self._questions.pop((owner, key)), member(message, "result")
-            place = next((place for place, each in self._open.items() if each is owner), None)
+            place = next((place for place, call in self._open.items() if call is owner), None)
             if question.get("method") == "roots/list":
                 # Roots are a standing fact, which a legacy server asks for whenever it likes.
                 if answer.get("roots", []) != self._roots["roots"] or place:

@@ -34,7 +34,7 @@ _REST: Final = 20
 
 
 def main() -> None:
-    """Reads its order from stdin, which closes when the proxy ends, however it does."""
+    """Record what stdin asks for. Stdin closes when the proxy ends, however it does."""
     order, folder, ignored = pickle.load(sys.stdin.buffer)
     try:
         with (folder / SPOOL).open("rb") as spool:

@@ -92,7 +92,7 @@ class Secret:
     start: int
     end: int
     kind: str
-    """What it is, to follow a verb: `a GitHub token`, `the value of API_KEY`."""
+    """A description that can follow a verb: `a GitHub token`, `the value of API_KEY`."""
     passed: bool = False
 
 
@@ -113,7 +113,7 @@ class JudgedSecrets:
             self._lengths.setdefault(spelling[:3], set()).add(len(spelling))
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        """A short secret is not found inside a word."""
+        """Where the secrets stand in a text. A short one is not found inside a word."""
         for start in range(len(text)) if self._lengths else ():
             for end in (start + length for length in self._lengths.get(text[start : start + 3], ())):
                 is_apart = _APART.match(text, start) and not text[end : end + 1].isalnum()
@@ -125,27 +125,27 @@ class JudgedSecrets:
 def mask(text: str) -> str:
     """The text with `${NAME}` in place of each variable's value, and `***` for each credential."""
     hidden = list(_hidden)
-    fragments = [(*span, each.label) for each in hidden for span in each.fragment_spans(text)]
+    fragments = [(*span, entry.label) for entry in hidden for span in entry.fragment_spans(text)]
     return _replaced(text, find(text), hidden, fragments)
 
 
 def mask_name(text: str) -> str:
-    """For a name, a key or a path: like `mask`, but a value that is a plain word, number or folder stays."""
-    return _replaced(text, find(text), [each for each in list(_hidden) if each.distinctive])
+    """Mask a name, key or path: like `mask`, but a value that is a plain word, number or folder stays."""
+    return _replaced(text, find(text), [entry for entry in list(_hidden) if entry.distinctive])
 
 
 def mask_credentials(text: str) -> str:
-    """For text that a program or a model goes on to use: the values of other variables stay."""
+    """Mask only credentials, in text that a program or a model goes on to use."""
     return _replaced(text, find(text))
 
 
 def mask_passed(text: str) -> str:
-    """For a contract, which must stay true: only the credentials that a server was given, and no words."""
-    passwords = (each for each in list(_hidden) if each.distinctive and each.label == MASK)
+    """Mask only the credentials that a server was given, and no words, so that a contract stays true."""
+    passwords = (entry for entry in list(_hidden) if entry.distinctive and entry.label == MASK)
     return _replaced(
         text,
-        [each for each in find(text) if each.passed],
-        [each for each in passwords if not re.fullmatch(r"[A-Za-z_ .-]+", each.text)],
+        [secret for secret in find(text) if secret.passed],
+        [password for password in passwords if not re.fullmatch(r"[A-Za-z_ .-]+", password.text)],
     )
 
 
@@ -160,7 +160,7 @@ def mask_json(value: Any, mask_text: Callable[[str], str] = mask) -> Any:
 
 
 def secret_spans(text: str, judged: JudgedSecrets) -> list[tuple[int, int]]:
-    """Where a text that is to be committed holds what `mask` hides, or one of these. In order, and apart."""
+    """The spans of a text that `mask` hides or that hold a `judged` secret, in order and merged."""
     found = [*((secret.start, secret.end) for secret in find(text)), *judged.spans(text)]
     for hidden in list(_hidden):
         if hidden.text != hidden.label:
@@ -175,7 +175,7 @@ def secret_spans(text: str, judged: JudgedSecrets) -> list[tuple[int, int]]:
 
 
 def unmasked_parts(text: str) -> list[str]:
-    """The stretches of the text between what `mask` would replace."""
+    """The parts of the text that `mask` leaves as they are."""
     return re.split(r"\*\*\*|\$\{\w+\}", mask(text))
 
 
@@ -185,11 +185,11 @@ def _replaced(
     hidden: Iterable[Hidden] = (),
     fragments: Iterable[tuple[int, int, str]] = (),
 ) -> str:
-    found = [*((each.start, each.end, MASK) for each in credentials), *fragments]
-    found += [(*span, each.label) for each in hidden for span in each.spans(text)]
+    found = [*((secret.start, secret.end, MASK) for secret in credentials), *fragments]
+    found += [(*span, entry.label) for entry in hidden for span in entry.spans(text)]
     pieces, done = [""], 0
     # Of matches that overlap, the first and longest gives the label.
-    for start, end, label in sorted(found, key=lambda each: (each[0], -each[1], each[2] != MASK)):
+    for start, end, label in sorted(found, key=lambda match: (match[0], -match[1], match[2] != MASK)):
         if start > done or (start == done and label != pieces[-1]):
             pieces += [text[done:start], label]
         done = max(done, end)
@@ -199,7 +199,7 @@ def _replaced(
 def find(text: str) -> list[Secret]:
     """The credentials in a text, in order and without overlaps."""
     found: list[Secret] = []
-    for secret in sorted([*_by_value(text), *_by_shape(text)], key=lambda each: (each.start, -each.end)):
+    for secret in sorted([*_by_value(text), *_by_shape(text)], key=lambda hit: (hit.start, -hit.end)):
         if not found or secret.start >= found[-1].end:
             found.append(secret)
         else:
@@ -268,7 +268,7 @@ def register_server(server: Server) -> None:
 
 
 def register_setting(name: str, value: str, *, is_variable: bool, hidden: bool = False) -> None:
-    """Have what is secret in a value that is written out masked. `hidden` is as for `secret_parts`."""
+    """Have the secrets in a literal setting masked. `hidden` is as for `secret_parts`."""
     reported = secret_parts(name, value, hidden=hidden)
     for secret in reported:
         register(name or "an argument", secret)

@@ -1,4 +1,4 @@
-"""The one judge of what is secret, going by the names and the places of values.
+"""Deciding which values are secret, from their names and places.
 
 Reports, recordings, saved cases and `init` all ask here. typescript/lockstep/secret-judge.ts is the twin of
 the part that judges a server's settings, and tests/secret_vectors.yml holds both to the same results.
@@ -132,12 +132,12 @@ def is_path(value: str) -> bool:
 
 
 def looks_like_a_key(value: str) -> bool:
-    """Letters and digits mixed in one long run: not a region, a host, a model's name or a sentence."""
+    """Whether a value has a long run of mixed letters and digits, unlike a region, a host or a sentence."""
     return bool(_RANDOM.search(value)) and not re.search(r"\s|://|@sha256:", value) and not is_path(value)
 
 
 def reads_as_words(value: str) -> bool:
-    """Such as `created_at`, `PROJ-12` or `application/json`."""
+    """Whether a value is made of words, such as `created_at`, `PROJ-12` or `application/json`."""
     return bool(_WORDS.fullmatch(value)) or not value.isascii()
 
 
@@ -208,14 +208,14 @@ def _without_scheme(value: str) -> str:
 
 
 def _inner_name(outer: str, key: str) -> str:
-    """What a secret holds is secret too, as in `{passwords: {ann: …}}`, but for what describes it."""
+    """The name to judge a member under. What a secret holds is secret too, but for what describes it."""
     if _suspicion(outer, False) == "none" or _suspicion(key, False) == "sure" or describes_something(key):
         return key
     return outer if _suspicion(outer, False) == "sure" or _suspicion(key, False) == "none" else key
 
 
 def _members(members: Mapping[str, Any], outer: str) -> Iterator[tuple[str, Any]]:
-    """Each with the name that it is judged under. A sibling may give it: `{name: DB_PASSWORD, value: …}`."""
+    """Each member with the name to judge it under. A sibling may give it: `{name: PASSWORD, value: …}`."""
     labels = [
         key if member is True else "secret" if member == "SecureString" else member
         for key, member in members.items()
@@ -235,7 +235,7 @@ def _members(members: Mapping[str, Any], outer: str) -> Iterator[tuple[str, Any]
 
 
 def _items(items: Sequence[Any], outer: str) -> Iterator[tuple[str, Any]]:
-    """They may also be the words of a command, a name and its value, or the rows of a table."""
+    """Each item with the name to judge it under. A list may be a command, a name and value, or a table."""
     yield from ((outer, item) for item in items)
     if all(isinstance(item, str) for item in items):
         if any(item.startswith("-") for item in items):
@@ -248,7 +248,7 @@ def _items(items: Sequence[Any], outer: str) -> Iterator[tuple[str, Any]]:
 
 
 def _cells(rows: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    """Those below a heading that names a secret."""
+    """The cells of a table below a heading that names a secret."""
     names = [column.get("name") if isinstance(column, Mapping) else column for column in rows[0]]
     for index, name in enumerate(names):
         if isinstance(name, str) and reads_as_words(name) and _suspicion(name, False) != "none":
@@ -306,7 +306,7 @@ def _values_after(name: re.Match[str]) -> Iterator[str]:
 
 
 def _table_cells(text: str) -> Iterator[tuple[str, str]]:
-    """Of CSV, and of the tables of Markdown and of database shells."""
+    """Each cell with its heading, in CSV and in the tables of Markdown and of database shells."""
     heading: list[str] = []
     separator = ","
     for line in text.splitlines():

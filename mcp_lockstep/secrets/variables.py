@@ -47,7 +47,7 @@ class Hidden:
     label: str
     before: str = ""
     after: str = ""
-    """Patterns for its surroundings, where a match elsewhere would be chance."""
+    """Patterns for what must surround the text, where a match elsewhere would be chance."""
 
     @property
     def distinctive(self) -> bool:
@@ -68,7 +68,7 @@ class Hidden:
 
     @cached_property
     def _half_fragments(self) -> list[str]:
-        """Every fragment holds one of these, and they are fewer to search for."""
+        """Short parts of the text. Every fragment holds one, and they are fewer to search for."""
         return re.findall(f"(?s).{{{_SHORTEST_FRAGMENT // 2}}}", self.text)
 
     @cached_property
@@ -88,13 +88,13 @@ class Hidden:
         for dots in re.finditer(r"\.{3,}|…", text):
             left, right = dots.span()
             if text.endswith(starts, 0, left):
-                yield left - next(len(each) for each in starts if text.endswith(each, 0, left)), left
+                yield left - next(len(start) for start in starts if text.endswith(start, 0, left)), left
             if text.startswith(ends, right):
-                yield right, right + next(len(each) for each in ends if text.startswith(each, right))
+                yield right, right + next(len(end) for end in ends if text.startswith(end, right))
 
 
 def hidden_in_variable(name: str, value: str) -> Iterator[Hidden]:
-    """The value, each of its lines, and each password inside it."""
+    """What to mask for a variable: its value, each of its lines, and each password inside it."""
     value, placeholder = value.strip(), f"${{{name}}}"
     secret = names_a_secret(name) and not re.fullmatch(_PATH, value)
     label = MASK if secret else placeholder

@@ -1,1 +1,1 @@
-"""What the groups share: starting a server, calling it, and the rules on any answer."""
+"""What the groups of checks share: starting a server, calling it, and the rules on any answer."""

@@ -91,7 +91,7 @@ CALL_CRASHED: Final = Rule(
 
 
 class Caller:
-    """Starts the server when a call needs it, so also again after it has died or hung."""
+    """Makes calls, and starts the server whenever one needs it, also after it has died or hung."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class Caller:
         self.scratch, self.upstream = scratch, fakes.upstream
         self.tools = contract.by_key("tools")
         self.findings: list[Finding] = []
-        """Those of the connections that have ended, which belong to no one call."""
+        """The findings of the connections that have ended, which belong to no one call."""
         self.heard: deque[dict[str, Any]] = deque(maxlen=_KEPT_NOTIFICATIONS)
         """The notifications since the state was fresh, as far as `listen` or `judge` has taken them in."""
         self.calls = 0
@@ -157,16 +157,16 @@ class Caller:
         return self._connections.written() if self._connections else {}
 
     def answer_with(self, answer: Answerer) -> None:
-        """Until the next fresh state."""
+        """Set who answers the server's questions, until the next fresh state."""
         self._persona = replace(self._persona, answer=answer)
 
     def script(self, responses: Sequence[ScriptedReply]) -> None:
-        """For a server with `upstream`. It holds until the next script, or the next fresh state."""
+        """Set the fake upstream's replies, until the next script or the next fresh state."""
         assert self.upstream
         self.upstream.script(responses)
 
     def client(self, identity: str | None = None) -> Client:
-        """Raises ServerError if the server does not start."""
+        """The identity's client. Raises ServerError if the server does not start."""
         client = self.connections.client(identity)
         client.persona = self._persona  # The same as it was opened with, but for who answers.
         return client
@@ -175,11 +175,12 @@ class Caller:
         """Take in what the server sends between calls."""
         client = self.client(identity)
         client.until(lambda: False, seconds)
-        self.findings += (replace(each, **client.observer.where) for each in self._scan_notifications(client))
+        self.findings += (replace(leak, **client.observer.where) for leak in self._scan_notifications(client))
 
     def relist(self, kind: str, identity: str | None) -> None:
-        """Ask again, since a call or this client's capabilities may have added to a list."""
-        items = read_list(self.client(identity), next(each for each in KINDS if each.key == kind)).items
+        """Read a list again, since a call or this client's capabilities may have added to it."""
+        list_kind = next(known for known in KINDS if known.key == kind)
+        items = read_list(self.client(identity), list_kind).items
         self._relisted[kind] = contract_from_lists({kind: items}).by_key(kind)
 
     def listed(self, kind: str, identity: str | None) -> Mapping[str, Entry]:
@@ -229,9 +230,10 @@ class Caller:
         if reply.result is not None:
             tool = self.listed("tools", call.identity).get(subject.get("tool", ""))
             faults += [
-                replace(each, evidence=reply.evidence) for each in self._check(client, tool, reply.result)
+                replace(finding, evidence=reply.evidence)
+                for finding in self._check(client, tool, reply.result)
             ]
-        return Answer(reply, subject, faults=tuple(replace(each, **subject) for each in faults))
+        return Answer(reply, subject, faults=tuple(replace(fault, **subject) for fault in faults))
 
     def disconnect(self, *exception: Any) -> None:
         connections, self._connections = self._connections, None
@@ -245,7 +247,7 @@ class Caller:
             self.findings += client.findings
             logged += self._scan_notifications(client)
         where: dict[str, Any] = {"server": self.server.name, "era": self.era, "transport": self.transport}
-        self.findings += (replace(each, **where) for each in logged)
+        self.findings += (replace(finding, **where) for finding in logged)
 
     def _was_asked_for(self, file: str) -> bool:
         """Whether a call named the file. The server may have changed its ending, case or punctuation."""
@@ -258,7 +260,7 @@ class Caller:
     def _scan_upstream(self) -> Iterator[Finding]:
         exchanges = self.upstream.exchanges[self._scanned :] if self.upstream else []
         self._scanned += len(exchanges)
-        for request in (each.request for each in exchanges):
+        for request in (exchange.request for exchange in exchanges):
             if any(token in json.dumps(request) for token in self.connections.tokens):
                 yield TOKEN_PASSED_ON.finding(f"the upstream's {request['method']} holds the caller's token")
 
@@ -282,7 +284,7 @@ class Caller:
 def calling(
     server: Server, era: Era, contract: Contract, config: Config, transport: TransportName | None = None
 ) -> Iterator[Caller]:
-    """A caller with a scratch folder and stand-ins of its own. The default is stdio, if the server has it."""
+    """A caller with its own scratch folder and fakes. The default is stdio, if the server has it."""
     transport = transport or ("stdio" if server.command else "http")
     with (
         turn([server]),
@@ -298,9 +300,9 @@ def calling(
 def distinct(findings: Iterable[Finding]) -> list[Finding]:
     """The first finding of each cause."""
     first: dict[object, Finding] = {}
-    for each in findings:
-        details = (getattr(each, field) for field in rule_named(each.rule).told_apart_by)
-        first.setdefault((each.rule, each.tool, each.prompt, each.path, *details), each)
+    for finding in findings:
+        details = (getattr(finding, field) for field in rule_named(finding.rule).told_apart_by)
+        first.setdefault((finding.rule, finding.tool, finding.prompt, finding.path, *details), finding)
     return list(first.values())
 
 

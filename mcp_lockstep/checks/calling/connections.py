@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Connections(ExitStack):
-    """Nothing starts before a client is asked for. Leaving ends every session, and the server."""
+    """Starts the server when a client is first asked for. Leaving ends every session, and the server."""
 
     def __init__(
         self,
@@ -39,9 +39,9 @@ class Connections(ExitStack):
         super().__init__()
         self.clients: dict[str, Client] = {}
         self.process: Process | None = None
-        """Once it runs, if the gate started it."""
+        """The server's process, once it runs and if the gate started it."""
         self.tokens: set[str] = set()
-        """Those that the local issuer signed for the clients."""
+        """The tokens that the local issuer signed for the clients."""
         self._fakes, self._transport, self._config = fakes, transport, config
         self._era: Era = era
         self._scratch, self._env, self._persona = scratch, env, persona
@@ -49,7 +49,7 @@ class Connections(ExitStack):
         self._written_at_start: Mapping[str, object] = {}
 
     def client(self, identity: str | None = None) -> Client:
-        """Raises ServerError if the server does not start, or turns the identity away."""
+        """The identity's client. Raises ServerError if the server does not start, or refuses the identity."""
         name = self._config.identity(self._fakes.server, identity).name
         if name not in self.clients:
             self.clients[name] = (
@@ -68,7 +68,7 @@ class Connections(ExitStack):
 
     @property
     def has_written(self) -> bool:
-        """Outside {scratch}, since it started."""
+        """Whether the server has written outside {scratch} since it started."""
         return self._stamps() != self._written_at_start
 
     def locate(self, name: str) -> Path | None:

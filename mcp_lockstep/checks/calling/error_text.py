@@ -65,7 +65,7 @@ _UNEXPLAINED_BUG: Final = (
 # FastMCP wraps so whatever is not its own ToolError. The interpreter's messages begin in lower case.
 _WRAPPED: Final = r"\AError calling tool '[^']+': [a-z']"
 # The call was understood, and the world is not as it needs.
-_WORLD: Final = (
+_OUTSIDE_CAUSE: Final = (
     r"(?i)not (?:be )?found|n[o']t (?:find|exist)|no such|\bno \w+(?: \w+){0,3} (?:found|exists|configured)"
     r"|ENOENT|denied|forbidden|outside|unauthori[sz]ed|authenticat|credential|api[ _-]?key|log(?:ged)? ?in\b"
     r"|environment|not (?:configured|connected|available|initiali[sz]ed)|unavailable|rate limit|timed? ?out"
@@ -116,7 +116,7 @@ class Failure:
         return bool(re.search(_BUG, self.text))
 
     def disowns(self, kind: str, name: str) -> bool:
-        """Whether it says that this very tool, prompt or resource does not exist."""
+        """Whether the failure says that this very tool, prompt or resource does not exist."""
         named = rf"[ :]+['\"`]?{re.escape(name)}/?(?![\w/-]|\.\w)['\"`]?"
         unknown = rf"(?:unknown|no such|unrecognized|unsupported) {kind}(?: name| uri)?|{kind} not found"
         absent = r"(?:was |is )?not (?:found|registered|implemented)|does not exist"
@@ -125,7 +125,7 @@ class Failure:
 
     @property
     def blames_the_result(self) -> bool:
-        """The official SDKs hold a handler's result to its output schema, and send this in its place."""
+        """Whether an official SDK replaced a result because it broke the output schema."""
         return "Output validation error" in self.text
 
     @property
@@ -134,10 +134,10 @@ class Failure:
 
     @property
     def blames_the_world(self) -> bool:
-        return bool(re.search(_WORLD, self.text))
+        return bool(re.search(_OUTSIDE_CAUSE, self.text))
 
     def blames_the_shape(self, absent: Collection[str]) -> bool:
-        """Whether it misses an argument, such as one of those `absent`, or objects to a name or a type."""
+        """Whether the failure names a missing argument, such as one of `absent`, or a wrong name or type."""
         if re.search(_MISSING, self.text):
             if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.text) for name in absent):
                 return True
@@ -175,7 +175,7 @@ def failure_in(response: Mapping[str, Any]) -> Failure | None:
 
 
 def reports_failure(message: Mapping[str, Any]) -> bool:
-    """Many handlers catch an exception and return it as a success that says "error"."""
+    """Whether a response is an error, or a success that says "error", as many handlers return."""
     result = message.get("result")
     if not isinstance(result, dict):
         return "error" in message

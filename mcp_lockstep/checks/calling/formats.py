@@ -1,7 +1,7 @@
 """The values of `format` that the TypeScript client asserts, as leniently as its validator, Ajv, reads them.
 
-That is not always as the RFCs do, so a library's validators would raise false alarms. A test holds these to
-the client. Each pattern matches in linear time.
+Ajv does not always read formats as the RFCs do, so a library's validators would raise false alarms. A test
+holds ours to the client. Each pattern matches in linear time.
 """
 
 import calendar
@@ -57,8 +57,8 @@ def _is_address(kind: Callable[[str], object], text: str) -> bool:
 
 
 def _is_uri(text: str, *, relative: bool) -> bool:
-    """Ajv reads `a://host:text` as a path, so only the characters count, and an address in brackets."""
-    character = "(?:[" + _PLAIN + '"' * relative + f":@/?-]|{_ESCAPE})"
+    """Whether Ajv takes the text as a URI. It checks only the characters, and an address in brackets."""
+    character = "(?:[" + _PLAIN + ('"' if relative else "") + f":@/?-]|{_ESCAPE})"
     if host := re.match(rf"(?i)(?:{_SCHEME})?//?(?:[^/?#@\[]*@)?(\[([^\]]*)\])(?::\d*)?(?![^/?#])", text):
         if not (_is_address(ipaddress.IPv6Address, host[2]) or _whole(r"v[0-9a-f]+\..+", host[2])):
             return False
@@ -78,7 +78,7 @@ def _is_public_url(text: str) -> bool:
 
 
 def _is_regex(text: str) -> bool:
-    """Only the mistakes that need no engine to see: an open bracket, and Python's `\\Z`."""
+    """Whether a regex lacks the mistakes that need no engine to see: an open bracket, Python's `\\Z`."""
     outside = re.sub(
         r"(?s)\\[^Z]|\[(?:\\(?:.|\Z)|[^\]\\])*(?:\]|(\Z))",
         lambda match: "" if match[1] is None else "(",
@@ -123,7 +123,7 @@ _OF_NUMBERS: Final[dict[str, Callable[[float], bool]]] = {
 
 
 def has_format(name: str, value: Any) -> bool:
-    """A format that the client does not know, or that is for another type, allows anything."""
+    """Whether a value has a format. One that the client lacks, or that is for another type, allows all."""
     if isinstance(value, str):
         return name not in _OF_TEXT or bool(_OF_TEXT[name](value))
     return name not in _OF_NUMBERS or type(value) not in (int, float) or _OF_NUMBERS[name](value)

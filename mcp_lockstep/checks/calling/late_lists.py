@@ -16,11 +16,11 @@ QUIET_SECONDS = 1.5
 _GLANCE_SECONDS: Final = 0.1
 
 Doubt = Callable[[Mapping[ListKind, Listing]], bool]
-"""Whether lists that are not empty are worth the wait."""
+"""Decides whether lists that are not empty might still grow, and so are worth the wait."""
 
 
 def always(listings: Mapping[ListKind, Listing]) -> bool:
-    """For lists that are to be recorded."""
+    """Always wait, as for lists that are to be recorded."""
     return True
 
 
@@ -42,8 +42,8 @@ def settled(
 ) -> dict[ListKind, Listing]:
     """The lists once they have stopped growing. Raises ServerError if they never do."""
     listings = dict(first)
-    empty = bool(client.capabilities.keys() & {each.capability for each in first}) and not any(
-        each.items for each in first.values()
+    empty = bool(client.capabilities.keys() & {kind.capability for kind in first}) and not any(
+        listing.items for listing in first.values()
     )
     toolless = TOOLS.capability in client.capabilities and not first[TOOLS].items
     if not (empty or toolless or (doubt and doubt(first))):
@@ -51,7 +51,7 @@ def settled(
     deadline, rounds = time.monotonic() + client.timeout, 2 if empty else 1
     while rounds and not client.closed:
         client.until(lambda: False, QUIET_SECONDS)
-        grown = {kind: again for kind, each in listings.items() if (again := _grown(client, each))}
+        grown = {kind: again for kind, listing in listings.items() if (again := _grown(client, listing))}
         listings |= grown
         rounds = 1 if grown else rounds - 1
         if grown and time.monotonic() > deadline:
@@ -86,13 +86,13 @@ class _LateServer(Server):
 
 def with_late_lists(server: Server, listings: Iterable[Listing]) -> Server:
     """The server, marked so that `await_late_lists` knows what each new process still has to list."""
-    late = tuple(each for each in listings if each.late)
-    settings = {each.name: getattr(server, each.name) for each in fields(Server)}
+    late = tuple(listing for listing in listings if listing.late)
+    settings = {field.name: getattr(server, field.name) for field in fields(Server)}
     return _LateServer(**settings, late=late) if late else server
 
 
 def await_late_lists(client: Client) -> None:
-    """Before the first call on a new connection. If they never come, that call says so."""
+    """Wait for late entries before a connection's first call. If they never come, that call fails."""
     deadline = time.monotonic() + min(client.timeout, 10 * QUIET_SECONDS)
     for listing in client.server.late if isinstance(client.server, _LateServer) else ():
         while time.monotonic() < deadline and not client.closed:

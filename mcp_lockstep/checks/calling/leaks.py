@@ -78,7 +78,7 @@ def scan_message(method: str, message: Mapping[str, Any], sent: Collection[str] 
             evidence = f"{spell(pointer)}: {_excerpt(text, secret.start)}"
             found[secret.kind] = rule.finding(f"{what} holds {secret.kind}", evidence=evidence)
         trace = stack_trace(text) if failed and "trace" not in found else None
-        if trace and not any(trace.text in each for each in sent):
+        if trace and not any(trace.text in sent_text for sent_text in sent):
             evidence = f"{spell(pointer)}: {_excerpt(text, trace.start)}"
             sentence = f"{what} holds a {trace.language} stack trace"
             found["trace"] = STACK_TRACE_LEAKED.finding(sentence, evidence=evidence)
@@ -86,10 +86,10 @@ def scan_message(method: str, message: Mapping[str, Any], sent: Collection[str] 
 
 
 def scan_stderr(text: str, sent: Collection[str] = ()) -> list[Finding]:
-    """Only credentials: stderr is where a stack trace belongs."""
+    """The credentials in stderr. A stack trace belongs there, so it is no finding."""
     return [
-        SECRET_LOGGED.finding(f"stderr holds {each.kind}", evidence=_excerpt(text, each.start))
-        for each in _unexpected(text, sent)
+        SECRET_LOGGED.finding(f"stderr holds {secret.kind}", evidence=_excerpt(text, secret.start))
+        for secret in _unexpected(text, sent)
     ]
 
 
@@ -119,7 +119,7 @@ def check_case_files(cases: Iterable[Case]) -> list[Finding]:
 
 
 def passed_secrets(text: str) -> list[str]:
-    """What a text that is to be committed holds of the credentials that a server was given."""
+    """Descriptions of the credentials that a server was given and that the text holds."""
     kinds = list(dict.fromkeys(secret.kind for secret in secrets.find(text) if secret.passed))
     return kinds or (["a password that was passed to it"] if secrets.mask_passed(text) != text else [])
 
@@ -130,7 +130,7 @@ def _unexpected(text: str, sent: Collection[str]) -> list[secrets.Secret]:
     for secret in secrets.find(text) if len(text) >= secrets.MIN_LENGTH else ():
         # One line of a private key, since an echo may have escaped the breaks between them.
         telling = max(re.split(r"\s|\\+[nr]", text[secret.start : secret.end]), key=len)
-        if secret.kind not in first and not any(telling in each for each in sent):
+        if secret.kind not in first and not any(telling in sent_text for sent_text in sent):
             first[secret.kind] = secret
     return list(first.values())
 

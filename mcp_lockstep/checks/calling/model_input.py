@@ -89,7 +89,7 @@ def _image_fault(image: bytes, declared: str) -> str | None:
 
 
 def _size(image: bytes, kind: str) -> tuple[int, ...]:
-    """Both sides, in pixels. Those of a WebP image are not read."""
+    """The image's width and height in pixels, in either order. A WebP image is not measured."""
     if kind == "image/png":
         return struct.unpack_from(">II", image, 16)
     if kind == "image/gif":

@@ -65,7 +65,7 @@ def connect(
     grace: float = 1,
     persona: Persona = PLAIN,
 ) -> Iterator[Client]:
-    """A client past the era's opening. Raises ServerError if the server does not get that far."""
+    """A client that has done its era's handshake. Raises ServerError if the server does not get that far."""
     with start(server, era, timeout=timeout, scratch=scratch, grace=grace) as client:
         greet(client, persona)
         yield client

@@ -25,7 +25,7 @@ class Call:
     def wait(
         self, seconds: float, *, follow: bool = True, give_up: Callable[[], object] = lambda: False
     ) -> Reply:
-        """The seconds count from when it was sent. Without `follow`, the first reply is the last."""
+        """The final reply, within `seconds` of the sending. Without `follow`, the first reply is final."""
         client, persona = self.client, self.client.persona
         reply = self._reply_to(self.request, seconds, give_up)
         if not follow:
@@ -34,7 +34,7 @@ class Call:
         while further := rounds.after(outcome_of(reply)):
             client.until(lambda: False, further.delay)
             if self._left(seconds) < 0:
-                return _late(seconds)
+                return _timed_out(seconds)
             reply = self._reply_to(
                 client.send(client.message(further.method, further.params)), seconds, give_up
             )
@@ -54,7 +54,7 @@ class Call:
         self.client.until(lambda: request.reply is not None or bool(give_up()), left)
         reply = self.client.wait(request, 0)
         if request.reply is None and not reply.closed:
-            return _late(seconds)
+            return _timed_out(seconds)
         self.client.stop_if_rate_limited(request.method, reply)
         if reply.status in (401, 403):  # The protocol's own way to refuse a caller, which a case may expect.
             error = {"message": str(reply.head), **(reply.error or {}), "status": reply.status}
@@ -70,5 +70,5 @@ def outcome_of(reply: Reply) -> Outcome:
     return NoAnswer(f"the server {reply.silence}")
 
 
-def _late(seconds: float) -> Reply:
+def _timed_out(seconds: float) -> Reply:
     return Reply(silence=f"gave no answer within {round(seconds, 1):g} s")

@@ -11,13 +11,13 @@ from mcp_lockstep.launch.sandbox.policy import containment_of
 
 
 def harms_nothing(server: Server) -> bool:
-    """Whether all that its tools can reach is thrown away or reset."""
+    """Whether all that the server's tools can reach is thrown away or reset."""
     row = containment_of(server).row
     return row == 1 or (row == 2 and bool(server.reset))
 
 
 def allowed_tools(server: Server, tools: Collection[str], named: Collection[str]) -> set[str]:
-    """Those that get made-up calls although they may write. `named` are those that the user allows.
+    """The tools that get made-up calls although they may write. `named` are those that the user allows.
 
     Raises InputError if that would change state which the user has not declared.
     """
@@ -40,7 +40,7 @@ def may_repeat(case: Case, server: Server, tools: Mapping[str, Entry]) -> bool:
 
 
 def server_for(case: Case, server: Server, tools: Mapping[str, Entry]) -> Server | None:
-    """As it runs this case. A recorded write was once meant for real, so it must not reach anything again."""
+    """The server as it runs this case, or None. A recorded write must not reach anything real again."""
     if RECORDED not in case.tags or may_repeat(case, server, tools):
         return server
     closed = replace(server, calls="recorded")

@@ -31,7 +31,7 @@ RESULT_TOO_LARGE: Final = Rule(
 def check_result(
     result: Mapping[str, Any], most_bytes: int, declared: Mapping[str, Any] = {}
 ) -> Iterator[Finding]:
-    """The result of a tool, a prompt or a resource, for a client that `declared` these capabilities."""
+    """Check the result of a tool, prompt or resource, for a client that `declared` these capabilities."""
     size = len(json.dumps(result, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
     if size > most_bytes:
         yield RESULT_TOO_LARGE.finding(f"the result has {size:,} bytes; the limit is {most_bytes:,}")
@@ -81,9 +81,9 @@ def _check_input_request(result: Mapping[str, Any], declared: Mapping[str, Any])
     requests = result.get("inputRequests")
     if requests and isinstance(requests, dict):
         asked = [
-            (str(each.get("method")), each.get("params"))
-            for each in requests.values()
-            if isinstance(each, dict)
+            (str(request.get("method")), request.get("params"))
+            for request in requests.values()
+            if isinstance(request, dict)
         ]
         methods = {
             method
@@ -150,7 +150,7 @@ def blocks_of(result: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any
 
 
 def _is_base64(text: str) -> bool:
-    """As JavaScript's `atob` reads it: line breaks are skipped, and padding is whole or absent."""
+    """Whether JavaScript's `atob` takes the text: it skips line breaks, and padding is whole or absent."""
     bare = re.sub(r"[ \t\n\f\r]+", "", text)
     if len(bare) % 4 == 0:
         bare = bare.removesuffix("=").removesuffix("=")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Serving:
     endpoint: Endpoint
-    """With the default identity's token if the server has `auth`, and its `headers` if it has a `url`."""
+    """The endpoint, with the default identity's token under `auth`, and the `headers` of a `url`."""
     fakes: Fakes
 
 
@@ -55,7 +55,7 @@ def on_http(
 
 
 def _choose_token_type(issuer: "Issuer", endpoint: Endpoint, identity: Identity, timeout: float) -> None:
-    """A ping needs a token, and opens no session. If every type is refused, the auth checks say so."""
+    """Find a token type that the server takes, by a ping. If it takes none, the auth checks say so."""
     from mcp_lockstep.launch.fakes.issuer import TOKEN_TYPES
 
     ping = encode({"jsonrpc": "2.0", "id": 0, "method": "ping"})

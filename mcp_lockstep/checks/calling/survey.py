@@ -28,9 +28,9 @@ from mcp_lockstep.rules import SPEC, Rule
 
 Listings = Mapping[ListKind, Listing]
 Examiner = Callable[[Client, Listings], None]
-"""Goes on using the connection once the lists are read, and adds its findings to the client's observer."""
+"""A check that uses the connection once the lists are read, and adds findings to its observer."""
 Opener = Callable[[Era, Watcher | None], AbstractContextManager[Client]]
-"""Gives a new client, which has sent nothing yet."""
+"""A function that gives a new client, which has sent nothing yet."""
 
 _UNDECLARED_SECONDS: Final = 5
 
@@ -53,7 +53,7 @@ class Snapshot:
     error: ServerError | None = None
     """The refusal in words, should the server speak no era at all."""
     hides_nothing: bool = False
-    """A capable client is known to be shown the same tools. Only the modern era can ask on one connection."""
+    """Whether a client with all capabilities is known to get the same tools. Only the modern era can ask."""
 
     @property
     def contract(self) -> Contract:
@@ -61,7 +61,7 @@ class Snapshot:
 
     @property
     def usable(self) -> bool:
-        """Further checks can build on it. A list that only came round again has shown all that it will."""
+        """Whether further checks can build on the lists. One that only looped has shown all that it will."""
         return len(self.gaps) == sum(bool(listing.looped) for listing in self.listings.values())
 
 
@@ -71,19 +71,19 @@ class Survey:
 
     server: Server
     snapshots: Mapping[Era, Snapshot]
-    """The eras under test that it speaks."""
+    """The eras under test that the server speaks."""
     others: Mapping[Era, Snapshot]
-    """The eras that it refused, or that were only tried."""
+    """The eras that the server refused, or that were only tried."""
     unspoken: tuple[Finding, ...]
-    """Why it was not tested in an era that it had to speak."""
+    """Why the server was not tested in an era that it had to speak."""
     exclusive: bool = False
-    """Two copies of it cannot run at once."""
+    """Whether two copies of the server cannot run at once."""
     crowded_out: Snapshot | None = None
     """An attempt that ended with the server's exit, and succeeded once no other copy ran."""
 
     def about(self, server: Server) -> "Survey":
-        """For the server as it was declared, marked with the lists that each new process is late with."""
-        listings = (each for snapshot in self.snapshots.values() for each in snapshot.listings.values())
+        """The survey, with the server as it was declared and marked with the lists that come late."""
+        listings = (listing for snapshot in self.snapshots.values() for listing in snapshot.listings.values())
         return replace(self, server=with_late_lists(server, listings))
 
     @property
@@ -101,13 +101,14 @@ class Survey:
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self.gaps, *(finding for each in self.snapshots.values() for finding in each.findings)]
+        observed = (finding for snapshot in self.snapshots.values() for finding in snapshot.findings)
+        return [*self.gaps, *observed]
 
 
 def survey_over(
     transport: TransportName, server: Server, eras: Sequence[Era], config: Config, doubt: Doubt = always
 ) -> Survey:
-    """With the fake upstream and the issuer that the server declares, and as the default identity."""
+    """Survey a server as the default identity, with the fake upstream and the issuer that it declares."""
     if transport == "http":
         from mcp_lockstep.checks.calling.serving import shared_server
 
@@ -143,7 +144,7 @@ def survey(
             with (opener or on_stdio(server, timeout))(era, watcher) as client:
                 refusal = open_era(client, startup, required=era in eras)
                 if not refusal and era in tested:
-                    listings, gaps = _read(client, examiner, doubt)
+                    listings, gaps = _read_lists(client, examiner, doubt)
                     if era == "modern" and not (gaps or examiner):
                         hides_nothing = _shown_to_capable(client) == listings[TOOLS].names
         except AddressedInBothEras:
@@ -164,7 +165,8 @@ def survey(
 
     tried = [era for era in ERAS if era in tested or era in also_try]
     if opener:
-        return _conclude(server, eras, _in_turn(lambda era: attempt(era, StartupTime()), tried, tested))
+        attempts = _attempt_in_turn(lambda era: attempt(era, StartupTime()), tried, tested)
+        return _conclude(server, eras, attempts)
     # Each era gets a process of its own: a server may keep to the era in which it was first addressed.
     exclusive = bool(server.reset)  # One start's reset could take away what the other runs on.
     attempts = dict(zip(tried, (map if exclusive else concurrently)(attempt, tried), strict=True))
@@ -174,7 +176,7 @@ def survey(
         refusal = first.refusal
         if len(tried) == 1 or not refusal or refusal.alive or refusal.reply.explained:
             continue
-        if refusal.reply.closed or any(not each.refusal or each.refusal.alive for each in attempts.values()):
+        if refusal.reply.closed or any(not one.refusal or one.refusal.alive for one in attempts.values()):
             again = attempts[era] = attempt(era)
             exclusive |= not again.refusal or again.refusal.alive
             if refusal.reply.closed and (not again.refusal or again.refusal.alive):
@@ -186,10 +188,10 @@ def on_stdio(server: Server, timeout: float) -> Opener:
     return lambda era, watcher: start(server, era, timeout=timeout, grace=0, watcher=watcher)
 
 
-def _in_turn(
+def _attempt_in_turn(
     attempt: Callable[[Era], Snapshot], tried: Sequence[Era], tested: Sequence[Era]
 ) -> dict[Era, Snapshot]:
-    """The eras share a server, so what one does to it must not be put down to the other."""
+    """Try the eras one after the other, since they share a server and one could disturb the other."""
     attempts: dict[Era, Snapshot] = {}
     for era in sorted(tried, key=lambda era: era not in tested):
         found = attempts[era] = attempt(era)
@@ -213,14 +215,20 @@ ERA_NOT_SPOKEN: Final = Rule(
 
 
 def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Snapshot]) -> Survey:
-    errors = [each.error for each in attempts.values() if each.error]
+    errors = [snapshot.error for snapshot in attempts.values() if snapshot.error]
     if len(errors) == len(attempts):
-        for each in attempts.values():
-            if each.refusal and each.refusal.reply.explained:
-                return Survey(server, {}, attempts, each.findings)
-        if not required or not any(each.refusal and each.refusal.alive for each in attempts.values()):
+        for snapshot in attempts.values():
+            if snapshot.refusal and snapshot.refusal.reply.explained:
+                return Survey(server, {}, attempts, snapshot.findings)
+        if not required or not any(
+            snapshot.refusal and snapshot.refusal.alive for snapshot in attempts.values()
+        ):
             raise errors[0]
-    spoken = {era: each for era, each in attempts.items() if not each.refusal and era in (required or ERAS)}
+    spoken = {
+        era: snapshot
+        for era, snapshot in attempts.items()
+        if not snapshot.refusal and era in (required or ERAS)
+    }
     unspoken = (
         ERA_NOT_SPOKEN.finding(
             f"the {era} era is not spoken: on {OPENING[era]} the server {refusal.cause}",
@@ -232,7 +240,7 @@ def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Sn
         for era in required
         if (refusal := attempts[era].refusal)
     )
-    others = {era: each for era, each in attempts.items() if era not in spoken}
+    others = {era: snapshot for era, snapshot in attempts.items() if era not in spoken}
     return Survey(server, spoken, others, tuple(unspoken))
 
 
@@ -241,7 +249,7 @@ def _shown_to_capable(client: Client) -> list[str]:
     return read_list(client, TOOLS).names if "tools" in client.capabilities else []
 
 
-def _read(
+def _read_lists(
     client: Client, examiner: Examiner | None, doubt: Doubt | None
 ) -> tuple[Listings, tuple[Finding, ...]]:
     listings: dict[ListKind, Listing] = {}
@@ -298,7 +306,7 @@ def _gaps(client: Client, listing: Listing) -> Iterator[Finding]:
         how = f"never ends: {listing.looped}" if listing.looped else listing.overrun
         yield ENDLESS_LIST.finding(f"{kind.method} {how}", path=kind.key, evidence=last.evidence)
     elif last.explained:
-        yield from (each for each in client.findings if each.level == "error")
+        yield from (finding for finding in client.findings if finding.level == "error")
     elif last.silence:
         yield unanswered(client, kind.method, last.describe())
     elif last.error is not None and listing.pages:
@@ -342,17 +350,19 @@ def unanswered(client: Client, what: str, cause: str, rule: Rule | None = None) 
 
 def contracts_of(surveys: Sequence[Survey]) -> dict[tuple[str, Era], Contract]:
     """Each contract by its server's name and its era."""
-    return {(each.server.name, era): contract for each in surveys for era, contract in each.contracts.items()}
+    return {
+        (found.server.name, era): contract for found in surveys for era, contract in found.contracts.items()
+    }
 
 
 def tested_note(survey: Survey) -> str:
     """Which eras were tested, and what came of the others that were tried."""
-    tested = " and ".join(f"{era} ({each.revision})" for era, each in survey.snapshots.items())
+    tested = " and ".join(f"{era} ({snapshot.revision})" for era, snapshot in survey.snapshots.items())
     others = (
         f" It does not speak the {era} era."
-        if each.refusal
+        if snapshot.refusal
         else f" It also speaks the {era} era, untested here."
-        for era, each in survey.others.items()
+        for era, snapshot in survey.others.items()
     )
     over = " over HTTP" if survey.transport == "http" else ""
     return f"{survey.server.name}: tested {tested}{over}.{''.join(others)}"

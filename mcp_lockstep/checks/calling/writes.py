@@ -23,7 +23,7 @@ _HOUSEKEEPING: Final = re.compile(
 _NEW_STORE: Final = re.compile(rb"SQLite format 3\0.*|.{8}DUCK.*|\s*(?:\{\s*\}|\[\s*\])\s*", re.DOTALL)
 
 Files = Mapping[str, FileEntry | None]
-"""By their names. None stands for one that was deleted outside {scratch}."""
+"""Files by name. None stands for one that was deleted outside {scratch}."""
 
 
 READ_ONLY_TOOL_WRITES: Final = Rule(
@@ -45,12 +45,12 @@ class WriteWatch:
         self._scratch, self._written = scratch, written
         self._watching = True
         self._before: Files | None = None
-        self._restless: set[str] = set()
+        self._changing_anyway: set[str] = set()
         """Files that changed between calls, and so by no call."""
         self._settled: Client | None = None
 
     def before(self, client: Client, tool: Entry | None) -> None:
-        """`tool` is the one about to be called, if any."""
+        """Note the files before a request. `tool` is the one about to be called, if any."""
         self._watching &= tool is None or is_read_only(tool)
         if tool is None or not self._watching or client.server.url:
             self._before = None
@@ -61,7 +61,7 @@ class WriteWatch:
                 client.request("tools/list", timeout=_BARRIER_SECONDS)
         last, self._before = self._before, self._look()
         if last is not None and self._before is not None:
-            self._restless.update(_changed(last, self._before))
+            self._changing_anyway.update(_changed(last, self._before))
 
     def after(self) -> Iterator[Finding]:
         if (before := self._before) is None:
@@ -70,14 +70,14 @@ class WriteWatch:
         if now is None:
             return
         for name in _changed(before, now):
-            if name in self._restless or (name not in before and _is_new_store(now.get(name))):
+            if name in self._changing_anyway or (name not in before and _is_new_store(now.get(name))):
                 continue
             verb = "deletes" if not now.get(name) else "changes" if name in before else "writes"
             yield READ_ONLY_TOOL_WRITES.finding(f"is marked read-only, but {verb} the file {name}", path=name)
             return
 
     def _look(self) -> Files | None:
-        """None if there are too many files to look at on every call."""
+        """The present files, or None if there are too many to look at on every call."""
         found = entries(self._scratch)
         if len(found) >= MOST_FILES:
             self._watching = False

@@ -1,1 +1,1 @@
-"""The cases group: playing the cases over the raw client."""
+"""The cases group: running the cases over the raw client."""

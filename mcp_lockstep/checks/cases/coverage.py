@@ -19,7 +19,7 @@ class Coverage:
     without_failure_case: tuple[str, ...]
     """The tools that have cases, all of which expect success."""
     slips: tuple[str, ...] = ()
-    """Sentences on cases that pass, but hardly test what their author meant."""
+    """Notes on cases that pass, but have a misspelt argument and so hardly test what was meant."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -52,8 +52,9 @@ def _slips(cases: Sequence[Case], contract: Contract) -> Iterator[str]:
     tools = contract.by_key()
     for name, step in ((case.name, step) for case in cases for step in case.steps):
         if step.kind == "tool" and not expects_failure(step.expect):
-            for each in misspelt_arguments(tools.get(step.target, {}).get("inputSchema"), step.arguments):
-                yield f"In the case {name!r}, {step.target} has no argument {each}"
+            schema = tools.get(step.target, {}).get("inputSchema")
+            for misspelling in misspelt_arguments(schema, step.arguments):
+                yield f"In the case {name!r}, {step.target} has no argument {misspelling}"
 
 
 def some_of(names: Sequence[str], most: int = 12) -> str:

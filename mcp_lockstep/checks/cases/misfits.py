@@ -12,8 +12,8 @@ from mcp_lockstep.json_schema.validation import Undecided, violations
 
 
 def misspelt_arguments(schema: Any, arguments: Mapping[str, Any]) -> Iterator[str]:
-    """Each name that the schema lacks, with the likely one. Most servers would ignore it without a word."""
-    return _unknown(schema, arguments, [], schema)
+    """Each argument that the schema lacks, with the likely name. Most servers would silently ignore it."""
+    return _unknown_arguments(schema, arguments, [], schema)
 
 
 def misfits(schema: Any, arguments: Mapping[str, Any]) -> list[str]:
@@ -22,27 +22,27 @@ def misfits(schema: Any, arguments: Mapping[str, Any]) -> list[str]:
     except Undecided:
         return []
     return [
-        f"the arguments break the input schema{each.path and f' at {each.path}'}: {each.message}"
-        for each in found
+        f"the arguments break the input schema{fault.path and f' at {fault.path}'}: {fault.message}"
+        for fault in found
     ]
 
 
-def _unknown(schema: Any, value: Any, at: Pointer, root: Any) -> Iterator[str]:
+def _unknown_arguments(schema: Any, value: Any, at: Pointer, root: Any) -> Iterator[str]:
     choices = list(_choices(schema, root, 4))
     if isinstance(value, list):
-        items = {"anyOf": [each["items"] for each in choices if "items" in each]}
+        items = {"anyOf": [choice["items"] for choice in choices if "items" in choice]}
         for index, item in enumerate(value):
-            yield from _unknown(items, item, [*at, index], root)
+            yield from _unknown_arguments(items, item, [*at, index], root)
     if not isinstance(value, Mapping):
         return
-    known = {name: below for each in choices for name, below in member(each, "properties").items()}
+    known = {name: below for choice in choices for name, below in member(choice, "properties").items()}
     takes_others = not known or any(
-        each.get("additionalProperties") or "patternProperties" in each for each in choices
+        choice.get("additionalProperties") or "patternProperties" in choice for choice in choices
     )
     absent = [name for name in known if name not in value]
     for name, item in value.items():
         if name in known:
-            yield from _unknown(known[name], item, [*at, name], root)
+            yield from _unknown_arguments(known[name], item, [*at, name], root)
         elif meant := likely_meant(name, absent):
             yield f"{spell([*at, name])!r}; did you mean {meant!r}?"
         elif not takes_others:
@@ -61,5 +61,5 @@ def _choices(schema: Any, root: Any, depth: int) -> Iterator[Mapping[str, Any]]:
             target = member(target, key)
         yield from _choices(target, root, depth - 1)
     for keyword in ("allOf", "anyOf", "oneOf"):
-        for each in schema[keyword] if isinstance(schema.get(keyword), list) else []:
-            yield from _choices(each, root, depth - 1)
+        for subschema in schema[keyword] if isinstance(schema.get(keyword), list) else []:
+            yield from _choices(subschema, root, depth - 1)

@@ -1,4 +1,4 @@
-"""Playing the cases on a server, over the raw client."""
+"""Running the cases on a server, over the raw client."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -66,7 +66,9 @@ def _run_all(context: AbstractContextManager[Caller], cases: Iterable[Case]) -> 
             try:
                 watch = SideEffects(caller, case.steps[0].identity)
                 found = play(caller, case, settle=SETTLE_SECONDS)
-                findings += (watch.beside(each) if each.level == "error" else each for each in found)
+                findings += (
+                    watch.beside(finding) if finding.level == "error" else finding for finding in found
+                )
                 failed_starts = 0
             except ServerError as error:
                 if (failed_starts := failed_starts + 1) == _FAILED_STARTS:
@@ -91,21 +93,21 @@ CASE_UNMATCHED: Final = Rule(
 
 
 def unmatched_steps(caller: Caller, case: Case, steps: Sequence[Step] = ()) -> list[Finding]:
-    """For these steps or all: one for each tool or prompt that no caller in the case is offered."""
+    """A finding for each tool or prompt of these steps, or of all, that no caller in the case is offered."""
     identities = {step.identity for step in case.steps}
     first: dict[str, Finding] = {}
     for step in steps or case.steps:
-        listed = {name for each in identities for name in caller.listed(f"{step.subject}s", each)}
+        listed = {name for identity in identities for name in caller.listed(f"{step.subject}s", identity)}
         if why := unlisted(step, caller.server.name, caller.era, listed):
             first.setdefault(step.target, CASE_UNMATCHED.finding(why, **_place(caller, case, step)))
     return list(first.values())
 
 
 def _still_unmatched(caller: Caller, case: Case, steps: Sequence[Step]) -> list[Finding]:
-    """An earlier step, or a capability of the case's client, may have added to a list."""
+    """The unmatched steps after listing again, since a step or a capability may have added to a list."""
     if not unmatched_steps(caller, case, steps):
         return []
-    for step in (each for each in steps if each.subject != "resource"):
+    for step in (candidate for candidate in steps if candidate.subject != "resource"):
         caller.relist(f"{step.subject}s", step.identity)
     return unmatched_steps(caller, case, steps)
 
@@ -117,7 +119,7 @@ def persona_for(case: Case) -> Persona:
 def play(
     caller: Caller, case: Case, values: dict[str, Any] | None = None, *, settle: float = SETTLE_SECONDS
 ) -> list[Finding]:
-    """Play a case's steps on the state that is there. The caller must have the case's persona.
+    """Run a case's steps on the present state. The caller must have the case's client profile.
 
     Captures go into `values`, if given. What a step observes may lag behind its answer by `settle` seconds.
     """
@@ -125,18 +127,19 @@ def play(
     findings: list[Finding] = []
     caller.answer_with(playback.questions.answer)
     while requests := playback.next_requests():
-        if unmatched := _still_unmatched(caller, case, [each.step for each in requests]):
+        if unmatched := _still_unmatched(caller, case, [request.step for request in requests]):
             return findings + unmatched
         watch = SideEffects(caller, requests[0].step.identity)
         for request, done in zip(requests, carry_out(caller, requests, playback.questions), strict=True):
             place = {**_place(caller, case, request.step), "transport": caller.transport}
             place |= done.answer.subject if done.answer else {}
             findings += (
-                replace(each, **place) for each in _conclude(caller, playback, request, done, watch, settle)
+                replace(finding, **place)
+                for finding in _conclude(caller, playback, request, done, watch, settle)
             )
             if not playback.next_request():
                 break
-    return [_portable(each, str(caller.scratch)) for each in findings]
+    return [_portable(finding, str(caller.scratch)) for finding in findings]
 
 
 def _conclude(
@@ -161,7 +164,7 @@ def _conclude(
 
 
 def _portable(finding: Finding, scratch: str) -> Finding:
-    """The folder is gone by the time anyone reads this, and its name would set equal findings apart."""
+    """The finding with `{scratch}` for the temporary folder, whose name would set equal findings apart."""
     evidence = finding.evidence and finding.evidence.replace(scratch, "{scratch}")
     return replace(finding, message=finding.message.replace(scratch, "{scratch}"), evidence=evidence)
 

@@ -18,7 +18,7 @@ from mcp_lockstep.excerpts import log_excerpt, stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import SPEC, Rule
 
-_GLANCE_SECONDS: Final = 0.01
+_POLL_SECONDS: Final = 0.01
 _REQUESTS_SHOWN: Final = 5
 # Some legacy servers ask for roots a moment after the handshake, whatever calls are made.
 _ROOTS_SECONDS: Final = 2
@@ -30,7 +30,7 @@ _CLEAN_EXITS: Final = (0, -15, 143)
 
 @dataclass(frozen=True)
 class StepEnd:
-    """What came of a step. A cancelled call has no answer, and neither has one that broke off."""
+    """How a step ended. A cancelled call has no answer, and neither has one that broke off."""
 
     answer: Answer | None = None
     failure: Finding | None = None
@@ -48,7 +48,7 @@ def carry_out(caller: Caller, requests: Sequence[StepRequest], questions: Questi
         return [_interrupted(caller, requests[0])]
     if requests[0].method == SUBSCRIBE:
         return [_subscribed(caller, requests[0])]
-    calls = [caller.send(each.method, each.params, each.step.identity) for each in requests]
+    calls = [caller.send(request.method, request.params, request.step.identity) for request in requests]
     replies: dict[int, Reply] = {}
     # The nearest deadline first, or waiting for another call would lend this one time.
     for index in sorted(range(len(calls)), key=lambda index: _seconds(caller, requests[index])):
@@ -61,7 +61,9 @@ def carry_out(caller: Caller, requests: Sequence[StepRequest], questions: Questi
             return [StepEnd()] * len(requests)
     if caller.era == "legacy" and not calls[0].client.closed:
         calls[0].client.until(lambda: not questions.awaits_roots, _ROOTS_SECONDS)
-    return [_done(caller, each, calls[index], replies[index]) for index, each in enumerate(requests)]
+    return [
+        _step_end(caller, request, calls[index], replies[index]) for index, request in enumerate(requests)
+    ]
 
 
 class SideEffects:
@@ -74,19 +76,18 @@ class SideEffects:
         self._logged = self._connections.log()
 
     def differences(self, expected: Any, seconds: float) -> list[str]:
-        """Waits so long for them to vanish."""
+        """How the side effects differ from what is expected, after up to `seconds` for them to match."""
         deadline = time.monotonic() + seconds
         while (found := differences(expected, self._view(expected))) and time.monotonic() < deadline:
-            time.sleep(_GLANCE_SECONDS)
+            time.sleep(_POLL_SECONDS)
         return found
 
     def beside(self, failure: Finding) -> Finding:
         """The failure of a case, with the log and the upstream's requests that may explain it."""
-        time.sleep(2 * _GLANCE_SECONDS)  # The log comes through another pipe than the answer did.
+        time.sleep(2 * _POLL_SECONDS)  # The log comes through another pipe than the answer did.
         log = "" if "its stderr ends with" in (failure.evidence or "") else log_excerpt(self._log())
-        requests = (
-            [_request_line(each.request) for each in self._upstream.exchanges] if self._upstream else []
-        )
+        exchanges = self._upstream.exchanges if self._upstream else []
+        requests = [_request_line(exchange.request) for exchange in exchanges]
         if (left := len(requests) - _REQUESTS_SHOWN) > 0:
             requests[_REQUESTS_SHOWN:] = [f"and {left} more"]
         return replace(failure, log=log or None, upstream="\n".join(requests) or None)
@@ -103,14 +104,14 @@ class SideEffects:
         view |= observed(expected, self._caller.scratch, self._caller.heard, self._connections.locate)
         if self._upstream:
             exchanges = tuple(self._upstream.exchanges)
-            view["requests"] = [each.request for each in exchanges]
+            view["requests"] = [exchange.request for exchange in exchanges]
             view["effects"] = self._upstream.effects
-            view["open"] = sum(each.open for each in exchanges)
+            view["open"] = sum(exchange.open for exchange in exchanges)
         return view
 
 
 def _request_line(request: Mapping[str, Any]) -> str:
-    """Without its headers, which hold the credentials."""
+    """An upstream request in one line, without its headers, which hold the credentials."""
     target = "?".join(filter(None, (request["path"], urlencode(request["query"]))))
     return " ".join(filter(None, (request["method"], target, request["body"] and show(request["body"]))))
 
@@ -132,10 +133,10 @@ DEADLINE_MISSED: Final = Rule(
 )
 
 
-def _done(caller: Caller, request: StepRequest, call: Call, reply: Reply) -> StepEnd:
+def _step_end(caller: Caller, request: StepRequest, call: Call, reply: Reply) -> StepEnd:
     answer = caller.judge(call, reply)
     if answer.silence and request.step.within and not (reply.closed or reply.head):
-        return StepEnd(failure=_as(DEADLINE_MISSED, answer.silence))
+        return StepEnd(failure=_with_rule(DEADLINE_MISSED, answer.silence))
     return StepEnd(answer)
 
 
@@ -154,7 +155,7 @@ def _interrupted(caller: Caller, request: StepRequest) -> StepEnd:
         call = caller.send(request.method, request.params, request.step.identity)
 
         def in_flight() -> bool:
-            return any(each.open for each in upstream.exchanges[earlier:])
+            return any(exchange.open for exchange in upstream.exchanges[earlier:])
 
         seconds = _seconds(caller, request)
         _until(call, lambda: in_flight() or call.request.reply is not None, seconds)
@@ -220,7 +221,7 @@ def _terminated(caller: Caller, call: Call, seconds: float) -> StepEnd:
     answer = caller.judge(call, call.wait(seconds + _SIGNAL_SECONDS))
     if answer.silence:
         message = f"after SIGTERM with a call in flight, {answer.silence.message}"
-        return StepEnd(failure=replace(_as(NOT_DRAINED, answer.silence), message=message))
+        return StepEnd(failure=replace(_with_rule(NOT_DRAINED, answer.silence), message=message))
     ending = process.ending() if process.wait(budget) else f"still runs {budget:g} s later"
     clean = process.exit_code in _CLEAN_EXITS
     caller.disconnect()
@@ -231,10 +232,10 @@ def _terminated(caller: Caller, call: Call, seconds: float) -> StepEnd:
 
 
 def _until(call: Call, done: Callable[[], bool], seconds: float) -> None:
-    """Keep reading, in short turns, since what is awaited does not come as a message."""
+    """Read from the server in short turns until `done`, which no message announces."""
     while not (done() or call.client.closed) and time.monotonic() < call.sent + seconds:
-        call.client.until(done, _GLANCE_SECONDS)
+        call.client.until(done, _POLL_SECONDS)
 
 
-def _as(rule: Rule, finding: Finding) -> Finding:
+def _with_rule(rule: Rule, finding: Finding) -> Finding:
     return replace(finding, rule=rule.id, level=rule.level)

@@ -15,7 +15,7 @@ _MADE_UP: Final = r"lockstep[a-z]*"
 
 
 def retry_below_scratch(caller: Caller, minimal: Trial, refusal: Answer) -> Iterator[Reading]:
-    """Only for a server on this machine, whose refusal of the minimal call asks for it."""
+    """Retry the minimal call with paths below {scratch}, if a local server asks for absolute ones."""
     failure = failure_in(refusal.message)
     if caller.server.url or not failure or not re.search(r"(?i)absolute", failure.text):
         return

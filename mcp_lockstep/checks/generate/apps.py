@@ -59,7 +59,7 @@ def read_apps(caller: Caller) -> Iterator[Reading]:
             caller.freshen(persona=Persona(_SHOWS_APPS))
             answer = caller.call("resources/read", {"uri": uri})
         # An app goes to the host's frame and not to the model, so the limit on results is not for it.
-        faults = tuple(each for each in answer.faults if each.rule != RESULT_TOO_LARGE.id)
+        faults = tuple(fault for fault in answer.faults if fault.rule != RESULT_TOO_LARGE.id)
         answer = replace(answer, subject={**answer.subject, "tool": tool["name"]}, faults=faults)
         yield Reading(answer, step_for(caller, uri), list(_judge_app(answer, uri, tool)))
         if answer.reply.silence:
@@ -67,7 +67,7 @@ def read_apps(caller: Caller) -> Iterator[Reading]:
 
 
 def _app_fault(answer: Answer, uri: str) -> str | None:
-    """An app is a fixed page, so only the caller's rights can excuse a refusal."""
+    """Why an app could not be read. It is a fixed page, so only the caller's rights excuse a refusal."""
     reply = answer.reply
     if reply.silence or reply.denied or reply.code == MISSING_CAPABILITY:
         return None
@@ -83,7 +83,7 @@ def _judge_app(answer: Answer, uri: str, tool: Entry) -> Iterator[Verdict]:
         return
     contents = (answer.reply.result or {}).get("contents")
     types = (
-        [each.get("mimeType") for each in contents if isinstance(each, dict)]
+        [content.get("mimeType") for content in contents if isinstance(content, dict)]
         if isinstance(contents, list)
         else []
     )

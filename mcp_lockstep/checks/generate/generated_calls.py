@@ -19,6 +19,7 @@ from mcp_lockstep.checks.generate.listed import (
     judge_listed_tool,
     judge_prompt,
     read_resources,
+    required_arguments,
 )
 from mcp_lockstep.checks.generate.running_calls import check_running_calls
 from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
@@ -100,7 +101,7 @@ def check_generated(
     sequences: SequenceCalls | None = None,
     known: Sequence[Finding] = (),
 ) -> list[Finding]:
-    """`known` holds the findings of the cases."""
+    """Make the generated calls to one server in one era. `known` holds the findings of the cases."""
     with calling(for_made_up_calls(server), era, contract, config, transport) as caller:
         findings = _make_calls(caller, known, sequences)
     return distinct([*findings, *caller.findings])
@@ -131,7 +132,7 @@ class _FailedTrial:
 
     @property
     def cause(self) -> str:
-        """A handler that does not validate lets some bad calls through and trips over others: one cause."""
+        """The key that groups failures. All invalid calls share one cause: the handler does not validate."""
         return "invalid" if self.trial.kind == "invalid" else self.verdict.rule.id
 
 
@@ -181,9 +182,9 @@ class _ToolRun:
     def report(
         self, faults: list[_FailedTrial], minimal: Answer, refusal: Mapping[str, Any] | None
     ) -> Iterator[Finding]:
-        """The plainest fault of a cause. `refusal` is set if the tool refuses by protocol errors."""
-        faults = sorted(faults, key=lambda each: each.verdict.rule is HANDLER_RAISED)
-        fault = next((each for each in faults if self.stands_alone(each, minimal)), None)
+        """Report the plainest fault of a cause. `refusal` is set if the tool refuses by protocol errors."""
+        faults = sorted(faults, key=lambda failed: failed.verdict.rule is HANDLER_RAISED)
+        fault = next((failed for failed in faults if self.stands_alone(failed, minimal)), None)
         if fault is None:
             return
         trial, rule = fault.trial, fault.verdict.rule
@@ -194,7 +195,7 @@ class _ToolRun:
         yield _with_case(rule.finding(message, **place, **fault.answer.subject), self.step(trial), expect)
 
     def stands_alone(self, fault: _FailedTrial, minimal: Answer) -> bool:
-        """To a tool that writes, the calls before may be the cause, and a pasted case starts without them."""
+        """Whether the fault recurs from fresh state, as a pasted case would start."""
         if is_read_only(self.tool) or fault.answer.reply.silence or fault.answer is minimal:
             return True
         self.caller.freshen()
@@ -215,12 +216,10 @@ class _ToolRun:
 
 
 def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
-    listed = prompt.get("arguments")
-    arguments = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    required = [str(each.get("name")) for each in arguments if each.get("required") is True]
+    required = required_arguments(prompt)
     calls = LoggedCalls(caller)
     for missing in (None, *required):
-        given = {each: made_up(each, "lockstep") for each in required if each != missing}
+        given = {argument: made_up(argument, "lockstep") for argument in required if argument != missing}
         step = {"prompt": name, "arguments": given}
         answer = calls.call("prompts/get", {"name": name, "arguments": given})
         yield from _with_cases(answer, step)
@@ -235,14 +234,14 @@ def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
 
 
 def _findings_of(readings: Iterable[Reading]) -> Iterator[Finding]:
-    for each in readings:
-        yield from _with_cases(each.answer, each.step)
-        yield from _with_verdicts(each.answer, each.step, each.verdicts)
+    for reading in readings:
+        yield from _with_cases(reading.answer, reading.step)
+        yield from _with_verdicts(reading.answer, reading.step, reading.verdicts)
 
 
 def _with_verdicts(answer: Answer, step: Mapping[str, Any], verdicts: Iterable[Verdict]) -> Iterator[Finding]:
-    for each in verdicts:
-        yield _with_case(each.rule.finding(each.message, **answer.subject), step, each.expect)
+    for verdict in verdicts:
+        yield _with_case(verdict.rule.finding(verdict.message, **answer.subject), step, verdict.expect)
 
 
 def _with_cases(answer: Answer, step: Mapping[str, Any], *, refused: bool = False) -> Iterator[Finding]:
@@ -258,7 +257,7 @@ def _with_cases(answer: Answer, step: Mapping[str, Any], *, refused: bool = Fals
 
 
 def _with_case(finding: Finding, step: Mapping[str, Any], expect: Mapping[str, Any]) -> Finding:
-    """What was seen becomes a comment above the case, so that the whole evidence can be pasted."""
+    """The finding with a case as its evidence. What was seen becomes a comment, so all can be pasted."""
     seen = ("".join(filter(str.isprintable, line)) for line in (finding.evidence or "").splitlines())
     evidence = "".join(f"# {line}\n" for line in seen) + list_item({**step, "expect": expect})
     witness = {"witness": step["arguments"]} if "arguments" in step else {}
@@ -266,10 +265,10 @@ def _with_case(finding: Finding, step: Mapping[str, Any], expect: Mapping[str, A
 
 
 def _shared_causes_joined(findings: list[Finding]) -> list[Finding]:
-    """An encoding is the server's, not a tool's, so one finding names all the tools that show it."""
-    alike = [each for each in findings if each.rule == NON_ASCII_BROKEN.id]
+    """The findings, with one for all the tools that break on non-ASCII text: the cause is the server's."""
+    alike = [finding for finding in findings if finding.rule == NON_ASCII_BROKEN.id]
     if len(alike) < 2:
         return findings
-    others = some_of([str(each.tool) for each in alike[1:]])
+    others = some_of([str(finding.tool) for finding in alike[1:]])
     joined = replace(alike[0], message=f"{alike[0].message} (likewise {others})")
-    return [joined, *(each for each in findings if each not in alike)]
+    return [joined, *(finding for finding in findings if finding not in alike)]

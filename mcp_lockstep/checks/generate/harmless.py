@@ -47,7 +47,7 @@ def is_harmless(arguments: Any) -> bool:
 
 
 def is_harmless_reuse(name: str, value: Any) -> bool:
-    """For a value that came from an answer or from another argument, and so may be anything."""
+    """Whether a value from an answer or from another argument, which may be anything, is safe to send."""
     if isinstance(value, str):
         if re.search(r"(?:\A|[/\\])\.\.(?:\Z|[/\\])|\A\s*-|[`$;|&]|\A\s+[/\\~]", value):
             return False  # It could leave its folder, or be read as an option or by a shell.

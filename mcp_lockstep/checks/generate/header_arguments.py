@@ -16,7 +16,7 @@ from mcp_lockstep.findings import Finding
 
 
 def check_mirrored_arguments(server: Server, contract: Contract, config: Config) -> list[Finding]:
-    """In the modern era. The first argument that goes into a header stands for all."""
+    """Check the first argument that goes into a header, in the modern era. It stands for all."""
     tools = {name: wanted for name, tool in contract.by_key("tools").items() if (wanted := mirrors(tool))}
     trials = generated_calls.plan(contract, config, server).trials if tools else {}
     calls = [(name, trial) for name in tools for trial in trials.get(name, ()) if trial.kind != "invalid"]
@@ -29,14 +29,12 @@ def check_mirrored_arguments(server: Server, contract: Contract, config: Config)
         for name, trial in calls:
             message = client.message("tools/call", {"name": name, "arguments": trial.arguments})
             headers = client.transport.headers(message)
-            if header := next((each for each in tools[name] if each in headers), None):
+            if header := next((mirrored for mirrored in tools[name] if mirrored in headers), None):
                 other = {"true": "false", "false": "true", "1": "2"}.get(headers[header], "1")
                 for how, value in (("without", None), ("with a false", other)):
                     response = client.post(message, {header: value})
-                    if (response.status, response.code) != (
-                        400,
-                        HEADER_MISMATCH,
-                    ) and not response.head.denied:
+                    is_refused = response.status == 400 and response.code == HEADER_MISMATCH
+                    if not is_refused and not response.head.denied:
                         text = (
                             f"on a call {how} {header} the server {response.describe()}, "
                             f"not with 400 and error {HEADER_MISMATCH}"

@@ -15,6 +15,7 @@ from mcp_lockstep.checks.generate.harmless import is_harmless, made_up
 from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quoted
 from mcp_lockstep.client.lists import PROMPTS, RESOURCES, TOOLS, ListKind, read_list
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND
+from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.rules import Rule
 
@@ -54,13 +55,13 @@ def judge_listed_tool(caller: Caller, answer: Answer, arguments: Mapping[str, An
 
 
 def _listed_now(caller: Caller, kind: ListKind) -> list[str]:
-    """The first list came from another process, at another moment and with another scratch folder."""
+    """The names that are listed now. The first list came from another process and scratch folder."""
     items = read_list(caller.client(), kind).items
-    return [each[kind.identifier] for each in items if isinstance(each.get(kind.identifier), str)]
+    return [item[kind.identifier] for item in items if isinstance(item.get(kind.identifier), str)]
 
 
 def _denial_in_words(answer: Answer, kind: str, name: str) -> Failure | None:
-    """What the answer says, if that is that the thing does not exist. A success must say nothing else."""
+    """The failure, if the answer says that the name does not exist. A success must say nothing else."""
     if failure := failure_in(answer.message):
         return failure if failure.disowns(kind, name) else None
     said = Failure(text_of(answer.reply.result or {}).strip())
@@ -73,7 +74,7 @@ def _unknown(what: str, denial: Failure) -> Verdict:
 
 
 def read_resources(caller: Caller, apps: Collection[str]) -> Iterator[Reading]:
-    """A refusal of one of the `apps` has a rule of its own. A silence ends it: each costs a timeout."""
+    """Read resources and templates until one gets no answer. Refused `apps` have a rule of their own."""
     for reading in chain(_listed(caller, apps), _templates(caller)):
         yield reading
         if reading.answer.reply.silence:
@@ -97,7 +98,7 @@ def _listed(caller: Caller, apps: Collection[str]) -> Iterator[Reading]:
 
 
 def denial_of(answer: Answer, uri: str) -> Failure | None:
-    """What the answer says, if that is that the resource does not exist."""
+    """The failure, if the answer says that the resource does not exist."""
     failure = failure_in(answer.message)
     if failure and failure.code == RESOURCE_NOT_FOUND:
         return failure
@@ -115,7 +116,7 @@ def step_for(caller: Caller, uri: str) -> dict[str, Any]:
 
 
 def _templates(caller: Caller) -> Iterator[Reading]:
-    """A made-up value seldom names something, and SDKs give every refusal of it the code of a bug."""
+    """Read each template with made-up values. SDKs refuse these with a bug's code, so wording decides."""
     calls = LoggedCalls(caller)
     for template in list(caller.contract.by_key("resourceTemplates"))[:MOST_TEMPLATES]:
         given = {name: made_up(name, "lockstep") for name in re.findall(r"\{(\w+)\}", template)}
@@ -142,7 +143,7 @@ LINK_DANGLING: Final = Rule(
 
 
 def follow_link(caller: Caller, source: Answer, step: Mapping[str, Any]) -> Iterator[Reading]:
-    """The first link in a tool's result that only this server could serve."""
+    """Read the first link in a tool's result that only this server could serve."""
     content = (source.reply.result or {}).get("content")
     for index, block in enumerate(content if isinstance(content, list) else ()):
         uri = block.get("uri") if isinstance(block, dict) and block.get("type") == "resource_link" else None
@@ -174,8 +175,17 @@ PROMPT_ARGUMENT_IGNORED: Final = Rule(
 )
 
 
+def required_arguments(prompt: Entry) -> list[str]:
+    listed = prompt.get("arguments")
+    return [
+        str(argument.get("name"))
+        for argument in (listed if isinstance(listed, list) else ())
+        if isinstance(argument, dict) and argument.get("required") is True
+    ]
+
+
 def judge_prompt(caller: Caller, answer: Answer, given: Mapping[str, str]) -> Iterator[Verdict]:
-    """For a request with every required argument."""
+    """Judge a prompt's answer to a request with every required argument."""
     name, text = answer.subject["prompt"], text_of(answer.reply.result or {})
     if denial := _denial_in_words(answer, "prompt", name):
         params = {"name": name, "arguments": given}

@@ -11,12 +11,13 @@ from typing import Any, Final
 
 from mcp_lockstep.checks.calling.caller import Caller
 from mcp_lockstep.checks.generate.harmless import made_up
+from mcp_lockstep.checks.generate.listed import required_arguments
 from mcp_lockstep.checks.generate.trials import Trial
 from mcp_lockstep.checks.wire.own_time import OwnTime, processes_of
 from mcp_lockstep.checks.wire.spellings import HOST_METADATA
 from mcp_lockstep.client.ledger import Request
 from mcp_lockstep.client.reply import Reply
-from mcp_lockstep.contract.model import Entry, is_read_only
+from mcp_lockstep.contract.model import is_read_only
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import LEGACY_SPEC, Rule
@@ -41,34 +42,36 @@ class _Call:
     read_only: bool = True
     slow: bool = False
     reply: Reply | None = None
-    """Once it has been made, unless it was cancelled for taking too long."""
+    """The reply, once the call has been made, unless it was cancelled for taking too long."""
 
 
-class _Lost(Exception):
+class _ConnectionLost(Exception):
     """The connection is of no further use."""
 
 
 def check_running_calls(
     caller: Caller, trials: Mapping[str, Sequence[Trial]], known: Sequence[Finding]
 ) -> list[Finding]:
-    """What has an error among the `known` findings is left alone, since it may hang or crash again."""
-    broken = {each.tool or each.prompt or each.resource for each in known if each.level == "error"}
+    """Check the calls, but for those with an error among the `known` findings, which may hang again."""
+    broken = {
+        finding.tool or finding.prompt or finding.resource for finding in known if finding.level == "error"
+    }
     wanted = [
-        each
-        for each in _calls(caller, trials)
-        if each.params.get("name", each.params.get("uri")) not in broken
+        call
+        for call in _calls(caller, trials)
+        if call.params.get("name", call.params.get("uri")) not in broken
     ]
     if not wanted:
         return []
     run = _Run(caller)
-    with suppress(_Lost):
+    with suppress(_ConnectionLost):
         run.begin()
-        calls = [run.watch(each) for each in wanted]
-        finished = sorted((each for each in calls if each.reply), key=lambda each: not each.slow)
-        repeatable = [each for each in finished if each.read_only]
-        run.respell([each for each in repeatable if each.method == "tools/call" and _succeeded(each.reply)])
-        run.overlap(repeatable[: max(2, sum(each.slow for each in repeatable))])
-        for call in [each for each in finished if each.slow][:_MOST_CANCELLED] or finished[:1]:
+        calls = [run.watch(call) for call in wanted]
+        finished = sorted((call for call in calls if call.reply), key=lambda call: not call.slow)
+        repeatable = [call for call in finished if call.read_only]
+        run.respell([call for call in repeatable if call.method == "tools/call" and _succeeded(call.reply)])
+        run.overlap(repeatable[: max(2, sum(call.slow for call in repeatable))])
+        for call in [call for call in finished if call.slow][:_MOST_CANCELLED] or finished[:1]:
             run.cancel(call, run.start(call))
     return run.findings
 
@@ -79,7 +82,7 @@ def _calls(caller: Caller, trials: Mapping[str, Sequence[Trial]]) -> Iterator[_C
             params, where = {"name": name, "arguments": arguments}, {"tool": name, "witness": arguments}
             yield _Call("tools/call", params, where, is_read_only(caller.tools[name]))
     for name, prompt in islice(caller.contract.by_key("prompts").items(), _MOST_OF_A_KIND):
-        arguments = {each: made_up(each, "lockstep") for each in _required(prompt)}
+        arguments = {argument: made_up(argument, "lockstep") for argument in required_arguments(prompt)}
         yield _Call(
             "prompts/get", {"name": name, "arguments": arguments}, {"prompt": name, "witness": arguments}
         )
@@ -87,21 +90,14 @@ def _calls(caller: Caller, trials: Mapping[str, Sequence[Trial]]) -> Iterator[_C
         yield _Call("resources/read", {"uri": uri}, {"resource": uri})
 
 
-def _required(prompt: Entry) -> Iterator[str]:
-    listed = prompt.get("arguments")
-    for argument in listed if isinstance(listed, list) else ():
-        if isinstance(argument, dict) and argument.get("required") is True:
-            yield str(argument.get("name"))
-
-
 def _arguments(trials: Sequence[Trial]) -> Iterator[dict[str, Any]]:
     """The plainest call, and the one with the largest numbers, which may ask for more work or a delay."""
 
     def size(trial: Trial) -> float:
-        return sum(each for each in trial.arguments.values() if type(each) in (int, float))
+        return sum(value for value in trial.arguments.values() if type(value) in (int, float))
 
     yield trials[0].arguments
-    if (largest := max((each for each in trials if each.kind != "invalid"), key=size)) is not trials[0]:
+    if (largest := max((trial for trial in trials if trial.kind != "invalid"), key=size)) is not trials[0]:
         yield largest.arguments
 
 
@@ -174,7 +170,7 @@ CALL_METADATA_REFUSED: Final = Rule(
 
 
 class _Run:
-    """Talks past the caller, whose rules have judged these answers already."""
+    """Uses the client directly, since the caller's rules have judged these answers already."""
 
     def __init__(self, caller: Caller) -> None:
         self.findings: list[Finding] = []
@@ -183,7 +179,7 @@ class _Run:
         self._processes = list(processes_of(self._client)())
 
     def begin(self) -> None:
-        """A server that ignores ping, which the wire checks report, is asked for its tools instead."""
+        """Choose what to ping with: tools/list if the server ignores ping, which the wire checks report."""
         if self._client.request(self._ping, timeout=min(self._client.timeout, _FINISH_SECONDS)).silence:
             self._ping = "tools/list"
 
@@ -198,7 +194,7 @@ class _Run:
             waited = request.reply is None and not self._has(CALL_BLOCKS_SERVER) and self._ping_waits(call)
             self._client.until(lambda: request.reply is not None, _FINISH_SECONDS)
         if self._client.closed:
-            self._lose()
+            self._abandon_connection()
         call = replace(call, slow=clock.seconds > _UNDER_WAY_SECONDS, reply=request.reply)
         if call.reply is None:
             self.cancel(call, request)
@@ -211,10 +207,10 @@ class _Run:
         return call
 
     def cancel(self, call: _Call, request: Request) -> None:
-        """A quick call is cancelled only after its answer, so that the verdict does not hang on a race."""
+        """Cancel a call. A quick one is cancelled after its answer, so that no race decides the verdict."""
         client = self._client
         if not call.slow and (client.wait(request).silence or client.request(self._ping).silence):
-            self._lose()
+            self._abandon_connection()
         running = request.reply is None
         client.cancel(request, "the user pressed Escape")
         if running:  # Some servers fail only when the handler returns.
@@ -224,7 +220,7 @@ class _Run:
                 when = "while it ran" if running else "just after its answer"
                 message = f"after the call was cancelled {when}, the server {reply.describe()}"
                 self._report(CANCELLATION_FATAL, message, call, reply)
-                self._lose()
+                self._abandon_connection()
 
     def overlap(self, calls: Sequence[_Call]) -> None:
         calls = list(islice(cycle(calls), _MOST_AT_ONCE))
@@ -241,22 +237,22 @@ class _Run:
 
     def _overlap_faults(self, calls: Sequence[_Call]) -> Iterator[tuple[Rule, str, _Call, Reply]]:
         what = f"sent as one of {len(calls)} calls at once"
-        requests = [self._send(each) for each in calls]
-        results = [each.reply.result for each in calls if each.reply and _succeeded(each.reply)]
+        requests = [self._send(call) for call in calls]
+        results = [call.reply.result for call in calls if call.reply and _succeeded(call.reply)]
         for call, request in zip(calls, requests, strict=True):
             reply = self._client.wait(request)
             if reply.denied or reply.status == 503 or not call.reply or call.reply.silence:
                 continue  # To shed load is no fault.
             if reply.silence:
                 self._report(PARALLEL_CALL_LOST, f"{what}, the server {reply.describe()}", call, reply)
-                self._lose()
+                self._abandon_connection()
             elif reply.result != call.reply.result and reply.result in results:
                 yield PARALLEL_CALL_LOST, f"{what}, it got the result of another", call, reply
             elif _succeeded(call.reply) and not _succeeded(reply):
                 yield PARALLEL_CALL_REFUSED, f"{what}, the server {reply.describe()}", call, reply
 
     def respell(self, calls: Sequence[_Call]) -> None:
-        """For calls of tools. The generated ones have tried a number as the progress token."""
+        """Repeat tool calls as hosts spell them: without `arguments`, and with text as the progress token."""
         for call in calls:
             if not call.params["arguments"] and not self._has(ARGUMENTS_REQUIRED):
                 self._compare(call, {"name": call.params["name"]}, ARGUMENTS_REQUIRED, "without `arguments`")
@@ -276,7 +272,7 @@ class _Run:
                 return
         self._report(rule, f"on a call {how} the server {reply.describe()}", call, reply)
         if reply.silence and not reply.head:
-            self._lose()
+            self._abandon_connection()
 
     def _send(self, call: _Call) -> Request:
         return self._client.send(self._client.message(call.method, call.params))
@@ -291,11 +287,11 @@ class _Run:
             if call:
                 message = f"with a {self._ping} sent while the call ran, the server {reply.describe()}"
                 self._report(PARALLEL_CALL_LOST, message, call, reply)
-            self._lose()
+            self._abandon_connection()
         return clock.seconds >= _BLOCKED_SECONDS
 
     def _has(self, rule: Rule) -> bool:
-        return any(each.rule == rule.id for each in self.findings)
+        return any(finding.rule == rule.id for finding in self.findings)
 
     def _report(self, rule: Rule, message: str, call: _Call, reply: Reply | None = None) -> None:
         evidence = reply and (reply.evidence or stderr_tail(self._client.stderr()).strip() or None)
@@ -303,7 +299,7 @@ class _Run:
             rule.finding(message, evidence=evidence, **self._client.observer.where, **call.where)
         )
 
-    def _lose(self) -> None:
+    def _abandon_connection(self) -> None:
         self._client.close(0)
         self._caller.disconnect()
-        raise _Lost
+        raise _ConnectionLost

@@ -54,47 +54,49 @@ TOOL_NOT_REACHED: Final = Rule(
 class _Fault:
     finding: Finding
     expect: Mapping[str, Any] | None
-    """What a case must expect in order to fail until this is mended, if any can."""
+    """What a case must expect in order to fail until this is fixed, if any can."""
 
 
 class SequenceCalls:
-    """For one server in one era."""
+    """The sequences of calls to one server in one era."""
 
     def __init__(self, cases: Items[Case]) -> None:
-        """Sequences may start from the cases, once those have been played."""
+        """Sequences may start from the cases, once those have run."""
         self.tallies: dict[str, Tally] = {}
-        """By tool, for the lone calls and those in sequences."""
+        """The counts by tool, of lone calls and of those in sequences."""
         self._cases = cases
         self._known: list[Finding] = []
 
     def count(self, tool: str, outcome: Outcome) -> None:
-        """A lone call."""
+        """Count a call that was made outside any sequence."""
         tally = self.tallies.setdefault(tool, Tally())
         tally.calls += 1
         tally.succeeded += succeeded(outcome)
 
     def check(self, caller: Caller, earlier: Items[Finding]) -> list[Finding]:
-        """After the cases and the lone calls, which have given the `earlier` findings."""
+        """Run the sequences. `earlier` holds the findings of the cases and of the lone calls."""
         self._known += earlier
         allowed = allowed_tools(caller.server, caller.tools, caller.config.generate.allow)
         seed = caller.config.generate.seed
         explorer = Explorer(caller.server, caller.contract, allowed, self._starting_cases(caller), seed)
         # Prompts and resources have checks of their own. A tool that hung or crashed would do so again.
-        fatal = {each.tool for each in self._known if each.rule in (CALL_CRASHED.id, CALL_UNANSWERED.id)}
+        fatal = {
+            finding.tool for finding in self._known if finding.rule in (CALL_CRASHED.id, CALL_UNANSWERED.id)
+        }
         for kind, name in explorer.makers:
             if kind != "tool" or name in fatal:
                 explorer.retire(kind, name)
         findings: list[Finding] = []
         calls = min(CALLS_FOR_EACH_TOOL * len(explorer.callable()), MOST_CALLS)
         for walk in explorer.walks(calls) if calls else ():
-            findings += self._play(caller, explorer, walk)
+            findings += self._run_walk(caller, explorer, walk)
         for (subject, name), tally in explorer.tallies.items():
             if subject == "tool" and (subject, name) in explorer.makers:
                 lone = self.tallies.get(name, Tally())
                 tally.calls, tally.succeeded = tally.calls + lone.calls, tally.succeeded + lone.succeeded
                 self.tallies[name] = tally
         reach = reach_of(explorer, caller.contract, allowed)
-        explained = {each.tool for each in self._known if each.level == "error"}
+        explained = {finding.tool for finding in self._known if finding.level == "error"}
         explained |= {step.target for case in self._cases for step in case.steps if must_succeed(step)}
         where: dict[str, Any] = {"server": caller.server.name, "era": caller.era}
         return findings + [
@@ -104,9 +106,9 @@ class SequenceCalls:
         ]
 
     def _starting_cases(self, caller: Caller) -> list[Case]:
-        """Those that reach the most tools which no lone call reached. Writes are not repeated at a URL."""
+        """The cases that reach the most tools which no lone call reached. A server at a URL gets none."""
         wanted = {name for name, tally in self.tallies.items() if not tally.succeeded}
-        failed = {each.case for each in self._known}
+        failed = {finding.case for finding in self._known}
         usable = [
             case
             for case in self._cases
@@ -117,29 +119,29 @@ class SequenceCalls:
         ]
         chosen: list[Case] = []
         while usable and len(chosen) < MOST_CASES and (wanted or not chosen):
-            case = max(usable, key=lambda each: (len(wanted & _targets(each)), len(each.steps)))
+            case = max(usable, key=lambda case: (len(wanted & _targets(case)), len(case.steps)))
             if chosen and not wanted & _targets(case):
                 break
             chosen.append(case)
             wanted -= _targets(case)
         return chosen
 
-    def _play(self, caller: Caller, explorer: Explorer, walk: Walk) -> list[Finding]:
+    def _run_walk(self, caller: Caller, explorer: Explorer, walk: Walk) -> list[Finding]:
         found: list[tuple[Sequence, _Fault, list[Outcome]]] = []
         outcomes: list[Outcome] = []
         for step, answer in _answers(caller, walk):
             outcomes.append(answer.outcome)
             for fault in () if walk.is_given else _faults(step, answer, explorer):
-                if not any(_same_cause(each, fault.finding) for each in self._known):
+                if not any(_same_cause(known, fault.finding) for known in self._known):
                     self._known.append(fault.finding)
                     found.append((walk.sequence, fault, list(outcomes)))
             if answer.reply.silence:
                 explorer.retire(step.kind, step.target)
-        return [_with_evidence(caller, explorer, *each) for each in found]
+        return [_with_evidence(caller, explorer, *occurrence) for occurrence in found]
 
 
 def _answers(caller: Caller, replay: Replay) -> Iterator[tuple[Step, Answer]]:
-    """From fresh state, up to the first call that has no answer or lacks a capture."""
+    """Run a sequence from fresh state, up to the first call that has no answer or lacks a capture."""
     caller.freshen(replay.sequence.start.files)
     for request in replay.requests(str(caller.scratch)):
         if request is None:
@@ -177,7 +179,7 @@ def _with_evidence(
     def shows(sequence: Sequence) -> bool:
         answers = list(_answers(caller, Replay(sequence)))
         faults = _faults(*answers[-1], explorer) if len(answers) == len(sequence.steps) else ()
-        if shown := any(_same_cause(each.finding, finding) for each in faults):
+        if shown := any(_same_cause(seen_fault.finding, finding) for seen_fault in faults):
             outcomes[:] = (answer.outcome for _, answer in answers)
         return shown
 
@@ -190,7 +192,7 @@ def _with_evidence(
 
 
 def _same_cause(one: Finding, other: Finding) -> bool:
-    """An encoding fault also shows as a crash or an internal error, in whichever tool gets such text."""
+    """Whether two findings have one cause. An encoding fault also shows as a crash or an internal error."""
     return (one.rule, one.tool) == (other.rule, other.tool) or (
         one.rule == NON_ASCII_BROKEN.id and other.rule in (HANDLER_RAISED.id, CALL_CRASHED.id)
     )

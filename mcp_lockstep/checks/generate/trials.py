@@ -32,7 +32,7 @@ class Trial:
     kind: Kind
     arguments: dict[str, Any]
     about: str
-    """What sets it apart, completing "a call …"."""
+    """What sets the trial apart, in words that complete "a call …"."""
     path: str = ""
     keyword: str = ""
     twin: dict[str, Any] | None = None
@@ -40,24 +40,24 @@ class Trial:
 
 
 def trials_for(schema: Any, seed: str, *, read_only: bool) -> list[Trial]:
-    """First the call with only the required arguments. Empty if no harmless call fits the schema."""
+    """The trials for a schema, the minimal call first. Empty if no harmless call fits the schema."""
     schema, chance = _without_examples(schema), random.Random(seed)
-    samples = [each for each in valid_samples(schema) if each.keyword != "non-ascii"]
+    samples = [sample for sample in valid_samples(schema) if sample.keyword != "non-ascii"]
     if not samples or samples[0].keyword != "minimal" or not isinstance(samples[0].value, dict):
         return []
     word = "lockstep" + "".join(chance.choices("bcdfghjkmnpqrstvwz", k=4))
     maker = _Maker(schema, word, _filled_lists(samples))
-    valid = [maker.trial(each, valid=True) for each in samples]
-    if not maker.holds(valid[0]):
+    valid = [maker.trial(sample, valid=True) for sample in samples]
+    if not maker.is_usable(valid[0]):
         return []
     # A handler that takes a list as a set drops the repeats, which is as good as refusing them.
-    breaches = (each for each in invalid_samples(schema) if each.keyword != "uniqueItems")
-    invalid = [maker.trial(each, valid=False) for each in breaches]
-    invalid.sort(key=lambda each: (each.keyword != "required", each.keyword == "additionalProperties"))
+    breaches = (sample for sample in invalid_samples(schema) if sample.keyword != "uniqueItems")
+    invalid = [maker.trial(sample, valid=False) for sample in breaches]
+    invalid.sort(key=lambda trial: (trial.keyword != "required", trial.keyword == "additionalProperties"))
     # To a tool that writes, an empty name or filter can mean "all of them".
-    edges = [each for each in maker.edges(valid) if read_only or each.kind != "empty"]
+    edges = [trial for trial in maker.edges(valid) if read_only or trial.kind != "empty"]
     unique: dict[str, Trial] = {}
-    for trial in filter(maker.holds, [*valid, *edges, *invalid]):
+    for trial in filter(maker.is_usable, [*valid, *edges, *invalid]):
         unique.setdefault(json.dumps(trial.arguments, sort_keys=True), trial)
     kept = sorted(unique, key=lambda key: (_rank(unique[key]), chance.random()))[:MOST_TRIALS]
     return [trial for key, trial in unique.items() if key in kept]
@@ -69,16 +69,20 @@ def _rank(trial: Trial) -> int:
 
 
 def _without_examples(schema: Any) -> Any:
-    """A schema's own examples may name things that exist."""
+    """The schema without its `examples`, which may name things that exist."""
     if not isinstance(schema, dict):
         return schema
-    return {key: each for key, each in map_subschemas(schema, _without_examples).items() if key != "examples"}
+    return {
+        key: value for key, value in map_subschemas(schema, _without_examples).items() if key != "examples"
+    }
 
 
 def _filled_lists(samples: Sequence[Sample]) -> dict[str, Any]:
     """An item for each required list, since an empty one gives a handler nothing to do."""
     empty = [name for name, value in samples[0].value.items() if value == []]
-    return {name: each.value[name] for each in reversed(samples) for name in empty if each.value.get(name)}
+    return {
+        name: sample.value[name] for sample in reversed(samples) for name in empty if sample.value.get(name)
+    }
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,8 @@ class _Maker:
     word: str
     lists: dict[str, Any]
 
-    def holds(self, trial: Trial) -> bool:
-        """Whether it is safe to send, and the validator confirms that it is what it claims to be."""
+    def is_usable(self, trial: Trial) -> bool:
+        """Whether a trial is safe to send, and is valid or invalid as it claims."""
         faults = self.faults(trial.arguments)
         confirmed = faults is not None and bool(faults) == (trial.kind == "invalid")
         return confirmed and isinstance(trial.arguments, dict) and is_harmless(trial.arguments)
@@ -107,8 +111,8 @@ class _Maker:
         arguments, faults = sample.value, self.faults(sample.value)
 
         def put(pointer: Pointer, choices: Iterable[Any]) -> Any:
-            changed = (_with(arguments, pointer, choice) for choice in choices)
-            return next((each for each in changed if self.faults(each) == faults), arguments)
+            changed = (_replaced_at(arguments, pointer, choice) for choice in choices)
+            return next((candidate for candidate in changed if self.faults(candidate) == faults), arguments)
 
         for name, items in self.lists.items():
             if name != sample.path and isinstance(arguments, dict) and arguments.get(name) == []:
@@ -131,13 +135,13 @@ class _Maker:
         if is_harmless({name: value}):
             return []
         scheme = value.partition("://")[0] if "://" in value else None
-        forms = [f"{each}://{HOST}/{self.word}" for each in ("https", scheme) if scheme]
+        forms = [f"{candidate}://{HOST}/{self.word}" for candidate in ("https", scheme) if scheme]
         return [*forms, made_up(name, self.word)]
 
     def edges(self, bases: Sequence[Trial]) -> Iterator[Trial]:
-        """What schemas allow by saying nothing: other alphabets, and nothing at all."""
+        """Trials with non-ASCII text and with empty values, which schemas allow by saying nothing."""
         seen = set()
-        for base in filter(self.holds, bases):
+        for base in filter(self.is_usable, bases):
             for pointer, value in values(base.arguments):
                 path = re.sub(r"\[\d+\]", "[0]", spell(pointer))
                 if path in seen or type(value) not in (str, list, int, float):
@@ -145,13 +149,13 @@ class _Maker:
                 seen.add(path)
                 nothing = type(value)()
                 about = f"where {path} is {json.dumps(nothing)}"
-                yield Trial("empty", _with(base.arguments, pointer, nothing), about, path)
+                yield Trial("empty", _replaced_at(base.arguments, pointer, nothing), about, path)
                 if isinstance(value, str) and (self.word in value or _FILLER.fullmatch(value)):
-                    yield from islice(filter(self.holds, _non_ascii(base, pointer, value)), 1)
+                    yield from islice(filter(self.is_usable, _non_ascii(base, pointer, value)), 1)
 
     def faults(self, arguments: Any) -> set[tuple[str, str]] | None:
         try:
-            return {(each.path, each.keyword) for each in violations(self.schema, arguments)}
+            return {(violation.path, violation.keyword) for violation in violations(self.schema, arguments)}
         except Undecided:
             return None
 
@@ -160,13 +164,13 @@ def _non_ascii(base: Trial, pointer: Pointer, text: str) -> Iterator[Trial]:
     path = spell(pointer)
     # The second is no longer than the text, for a schema that limits the length.
     for foreign in (text + NON_ASCII, text[: -len(NON_ASCII)] + NON_ASCII[: len(text)]):
-        arguments = _with(base.arguments, pointer, foreign)
+        arguments = _replaced_at(base.arguments, pointer, foreign)
         yield Trial("non-ascii", arguments, f"with non-ASCII text in {path}", path, twin=base.arguments)
 
 
-def _with(arguments: Any, pointer: Pointer, value: Any) -> Any:
+def _replaced_at(arguments: Any, pointer: Pointer, value: Any) -> Any:
     if not pointer:
         return value
     changed = copy.copy(arguments)
-    changed[pointer[0]] = _with(arguments[pointer[0]], pointer[1:], value)
+    changed[pointer[0]] = _replaced_at(arguments[pointer[0]], pointer[1:], value)
     return changed

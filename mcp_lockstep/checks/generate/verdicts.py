@@ -43,7 +43,7 @@ class Verdict:
     rule: Rule
     message: str
     expect: Mapping[str, Any]
-    """What a case must expect in order to fail until this is mended."""
+    """What a case must expect in order to fail until this is fixed."""
 
 
 INVALID_CALL_ACCEPTED: Final = Rule(
@@ -77,7 +77,7 @@ VALID_CALL_REFUSED: Final = Rule(
 
 
 def judge_valid(trial: Trial, answer: Answer, minimal: Answer, declared: Collection[str]) -> Verdict | None:
-    """`minimal` answered the call with only the required arguments."""
+    """Judge the answer to a valid call. `minimal` answered the call with only the required arguments."""
     failure = failure_in(answer.message)
     if failure is None or failure.code == MISSING_CAPABILITY:
         return None
@@ -117,12 +117,12 @@ NON_ASCII_BROKEN: Final = Rule(
 
 
 def judge_non_ascii(trial: Trial, answer: Answer, twin: Answer) -> Verdict | None:
-    """`twin` answered the same call in ASCII, and did so properly."""
+    """Judge the answer to non-ASCII text. `twin` is the proper answer to the same call in ASCII."""
     expect = expectation_of(twin)
     failure = None if answer.reply.silence else failure_in(answer.message)
     if answer.reply.silence:
         how = f"on a call {trial.about} the server {answer.reply.silence}"
-    elif failure and (failure.is_internal or failure.blames_the_encoding or _baffling(failure, twin)):
+    elif failure and (failure.is_internal or failure.blames_the_encoding or _is_unexplained(failure, twin)):
         how, expect = f"a call {trial.about} fails: {quoted(failure)}", other_than(failure, expect)
     elif sent := _garbled(trial, answer):
         how = f"a call {trial.about} gets that text back garbled"
@@ -155,7 +155,7 @@ OBJECT_UNSERIALISED: Final = Rule(
 
 
 def judge_tool_honesty(trial: Trial, answer: Answer) -> Iterator[Verdict]:
-    """Whether the answer is what it claims to be. This holds whatever the arguments were."""
+    """Check that a success is one, and that its text is more than a placeholder, whatever was sent."""
     name, failure = answer.subject["tool"], failure_in(answer.message)
     asked_for = re.match(_JUDGING_TOOL, name) or "error" in (
         text.lower() for _, text in strings(trial.arguments)
@@ -168,7 +168,7 @@ def judge_tool_honesty(trial: Trial, answer: Answer) -> Iterator[Verdict]:
 
 
 def judge_text(answer: Answer) -> Iterator[Verdict]:
-    """Of a tool, a prompt or a resource."""
+    """Check that the text of a tool, prompt or resource is no placeholder like `[object Object]`."""
     text = text_of(answer.reply.result or {}).strip()
     if match := re.fullmatch(rf"(?:[\w ]{{1,40}}: )?(?:({_PLACEHOLDER}),?)+", text):
         expect = {**expectation_of(answer), "text": {"not": {"contains": match[1].partition("0x")[0]}}}
@@ -184,20 +184,20 @@ def expectation_against(warning: Finding, answer: Answer) -> dict[str, Any] | No
         return {"text": {"not": {"contains": trace.text}}}
     if warning.rule == INTEGER_ROUNDED.id:
         pointer, value = next(rounded_integers(result["structuredContent"]))
-        return {"structuredContent": {"not": _holding(pointer, value)}}
+        return {"structuredContent": {"not": _matcher_at(pointer, value)}}
     if warning.rule in (HOST_TEXT_EMPTY.id, HOST_IMAGE_REFUSED.id):
         block = next(
-            each
-            for path, each in blocks_of(result)
-            if any(found.rule == warning.rule for found in refused_by_models(path, each))
+            candidate
+            for path, candidate in blocks_of(result)
+            if any(found.rule == warning.rule for found in refused_by_models(path, candidate))
         )
         key = "content" if "content" in result else "messages"
         inside: Sequence[str | int] = (0,) if key == "content" else (0, "content")
-        return {key: {"not": _holding(inside, matcher)}} if (matcher := telltale(block)) else None
+        return {key: {"not": _matcher_at(inside, matcher)}} if (matcher := telltale(block)) else None
     return None
 
 
-def _holding(pointer: Sequence[str | int], value: Any) -> Any:
+def _matcher_at(pointer: Sequence[str | int], value: Any) -> Any:
     """A matcher for what has the value at that place, in whichever element of a list."""
     for part in reversed(pointer):
         value = {"contains": [value]} if isinstance(part, int) else {part: value}
@@ -223,7 +223,7 @@ HANDLER_RAISED: Final = Rule(
 
 
 def judge_raised(what: str, answer: Answer, *, by_wording: bool = False) -> Iterator[Verdict]:
-    """Of a prompt or a resource. With `by_wording` the code -32603 alone proves nothing."""
+    """Check an answer for an internal error. With `by_wording` the code -32603 alone proves nothing."""
     failure = failure_in(answer.message)
     if failure and (failure.names_a_bug if by_wording else failure.is_internal):
         message = f"{what} ends in an internal error: {quoted(failure)}"
@@ -246,7 +246,7 @@ def other_than(failure: Failure, expect: Mapping[str, Any]) -> dict[str, Any]:
     return {**expect, "text": {"not": piece if piece == failure.text else {"contains": piece}}}
 
 
-def _baffling(failure: Failure, twin: Answer) -> bool:
+def _is_unexplained(failure: Failure, twin: Answer) -> bool:
     return not failure.gives_a_reason and failure_in(twin.message) is None
 
 

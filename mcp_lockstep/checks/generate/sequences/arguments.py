@@ -26,16 +26,20 @@ _ATTEMPTS: Final = 8
 _REMEMBERED_WEIGHT: Final = 12
 # So many refusals of paths below {scratch}, and no success, show a tool that has a root folder of its own.
 _ABSOLUTE_TRIES: Final = 10
+_SCALAR_RULES: Final = {
+    *("type", "pattern", "minLength", "maxLength"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
 _RUNS_CODE: Final = re.compile(r"command|cmd|script|code|program|exec|shell|args?|argv")
 
 Arguments = dict[str, Any]
 _Source = tuple[str, float, Callable[[], Any]]
-"""A name under which its record is kept, a first weight, and a way to get a value."""
+"""A source of values: the name under which its successes are counted, a first weight, and a getter."""
 
 
 @dataclass
 class Experience:
-    """What all operations of a server share, from one sequence to the next."""
+    """The argument values that all operations of a server share, from one sequence to the next."""
 
     given: dict[str, list[Any]] = field(default_factory=dict)
     """By argument name, the values of the cases. The user chose them, so they may be sent as they are."""
@@ -74,39 +78,41 @@ class ArgumentMaker:
 
     @cached_property
     def takes_paths(self) -> bool:
-        return any(self._is_path(name) for name in self._view(self.operation.schema).get("properties", {}))
+        return any(
+            self._is_path(name) for name in self._merged_schema(self.operation.schema).get("properties", {})
+        )
 
     @property
     def required(self) -> list[str]:
-        return list(self._view(self.operation.schema)["required"])
+        return list(self._merged_schema(self.operation.schema)["required"])
 
     def begin(self, chance: random.Random, memory: Memory, captured: Mapping[str, Any]) -> None:
         self._chance, self._memory, self._values = chance, memory, captured
 
     def fresh(self, *, optional: float, plain: bool = False) -> Arguments | None:
-        """`optional` is the chance of each optional argument. `plain` asks for new, ordinary values."""
+        """New arguments. `optional` is the chance of each optional one. `plain` asks for ordinary values."""
         self._plain = plain
-        made = self._first_sound(lambda: self._value(self.operation.schema, "", 0, optional))
+        made = self._first_usable(lambda: self._value(self.operation.schema, "", 0, optional))
         self._plain = False
         if made is None and self.trials:
-            return self._first_sound(lambda: self._chance.choice(self.trials).arguments)
+            return self._first_usable(lambda: self._chance.choice(self.trials).arguments)
         return made
 
     def varied(self, base: Arguments) -> Arguments | None:
         """A call that worked, with one argument changed, added or left out."""
-        properties = self._view(self.operation.schema)["properties"]
+        properties = self._merged_schema(self.operation.schema)["properties"]
 
         def vary() -> Arguments:
             name = self._chance.choice(list(properties))
             if name in base and name not in self.required and self._chance.random() < 0.3:
-                return {key: each for key, each in base.items() if key != name}
+                return {key: value for key, value in base.items() if key != name}
             return {**base, name: self._field(properties[name], name, 1, 0.5)}
 
-        return self._first_sound(vary) if properties else base
+        return self._first_usable(vary) if properties else base
 
     def probing(self, base: Arguments) -> Arguments | None:
         """A call with the next odd value that no call has had yet, for each text and number in turn."""
-        properties = self._view(self.operation.schema)["properties"]
+        properties = self._merged_schema(self.operation.schema)["properties"]
         while places := [place for place, left in self._unprobed.items() if left and place[0] in properties]:
             argument, name = place = places[0]
             left = self._unprobed[place] = self._unprobed.pop(place)
@@ -120,12 +126,12 @@ class ArgumentMaker:
     def each_choice(self, base: Arguments) -> Iterator[Arguments]:
         """A call that worked, with each enum member, each setting of a switch and the broadest searches."""
         self._used = set()
-        for name, schema in self._view(self.operation.schema)["properties"].items():
-            view = self._view(schema, self._chance)
+        for name, schema in self._merged_schema(self.operation.schema)["properties"].items():
+            view = self._merged_schema(schema, self._chance)
             choices = [True, False] if view.get("type") == "boolean" else _typed(view, "enum", list)
             choices = choices or (["", "e", "E"] if vocabulary.is_search(name) else [])
-            made = ({**base, name: each} for each in choices)
-            yield from (each for each in made if self._is_safe(each) and self.is_valid(each))
+            made = ({**base, name: choice} for choice in choices)
+            yield from (call for call in made if self._is_safe(call) and self.is_valid(call))
 
     def in_another_case(self, base: Arguments) -> Arguments | None:
         """The same call, but for the letter case of the last word of one required text."""
@@ -145,8 +151,8 @@ class ArgumentMaker:
         given = [
             group[-1] for group in self._memory.groups.values() if group[-1].origin == self.operation.name
         ]
-        for name in self._view(self.operation.schema)["properties"]:
-            for known in (each for each in given if {"cursor", "next"} & set(_stems(each.name))):
+        for name in self._merged_schema(self.operation.schema)["properties"]:
+            for known in (value for value in given if {"cursor", "next"} & set(_stems(value.name))):
                 made = {**base, name: known.written}
                 if (
                     _stems(name)[-1:] == _stems(known.name)[-1:]
@@ -162,7 +168,7 @@ class ArgumentMaker:
         name = re.split(r"[.\[]", trial.path)[0]
         if not name:
             return None
-        made = {key: each for key, each in base.items() if key != name}
+        made = {key: value for key, value in base.items() if key != name}
         made |= {name: trial.arguments[name]} if name in trial.arguments else {}
         return made if self._is_safe(made) and self.is_valid(made) == (trial.kind != "invalid") else None
 
@@ -182,7 +188,7 @@ class ArgumentMaker:
         except Undecided:
             return True  # The server will say.
 
-    def _first_sound(self, make: Callable[[], Any]) -> Arguments | None:
+    def _first_usable(self, make: Callable[[], Any]) -> Arguments | None:
         for _ in range(_ATTEMPTS):
             self._used = set()
             made = make()
@@ -204,7 +210,7 @@ class ArgumentMaker:
             return True  # An id that the server gave is no count, however large.
         if isinstance(written, str) and self._is_path(name) and not written.startswith(SCRATCH):
             # A relative path may start from the server's working folder, which is the user's.
-            shown = any(isinstance(each, str) and not each.startswith(SCRATCH) for each in given)
+            shown = any(isinstance(value, str) and not value.startswith(SCRATCH) for value in given)
             if not (self.operation.read_only or shown or self._takes_relative_paths):
                 return False
         if isinstance(written, str) and re.search(r"(?s)\{scratch\}[^/]|.\{scratch\}", written):
@@ -214,34 +220,36 @@ class ArgumentMaker:
     def _is_path(self, name: str) -> bool:
         return vocabulary.is_path(name, self.operation.about)
 
-    def _view(self, schema: Any, chance: random.Random | None = None) -> dict[str, Any]:
+    def _merged_schema(self, schema: Any, chance: random.Random | None = None) -> dict[str, Any]:
         """The schema with its references and `allOf` merged in, and one alternative of each union."""
         merged: dict[str, Any] = {"properties": {}, "required": []}
         pending = [schema]
-        for each in pending:
-            if not isinstance(each, dict) or len(pending) > 30:
+        for subschema in pending:
+            if not isinstance(subschema, dict) or len(pending) > 30:
                 continue
-            merged |= {key: value for key, value in each.items() if key not in merged}
-            merged["properties"] = {**_typed(each, "properties", dict), **merged["properties"]}
-            merged["required"] += [name for name in _typed(each, "required", list) if isinstance(name, str)]
-            pending += _typed(each, "allOf", list)
-            if target := self._references.follow(each, each.get("$ref")):
+            merged |= {key: value for key, value in subschema.items() if key not in merged}
+            merged["properties"] = {**_typed(subschema, "properties", dict), **merged["properties"]}
+            merged["required"] += [
+                name for name in _typed(subschema, "required", list) if isinstance(name, str)
+            ]
+            pending += _typed(subschema, "allOf", list)
+            if target := self._references.follow(subschema, subschema.get("$ref")):
                 pending.append(target[1])
-            if chance and (options := _typed(each, "anyOf", list) or _typed(each, "oneOf", list)):
+            if chance and (options := _typed(subschema, "anyOf", list) or _typed(subschema, "oneOf", list)):
                 weights = [0.15 if option == {"type": "null"} else 1 for option in options]
                 pending += chance.choices(options, weights)
         return merged
 
     def _value(self, schema: Any, name: str, depth: int, optional: float) -> Any:
         chance = self._chance
-        view = self._view(schema, chance)
+        view = self._merged_schema(schema, chance)
         if "const" in view:
             return view["const"]
         if members := _typed(view, "enum", list):
             return chance.choice(members)
         kind = view.get("type") or ("object" if view["properties"] or not depth else None)
         kinds = kind if isinstance(kind, list) and kind else [kind or chance.choice(("string", "integer"))]
-        view["type"] = kind = chance.choices(kinds, [0.15 if each == "null" else 1 for each in kinds])[0]
+        view["type"] = kind = chance.choices(kinds, [0.15 if option == "null" else 1 for option in kinds])[0]
         if kind == "object":
             return self._object(view, depth, optional) if depth < _DEEPEST else {}
         if kind == "array":
@@ -254,9 +262,9 @@ class ArgumentMaker:
         properties, extra = view["properties"], view.get("additionalProperties", {})
         if depth and not properties and extra is not False:
             properties, optional = dict.fromkeys(("name", "size"), extra), 0.7
-        chosen = [each for each in properties if each in view["required"] or self._chance.random() < optional]
+        chosen = [name for name in properties if name in view["required"] or self._chance.random() < optional]
         names = dict.fromkeys([*chosen, *view["required"]])
-        return {each: self._field(properties.get(each, {}), each, depth + 1, optional) for each in names}
+        return {name: self._field(properties.get(name, {}), name, depth + 1, optional) for name in names}
 
     def _field(self, schema: Any, name: str, depth: int, optional: float) -> Any:
         self._argument = name if depth == 1 else self._argument
@@ -264,7 +272,7 @@ class ArgumentMaker:
 
     def _list(self, view: Mapping[str, Any], name: str, depth: int, optional: float) -> list[Any]:
         if places := _typed(view, "prefixItems", list) or _typed(view, "items", list):
-            return [self._value(each, name, depth + 1, optional) for each in places]
+            return [self._value(place, name, depth + 1, optional) for place in places]
         size = self._chance.choice((1, 1, 1, 2, 2, 2, 3, 3, 0, 12 if depth < 2 else 4))
         size = max(min(size, _typed(view, "maxItems", int) or size), min(_typed(view, "minItems", int), 50))
         items = [self._value(view.get("items", {}), name, depth + 1, optional) for _ in range(size)]
@@ -280,8 +288,8 @@ class ArgumentMaker:
         # However much is known, new values keep their share.
         scale = min(_REMEMBERED_WEIGHT / (sum(weight for _, weight, _ in remembered) or 1), 1)
         sources = [*self._made_up(view, name), *((label, w * scale, make) for label, w, make in remembered)]
-        weights = [weight * self._record(name, label) for label, weight, _ in sources]
-        rules = {key: each for key, each in view.items() if key in _SCALAR_RULES}
+        weights = [weight * self._earned_weight(name, label) for label, weight, _ in sources]
+        rules = {key: value for key, value in view.items() if key in _SCALAR_RULES}
         for label, _, make in self._chance.choices(sources, weights, k=2 * _ATTEMPTS):
             value = make()
             if self._may_send(name, value) and _fits(rules, fill(value, self._values)):
@@ -289,8 +297,8 @@ class ArgumentMaker:
                 return value
         return self._chance.choice(self._samples.get(name) or [None])
 
-    def _record(self, name: str, label: str) -> float:
-        """A source that is always refused keeps a small share: refusals are behaviour too."""
+    def _earned_weight(self, name: str, label: str) -> float:
+        """The weight that a source has earned. One that always fails keeps some: refusals count too."""
         return max(((self._wins[name, label] + 1) / (self._tries[name, label] + 2)) ** 1.5, 0.04)
 
     @cached_property
@@ -337,18 +345,20 @@ class ArgumentMaker:
     def _remembered(self, view: Mapping[str, Any], name: str) -> Iterator[_Source]:
         chance, is_text = self._chance, view["type"] == "string"
         for label, known in (("given", self._experience.given), ("worked", self._experience.worked)):
-            group = [Known(name, each, each) for each in known.get(name, ())]
+            group = [Known(name, value, value) for value in known.get(name, ())]
             yield from self._from_group(label, group, 3 if label == "given" else 1, name, is_text=is_text)
         groups = {
-            key: each
-            for key, each in self._memory.groups.items()
-            if _may_stand_for(each[-1], is_text=is_text)
+            key: group
+            for key, group in self._memory.groups.items()
+            if _may_stand_for(group[-1], is_text=is_text)
         }
-        kinship = {key: self._kinship(name, group[-1]) for key, group in groups.items()}
-        strangers = sum(not each for each in kinship.values())
+        similarities = {key: self._name_similarity(name, group[-1]) for key, group in groups.items()}
+        unrelated = sum(not similarity for similarity in similarities.values())
         share = 0 if _RUNS_CODE.fullmatch(subject_of(name)) else 6 if vocabulary.is_search(name) else 1
         for key, group in groups.items():
-            weight = kinship[key] or share / strangers * (1 if group[-1].written == group[-1].value else 0.3)
+            weight = similarities[key] or share / unrelated * (
+                1 if group[-1].written == group[-1].value else 0.3
+            )
             yield from self._from_group(" from ".join(key), group, weight, name, is_text=is_text)
         if is_text and self._is_path(name) and (paths := self._memory.groups.get(("path", ""))):
             yield "known relative", 1, lambda: str(recent(paths, chance).value).removeprefix(f"{SCRATCH}/")
@@ -384,9 +394,9 @@ class ArgumentMaker:
             near,
         )
 
-    def _kinship(self, name: str, known: Known) -> float:
+    def _name_similarity(self, name: str, known: Known) -> float:
         """How likely a value of this name and origin is to suit the argument. 0 if nothing speaks for it."""
-        ours, theirs = (_stems(each) for each in (name, known.name))
+        ours, theirs = (_stems(text) for text in (name, known.name))
         made_up = known.written != known.value
         if ours == theirs:
             return 7 if made_up else 4
@@ -401,21 +411,6 @@ class ArgumentMaker:
         return 0.7 if theirs[-1] == "name" else 0
 
 
-_SCALAR_RULES: Final = frozenset(
-    [
-        "type",
-        "pattern",
-        "minLength",
-        "maxLength",
-        "minimum",
-        "maximum",
-        "exclusiveMinimum",
-        "exclusiveMaximum",
-        "multipleOf",
-    ]
-)
-
-
 def _fits(rules: Mapping[str, Any], value: Any) -> bool:
     if len(rules) == 1:
         return type(value) in {"string": (str,), "integer": (int,), "number": (int, float)}[rules["type"]]
@@ -426,14 +421,14 @@ def _fits(rules: Mapping[str, Any], value: Any) -> bool:
 
 
 def _may_stand_for(known: Known, *, is_text: bool) -> bool:
-    """A number in prose is captured as text, and an id in a URI is text whatever it was."""
+    """Whether a known value suits the type. A number in prose is text, and so is an id in a URI."""
     if isinstance(known.value, str):
         return is_text or (known.value.isdecimal() and len(known.value) < 5)
     return not is_text or is_id_name(known.name)
 
 
 def _converted(known: Known, to_text: bool) -> Any:
-    """No placeholder changes its value's type, so this gives the value itself. It suits a counted id."""
+    """The value itself in the other type, since a placeholder keeps its type. This suits a counted id."""
     if to_text:
         return str(known.value)
     return int(known.value) if known.value.isdecimal() and len(known.value) < 20 else known.value

@@ -34,7 +34,7 @@ class Returned:
     name: str
     value: str | int | float
     captures: tuple[Capture, ...]
-    """Ways that may find it again in another server's answer, the plainest first. They have no name yet."""
+    """Unnamed captures that may find the value again in another server's answer, the plainest first."""
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +43,7 @@ def is_id_name(name: str) -> bool:
 
 
 def harvest(answer: Mapping[str, Any]) -> Iterator[Returned]:
-    """`answer` is what a capture sees. Structured values come first, being the easiest to find again."""
+    """The reusable values of an answer. Structured ones come first, being the easiest to find again."""
     yield from _fields(answer.get("structuredContent"), ("structuredContent",))
     texts: list[tuple[Pointer, Any]] = [(("text",), answer["text"])]
     blocks = answer.get("content")
@@ -80,4 +80,4 @@ def _prose(text: str) -> Iterator[Returned]:
         patterns += [] if before is None else [f"^{escape(before)}({body})"]
         patterns += [rf"\b([\w-]{{{len(token)}}})\b"]
         name = "id" if label and label.group().endswith("#") else label[1] if label and label[1] else WORD
-        yield Returned(name.lower(), token, tuple(Capture("", regex=each) for each in patterns))
+        yield Returned(name.lower(), token, tuple(Capture("", regex=pattern) for pattern in patterns))

@@ -26,9 +26,9 @@ _MOST_OF_A_NAME: Final = 60
 @dataclass(frozen=True)
 class Known:
     name: str
-    """The argument or field that it stood under."""
+    """The argument or field that the value stood under."""
     written: Any
-    """As a step spells it: the value itself, or a placeholder."""
+    """What a step writes for it: the value itself, or a placeholder."""
     value: Any
     origin: str = ""
     """The operation that first returned it, if it was not sent first."""
@@ -37,7 +37,7 @@ class Known:
 class Memory:
     def __init__(self, start: Start, captured_values: dict[str, Any]) -> None:
         self.groups: dict[tuple[str, str], list[Known]] = {}
-        """By name and origin, the most recently used last."""
+        """The known values by name and origin, the most recently used last."""
         self._values = captured_values
         self._seen: dict[Any, Known] = {}
         for path, content in islice(_seeded(start), _MOST_FILES):
@@ -53,7 +53,7 @@ class Memory:
                 self._add(Known(name_at(pointer), written, value))
 
     def note_refused(self, arguments: Mapping[str, Any]) -> None:
-        """An id may name a record that is gone, so later calls stop following it."""
+        """Make a refused call's ids the least recent, since they may name a record that is gone."""
         used = {f"{{{name}}}" for name in names_used(arguments)}
         for group in self.groups.values() if used else ():
             group.sort(key=lambda known: known.written not in used)
@@ -61,7 +61,7 @@ class Memory:
     def note_answer(self, step: Step, answer: Mapping[str, Any], origin: str, *, wrote: bool) -> Step:
         """The step, with a capture for each value that the server may have made up."""
         captures = list(step.captures)
-        by_value = {repr(self._values.get(each.name)): each.name for each in captures}
+        by_value = {repr(self._values.get(capture.name)): capture.name for capture in captures}
         for found in harvest(_with_scratch_named(answer, self._values["scratch"])):
             value = found.value
             if known := self._seen.get(value if isinstance(value, str) else (found.name, value)):
@@ -120,7 +120,7 @@ class Memory:
 
 
 def recent(group: list[Known], chance: random.Random) -> Known:
-    """Half of the time the value that was used last, so that calls follow one record. Else a recent one."""
+    """Pick a recent value. About half of the time it is the last one, so that calls follow one record."""
     return group[-1] if chance.random() < 0.45 else group[max(chance.randrange(len(group)) for _ in range(2))]
 
 
@@ -129,13 +129,13 @@ def _seeded(start: Start) -> Iterator[tuple[str, Any]]:
     for name, seed in start.files.items():
         content = seed.content if isinstance(seed, WithMode) else seed
         below = sorted(content.rglob("*")) if isinstance(content, Path) else []
-        paths = [name.rstrip("/"), *(f"{name}/{each.relative_to(content).as_posix()}" for each in below)]
+        paths = [name.rstrip("/"), *(f"{name}/{child.relative_to(content).as_posix()}" for child in below)]
         yield from ((path, content) for path in paths if ".git" not in path.split("/"))
 
 
 def _scalars(value: Any) -> Iterator[tuple[str, Any]]:
     return (
-        (name_at(at), each) for at, each in values(value) if type(each) in (str, int, float) and each != ""
+        (name_at(at), part) for at, part in values(value) if type(part) in (str, int, float) and part != ""
     )
 
 
@@ -157,7 +157,7 @@ def _may_be_made_up(found: Returned, *, wrote: bool) -> bool:
 
 def _with_scratch_named(value: Any, scratch: str) -> Any:
     if isinstance(value, Mapping):
-        return {key: _with_scratch_named(each, scratch) for key, each in value.items()}
+        return {key: _with_scratch_named(child, scratch) for key, child in value.items()}
     if isinstance(value, list):
-        return [_with_scratch_named(each, scratch) for each in value]
+        return [_with_scratch_named(item, scratch) for item in value]
     return value.replace(scratch, SCRATCH) if isinstance(value, str) else value

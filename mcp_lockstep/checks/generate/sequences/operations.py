@@ -15,27 +15,10 @@ MOST_RESOURCES: Final = 10
 
 _NOT_ALLOWED: Final = "not marked readOnlyHint, and real state is in reach"
 _TASK_ONLY: Final = "can only be called as a task"
-_READING: Final = frozenset(
-    [
-        "get",
-        "list",
-        "read",
-        "search",
-        "find",
-        "show",
-        "query",
-        "describe",
-        "count",
-        "stats",
-        "status",
-        "open",
-        "view",
-        "fetch",
-        "lookup",
-        "log",
-        "diff",
-    ]
-)
+_READING: Final = {
+    *("get", "list", "read", "search", "find", "show", "query", "describe", "count", "stats", "status"),
+    *("open", "view", "fetch", "lookup", "log", "diff"),
+}
 _REMOVING: Final = frozenset(["delete", "remove", "clear", "reset", "drop", "purge", "cancel", "close"])
 _VARIABLE: Final = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 
@@ -44,14 +27,14 @@ _VARIABLE: Final = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 class Operation:
     kind: Kind
     name: str
-    """Of the tool or prompt, or the resource's URI or URI template."""
+    """The name of the tool or prompt, or the resource's URI or URI template."""
     schema: Any
     about: str = ""
     read_only: bool = True
 
     @property
     def reads(self) -> bool:
-        """A guess, which only decides when to call it."""
+        """Whether the operation seems only to read. This guess decides no more than when to call it."""
         return self.read_only or not _READING.isdisjoint(words_of(self.name)[:2])
 
     @property
@@ -87,9 +70,9 @@ def operations_of(contract: Contract, allowed: Collection[str]) -> Iterator[Oper
             yield Operation("tool", name, tool.get("inputSchema", {}), about, is_read_only(tool))
     for name, prompt in contract.by_key("prompts").items():
         listed = prompt.get("arguments")
-        arguments = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-        properties = {str(each.get("name")): str(each.get("description", "")) for each in arguments}
-        required = [str(each.get("name")) for each in arguments if each.get("required") is True]
+        arguments = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+        properties = {str(item.get("name")): str(item.get("description", "")) for item in arguments}
+        required = [str(argument.get("name")) for argument in arguments if argument.get("required") is True]
         yield Operation("prompt", name, _texts(properties, required))
     for uri in list(contract.by_key("resources"))[:MOST_RESOURCES]:
         yield Operation("resource", uri, _texts({}, []))

@@ -21,7 +21,7 @@ Consent = Literal["accept", "decline"]
 @dataclass(frozen=True)
 class Start:
     files: Mapping[str, Any] = field(default_factory=dict)
-    """As a `Case` has them."""
+    """The starting files, as in `Case.files`."""
     env: Mapping[str, str] = field(default_factory=dict)
     consent: Consent | None = None
     """How the user answers questions. Without it, the client declares that it cannot be asked."""
@@ -30,7 +30,7 @@ class Start:
 
     def without(self, names: Iterable[str]) -> "Start":
         gone = set(names)
-        return replace(self, files={name: each for name, each in self.files.items() if name not in gone})
+        return replace(self, files={name: seed for name, seed in self.files.items() if name not in gone})
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class Sequence:
 
 
 class Replay:
-    """One play of a sequence: send each of its requests, and `take` the outcome before the next."""
+    """One run of a sequence: send each of its requests, and `take` the outcome before the next."""
 
     def __init__(self, sequence: Sequence) -> None:
         self.sequence = sequence
         self.values: dict[str, Any] = {}
-        """By name, what has been captured."""
+        """The captured values, by name."""
 
     def requests(self, scratch: str) -> Iterator[StepRequest | None]:
-        """None stands for a step that needs a value which this server did not give."""
+        """The request for each step, or None for one that needs a value which this server did not give."""
         self.values["scratch"] = scratch
         promised: set[str] = set()
         for step in self.sequence.steps:
@@ -75,12 +75,12 @@ def names_used(value: Any) -> set[str]:
 
 
 def filled(step: Step, values: Mapping[str, Any]) -> Step:
-    """With these captures spelt out."""
+    """The step with these captures filled in."""
     return replace(step, target=fill_text(step.target, values), arguments=fill(step.arguments, values))
 
 
 def succeeded(outcome: Outcome | None) -> bool:
-    """A result that only says "Error: …", or that waits for input, is no success."""
+    """Whether a call succeeded. A result that only says "Error: …", or that waits for input, did not."""
     return (
         isinstance(outcome, Result)
         and outcome.value.get("resultType", "complete") == "complete"

@@ -14,7 +14,7 @@ _LONG: Final = 70
 
 
 class Shrinker:
-    """`shows` plays a sequence, and says whether its last call still shows it."""
+    """Shrinks a sequence. `shows` runs a candidate, and says whether its last call still shows the fault."""
 
     def __init__(
         self,
@@ -30,12 +30,12 @@ class Shrinker:
         self._attempts = attempts
 
     def shrunk(self, hints: Collection[str] = ()) -> Sequence:
-        """`hints` are words of the difference, which may point to the calls that matter."""
+        """The smallest sequence found. `hints` are words of the difference that may point to its cause."""
         self._keep_likely_steps(hints)
         whole = self.best
         self._keep_needed(len(whole.steps) - 1, lambda kept: self._only(whole, kept))
         for index in range(len(self.best.steps))[-3:]:
-            while any(self._try(each) for each in self._with_smaller_arguments(index)):
+            while any(self._try(candidate) for candidate in self._with_smaller_arguments(index)):
                 pass
         self._shorten_texts()
         self._drop_files()  # Last, since other files can cost a new process.
@@ -43,7 +43,7 @@ class Shrinker:
         return self.best
 
     def _try(self, candidate: Sequence | None) -> bool:
-        """Whether it shows, as far as the attempts allow to find out. If so, it is the best."""
+        """Keep the candidate as the best if it still shows the fault, and attempts are left to find out."""
         if candidate is None or candidate in self._failed:
             return False
         if candidate != self.best:
@@ -55,10 +55,10 @@ class Shrinker:
         return True
 
     def _keep_likely_steps(self, hints: Collection[str]) -> None:
-        """The last call alone; with the writes that name what it or the difference names; with all writes."""
+        """Try the last call alone, then with the writes that name the same things, then with all writes."""
         whole, steps = self.best, self.best.steps
         writes = {index for index, step in enumerate(steps[:-1]) if self._explorer.writes(step)}
-        named = _mentions(steps[-1]) | {each.strip("{}") for each in hints}
+        named = _mentions(steps[-1]) | {hint.strip("{}") for hint in hints}
         related = {index for index in writes if named & _mentions(steps[index])}
         scripted = {index for index, step in enumerate(steps) if step.script}
         for kept in (set(), related, set(sorted(writes)[-1:]), writes | scripted):
@@ -79,11 +79,11 @@ class Shrinker:
         self._try(only(needed))
 
     def _only(self, whole: Sequence, kept: set[int]) -> Sequence:
-        """With the last step, and those that capture what these need. A steady capture is spelt out."""
+        """The kept steps, the last one, and those whose captures they need. A steady capture is filled in."""
         steps: list[Step] = []
         needed: set[str] = set()
         for index, step in reversed(list(enumerate(whole.steps))):
-            if index in kept or not steps or any(each.name in needed for each in step.captures):
+            if index in kept or not steps or any(capture.name in needed for capture in step.captures):
                 steps.insert(0, step)
                 needed |= names_used(step) - self._steady.keys()
         captured = {capture.name for step in steps for capture in step.captures}
@@ -104,7 +104,7 @@ class Shrinker:
 
     def _shorten_texts(self) -> None:
         texts = {text for step in self.best.steps for _, text in strings(step.arguments)}
-        for text in sorted((each for each in texts if len(each) > _LONG), key=len)[-2:]:
+        for text in sorted((text for text in texts if len(text) > _LONG), key=len)[-2:]:
             for size in (size for size in (12, _LONG, 260) if size < len(text) and not names_used(text)):
                 steps = (replace(s, arguments=_cut(s.arguments, text, size)) for s in self.best.steps)
                 shorter = replace(self.best, steps=tuple(steps))
@@ -133,7 +133,7 @@ class Shrinker:
                 smaller += [
                     {**given, name: part} for part in (value[:1], value[-1:], value[: len(value) // 2])
                 ]
-        for changed in (replace(step, arguments=each) for each in smaller if each != given):
+        for changed in (replace(step, arguments=arguments) for arguments in smaller if arguments != given):
             if self._is_allowed(changed):
                 yield replace(self.best, steps=(*steps[:index], changed, *steps[index + 1 :]))
 
@@ -145,7 +145,7 @@ def _mentions(step: Step) -> set[str]:
 
 def _cut(value: Any, text: str, size: int) -> Any:
     if isinstance(value, Mapping):
-        return {key: _cut(each, text, size) for key, each in value.items()}
+        return {key: _cut(child, text, size) for key, child in value.items()}
     if isinstance(value, list):
-        return [_cut(each, text, size) for each in value]
+        return [_cut(item, text, size) for item in value]
     return text[:size] if value == text else value

@@ -22,7 +22,7 @@ _TICK_SECONDS: Final = 0.02
 class Stored:
     mode: str
     text: str | None
-    """None for a folder, a link, and a file that is large or not UTF-8. Only their presence is compared."""
+    """The content. None for a folder, a link, or a large or binary file, of which only presence counts."""
     written: int = 0
     """When a file that is no text was last written."""
 
@@ -33,7 +33,7 @@ DELETED: Final = Stored("", None)
 
 
 class FolderWatch:
-    """Reads again only what has changed."""
+    """Snapshots of a server's files. It reads again only those that have changed."""
 
     def __init__(self, root: Path, written: Callable[[], Mapping[str, Entry | None]] = dict) -> None:
         self._root, self._written = root, written
@@ -83,7 +83,7 @@ def read_file(path: Path) -> Stored:
 
 
 def _is_inside_git(entry: Entry) -> bool:
-    """What git keeps there is named after hashes of times."""
+    """Whether a file is below .git, where names are hashes of times."""
     return "/.git/" in f"/{entry.name}"
 
 

@@ -21,7 +21,7 @@ SAMPLE_FILES: Final = Start(
         "notes/deep/data.json": '{"name": "quartz"}\n',
     },
 )
-"""Seeded for a server whose tools take paths."""
+"""The starting files for a server whose tools take paths."""
 
 # Their order differs with and without regard to case, and some hold others.
 _WORDS: Final = ("maple", "Zebra", "apple", "Banana", "quartz", "pineapple", "River", "delta", "Ember", "oak")
@@ -70,7 +70,7 @@ def is_search(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_path(name: str, about: str = "") -> bool:
-    """`about` is what is said of the argument and its tool, which decides for a name such as `source`."""
+    """Whether an argument is a path. The tool's description, `about`, decides for a name like `source`."""
     last = words_of(name)[-2:]
     if _PATHS.fullmatch(last[-1]) or _PATHS.fullmatch("".join(last)):
         return True
@@ -78,7 +78,7 @@ def is_path(name: str, about: str = "") -> bool:
 
 
 def plain_text(name: str, chance: random.Random, *, numbered: bool = False) -> str:
-    """`numbered` texts seldom repeat."""
+    """An ordinary text for an argument. `numbered` texts seldom repeat."""
     number = str(chance.randrange(2, 100))
     word = chance.choice(_WORDS) + (number if numbered else chance.choice(("", "", number)))
     if is_address(name):
@@ -142,7 +142,7 @@ def new_path(chance: random.Random) -> str:
 
 
 def near_path(path: str, chance: random.Random) -> str:
-    """Its parent, a child, or another spelling."""
+    """A path near a known one: its parent, a child, or another spelling."""
     parent, name = posixpath.split(path)
     word = chance.choice(_WORDS)
     children = (f"{path}/{word}.txt", f"{path}/{word}/y/z", f"{path}/")
@@ -157,7 +157,7 @@ def plain_number(schema: Mapping[str, Any], chance: random.Random) -> float:
 
 
 def odd_numbers(schema: Mapping[str, Any]) -> list[float]:
-    """Those at a bound, round ones and their neighbours."""
+    """The numbers at the schema's bounds, round numbers, and their neighbours."""
     keys = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "default")
     marks = [schema[key] for key in keys if type(schema.get(key)) in (int, float)]
     near = [mark + step for step in (0, 1, -1) for mark in marks]

@@ -23,7 +23,7 @@ from mcp_lockstep.rules import Rule
 _HAND_OVERS: Final = 3
 _SHRINK_ATTEMPTS: Final = 6
 
-OUT_OF_TIME: Final = Rule(
+COMPARE_OUT_OF_TIME: Final = Rule(
     "compare-out-of-time",
     "error",
     "A tool was too slow to get its share of the calls",
@@ -121,7 +121,7 @@ class Exploration:
         for kind, name in sorted(self._explorer.too_slow - self._explorer.quick):
             where: dict[str, Any] = {kind: name, "server": new.server.name, "era": new.era}
             message = f"each call took over {patience_for(new.config).slow_call:g} s, so no more were made"
-            yield OUT_OF_TIME.finding(message, **where)
+            yield COMPARE_OUT_OF_TIME.finding(message, **where)
 
     def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:
         """After the first writes; and again after each other tool's, while a process is kept on a guess."""

@@ -48,6 +48,7 @@ class Normaliser:
         now = time.time()
         self._clock = Clock(now - _PLAYED_SECONDS, now, now)
         self._made_up, self._step = made_up, 0
+        self._timeless: dict[str, str] = {}
         names = [name for name in reversed(list(made_up)) if name in transcript.values]
         self._names = {transcript.values[name]: name for name in names if _is_id(transcript.values[name])}
         folder = PurePath(scratch).name
@@ -88,6 +89,11 @@ class Normaliser:
         text = self.placeless(text)
         if self._ids:
             text = self._ids.sub(lambda match: self._placeholder(self._in_text[match[0]]) or match[0], text)
+        if text not in self._timeless:  # A store holds the same texts after each write.
+            self._timeless[text] = self._without_times(text)
+        return self._timeless[text]
+
+    def _without_times(self, text: str) -> str:
         pieces, done = [], 0
         for start, end, _, is_new in sorted(readings(text, self._clock)):
             if is_new and start >= done:

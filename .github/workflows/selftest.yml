@@ -5,18 +5,20 @@ on:
   pull_request:
   push:
     branches: [main]
+  schedule:
+    - cron: "17 4 * * 1"
 
 permissions: {}
 
 concurrency:
-  group: selftest-${{ github.ref }}
+  group: selftest-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
   selftest:
     name: Engine and template
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 90
     permissions:
       contents: read
     steps:
@@ -28,5 +30,10 @@ jobs:
       - name: Allow the user namespaces that the sandbox needs
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+        env:
+          MCP_LOCKSTEP_SANDBOX: required
+      - name: The tests that take too long for a pull request
+        if: github.event_name == 'schedule'
+        run: bash test.sh nox -s lengthy
         env:
           MCP_LOCKSTEP_SANDBOX: required

@@ -13,7 +13,7 @@ _LAST_COMMA: Final = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
 
 
 def parse_jsonc(text: str, name: str) -> Document:
-    """Comments and commas become blanks, so that lines and columns stay those of the file."""
+    """Parse JSON with comments and last commas. They become blanks, so lines and columns stay the same."""
 
     def blanked(match: re.Match[str]) -> str:
         return re.sub(r"[^\n]", " ", match[0]) if match[1] else match[0]

@@ -17,7 +17,7 @@ def likely_meant(word: str, names: Iterable[str], *, cautious: bool = False) -> 
 def _is_slip(word: str, name: str, cautious: bool) -> bool:
     if abs(len(word) - len(name)) > 4:
         return False
-    word, name = (re.sub("[-_]", "", each.lower()) for each in (word, name))
+    word, name = (re.sub("[-_]", "", text.lower()) for text in (word, name))
     start = _shared_start(word, name)
     end = _shared_start(word[start:][::-1], name[start:][::-1])
     typed, meant = word[start : len(word) - end], name[start : len(name) - end]

@@ -73,7 +73,7 @@ def _load(text: str) -> tuple[Any, bool]:
 
 
 def _line_finder(text: str, name: str) -> Callable[[Pointer], int]:
-    """Opens only the lists and objects on the way to a pointer, and lets `json` skip the rest.
+    """A function that finds a pointer's line. It opens only the lists and objects on the way there.
 
     Opening an object that has a key twice raises an InputError with both lines.
     """

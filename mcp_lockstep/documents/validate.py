@@ -41,7 +41,7 @@ def validate(document: Document, schema_name: str) -> None:
     siblings = ((file.name, Resource.from_contents(_sibling(file.name))) for file in _SCHEMAS.glob("*.json"))
     validator = Draft202012Validator(load_schema(schema_name), registry=Registry().with_resources(siblings))
     errors = validator.iter_errors(document.data)
-    problems = list(islice((each for error in errors for each in _explain(error)), 10 * _MOST_ERRORS))
+    problems = list(islice((problem for error in errors for problem in _explain(error)), 10 * _MOST_ERRORS))
     problems.sort(key=lambda problem: document.line(problem[0]))
     messages = dict.fromkeys(str(document.error(*problem)) for problem in problems[:_MOST_ERRORS])
     if messages:
@@ -67,12 +67,12 @@ def load_schema(name: str) -> dict[str, Any]:
 
 
 def _sibling(uri: str) -> dict[str, Any]:
-    """One of our schemas may use the definitions of another."""
+    """Another of our schemas, for one that uses its definitions."""
     return load_schema(uri.rpartition("/")[2].removesuffix(".schema.json"))
 
 
 def _surely_valid(schema_name: str, data: Any) -> bool:
-    """Spares valid files the slow import of jsonschema. The pytest plugin may lack jsonschema_rs."""
+    """A quick check that spares valid files the slow import of jsonschema. False without jsonschema_rs."""
     try:
         return _compiled(schema_name)(data)
     except (ImportError, ValueError):

@@ -41,12 +41,12 @@ def _key(key: Any, before_colon: str) -> str:
 def _entries(mapping: Mapping[str, Any], indent: int) -> str:
     margin, line_break = " " * indent, "\n" + " " * indent
     return "\n".join(
-        _after(f"{margin}{_key(key, line_break)}:", each, indent) for key, each in mapping.items()
+        _after(f"{margin}{_key(key, line_break)}:", value, indent) for key, value in mapping.items()
     )
 
 
 def _after(start: str, value: Any, indent: int) -> str:
-    """`start` is the line so far, which ends in a colon or a dash."""
+    """Write a value after `start`, which is the line so far and ends in a colon or a dash."""
     margin = " " * (indent + 2)
     if _is_lines(value):
         lines = (f"{margin}{line}" if line else "" for line in value.removesuffix("\n").split("\n"))
@@ -57,12 +57,12 @@ def _after(start: str, value: Any, indent: int) -> str:
     ):
         return line
     if not isinstance(value, Mapping):
-        return "\n".join([start, *(_after(f"{margin}-", each, indent + 2) for each in value)])
+        return "\n".join([start, *(_after(f"{margin}-", item, indent + 2) for item in value)])
     return list_item(value, indent) if start.endswith("-") else f"{start}\n{_entries(value, indent + 2)}"
 
 
 def _is_lines(value: Any) -> bool:
-    """Whether it is text of several lines that survives an editor which trims the ends of lines and files."""
+    """Whether a value is text of several lines that survives an editor's trimming of white space."""
     return (
         isinstance(value, str)
         and "\n" in value.removesuffix("\n")

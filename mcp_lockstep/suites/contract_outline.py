@@ -1,7 +1,7 @@
 """The suites' quick look at a contract: names, required lists, types and descriptions.
 
 Only `contract.diff` compares in depth, and it needs libraries that a server's own tests do not have.
-typescript/lockstep/outline.ts mirrors this module.
+typescript/lockstep/outline.ts mirrors `outline_differences`.
 """
 
 import json
@@ -40,7 +40,10 @@ def pinned_lists(contract: Contract) -> list[str]:
 def outline_differences(
     contract: Contract, listed: Mapping[str, Sequence[Entry]], offered: Callable[[str, str], bool]
 ) -> list[str]:
-    """How lists differ from the contract, which demands only what is `offered`, by key and subject."""
+    """How lists differ from the contract in names, required fields, types and descriptions.
+
+    The contract demands only what is `offered`, by key and subject.
+    """
     differences: list[str] = []
     for kind, entries in listed.items():
         short = contract.short if kind == "tools" else frozenset()

@@ -1,6 +1,6 @@
 """The gate's own tools: one environment for each hashed lock, installed into the user's cache on first use.
 
-This module runs before anything is installed, so it uses only the standard library.
+This module runs before anything is installed, so at its top it imports only the standard library.
 """
 
 import hashlib

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Fakes:
     server: Server
-    """The one to start. Only `{scratch}`, `{port}` and `{audience}`, its endpoint's URL, are left to fill."""
+    """The server to start. Only `{scratch}`, `{port}` and `{audience}`, its URL, are left to fill."""
     issuer: "Issuer | None" = None
     upstream: "FakeUpstream | None" = None
 
@@ -29,7 +29,7 @@ class Fakes:
 
 @contextmanager
 def with_fakes(server: Server, *, http: bool = True) -> Iterator[Fakes]:
-    """Start the fakes that `auth` and `upstream` ask for. Its `server` may be passed in again."""
+    """Start the fakes that `auth` and `upstream` ask for. The result's `server` may be passed in again."""
     found = Fakes(server)
     with ExitStack() as stack:
         if server.upstream:

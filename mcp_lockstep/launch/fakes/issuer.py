@@ -64,18 +64,18 @@ class Issuer:
         }
 
     def sign(self, claims: Mapping[str, Any], *, key: str | None = "published") -> str:
-        """Under any other name the key is not in the JWKS, and with None the token is unsigned."""
+        """Sign a token. Only the key named `published` is in the JWKS. With None the token is unsigned."""
         private, algorithm = (_key(key), ALGORITHM) if key else ("", "none")
         token = jwt.encode(dict(claims), private, algorithm, headers={"kid": _KEY_ID, "typ": self.token_type})
         secrets.register("the bearer token", token)
         return token
 
-    def _serve(self, visit: OneRequestHandler) -> None:
-        document = self._document(visit.path.partition("?")[0])
+    def _serve(self, handler: OneRequestHandler) -> None:
+        document = self._document(handler.path.partition("?")[0])
         body = json.dumps(document or {"error": "not_found"}).encode()
         headers = {"content-type": "application/json", "content-length": str(len(body))}
-        visit.begin(200 if document else 404, headers)
-        visit.wfile.write(body)
+        handler.begin(200 if document else 404, headers)
+        handler.wfile.write(body)
 
     def _document(self, path: str) -> dict[str, Any] | None:
         if path == _JWKS_PATH:

@@ -45,7 +45,7 @@ class Listener(socketserver.ThreadingTCPServer):
         self.handle: Callable[[OneRequestHandler], None] = lambda handler: handler.send_error(503)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """Ignore it. The client is the server under test, whose cases will show what went wrong."""
+        """Ignore errors: the client is the server under test, whose cases will show what went wrong."""
 
 
 @contextmanager

@@ -30,13 +30,13 @@ class ReceivedRequest:
     """One request that the upstream received, and what has become of it."""
 
     request: dict[str, Any]
-    """Its method, path, query, headers and body, as a case sees them."""
+    """The method, path, query, headers and body, as a case sees them."""
     response: ScriptedReply
     open: bool = True
     released: bool = False
     """The server hung up before the response was complete."""
     dropped: bool = False
-    """Its case is over."""
+    """The case that made this request is over."""
 
 
 class FakeUpstream:
@@ -61,7 +61,8 @@ class FakeUpstream:
         """A request gets the first unused response that fits it, or else the last that fits, or else `{}`."""
         own = {"upstream": self.url}
         filled = [
-            replace(each, body=fill(each.body, own), headers=fill(each.headers, own)) for each in responses
+            replace(reply, body=fill(reply.body, own), headers=fill(reply.headers, own))
+            for reply in responses
         ]
         with self._lock:
             self._script, self._used = filled, set()
@@ -78,9 +79,9 @@ class FakeUpstream:
         """The writes that succeeded, whatever became of their replies. Those under one key count once."""
         return len(
             {
-                each.request["headers"].get(self._idempotency_header) or index
-                for index, each in enumerate(self.exchanges)
-                if each.request["method"] not in _READS and 200 <= each.response.status < 300
+                exchange.request["headers"].get(self._idempotency_header) or index
+                for index, exchange in enumerate(self.exchanges)
+                if exchange.request["method"] not in _READS and 200 <= exchange.response.status < 300
             }
         )
 
@@ -96,7 +97,7 @@ class FakeUpstream:
     def _record(self, request: dict[str, Any]) -> ReceivedRequest:
         with self._lock:
             script = self._script
-            fitting = [index for index, each in enumerate(script) if not differences(each.when, request)]
+            fitting = [index for index, reply in enumerate(script) if not differences(reply.when, request)]
             chosen = [index for index in fitting if index not in self._used][:1] or fitting[-1:]
             self._used.update(chosen)
             exchange = ReceivedRequest(request, script[chosen[0]] if chosen else ScriptedReply())
@@ -162,7 +163,7 @@ def _request(handler: OneRequestHandler) -> dict[str, Any]:
 
 
 def _body(handler: OneRequestHandler) -> Iterator[bytes]:
-    """All of it is read, so that the server can finish sending, and its start is kept."""
+    """The start of a request's body. The rest is read too, so that the server can finish sending."""
     kept = 0
     for size in _sizes(handler):
         while size > 0 and (piece := handler.rfile.read(min(size, 1 << 16))):

@@ -1,7 +1,4 @@
-"""Letting npx and uv fetch a server before it starts, since a sandbox would throw their download away.
-
-The launcher runs outside the sandbox, with a program that does nothing in place of the server's.
-"""
+"""Letting npx and uv fetch a server before it starts, since a sandbox would throw their download away."""
 
 import os
 import shutil
@@ -26,8 +23,9 @@ _failures: Final[dict[object, str]] = {}
 
 
 def download(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple[dict[str, str], str]:
-    """The variables with which the launcher then finds the server, and why the download failed, if it did.
+    """Let npx or uv fetch a server outside the sandbox, which would throw the download away.
 
+    Returns the variables with which the launcher then finds the server, and why the download failed, if so.
     A failure stops nothing: without a network, the cache may have the server already.
     """
     words = download_command(command, cwd)

@@ -1,7 +1,7 @@
 """Calling the pinned conformance harness, one scenario at a time.
 
-Its own `--requirements` also runs scenarios that a revision does not require, and two of those call a tool
-that they pick from the server's list. So the frozen set is read here, and only what it requires is run.
+The harness's `--requirements` also runs scenarios that a revision does not require, and two of those call a
+tool that they pick from the server's list. So the frozen set is read here, and only what it requires is run.
 """
 
 import json

@@ -21,7 +21,7 @@ _TABLES: Final = ("map", "geo", "types", "split_clients", "charset_map")
 @dataclass(frozen=True)
 class Directive:
     words: tuple[str, ...]
-    """As written, with their quotes."""
+    """The name and the arguments as written, with their quotes."""
     block: "tuple[Directive, ...] | None" = None
     file: str = ""
     line: int = 0
@@ -45,16 +45,16 @@ class Directive:
         return f"{self.file}:{self.line}"
 
     def saying(self, *words: str) -> "Directive":
-        """Other words in the same place."""
+        """A directive with other words, at this one's file and line."""
         return replace(self, words=words)
 
     def with_first(self, argument: str) -> "Directive":
-        """One without arguments stays as it is, for nginx to refuse."""
+        """The directive with another first argument. One without arguments stays, for nginx to refuse."""
         return self.saying(self.words[0], argument, *self.words[2:]) if self.arguments else self
 
     def own(self, name: str) -> list["Directive"]:
-        """Those of this name that stand directly in its block."""
-        return [each for each in self.block or () if each.name == name]
+        """The directives of this name that stand directly in this one's block."""
+        return [directive for directive in self.block or () if directive.name == name]
 
     def __str__(self) -> str:
         return " ".join(self.words)
@@ -62,11 +62,11 @@ class Directive:
 
 Tree = tuple[Directive, ...]
 Edit = Callable[[Directive], Iterable[Directive]]
-"""From a directive to those that take its place."""
+"""A function from a directive to the directives that take its place."""
 
 
 def parse(text: str, file: str = "") -> Tree:
-    """Never refuses bad syntax: nginx says best what is wrong with it."""
+    """Parse an nginx file. Bad syntax is kept, since nginx says best what is wrong with it."""
     blocks: list[list[Directive]] = [[]]
     words: list[str] = []
     position, line, start = 0, 1, 1
@@ -87,7 +87,8 @@ def parse(text: str, file: str = "") -> Tree:
         elif mark:
             blocks[-1].append(Directive(tuple(words), file=file, line=start))
             words = []
-            blocks += [[]] * (mark == "{")
+            if mark == "{":
+                blocks.append([])
             if len(blocks) > _MOST_DEPTH:
                 raise InputError(f"{file}:{line}: blocks are nested more than {_MOST_DEPTH} deep")
         elif not token["blank"]:
@@ -108,20 +109,20 @@ def _close(blocks: list[list[Directive]]) -> None:
 def edited(tree: Sequence[Directive], edit: Edit, *, tables: bool = False) -> Tree:
     """Each directive passes through the edit once, the innermost first."""
     result: list[Directive] = []
-    for each in tree:
-        if each.block is not None and (tables or each.name not in _TABLES):
-            each = replace(each, block=edited(each.block, edit, tables=tables))
-        result += edit(each)
+    for directive in tree:
+        if directive.block is not None and (tables or directive.name not in _TABLES):
+            directive = replace(directive, block=edited(directive.block, edit, tables=tables))
+        result += edit(directive)
     return tuple(result)
 
 
 def named(tree: Sequence[Directive], *names: str) -> Iterator[Directive]:
-    """At any depth."""
-    for each in tree:
-        if each.name in names:
-            yield each
-        if each.name not in _TABLES:
-            yield from named(each.block or (), *names)
+    """The directives with these names, at any depth."""
+    for directive in tree:
+        if directive.name in names:
+            yield directive
+        if directive.name not in _TABLES:
+            yield from named(directive.block or (), *names)
 
 
 def render(tree: Sequence[Directive]) -> tuple[str, list[Directive]]:
@@ -137,13 +138,13 @@ def render(tree: Sequence[Directive]) -> tuple[str, list[Directive]]:
 
 
 def _statements(tree: Sequence[Directive]) -> Iterator[tuple[str, Directive]]:
-    for each in tree:
-        if each.block is None:
-            yield f"{each}{'' if each.broken else ';'}", each
+    for directive in tree:
+        if directive.block is None:
+            yield f"{directive}{'' if directive.broken else ';'}", directive
         else:
-            yield f"{each} {{", each
-            yield from _statements(each.block)
-            yield "}", each
+            yield f"{directive} {{", directive
+            yield from _statements(directive.block)
+            yield "}", directive
 
 
 def _unquoted(word: str) -> str:

@@ -83,7 +83,7 @@ def streams(route: Route, config: Config) -> Iterator[Finding]:
 
 
 def is_buffered(route: Route, config: Config, headers: dict[str, str]) -> bool:
-    """For a stream with these headers, which stays open after its event."""
+    """Whether nginx holds back the event of a stream that has these headers and stays open."""
 
     def stream(handler: OneRequestHandler) -> None:
         event = b"data: %s\n\n" % ANSWER
@@ -107,7 +107,7 @@ PROXY_TIMEOUT: Final = Rule(
 
 
 def slow_calls(route: Route, config: Config, seconds: float) -> Iterator[Finding]:
-    """No call lasts that long here: each timeout below `seconds` is cut to an instant, if it applies."""
+    """Find read timeouts below `seconds`. Each is cut to an instant, to see quickly whether it applies."""
     written = route.file.find("proxy_read_timeout")
     default = parse(f"proxy_read_timeout {_DEFAULT_READ_SECONDS}s;")[0]
 
@@ -123,7 +123,7 @@ def slow_calls(route: Route, config: Config, seconds: float) -> Iterator[Finding
         time.sleep(_SILENCE_SECONDS)
         answer(handler)
 
-    for short in (each for each in (*written, default) if _seconds(each.first) < seconds):
+    for short in (timeout for timeout in (*written, default) if _seconds(timeout.first) < seconds):
         with before_stand_ins(route, slowly, (without_limits, with_default, partial(cut, short))) as (url, _):
             if not call(url, config.timeout).served:
                 setting = f"`{short}`" if short.file else f"the default `{short}`"
@@ -134,7 +134,7 @@ def slow_calls(route: Route, config: Config, seconds: float) -> Iterator[Finding
 
 
 def _seconds(text: str) -> float:
-    """A unit above days is longer than any call."""
+    """An nginx time in seconds. A unit above days counts as longer than any call."""
     return sum(int(count) * _UNITS.get(unit, 1e9) for count, unit in re.findall(r"(\d+)([a-zM]*)", text))
 
 
@@ -202,7 +202,7 @@ def headers(route: Route, config: Config) -> Iterator[Finding]:
         call(endpoint, config.timeout, needed)
     if len(stand_ins.arrivals) < 3:
         raise NotTried("the file turns away a request with made-up headers")
-    honest, forged, passed = (each.headers for each in stand_ins.arrivals)
+    honest, forged, passed = (arrival.headers for arrival in stand_ins.arrivals)
     for name in (name for name, value in needed.items() if passed[name] != value):
         message = f"the client's {name} {'is replaced' if name in passed else 'does not reach the server'}"
         yield PROXY_HEADER_LOST.finding(message, path=name, **at(route.file, "proxy_set_header", name))
@@ -215,7 +215,7 @@ def headers(route: Route, config: Config) -> Iterator[Finding]:
     for name in FORGED:
         # Each proxy adds to the end of a list, so only the end can be believed.
         seen, true = (
-            ",".join(each.get_all(name, [])).rpartition(",")[2].strip() for each in (forged, honest)
+            ",".join(received.get_all(name, [])).rpartition(",")[2].strip() for received in (forged, honest)
         )
         place = at(route.file, "proxy_set_header", f" {name} ")
         if seen != true and (name in _BELIEVED or "line" in place):
@@ -273,7 +273,7 @@ def failover(route: Route, config: Config) -> Iterator[Finding]:
         ):
             with route.to(replicas) as nginx:
                 responses = (call(route.entrance.through(nginx), config.timeout) for _ in range(4))
-                if failed := next((each for each in responses if not each.served), None):
+                if failed := next((response for response in responses if not response.served), None):
                     message = f"with one replica down nginx {failed.describe()}; see `proxy_next_upstream`"
                     yield PROXY_NO_FAILOVER.finding(message, **at(route.file, "proxy_next_upstream"))
                     return

@@ -1,6 +1,6 @@
 """A call of the owner's server that stays in flight: what arrives meanwhile, and what a SIGTERM does to it.
 
-It comes from a case: one whose call waits for the fake upstream, or one that was seen to take a while.
+The call in flight comes from a case that waits for the fake upstream, or that was seen to take a while.
 """
 
 import threading
@@ -39,19 +39,20 @@ class LongCall:
     cluster: Cluster
     contract: Contract
     case: Case
-    """Cut off after the step that makes the call."""
+    """The case, cut off after the step that makes the call."""
     held: bool
-    """It waits for the fake upstream, and so for as long as the gate likes."""
+    """Whether the call waits for the fake upstream, and so for as long as the gate likes."""
 
     @contextmanager
     def ready(self, server: Server) -> Iterator[tuple[Caller, dict[str, Any]]]:
-        """With the earlier steps played, and what they captured."""
+        """A caller that has run the case's earlier steps, and the values that they captured."""
         cluster, case = self.cluster, self.case
         values: dict[str, Any] = {}
         with calling(server, cluster.era, self.contract, cluster.config, "http") as caller:
             caller.freshen(case.files, case.env, persona_for(case))
             if any(
-                each.level == "error" for each in play(caller, replace(case, steps=case.steps[:-1]), values)
+                finding.level == "error"
+                for finding in play(caller, replace(case, steps=case.steps[:-1]), values)
             ):
                 raise NotTried(f"the case {case.name!r} fails before its long call")
             caller.client(case.steps[-1].identity)
@@ -89,27 +90,29 @@ class LongCall:
 
 
 def find_long_call(cluster: Cluster, contract: Contract, cases: Sequence[Case]) -> LongCall | None:
-    """Ask once the cases have been played, so that it is known which were slow."""
+    """The best call to keep in flight. Run the cases first, so that it is known which calls were slow."""
     slow = [
-        each.message.get("params", {})
-        for each in cluster.passages
-        if each.seconds >= _SLOW_SECONDS and each.message.get("method") == "tools/call"
+        entry.message.get("params", {})
+        for entry in cluster.passages
+        if entry.seconds >= _SLOW_SECONDS and entry.message.get("method") == "tools/call"
     ]
     ranked = []
     for case in cases:
         for index, step in enumerate(case.steps):
-            if step.kind != "tool" or step.asks or step.together or any(each.fault for each in step.script):
+            if step.kind != "tool" or step.asks or step.together or any(reply.fault for reply in step.script):
                 continue
             times = [
-                each.get("arguments") == step.arguments for each in slow if each.get("name") == step.target
+                params.get("arguments") == step.arguments
+                for params in slow
+                if params.get("name") == step.target
             ]
             held = bool(step.script or step.interrupt)
-            if (held or times) and not any(each.interrupt for each in case.steps[:index]):
+            if (held or times) and not any(earlier.interrupt for earlier in case.steps[:index]):
                 rank = (step.interrupt != "sigterm", not held, bool(case.env), not any(times))
                 ranked.append(
                     (rank, LongCall(cluster, contract, replace(case, steps=case.steps[: index + 1]), held))
                 )
-    return min(ranked, key=lambda each: each[0])[1] if ranked else None
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
 def progress(long_call: LongCall | None) -> Iterator[Finding]:
@@ -133,7 +136,10 @@ def _shows_progress(long_call: LongCall, server: Server) -> bool:
         call = long_call.begin(caller, values)
 
         def reported() -> bool:
-            return any(each["method"] == "notifications/progress" for each in call.client.notifications)
+            return any(
+                notification["method"] == "notifications/progress"
+                for notification in call.client.notifications
+            )
 
         seconds = min(caller.config.timeout, PATIENCE_SECONDS) if long_call.held else caller.config.timeout
         call.client.until(lambda: reported() or call.request.reply is not None, seconds)
@@ -169,7 +175,9 @@ def stopping(long_call: LongCall | None) -> Iterator[Finding]:
         load.await_round()
         stack.close()
         own = [
-            each.tried for each in proxy.nginx.passages() if each.message.get("params") == call.request.params
+            entry.tried
+            for entry in proxy.nginx.passages()
+            if entry.message.get("params") == call.request.params
         ]
     place: dict[str, Any] = {
         "case": long_call.case.name,
@@ -195,13 +203,13 @@ def stopping(long_call: LongCall | None) -> Iterator[Finding]:
 
 
 def _prefer_first(directive: Directive) -> list[Directive]:
-    """So that it is known which replica has the call, with any kind of balancing."""
+    """An edit that weights the first replica, so that it gets the call with any kind of balancing."""
     if directive.name != "upstream" or not (servers := directive.own("server")):
         return [directive]
     heavy = servers[0].saying(*(word for word in servers[0].words if "weight=" not in word), "weight=500")
     return [
         replace(
-            directive, block=tuple(heavy if each is servers[0] else each for each in directive.block or ())
+            directive, block=tuple(heavy if child is servers[0] else child for child in directive.block or ())
         )
     ]
 
@@ -227,8 +235,11 @@ class _Load(ExitStack):
         return sum(self._counts)
 
     def await_round(self) -> None:
-        """Until each caller has begun and ended a request."""
-        goal, deadline = [each + 2 for each in self._counts], time.monotonic() + self._cluster.config.timeout
+        """Wait until each caller has begun and ended a request."""
+        goal, deadline = (
+            [count + 2 for count in self._counts],
+            time.monotonic() + self._cluster.config.timeout,
+        )
         while any(map(int.__lt__, self._counts, goal)) and time.monotonic() < deadline:
             time.sleep(_GLANCE_SECONDS)
 

@@ -13,24 +13,24 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.suites.remote.proxy.directives import Directive, Tree, edited, named, parse
 
 CERTIFICATE: Final = "certificate.pem"
-"""In the folder that nginx runs in. It holds the key too."""
+"""The file with the certificate and its key, in the folder that nginx runs in."""
 _NGINX_HOME: Final = r"^(/usr/local|/opt/homebrew)?/etc/nginx/"
 _MOST_INCLUDES: Final = 100
 _MOST_BYTES: Final = 4 << 20
 _TEMPORARY: Final = [f"{kind}_temp_path" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")]
-# About the deployment's machine, and of no consequence to a client.
+# These directives are about the deployment's machine, and of no consequence to a client.
 _OF_THE_MACHINE: Final = (
     *("daemon", "user", "pid", "lock_file", "error_log", "working_directory", "use", "master_process"),
     *("worker_priority", "worker_cpu_affinity", "worker_rlimit_*", "proxy_bind", "proxy_store", "state"),
     *("ssl_dhparam", "ssl_password_file", "ssl_session_ticket_key", "ssl_trusted_certificate", "proxy_ssl_*"),
     *("ssl_stapling*", "ssl_key_log", "resolver_timeout"),
 )
-# They would turn the gate away, or need another service or another build of nginx.
+# These directives would turn the gate away, or need another service or another build of nginx.
 _UNTRIED: Final = (
     *("allow", "deny", "auth_basic*", "auth_request", "load_module", "http3*", "quic_*"),
     *("ssl_verify_client", "ssl_client_certificate", "ssl_crl", "ssl_ocsp*"),
 )
-# A directive with more has swallowed the next one for want of a semicolon, which nginx must get to see.
+# A directive with more arguments lacks a semicolon and has swallowed the next. nginx must get to see that.
 _MOST_ARGUMENTS: Final = 2
 
 
@@ -38,7 +38,7 @@ _MOST_ARGUMENTS: Final = 2
 class ProxyFile:
     name: str
     tree: Tree
-    """Whole, with its includes. Each proxy_pass leads to an `upstream`. Only addresses are left to fill."""
+    """The file and its includes. Each proxy_pass leads to an `upstream`, whose addresses are to be set."""
     left_out: Sequence[str]
     """What the file has and this tree does not, each with its place."""
 
@@ -47,14 +47,14 @@ class ProxyFile:
 
 
 def load_proxy_file(path: Path) -> ProxyFile:
-    """A whole nginx.conf, or a part for conf.d/ that holds `upstream` and `server` blocks."""
+    """Load a whole nginx.conf, or a part for conf.d/ that holds `upstream` and `server` blocks."""
     reader = _Reader(path.parent)
     tree = reader.read(path)
-    if not any(each.name in ("http", "events") for each in tree):
+    if not any(directive.name in ("http", "events") for directive in tree):
         tree = (*parse("events {}"), Directive(("http",), tree))
-    router = _Router({each.first.lower() for each in named(tree, "upstream")}, reader.left_out)
+    router = _Router({upstream.first.lower() for upstream in named(tree, "upstream")}, reader.left_out)
     tree = edited(edited(tree, reader.localise), router.keep_default_host)
-    tree = edited(edited(tree, router.to_upstream), lambda each: _with_settings(each, router.added))
+    tree = edited(edited(tree, router.to_upstream), lambda directive: _with_settings(directive, router.added))
     return ProxyFile(display(path), tree, reader.left_out)
 
 
@@ -79,7 +79,7 @@ class _Reader:
         return edited(parse(text, display(path)), self._included, tables=True)
 
     def _included(self, directive: Directive) -> Sequence[Directive]:
-        """/etc/nginx stands for the folder of the owner's file."""
+        """Replace an `include` with its files. /etc/nginx stands for the folder of the owner's file."""
         if directive.name != "include" or len(directive.arguments) != 1 or directive.block is not None:
             return [directive]
         pattern = re.sub(_NGINX_HOME, "", directive.first)
@@ -88,7 +88,7 @@ class _Reader:
             if not (directive.first.startswith("/") or "*" in pattern):
                 raise InputError(f"{directive.place}: there is no {display(self.home / pattern)} to include")
             self.left_out.append(f"{directive.place}: {directive} (not in the repo)")
-        return [each for file in files for each in self.read(file)]
+        return [included for file in files for included in self.read(file)]
 
     def localise(self, directive: Directive) -> Iterator[Directive]:
         name, plain = directive.name, directive.block is None and len(directive.arguments) <= _MOST_ARGUMENTS
@@ -119,8 +119,8 @@ class _Reader:
             yield directive
 
     def _listen(self, directive: Directive) -> Iterator[Directive]:
-        unfit = [each for each in directive.arguments if each in ("quic", "proxy_protocol")]
-        self.left_out += (f"{directive.place}: {each} in {directive}" for each in unfit)
+        unfit = [word for word in directive.arguments if word in ("quic", "proxy_protocol")]
+        self.left_out += (f"{directive.place}: {word} in {directive}" for word in unfit)
         if "quic" not in unfit:
             yield directive.saying(*(w for w in directive.words if w not in unfit and "ipv6only=" not in w))
 
@@ -130,7 +130,7 @@ class _Router:
     upstreams: set[str]
     left_out: list[str]
     added: list[Directive] = field(default_factory=list)
-    """For the `http` block."""
+    """The upstreams and maps to add to the `http` block."""
 
     def keep_default_host(self, directive: Directive) -> list[Directive]:
         """By default nginx sends the address in proxy_pass as the Host, and `to_upstream` replaces that."""
@@ -140,13 +140,15 @@ class _Router:
         if directive.name not in ("http", "server", "location") or directive.block is None:
             return directive
         headers = directive.own("proxy_set_header") or inherited
-        block = [self._with_host(each, headers) for each in directive.block]
-        address = next((_split(each.first)[0] for each in directive.own("proxy_pass")), "$")
-        sets_host = any(each.first.lower() == "host" and "$proxy_host" not in str(each) for each in headers)
+        block = [self._with_host(child, headers) for child in directive.block]
+        address = next((_split(target.first)[0] for target in directive.own("proxy_pass")), "$")
+        sets_host = any(
+            header.first.lower() == "host" and "$proxy_host" not in str(header) for header in headers
+        )
         if not (sets_host or "$" in address or address.lower() in self.upstreams):
-            others = [each for each in headers if each.first.lower() != "host"]
+            others = [header for header in headers if header.first.lower() != "host"]
             host = "localhost" if address.startswith("unix:") else address
-            block = [each for each in block if each.name != "proxy_set_header"]
+            block = [child for child in block if child.name != "proxy_set_header"]
             block = [*others, Directive(("proxy_set_header", "Host", f'"{host}"')), *block]
         return replace(directive, block=tuple(block))
 
@@ -172,9 +174,9 @@ class _Router:
         return [directive.with_first(f"${variable}")]
 
     def _upstream_for(self, address: str, source: Directive) -> str:
-        for each in self.added:
-            if [server.first for server in each.own("server")] == [address]:
-                return each.first
+        for upstream in self.added:
+            if [server.first for server in upstream.own("server")] == [address]:
+                return upstream.first
         name = f"direct-{len(self.added)}"
         server = source.saying("server", f'"{address}"')
         self.added.append(replace(source, words=("upstream", name), block=(server,)))

@@ -112,7 +112,7 @@ class PublicFace:
             yield PROXY_BUFFERS.finding(message, **at(self.cluster.route.file, "proxy_buffering"))
 
     def sessions(self) -> Iterator[Finding]:
-        """Each request has a new token, as after a refresh."""
+        """Check that sessions stay with their replica. Each request has a new token, as after a refresh."""
         cluster, identity = self.cluster, self.cluster.config.identity(self.cluster.server)
         if self._opening(self._replica).head.headers.get(SESSION.lower()) is None:
             raise NotTried("the server keeps no sessions")
@@ -148,11 +148,9 @@ class PublicFace:
         # Without TLS in the file, something in front of nginx decides the scheme.
         public = [entrance.url, *([] if entrance.tls else [entrance.url.replace("http", "https", 1)])]
         wrong = (
-            [resource]
-            if not any(f"{each}/".startswith(f"{resource.rstrip('/')}/") for each in public)
-            else []
+            [resource] if not any(f"{url}/".startswith(f"{resource.rstrip('/')}/") for url in public) else []
         )
-        wrong += [named] if named and not any(named.startswith(urljoin(each, "/")) for each in public) else []
+        wrong += [named] if named and not any(named.startswith(urljoin(url, "/")) for url in public) else []
         if wrong:
             yield PROXY_PUBLIC_URL.finding(
                 f"the server advertises {excerpt(wrong[0], 120)}, but clients call {entrance.url}; give it "
@@ -181,7 +179,9 @@ class PublicFace:
         return named, resource if isinstance(resource, str) else None, response
 
     def cors(self) -> Iterator[Finding]:
-        allowed = [each for each in self._origins() if _allows(self._preflight(self._replica, each), each)]
+        allowed = [
+            origin for origin in self._origins() if _allows(self._preflight(self._replica, origin), origin)
+        ]
         if not allowed:
             raise NotTried("the server allows no origin that its `env` or `http.env` names")
         origin, file = allowed[0], self.cluster.route.file

@@ -44,7 +44,7 @@ def over_the_limit(route: Route, config: Config) -> Iterator[Finding]:
     file = _limited(route)
     with before_stand_ins(route, edits=()) as (endpoint, _):
         responses = [call(endpoint, config.timeout, _caller(file, "1")) for _ in range(_REQUESTS_TO_CONNECT)]
-    if not all(each.served for each in responses):
+    if not all(response.served for response in responses):
         message = f"the {len(responses)} requests with which a client connects are too many; add a `burst`"
         yield PROXY_RATE_LIMIT.finding(message, **at(file, "limit_req"))
     with before_stand_ins(route, edits=[_scaled(file)]) as (endpoint, _):
@@ -78,8 +78,8 @@ def _limited(route: Route) -> ProxyFile:
 
 
 def _caller(file: ProxyFile, number: str) -> dict[str, str]:
-    """Its own value in every header that a zone may be keyed on."""
-    keys = " ".join(str(each) for each in file.find("limit_req_zone", "map"))
+    """One caller's headers, with a value of its own in every header that a zone may be keyed on."""
+    keys = " ".join(str(directive) for directive in file.find("limit_req_zone", "map"))
     names = {name.replace("_", "-") for name in re.findall(r"\$\{?http_(\w+)", keys)}
     names -= {"host", "origin", "upgrade", "connection", "accept", "content-type", "content-length"}
     own = dict.fromkeys([*names, SESSION], f"192.0.2.{number}")
@@ -95,7 +95,7 @@ def _flood(endpoint: Endpoint, file: ProxyFile, config: Config) -> tuple[int, st
 
 
 def _scaled(file: ProxyFile) -> Edit:
-    """Nothing refills, and each limit allows a few requests. The tightest stays the tightest."""
+    """An edit after which each limit allows a few requests and never refills. Their order is kept."""
     rates = {
         _parameter(zone, "zone").partition(":")[0]: int(rate[1]) / (60 if rate[2] else 1)
         for zone in file.find("limit_req_zone")
@@ -105,7 +105,7 @@ def _scaled(file: ProxyFile) -> Edit:
     def in_a_second(limit: Directive) -> float:
         return int(_parameter(limit, "burst") or 0) + rates.get(_parameter(limit, "zone"), 1)
 
-    sizes = sorted({in_a_second(each) for each in file.find("limit_req")})
+    sizes = sorted({in_a_second(limit) for limit in file.find("limit_req")})
 
     def edit(directive: Directive) -> list[Directive]:
         if directive.name == "limit_req_zone":
@@ -120,7 +120,7 @@ def _scaled(file: ProxyFile) -> Edit:
 
 
 def _parameter(directive: Directive, name: str) -> str:
-    return next((each.partition("=")[2] for each in directive.arguments if each.startswith(f"{name}=")), "")
+    return next((word.partition("=")[2] for word in directive.arguments if word.startswith(f"{name}=")), "")
 
 
 def _status_from_elsewhere(endpoint: Endpoint, headers: Mapping[str, str], timeout: float) -> int:

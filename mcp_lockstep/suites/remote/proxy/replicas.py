@@ -22,7 +22,7 @@ from mcp_lockstep.suites.remote.proxy.route import Route
 
 @dataclass(frozen=True, kw_only=True)
 class Proxied(Endpoint):
-    """Its `url` is nginx on loopback, and its Host header the public name."""
+    """An endpoint whose `url` is nginx on loopback, and whose Host header is the public name."""
 
     public_url: str
     replicas: tuple[Endpoint, ...]
@@ -45,9 +45,9 @@ class Cluster:
     complaints: str = ""
 
     def behind_proxy(self, *edits: Edit, count: int = 2) -> Server:
-        """The replicas share {scratch}, as deployed ones share a database."""
+        """The server as replicas behind nginx. They share {scratch}, as deployed ones share a database."""
         assert self.server.http
-        settings = {each.name: getattr(self.server.http, each.name) for each in fields(Http)}
+        settings = {setting.name: getattr(self.server.http, setting.name) for setting in fields(Http)}
         return replace(self.server, http=Deployed(**settings, start=partial(self._start, edits, count)))
 
     @contextmanager
@@ -66,7 +66,7 @@ class Cluster:
                         raise
                     cause = "a second replica does not start; do both want one port or lock?"
                     raise ServerError(f"{cause}\n{error}") from error
-            addresses = [address_of_replica(each) for each in replicas]
+            addresses = [address_of_replica(started) for started in replicas]
             nginx = stack.enter_context(self.route.to(addresses, (without_limits, *edits)))
             front = entrance.through(nginx)
             try:

@@ -38,12 +38,12 @@ class Entrance:
 
     @property
     def origin(self) -> str:
-        """Without a port: the one in `listen` is often not the one that clients see."""
+        """The public origin, without a port: the one in `listen` is often not the one that clients see."""
         return f"{'https' if self.tls else 'http'}://{self.host}"
 
     @property
     def url(self) -> str:
-        """The public one. Nothing is ever sent there."""
+        """The public URL. Nothing is ever sent there."""
         return self.origin + self.path
 
     def through(self, nginx: Nginx) -> Endpoint:
@@ -55,37 +55,40 @@ class Route:
     file: ProxyFile
     entrance: Entrance
     upstreams: frozenset[str]
-    """Those that hold the server's replicas."""
+    """The names of the upstreams that hold the server's replicas."""
 
     @contextmanager
     def to(self, replicas: Sequence[str], edits: Sequence[Edit] = (without_limits,)) -> Iterator[Nginx]:
-        """nginx in front of these addresses. The file's other services answer 404 to everything."""
+        """Run nginx in front of these addresses. The file's other services answer 404 to everything."""
         with standing_in(1, partial(answer, status=404)) as other:
-            names = [each.first for each in self.file.find("upstream")]
+            names = [upstream.first for upstream in self.file.find("upstream")]
             upstreams = {name: replicas if name in self.upstreams else other.addresses for name in names}
             with running_nginx(self.file, upstreams, edits) as nginx:
                 yield nginx
 
 
 def find_route(file: ProxyFile, path: str, timeout: float) -> Route:
-    """`path` is where the server itself has its endpoint."""
+    """Find the way through the file to `path`, where the server itself has its endpoint."""
     upstreams = file.find("upstream")
     attempts = []
     with standing_in(len(upstreams)) as stand_ins:
-        wiring = {each.first: [address] for each, address in zip(upstreams, stand_ins.addresses, strict=True)}
+        wiring = {
+            upstream.first: [address]
+            for upstream, address in zip(upstreams, stand_ins.addresses, strict=True)
+        }
         with running_nginx(file, wiring, edits=()):
             pass  # With nothing edited, so that nginx gets to refuse any line.
         with running_nginx(file, wiring) as nginx:
             for entrance in _entrances(file, path):
                 stand_ins.arrivals.clear()
                 response = call(entrance.through(nginx), timeout)
-                if response.served and [each.path for each in stand_ins.arrivals] == [path]:
+                if response.served and [arrival.path for arrival in stand_ins.arrivals] == [path]:
                     for headers in _KINDS_OF_REQUEST:
                         call(entrance.through(nginx), timeout, headers)
-                    reached = {each.address for each in stand_ins.arrivals}
-                    own = [each for each in upstreams if wiring[each.first][0] in reached]
+                    reached = {arrival.address for arrival in stand_ins.arrivals}
+                    own = [upstream for upstream in upstreams if wiring[upstream.first][0] in reached]
                     return Route(file, entrance, _sharing_an_address(own, upstreams))
-                arrived = "".join(f"arrived as {each.path}" for each in stand_ins.arrivals[:1])
+                arrived = "".join(f"arrived as {arrival.path}" for arrival in stand_ins.arrivals[:1])
                 attempts.append(f"{entrance.url} {arrived or f'did not arrive: nginx {response.describe()}'}")
     cause = "\n".join([*attempts[:_SHOWN_ATTEMPTS], nginx.complaints()]).strip()
     raise InputError(
@@ -95,29 +98,36 @@ def find_route(file: ProxyFile, path: str, timeout: float) -> Route:
 
 
 def _entrances(file: ProxyFile, path: str) -> list[Entrance]:
-    """The likeliest first: with TLS, in a block that speaks of MCP, and at the server's own path."""
+    """The ways in, the likeliest first: with TLS, in a block that names MCP, at the server's own path."""
     # `ssl` on one `listen` holds for all that share its socket.
-    secure = {address_of(each): each for each in file.find("listen") if is_tls(each)}
+    secure = {address_of(directive): directive for directive in file.find("listen") if is_tls(directive)}
     ranked = []
-    for server in (each for each in file.find("server") if any(named([each], "proxy_pass"))):
-        locations = [each.arguments[-1] for each in named([server], "location") if each.arguments]
-        prefixes = [found[1] for each in locations if (found := re.match(r"\^?(/[\w/.-]*)", each))]
-        paths = [path, *(each for prefix in prefixes for each in (prefix, prefix.rstrip("/") + path))]
+    for server in (block for block in file.find("server") if any(named([block], "proxy_pass"))):
+        locations = [location.arguments[-1] for location in named([server], "location") if location.arguments]
+        prefixes = [found[1] for location in locations if (found := re.match(r"\^?(/[\w/.-]*)", location))]
+        paths = [
+            path,
+            *(candidate for prefix in prefixes for candidate in (prefix, prefix.rstrip("/") + path)),
+        ]
         host = _host(server)
-        rank = (not any(path in each for each in prefixes), "mcp" not in host)
-        for listen in (secure.get(address_of(each), each) for each in server.own("listen")):
-            ranked += [((not is_tls(listen), *rank), Entrance(listen, host, each)) for each in paths]
-    return list(dict.fromkeys(entrance for _, entrance in sorted(ranked, key=lambda each: each[0])))
+        rank = (not any(path in prefix for prefix in prefixes), "mcp" not in host)
+        for listen in (secure.get(address_of(own), own) for own in server.own("listen")):
+            ranked += [
+                ((not is_tls(listen), *rank), Entrance(listen, host, candidate)) for candidate in paths
+            ]
+    return list(dict.fromkeys(entrance for _, entrance in sorted(ranked, key=lambda pair: pair[0])))
 
 
 def _host(server: Directive) -> str:
-    names = (name.lower() for each in server.own("server_name") for name in each.arguments)
+    names = (name.lower() for directive in server.own("server_name") for name in directive.arguments)
     spelt = (re.sub(r"^\*?\.", "mcp.", name) for name in names)
     return next((name for name in spelt if re.fullmatch(r"[a-z0-9][\w.-]*", name, re.ASCII)), "localhost")
 
 
 def _sharing_an_address(own: Sequence[Directive], upstreams: Sequence[Directive]) -> frozenset[str]:
-    addresses = {server.first for each in own for server in each.own("server")}
+    addresses = {server.first for upstream in own for server in upstream.own("server")}
     return frozenset(
-        each.first for each in upstreams if any(server.first in addresses for server in each.own("server"))
+        upstream.first
+        for upstream in upstreams
+        if any(server.first in addresses for server in upstream.own("server"))
     )

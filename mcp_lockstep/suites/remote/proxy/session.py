@@ -42,7 +42,7 @@ def proxy(config: Config) -> Iterator[Suite]:
     for name, entry in entries.items():
         server = prepared(config.servers[name], config)
         spoken = server.eras or tuple(survey_over("http", server, (), config).snapshots)
-        for era in (each for each in selected_eras(ERAS) if each in spoken):
+        for era in (selected for selected in selected_eras(ERAS) if selected in spoken):
             results = check_server(
                 Cluster(server, era, routes[entry], config.for_server(server)), cases[name]
             )
@@ -80,16 +80,17 @@ def check_server(cluster: Cluster, declared: Sequence[Case]) -> Iterator[SuiteRe
     config, era = cluster.config, cluster.era
     attempt = partial(tried, config=config, server=cluster.server.name, era=era)
     with serving(cluster.behind_proxy(), config) as served:
-        face = PublicFace(cluster, served)
-        basics = {"a client connects": lambda: (*face.connection(), *face.unmarked_streams())}
-        basics |= {"a session stays with its replica": lambda: (*face.sessions(),)} if era == "legacy" else {}
+        public = PublicFace(cluster, served)
+        basics = {"a client connects": lambda: (*public.connection(), *public.unmarked_streams())}
+        if era == "legacy":
+            basics["a session stays with its replica"] = lambda: (*public.sessions(),)
         for name, check in basics.items():
             yield (result := attempt(name, check))
             if result.status is Status.FAILED:
                 yield SuiteResult("the other checks", Status.NOT_APPLICABLE, "they would fail for that cause")
                 return
-        yield attempt("the auth metadata names the public URL, whatever a client sends", face.public_url)
-        yield attempt("CORS survives", face.cors)
+        yield attempt("the auth metadata names the public URL, whatever a client sends", public.public_url)
+        yield attempt("CORS survives", public.cors)
 
     findings, cluster.server, contract = usual_checks.through_http(cluster)
     yield attempt("the HTTP checks", lambda: findings)
@@ -101,16 +102,16 @@ def check_server(cluster: Cluster, declared: Sequence[Case]) -> Iterator[SuiteRe
     cases = [
         usual_checks.without_process(c) for c in declared if playable(c, cluster.server, era, "http", config)
     ]
-    # Those that send SIGTERM have their turn when a replica is stopped.
-    played = [case for case in cases if all(step.interrupt != "sigterm" for step in case.steps)]
-    asking = [case for case in played if era == "modern" and any(step.asks for step in case.steps)]
-    others = [case for case in played if case not in asking]
-    name = f"the cases ({len(played)} of {len(declared)})"
+    # The cases that send SIGTERM are run later, when a replica is stopped.
+    ordinary = [case for case in cases if all(step.interrupt != "sigterm" for step in case.steps)]
+    asking = [case for case in ordinary if era == "modern" and any(step.asks for step in case.steps)]
+    others = [case for case in ordinary if case not in asking]
+    name = f"the cases ({len(ordinary)} of {len(declared)})"
     yield attempt(name, partial(usual_checks.through_cases, cluster, contract, others))
     if era == "modern":
         name = "a question's second round succeeds on the other replica"
         yield attempt(name, partial(usual_checks.second_rounds, cluster, contract, asking))
-    if not any(step.interrupt == "cancel" for case in played for step in case.steps):
+    if not any(step.interrupt == "cancel" for case in ordinary for step in case.steps):
         reason = "needs a case with `interrupt: cancel`"
         yield SuiteResult("the server stops a cancelled call", Status.NOT_APPLICABLE, reason)
     call = long_call.find_long_call(cluster, contract, cases)

@@ -28,7 +28,7 @@ _UNSHARED: Final = "it passes on one replica, so the replicas do not share some 
 
 
 def through_http(cluster: Cluster) -> tuple[list[Finding], Server, Contract | None]:
-    """Also the server as the checks came to know it, and its lists if they could be read."""
+    """The HTTP checks' findings, the server as they came to know it, and its lists if they were read."""
     surveys = []
 
     def check(server: Server) -> list[Finding]:
@@ -36,7 +36,7 @@ def through_http(cluster: Cluster) -> tuple[list[Finding], Server, Contract | No
         surveys.append(visit.survey)
         snapshot = visit.survey.snapshots.get(cluster.era)
         tokens = check_auth(server, cluster.era, cluster.config) if server.auth and snapshot else []
-        return [each for each in (*visit.findings, *tokens) if each.rule not in _NOT_BEHIND_A_PROXY]
+        return [finding for finding in (*visit.findings, *tokens) if finding.rule not in _NOT_BEHIND_A_PROXY]
 
     findings = _with_causes(cluster, check(cluster.behind_proxy()), check)
     snapshot = surveys[0].snapshots.get(cluster.era)
@@ -45,7 +45,7 @@ def through_http(cluster: Cluster) -> tuple[list[Finding], Server, Contract | No
 
 
 def without_process(case: Case) -> Case:
-    """There is no one process to read the log of, and a log is the same behind a proxy."""
+    """The case without its checks of the log: replicas have no single log, and a proxy changes none."""
     steps = (replace(s, observe={k: v for k, v in s.observe.items() if k != "log"}) for s in case.steps)
     return replace(case, steps=tuple(steps))
 
@@ -53,9 +53,9 @@ def without_process(case: Case) -> Case:
 def through_cases(cluster: Cluster, contract: Contract, cases: Sequence[Case]) -> list[Finding]:
     if not cases:
         raise NotTried("no case applies")
-    findings = _play(cluster, cluster.behind_proxy(), contract, cases)
-    failed = [case for case in cases if any(_is_of(each, case) for each in findings)]
-    return _with_causes(cluster, findings, lambda server: _play(cluster, server, contract, failed))
+    findings = _run_cases(cluster, cluster.behind_proxy(), contract, cases)
+    failed = [case for case in cases if any(_is_of(finding, case) for finding in findings)]
+    return _with_causes(cluster, findings, lambda server: _run_cases(cluster, server, contract, failed))
 
 
 PROXY_ROUND_REFUSED: Final = Rule(
@@ -74,35 +74,35 @@ def second_rounds(cluster: Cluster, contract: Contract, cases: Sequence[Case]) -
     if not cases:
         raise NotTried("needs a case with `asks`")
     start = len(cluster.passages)
-    findings = _play(cluster, cluster.behind_proxy(_in_turn), contract, cases)
-    passages = [each for each in cluster.passages[start:] if each.message.get("id") is not None]
+    findings = _run_cases(cluster, cluster.behind_proxy(_in_turn), contract, cases)
+    passages = [entry for entry in cluster.passages[start:] if entry.message.get("id") is not None]
     crossed = any(
         first.tried != second.tried and "inputResponses" in second.message.get("params", {})
         for first, second in pairwise(passages)
     )
-    failed = [case for case in cases if any(_is_of(each, case) for each in findings)]
-    explained = _with_causes(cluster, findings, lambda server: _play(cluster, server, contract, failed))
-    for each in explained:
-        if crossed and _UNSHARED in each.message:
-            message = f"{each.message}; have they the same key for `requestState`?"
-            each = replace(
-                each, rule=PROXY_ROUND_REFUSED.id, level=PROXY_ROUND_REFUSED.level, message=message
+    failed = [case for case in cases if any(_is_of(found, case) for found in findings)]
+    explained = _with_causes(cluster, findings, lambda server: _run_cases(cluster, server, contract, failed))
+    for finding in explained:
+        if crossed and _UNSHARED in finding.message:
+            message = f"{finding.message}; have they the same key for `requestState`?"
+            finding = replace(
+                finding, rule=PROXY_ROUND_REFUSED.id, level=PROXY_ROUND_REFUSED.level, message=message
             )
-        yield each
+        yield finding
     if not crossed and not failed:
         raise NotTried("the cases passed, but the file sent no second round to another replica")
 
 
 def _in_turn(directive: Directive) -> list[Directive]:
-    """One worker that offers each request to the next replica."""
+    """An edit that leaves one worker, which offers each request to the next replica."""
     if directive.name == "server" and directive.block is None:
         return [directive.saying(*directive.words[:2])]
     return [] if directive.name in _BALANCING else [directive]
 
 
-def _play(cluster: Cluster, server: Server, contract: Contract, cases: Sequence[Case]) -> list[Finding]:
+def _run_cases(cluster: Cluster, server: Server, contract: Contract, cases: Sequence[Case]) -> list[Finding]:
     findings = check_cases(server, cluster.era, contract, cases, cluster.config, "http")
-    return [each for each in findings if each.rule not in _NOT_BEHIND_A_PROXY]
+    return [finding for finding in findings if finding.rule not in _NOT_BEHIND_A_PROXY]
 
 
 def _is_of(finding: Finding, case: Case) -> bool:
@@ -116,7 +116,9 @@ def _with_causes(
         return finding.rule, finding.file, finding.case, finding.path
 
     complaints, cluster.complaints = cluster.complaints, ""
-    unexplained = {key(each) for each in apply_policy(findings, cluster.config)[0] if each.level == "error"}
+    unexplained = {
+        key(found) for found in apply_policy(findings, cluster.config)[0] if found.level == "error"
+    }
     causes = dict.fromkeys(unexplained, "it fails without the proxy too")
     for server, cause in (
         (cluster.behind_proxy(count=1), _UNSHARED),
@@ -128,11 +130,11 @@ def _with_causes(
             unexplained -= gone
     return [
         replace(
-            each,
-            message=f"{each.message}; {causes[key(each)]}",
-            evidence="\n".join(filter(None, (each.evidence, complaints))) or None,
+            found,
+            message=f"{found.message}; {causes[key(found)]}",
+            evidence="\n".join(filter(None, (found.evidence, complaints))) or None,
         )
-        if key(each) in causes
-        else each
-        for each in findings
+        if key(found) in causes
+        else found
+        for found in findings
     ]

@@ -28,5 +28,9 @@ def tried(name: str, check: Callable[[], Iterable[Finding]], config: Config, **w
 
 def at(file: ProxyFile, name: str, holding: str = "") -> dict[str, Any]:
     """A finding's place: the last directive of this name that holds the text, or else the file."""
-    found = [each for each in file.find(name) if each.file and holding.lower() in str(each).lower()]
+    found = [
+        directive
+        for directive in file.find(name)
+        if directive.file and holding.lower() in str(directive).lower()
+    ]
     return {"file": found[-1].file, "line": found[-1].line} if found else {"file": file.name}

@@ -1,4 +1,4 @@
-"""The servers in a host's own settings, read as `host_table` describes that host."""
+"""Reading the servers in a host's own settings file."""
 
 import json
 import os

@@ -17,7 +17,7 @@ LARGEST_INLINED: Final = 1 << 20
 
 
 def case_text(name: str, sequence: Sequence, demands: Iterable[Mapping[str, Any]]) -> str:
-    """`demands` holds each step's further keys, such as `expect`."""
+    """The sequence as a case in YAML. `demands` holds each step's further keys, such as `expect`."""
     demands = list(demands)
     scripts = [list(map(_reply_entry, step.script)) for step in sequence.steps]
     used = names_used([demands, scripts]).union(*map(names_used, sequence.steps))
@@ -27,17 +27,19 @@ def case_text(name: str, sequence: Sequence, demands: Iterable[Mapping[str, Any]
             "arguments": step.arguments,
             "upstream": script,
             **demand,
-            "capture": {each.name: _capture_entry(each) for each in step.captures if each.name in used},
+            "capture": {
+                capture.name: _capture_entry(capture) for capture in step.captures if capture.name in used
+            },
         }
         for step, script, demand in zip(sequence.steps, scripts, demands, strict=True)
     ]
     start = sequence.start
     entry = {"name": name, **_seed_keys(start.files), "env": start.env}
-    return list_item(_filled({**entry, "steps": list(map(_filled, steps))})) + "\n"
+    return list_item(_without_empty({**entry, "steps": list(map(_without_empty, steps))})) + "\n"
 
 
 def outcome_demand(outcome: Outcome) -> dict[str, Any]:
-    """No more than that the call ends as it did."""
+    """The step keys that expect no more than that the call ends as it did."""
     if isinstance(outcome, ProtocolError):
         key = "status" if "status" in outcome.error else "code"
         return {"expect": {"error": {key: outcome.error.get(key)}}}
@@ -55,7 +57,7 @@ def _seed_keys(files: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         elif not _can_be_inlined(content):
             keys["copy"][name] = Path(os.path.relpath(content)).as_posix()
         elif content.is_dir():
-            flat |= {f"{name}/{below}": each for below, each in contents(content).items()} or {f"{name}/": ""}
+            flat |= {f"{name}/{below}": seed for below, seed in contents(content).items()} or {f"{name}/": ""}
         else:
             flat[name] = content_of(content)
     for name, seed in flat.items():
@@ -75,7 +77,7 @@ def is_binary(seed: Any) -> bool:
     return isinstance(seed.content if isinstance(seed, WithMode) else seed, bytes)
 
 
-def _filled(entry: Mapping[str, Any]) -> dict[str, Any]:
+def _without_empty(entry: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in entry.items() if value}
 
 
@@ -87,5 +89,5 @@ def _capture_entry(capture: Capture) -> Any:
 
 
 def _reply_entry(reply: ScriptedReply) -> dict[str, Any]:
-    optional = _filled({"headers": reply.headers, "when": reply.when})
+    optional = _without_empty({"headers": reply.headers, "when": reply.when})
     return {"status": reply.status, "body": reply.body} | optional

@@ -69,7 +69,7 @@ def must_succeed(step: Step) -> bool:
 
 
 def can_start_from(case: Case) -> bool:
-    """Steps that overlap, wait or break off do not give the same answers each time."""
+    """Whether a sequence can start from a case. Steps that overlap, wait or break off are not repeatable."""
     return SLOW not in case.tags and not any(
         step.identity
         or step.together
@@ -99,13 +99,15 @@ class Explorer:
         """The tools in `focus` are called more often. If it `converses`, most sequences take questions."""
         self.converses = converses
         self.questioned: list[Case | None] = []
-        """Where the sequences began in which a server asked a question. Whoever plays them notes that."""
+        """Where the sequences began in which a server asked a question. Whoever runs them notes that."""
         self.experience = Experience(disposable=server.uses_scratch or harms_nothing(server))
         self.cases = [with_variables(case, server.env) for case in cases]
         self.focus, self._chance = focus, random.Random(seed)
         self.makers = {
-            (each.kind, each.name): ArgumentMaker(each, self.experience, f"{seed}:{each.name}")
-            for each in operations_of(contract, allowed)
+            (operation.kind, operation.name): ArgumentMaker(
+                operation, self.experience, f"{seed}:{operation.name}"
+            )
+            for operation in operations_of(contract, allowed)
         }
         self.tallies: dict[tuple[str, str], Tally] = {key: Tally() for key in self.makers}
         self.worked: dict[tuple[str, str], list[Arguments]] = {}
@@ -127,7 +129,7 @@ class Explorer:
         return sum(tally.calls for tally in self.tallies.values())
 
     def walks(self, calls: int) -> Iterator["Walk"]:
-        """About so many calls in all. Each case starts a sequence, and long ones get half of the calls."""
+        """Walks of about `calls` calls in all. Each case starts one, and long ones get half of the calls."""
         consent: Consent | None = "accept" if self.converses else None
         share = min(calls // 2 // max(len(self.cases), 1), LONGEST_SEQUENCE)
         for case in self.cases:
@@ -150,7 +152,7 @@ class Explorer:
         return _with_sample_files(start) if takes_paths else start
 
     def _long_walks(self, until: int, consent: Consent | None) -> Iterator["Walk"]:
-        """One in three starts from nothing. The others favour the cases that set up much."""
+        """Long walks. One in three starts from nothing, and the others favour the cases that set up much."""
         weights = [len(case.steps) ** 2 + 4 * bool(case.files) for case in self.cases]
         for number in itertools.count():
             before, left = self.calls, until - self.calls
@@ -172,7 +174,7 @@ class Explorer:
         return Walk(self, self.start_of(origin, consent), origin, length, chance, piles_up=piles_up)
 
     def maker_of(self, step: Step) -> ArgumentMaker | None:
-        """None for a resource, whose step holds no arguments, and for a tool that only a case may call."""
+        """The maker of a step's arguments. None for a resource, and for a tool that only a case may call."""
         return self.makers.get((step.kind, step.target)) if step.kind != "resource" else None
 
     def writes(self, step: Step) -> bool:
@@ -203,7 +205,7 @@ class Explorer:
             self.too_slow.add(key)
 
     def next_trial(self, maker: ArgumentMaker, chance: random.Random) -> Trial | None:
-        """Each bound, member and breach of the schema in turn."""
+        """The next trial for an operation: each bound, enum member and breach of its schema in turn."""
         name = maker.operation.name
         if not self._trials.get(name):
             self._trials[name] = chance.sample(maker.trials, len(maker.trials))
@@ -212,7 +214,7 @@ class Explorer:
 
 
 class Walk(Replay):
-    """A sequence that is made as it is played."""
+    """A sequence that is made as it runs."""
 
     def __init__(
         self,
@@ -293,11 +295,11 @@ class Walk(Replay):
     def _steps(self) -> Iterator[Step]:
         explorer, chance = self._explorer, self._chance
         makers = explorer.callable()
-        readers = [each for each in makers if each.operation.reads]
+        readers = [maker for maker in makers if maker.operation.reads]
         closing = chance.sample(readers, min(len(readers), _MOST_READ_BACK, self._length // 4))
         for maker in closing if not explorer.calls else closing[:2]:
             yield from self._made(maker, maker.fresh(optional=0))
-        for step in (each for each in (self.origin.steps if self.origin else ()) if each.kind in _CALLS):
+        for step in (given for given in (self.origin.steps if self.origin else ()) if given.kind in _CALLS):
             self._call = (explorer.maker_of(step), dict(step.arguments))
             self.is_given = True
             yield replace(step, expect={}, overrides=(), observe={}, setup=False, line=0)
@@ -306,14 +308,14 @@ class Walk(Replay):
             yield from self._many_records(makers)
             yield from itertools.islice(self._in_every_order(closing), _MOST_OVER_A_PILE)
         # Each sequence favours other operations, and some delete hardly anything.
-        liking = {each: chance.choice((0.3, 1, 1, 2)) for each in makers}
+        liking = {maker: chance.choice((0.3, 1, 1, 2)) for maker in makers}
         while len(self.sequence.steps) < self._length - len(closing) and (makers := explorer.callable()):
-            maker = chance.choices(makers, [liking[each] * self._weight(each) for each in makers])[0]
+            maker = chance.choices(makers, [liking[other] * self._weight(other) for other in makers])[0]
             before = len(self.sequence.steps)
-            yield from self._turn(maker, [each for each in readers if each in makers])
+            yield from self._turn(maker, [reader for reader in readers if reader in makers])
             if len(self.sequence.steps) == before:  # No harmless arguments fit, this time.
                 self._length -= 1
-        for maker in (each for each in closing if each in explorer.callable()):
+        for maker in (reader for reader in closing if reader in explorer.callable()):
             yield from self._made(maker, maker.fresh(optional=0))
 
     def _weight(self, maker: ArgumentMaker) -> float:
@@ -328,7 +330,7 @@ class Walk(Replay):
         return weight * (0.3 if tally.calls > 40 and not tally.succeeded else 1 + 2 / (1 + tally.succeeded))
 
     def _turn(self, maker: ArgumentMaker, readers: list[ArgumentMaker]) -> Iterator[Step]:
-        """One call. A write that succeeds may be repeated, and is mostly read back."""
+        """The steps for one call. A write that succeeds may be repeated, and is mostly read back."""
         chance, arguments = self._chance, self._arguments(maker)
         yield from self._made(maker, arguments)
         if arguments is None or maker.operation.reads or not self._succeeded:
@@ -357,7 +359,7 @@ class Walk(Replay):
                 self._probed = True
                 return arguments
         # A call with one argument has nothing to keep while that is varied.
-        if not bases or roll < (0.5 if any(len(each) > 1 for each in bases[-6:]) else 0.9):
+        if not bases or roll < (0.5 if any(len(base) > 1 for base in bases[-6:]) else 0.9):
             return maker.fresh(optional=chance.choice((0, 0.3, 0.5, 0.9)))
         base = chance.choice(bases[-6:])
         if roll < 0.85 or maker.operation.kind != "tool":
@@ -366,10 +368,10 @@ class Walk(Replay):
         return (trial and maker.with_trial(base, trial)) or maker.varied(base)
 
     def _many_records(self, makers: list[ArgumentMaker]) -> Iterator[Step]:
-        """Enough records for a second page, from a tool that has succeeded with no id at hand."""
+        """Steps that make enough records for a second page, with a tool that needs no id."""
         lasting = self._explorer.worked
-        writers = [each for each in makers if not (each.operation.reads or each.operation.removes)]
-        creators = [each for each in writers if any(lasting.get(("tool", each.operation.name), ()))]
+        writers = [maker for maker in makers if not (maker.operation.reads or maker.operation.removes)]
+        creators = [maker for maker in writers if any(lasting.get(("tool", maker.operation.name), ()))]
         for maker in self._chance.sample(creators, len(creators)):
             refused = 0
             for made in range(_MANY_RECORDS):
@@ -382,8 +384,8 @@ class Walk(Replay):
                 return
 
     def _in_every_order(self, readers: list[ArgumentMaker]) -> Iterator[Step]:
-        """Only many records show how a list is sorted, filtered and paged."""
-        for maker in (each for each in readers if each.operation.kind == "tool"):
+        """Steps that read with each choice and the next page, to show how lists are sorted and paged."""
+        for maker in (reader for reader in readers if reader.operation.kind == "tool"):
             base = maker.fresh(optional=0)
             yield from self._made(maker, base)
             if base is not None and self._succeeded:

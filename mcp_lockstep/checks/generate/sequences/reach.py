@@ -19,7 +19,7 @@ _MOST_COUNTS: Final = 40
 class Reach:
     tools: dict[str, Tally]
     others: dict[str, Tally]
-    """Prompts and resources."""
+    """The counts of the prompts and resources."""
     left_out: dict[str, str]
     """The tools that got no made-up calls, with the reason."""
 
@@ -56,7 +56,7 @@ def counts_note(tallies: Mapping[str, Tally]) -> str:
 
 
 def counts_json(tallies: Mapping[str, Tally]) -> dict[str, Any]:
-    return {name: {"calls": each.calls, "succeeded": each.succeeded} for name, each in tallies.items()}
+    return {name: {"calls": tally.calls, "succeeded": tally.succeeded} for name, tally in tallies.items()}
 
 
 def reach_of(explorer: Explorer, contract: Contract, allowed: Collection[str]) -> Reach:

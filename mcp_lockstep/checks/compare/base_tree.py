@@ -1,6 +1,7 @@
 """A copy of the base's files in which a server finds all else as it does in the working tree.
 
-Whatever differs between the two folders can show in an answer, and would be blamed on the change.
+The copy must resemble the working tree in all else: any difference between the two folders can show in an
+answer, and would be blamed on the change.
 """
 
 import os
@@ -45,7 +46,7 @@ class BaseTree:
         return digest(file) != digest(self.in_working_tree(file))
 
     def copy_ignored_data(self) -> None:
-        """What git ignores and the base still lacks after its build, unless it is or holds a program.
+        """Copy what git ignores and the base lacks after its build, unless it is or holds a program.
 
         A program that git ignores was built from today's source.
         """
@@ -54,7 +55,7 @@ class BaseTree:
                 self.copy(path)
 
     def copy(self, path: Path, *left_out: str) -> None:
-        """A file or folder of the working tree. A link into that tree then leads into this one."""
+        """Copy a file or folder of the working tree. A link into that tree then leads into this one."""
         target = self._twin(path)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +63,7 @@ class BaseTree:
                 shutil.copy2(path, target)
                 return
             shutil.copytree(path, target, symlinks=True, ignore=shutil.ignore_patterns(*left_out))
-            for link in (each for each in _below(target) if each.is_symlink()):
+            for link in (entry for entry in _below(target) if entry.is_symlink()):
                 if (goal := link.readlink()).is_absolute() and self.moved(goal) != goal:
                     link.unlink()
                     link.symlink_to(self.moved(goal))
@@ -75,7 +76,7 @@ class BaseTree:
 
 @contextmanager
 def base_tree(base: Base) -> Iterator[BaseTree]:
-    """The working tree and its repository are only read."""
+    """A temporary copy of the base. The working tree and its repository are only read."""
     with temporary_folder("lockstep-base-") as parent:
         tree = BaseTree(base, parent / (base.repository.name or "base"))
         tree.folder.mkdir()
@@ -111,7 +112,7 @@ def _copy_history(base: Base, folder: Path) -> None:
 
 
 def _untracked(repository: Path, *options: str) -> list[Path]:
-    """A folder stands for its files, if git tracks none of them."""
+    """The untracked paths. A folder stands for its files, if git tracks none of them."""
     names = os.fsdecode(git_output(repository, "ls-files", "--others", "--directory", "-z", *options))
     return [repository / name for name in names.split("\0")[:-1]]
 

@@ -28,7 +28,7 @@ class Difference:
     beside: tuple[Change, ...] = ()
     """The other changes of that step."""
     known_beside: tuple[Change, ...] = ()
-    """Those of that step which already have a cause."""
+    """The changes of that step which already have a cause."""
     earlier: tuple[Change, ...] = ()
     writers: tuple[str, ...] = ()
     """The tools that write before that step."""
@@ -36,7 +36,7 @@ class Difference:
     rule: Rule | None = None
     context: str = ""
     at_random: bool = False
-    """The new server shows it on some of the same calls only."""
+    """The new server shows the change on only some of the same calls."""
 
 
 @dataclass
@@ -47,20 +47,26 @@ class Cause:
     faulty_write: str | None = None
     """The tool that leaves another state, once two different calls have been proven to show that."""
     calls: set[str] = field(default_factory=set)
-    """Each call that showed it, with the new server's answer."""
+    """Each call that showed the cause, with the new server's answer."""
 
     def finding(self, server: str) -> Finding:
         difference, change = self.first, self.first.change
-        others = {each.signature: each for each in difference.beside if each.signature != change.signature}
+        others = {
+            other.signature: other for other in difference.beside if other.signature != change.signature
+        }
         # The text of a result often repeats its structured content.
-        others = {key: each for key, each in others.items() if not each.words or each.words != change.words}
-        said = [sentence(each) for each in (change, *sorted(others.values(), key=gravity)[:2])]
+        others = {
+            key: other for key, other in others.items() if not other.words or other.words != change.words
+        }
+        said = [sentence(shown) for shown in (change, *sorted(others.values(), key=gravity)[:2])]
         message = difference.context + "; ".join(dict.fromkeys(said))
         if difference.at_random:
             message = f"on some of the same calls, at random: {message}"
-        if writers := [each for each in dict.fromkeys(difference.writers) if not difference.context]:
+        if writers := [name for name in dict.fromkeys(difference.writers) if not difference.context]:
             message = f"after {some_of(writers)}: {message}"
-        if elsewhere := sorted({each[1] for each in self.signatures if each[:2] != change.subject}):
+        if elsewhere := sorted(
+            {signature[1] for signature in self.signatures if signature[:2] != change.subject}
+        ):
             message += f" (it also shows in {some_of(elsewhere)})"
         place: dict[str, Any] = {change.subject[0]: change.subject[1], "path": change.path or None}
         rule = difference.rule or rule_for(change)
@@ -79,14 +85,14 @@ class Cause:
 class Causes:
     def __init__(self, era: Era) -> None:
         self.era = era
-        """The one that is being compared. A cause keeps the era in which it first showed."""
+        """The era that is being compared. A cause keeps the era in which it first showed."""
         self._causes: list[Cause] = []
 
     def __iter__(self) -> Iterator[Cause]:
         return iter(self._causes)
 
     def explain(self, change: Change) -> Cause | None:
-        return next((each for each in self._causes if change.signature in each.signatures), None)
+        return next((cause for cause in self._causes if change.signature in cause.signatures), None)
 
     def covers(self, change: Change) -> bool:
         """Whether a trait belongs to a known cause, which then lists the trait's place too."""
@@ -101,7 +107,7 @@ class Causes:
     def note_calls(
         self, changes: Sequence[Change], steps: Sequence[Step], varies: Callable[[Change], bool]
     ) -> None:
-        """For the digest of each cause, by which an approval tells that the cause is still the same."""
+        """Add the calls to each cause's digest, by which an approval tells that the cause is the same."""
         for change in changes:
             if cause := self.explain(change):
                 answer = "" if varies(change) else spelt(change.new)
@@ -110,24 +116,24 @@ class Causes:
                 cause.calls.add(repr((step.target, step.arguments, change.signature, answer)))
 
     def follows_a_faulty_write(self, change: Change, steps: Sequence[Step]) -> bool:
-        """After such a write any value may differ. Only what is graver, or in a field's shape, is news."""
+        """Whether an earlier faulty write explains the change. It explains no graver one, nor a shape."""
         before = {step.target for step in steps[: change.index]}
         return change.kind not in ("gone", "added", "type", "unanswered") and any(
-            each.faulty_write in before and gravity(change)[0] >= gravity(each.first.change)[0]
-            for each in self._causes
+            cause.faulty_write in before and gravity(change)[0] >= gravity(cause.first.change)[0]
+            for cause in self._causes
         )
 
     def absorb_echoes(self, changes: Sequence[Change]) -> None:
-        """The changes of one sequence that repeat a known one, as when a listing shows what a read did."""
+        """Add the changes that repeat a known one to its cause, as when a listing shows what a read did."""
         known = [(change, cause) for change in changes if (cause := self.explain(change))][:_MOST_KNOWN]
-        for change in (each for each in changes if not self.explain(each)):
-            alike = (own for each, own in known if _echoes(each, change) or _fails_alike(each, change))
+        for change in (other for other in changes if not self.explain(other)):
+            alike = (own for other, own in known if _echoes(other, change) or _fails_alike(other, change))
             cause = next(alike, None)
             if cause and gravity(change)[0] >= gravity(cause.first.change)[0]:
                 cause.signatures.add(change.signature)
 
     def add(self, difference: Difference) -> None:
-        cause = next((each for each in self._causes if _shares_cause(each, difference)), None)
+        cause = next((known for known in self._causes if _shares_cause(known, difference)), None)
         if cause is None:
             self._causes.append(cause := Cause(difference, self.era))
         else:
@@ -136,17 +142,17 @@ class Causes:
             is_graver = gravity(difference.change)[0] < gravity(cause.first.change)[0]
             if is_graver or (_reorders(difference.change, cause.first.change) and not difference.rule):
                 cause.first = difference
-        cause.signatures.update(each.signature for each in (difference.change, *difference.beside))
+        cause.signatures.update(other.signature for other in (difference.change, *difference.beside))
 
 
 def _fails_alike(known: Change, change: Change) -> bool:
     """Calls that now fail in the same words, but for their own names, have met the same code."""
-    said = {str(each.new).replace(each.subject[1], "") for each in (known, change)}
+    said = {str(one.new).replace(one.subject[1], "") for one in (known, change)}
     return known.kind == change.kind == "fails" and len(said) == 1
 
 
 def _has_the_same_trait(known: Change, change: Change) -> bool:
-    """As when a listing shows the ids or times that a write has made."""
+    """Whether two changes have one trait, as when a listing shows the ids or times that a write made."""
     if known.trait is None or change.trait is None or "outcome" in (known.area, change.area):
         return False
     if known.trait == change.trait and (known.subject == change.subject or known.trait.kind == "time format"):
@@ -192,12 +198,12 @@ def _shares_cause(cause: Cause, difference: Difference) -> bool:
         return True
     # The text of a result tells of its structured content, and a list's order decides what its page holds.
     alike = change.path == "text" or rule_for(known) is rule_for(change)
-    if alike and any(each.signature in cause.signatures for each in difference.known_beside):
+    if alike and any(other.signature in cause.signatures for other in difference.known_beside):
         return True
     # A client that cannot be asked meets a new question as a failure.
     if known.asks_more_or_less and known.subject == change.subject and not difference.can_be_asked:
         return change.area == "outcome"
-    for earlier in (each for each in difference.earlier if each.signature in cause.signatures):
+    for earlier in (other for other in difference.earlier if other.signature in cause.signatures):
         changed_state = earlier.area in ("outcome", "modes") or earlier.path == "files.*"
         if earlier.kind in ("value", "size", "order") or changed_state:
             same_field = earlier.field_name == change.field_name != ""
@@ -214,10 +220,10 @@ def _shares_cause(cause: Cause, difference: Difference) -> bool:
 
 def _at_the_same_key(*changes: Change) -> bool:
     """A field's name passes for data in a sequence that happens to send the same word."""
-    return len({(each.subject, each.kind, general_path(each.area, each.place, ())) for each in changes}) == 1
+    return len({(one.subject, one.kind, general_path(one.area, one.place, ())) for one in changes}) == 1
 
 
 def _common_last_write(one: Difference, other: Difference) -> str | None:
     """The tool that both need last, unless it is the one that only makes the records."""
-    last = {each.writers[-1] if len(set(each.writers)) > 1 else None for each in (one, other)}
+    last = {side.writers[-1] if len(set(side.writers)) > 1 else None for side in (one, other)}
     return last.pop() if len(last) == 1 else None

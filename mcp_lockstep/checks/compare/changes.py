@@ -46,7 +46,7 @@ class Change:
     whole: Any = None
     """All that the first old run has in this area."""
     trait: Trait | None = None
-    """For a value that varies anyway: how the new one stands out."""
+    """How the new value stands out, if the value varies anyway."""
 
     @cached_property
     def path(self) -> str:
@@ -77,14 +77,14 @@ class Change:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        """Those that only one side has here."""
-        before, after = (_words(each) for each in (self.olds[0] if self.olds else "", self.new))
+        """The words that only one side has in this place."""
+        before, after = (_words(side) for side in (self.olds[0] if self.olds else "", self.new))
         return frozenset((before - after) + (after - before))
 
 
 @dataclass
 class Runs:
-    """The old runs come before and after the new, so a clock that agrees in them agrees in all."""
+    """The runs of one sequence. Old runs come before and after the new, so they show any clock tick."""
 
     sequence: Sequence
     olds: list[Transcript]
@@ -96,14 +96,14 @@ class Runs:
     noise: set[tuple[str, str, Area, str]] = field(default_factory=set)
     """Where `changes` saw the old runs differ, as a signature begins."""
     unsteady: bool = False
-    """They differed in an outcome or a size, as state that outlives a reset would make them."""
+    """The old runs differed in an outcome or a size, as state that outlives a reset would make them."""
 
     def changes(self) -> list[Change]:
-        """Those that every new run shows, in order."""
+        """The changes that every new run shows, in order."""
         made_up = self.made_up()
         found = [list(self._against(new, made_up)) for new in reversed(self.news)]
-        lasting = set.intersection(*({(each.index, each.signature) for each in run} for run in found))
-        return [each for each in found[0] if (each.index, each.signature) in lasting]
+        lasting = set.intersection(*({(change.index, change.signature) for change in run} for run in found))
+        return [change for change in found[0] if (change.index, change.signature) in lasting]
 
     def variations(self, old: Transcript, new: Transcript) -> Iterator[tuple[list[Change], list[Change]]]:
         """For each part in which two runs differ: the traits of the second run, and those of the first."""
@@ -134,7 +134,9 @@ class Runs:
         """The files that an earlier step has left different."""
         for index, sent in self._steps_in(*runs):
             seen = [run.steps[index] for run in runs]
-            in_step = _StepComparison(self, index, seen, [each.at(index) for each in normalisers], sent)
+            in_step = _StepComparison(
+                self, index, seen, [normaliser.at(index) for normaliser in normalisers], sent
+            )
             for change in in_step.changes(differing):
                 if change.area in ("files", "modes"):
                     differing.add(str(change.place[0]) if change.place else "")
@@ -144,7 +146,7 @@ class Runs:
         """The position of each step that all the runs have, with the texts that were sent up to it."""
         sent = {text.lower() for _, text in strings(list(self.sequence.start.files))}
         for index, step in enumerate(self.sequence.steps):
-            sent.update(each.lower() for _, each in values(step.arguments) if isinstance(each, str))
+            sent.update(value.lower() for _, value in values(step.arguments) if isinstance(value, str))
             if all(index in run.steps for run in runs):
                 yield index, sent
 
@@ -153,22 +155,17 @@ class _StepComparison:
     def __init__(
         self, runs: Runs, index: int, seen: list[Observation], normalisers: list[Normaliser], sent: set[str]
     ) -> None:
-        self._runs, self._index, self._seen, self._normalisers, self._sent = (
-            runs,
-            index,
-            seen,
-            normalisers,
-            sent,
-        )
+        self._runs, self._index, self._seen = runs, index, seen
+        self._normalisers, self._sent = normalisers, sent
         self._subject = runs.subject(runs.sequence.steps[index])
 
     def changes(self, differing: Collection[str]) -> Iterator[Change]:
         *olds, new = self._seen
-        if len({_refusal(each) for each in olds}) > 1:
+        if len({_refusal(old) for old in olds}) > 1:
             self._noise("outcome", (), in_size=True)
         elif olds[0].status == "no answer":
             return
-        elif new.status != "no answer" and {len(each.asked) for each in olds} == {len(olds[0].asked)} != {
+        elif new.status != "no answer" and {len(old.asked) for old in olds} == {len(olds[0].asked)} != {
             len(new.asked)
         }:  # What else differs follows from an answer that only one side got.
             yield from self._questions()
@@ -180,11 +177,13 @@ class _StepComparison:
         else:
             yield from self._answers(new)
             yield from self._questions()
-            yield from self._compare("requests", [list(map(_request, each.requests)) for each in self._seen])
+            yield from self._compare(
+                "requests", [list(map(_request, observed.requests)) for observed in self._seen]
+            )
             yield from self._files(differing)
 
     def variations(self) -> Iterator[tuple[list[Change], list[Change]]]:
-        """Between two runs, as `Runs.variations` gives them."""
+        """The traits in which two runs differ at this step, as `Runs.variations` gives them."""
         old, new = self._seen
         if _refusal(old) != _refusal(new):
             before, after = self._texts()
@@ -216,52 +215,63 @@ class _StepComparison:
         ]
 
     def _texts(self) -> list[str]:
-        return [each.text(_said(seen)) for each, seen in zip(self._normalisers, self._seen, strict=True)]
+        return [
+            normaliser.text(_said(seen))
+            for normaliser, seen in zip(self._normalisers, self._seen, strict=True)
+        ]
 
     def _questions(self) -> Iterator[Change]:
-        return self._compare("asks", [[_question(one.params) for one in each.asked] for each in self._seen])
+        return self._compare(
+            "asks", [[_question(one.params) for one in observed.asked] for observed in self._seen]
+        )
 
     def _answers(self, new: Observation) -> Iterator[Change]:
         if new.status not in ("success", "error text"):
             return
-        found = list(self._compare("answer", [_answer(each) for each in self._seen]))
+        found = list(self._compare("answer", [_answer(observed) for observed in self._seen]))
         # The wording of an error is free, also where it is passed off as a success.
-        found = [each for each in found if new.status == "success" or each.kind in ("gone", "added")]
-        mirrored = {each.field_name for each in found if each.place[0] == "structuredContent"}
+        found = [change for change in found if new.status == "success" or change.kind in ("gone", "added")]
+        mirrored = {change.field_name for change in found if change.place[0] == "structuredContent"}
         yield from (
-            each
-            for each in found
-            if each.place[0] != "content" or JSON not in each.place or each.field_name not in mirrored
+            change
+            for change in found
+            if change.place[0] != "content" or JSON not in change.place or change.field_name not in mirrored
         )
 
     def _files(self, differing: Collection[str]) -> Iterator[Change]:
         touched = [
-            {name for name in {*each.before, *each.after} if each.before.get(name) != each.after.get(name)}
-            if each.before is not each.after
+            {
+                name
+                for name in {*observed.before, *observed.after}
+                if observed.before.get(name) != observed.after.get(name)
+            }
+            if observed.before is not observed.after
             else set()
-            for each in self._seen
+            for observed in self._seen
         ]
         if not any(touched):
             return
         pairs = list(zip(self._normalisers, self._seen, strict=True))
-        names = {each.text(name) for (each, _), own in zip(pairs, touched, strict=True) for name in own}
+        names = {
+            normaliser.text(name) for (normaliser, _), own in zip(pairs, touched, strict=True) for name in own
+        }
         names -= set(differing)
         chosen = [
-            {n: file for n, file in seen.files_after(names).items() if each.text(n) in names}
-            for each, seen in pairs
+            {n: file for n, file in seen.files_after(names).items() if normaliser.text(n) in names}
+            for normaliser, seen in pairs
         ]
         # A file that is no text has its presence to compare, and nothing else.
         yield from self._compare("files", [{n: file.text or "" for n, file in own.items()} for own in chosen])
         modes = self._compare("modes", [{name: file.mode for name, file in own.items()} for own in chosen])
-        yield from (each for each in modes if each.kind == "value")
+        yield from (change for change in modes if change.kind == "value")
 
     def _compare(self, area: Area, raw: list[Any]) -> Iterator[Change]:
         spelt = list(map(json.dumps, raw))
         pairs = zip(self._normalisers, spelt, strict=True)
         # Most calls differ in nothing, or in ids and times alone, and that is quick to see.
-        if len(set(spelt)) == 1 or len({each.text(text) for each, text in pairs}) == 1:
+        if len(set(spelt)) == 1 or len({normaliser.text(text) for normaliser, text in pairs}) == 1:
             return
-        *olds, new = (each.value(own) for each, own in zip(self._normalisers, raw, strict=True))
+        *olds, new = (normaliser.value(own) for normaliser, own in zip(self._normalisers, raw, strict=True))
         for found in departures(olds, new, (), lambda place, size: self._noise(area, place, in_size=size)):
             keys = self._data_keys(found.place)
             where = (self._index, self._subject, found.kind, area, found.place)
@@ -322,28 +332,30 @@ def _answer(seen: Observation) -> dict[str, Any]:
     result = seen.outcome.value
     meta = result.get("_meta")
     own = (
-        {key: each for key, each in meta.items() if not key.startswith(META)}
+        {key: value for key, value in meta.items() if not key.startswith(META)}
         if isinstance(meta, dict)
         else {}
     )
-    answer = {key: each for key, each in result.items() if key not in _ENVELOPE and each is not None}
+    answer = {key: value for key, value in result.items() if key not in _ENVELOPE and value is not None}
     return answer | ({"_meta": own} if own else {})
 
 
 def _question(params: Mapping[str, Any]) -> Mapping[str, Any]:
     """Schema generators add a dialect or a class's name to a form. Neither is part of what is asked."""
     form = member(params, "requestedSchema")
-    asked = {key: each for key, each in form.items() if key not in ("$schema", "title")}
+    asked = {key: value for key, value in form.items() if key not in ("$schema", "title")}
     return {**params, "requestedSchema": asked} if form else params
 
 
 def _request(request: Mapping[str, Any]) -> dict[str, Any]:
-    headers = {name: each for name, each in request["headers"].items() if not _CLIENT_HEADERS.fullmatch(name)}
+    headers = {
+        name: value for name, value in request["headers"].items() if not _CLIENT_HEADERS.fullmatch(name)
+    }
     if "content-type" in headers:
         headers["content-type"] = headers["content-type"].partition(";")[0]
     return {**request, "headers": headers}
 
 
 def _words(value: Any) -> Counter[str]:
-    scalars = (each for _, each in values(plain(value)) if not isinstance(each, dict | list | None))
-    return Counter(word for each in scalars for word in re.findall(r"[\w{}]+", str(each)))
+    scalars = (part for _, part in values(plain(value)) if not isinstance(part, dict | list | None))
+    return Counter(word for scalar in scalars for word in re.findall(r"[\w{}]+", str(scalar)))

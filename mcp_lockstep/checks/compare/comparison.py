@@ -53,7 +53,7 @@ class Settings:
     allow: Collection[str] = ()
     allow_all: bool = False
     tools: Collection[str] = ()
-    """Only these are judged, if any are named."""
+    """If any tools are named, only those are judged."""
     calls: int | None = None
     seed: int = 0
     era: Era | None = None
@@ -73,11 +73,11 @@ class Comparison:
     reaches: Mapping[Era, Reach]
     """The calls that were made up for both servers, in each era that was compared."""
     tools: tuple[str, ...]
-    """Those of the new server, or those that the settings name."""
+    """The tools of the new server, or those that the settings name."""
     tools_reached: tuple[str, ...]
-    """Those of them that answered a call properly, or sent a request upstream."""
+    """The tools that answered a call properly, or sent a request upstream."""
     calls: int
-    """All that were sent, replays and every side included."""
+    """How many calls were sent in all, to every side and with replays."""
     sandbox: Mapping[str, Any]
     """How each server was contained, for the JSON report."""
     interrupt: KeyboardInterrupt | None = None
@@ -91,7 +91,7 @@ class Comparison:
 
 
 def compare(old: Server, new: Server, settings: Settings) -> Comparison:
-    """In each era that both are to speak. Raises ServerError if a side does not start."""
+    """Compare two servers in each era that both are to speak. Raises ServerError if a side does not start."""
     # The base runs under the branch's settings for the sandbox.
     old, new = for_made_up_calls(replace(old, sandbox=new.sandbox)), for_made_up_calls(new)
     comparer = _Comparer(old, new, settings)
@@ -109,7 +109,7 @@ class _Comparer:
         self._old, self._new, self._settings = old, new, settings
         self._causes = Causes(ERAS[0])
         self._findings: dict[object, Finding] = {}
-        """Those that no two runs of a sequence show, each under a key that is the same in every era."""
+        """The findings that come from no sequence, each under a key that is the same in every era."""
         self._explorations: dict[Era, Exploration] = {}
         self._reaches: dict[Era, Callable[[], Reach]] = {}
         self._sides: list[Side] = []
@@ -154,7 +154,10 @@ class _Comparer:
         reaches = {era: reach() for era, reach in self._reaches.items()}
         tools = tuple(name for name in self._tools if name in settings.tools or not settings.tools)
         reached = self._reached.union(*(exploration.reached for exploration in explorations))
-        left_out = [*self._left_out, *(text for each in explorations for text in each.left_out())]
+        left_out = [
+            *self._left_out,
+            *(text for exploration in explorations for text in exploration.left_out()),
+        ]
         if missed := [name for name in tools if name not in reached]:
             left_out.append(f"No call reached {some_of(missed)}.")
         if interrupt:
@@ -194,7 +197,7 @@ class _Comparer:
         self._causes.era = era
         open_pair = partial(self._opened, era, before, after)
         with open_pair() as pair:
-            # The processes that list the tools then play the first sequence.
+            # The processes that list the tools then run the first sequence.
             start = Explorer(old, before, before.by_key(), (), 0).start_of(None, "accept")
             old_tools, new_tools = _tools_at(pair.old, start), _tools_at(pair.new, start)
             former = _shared(_with_tools(before, old_tools), old, new, settings.config)
@@ -215,9 +218,9 @@ class _Comparer:
                 patience=patience_for(settings.config),
             )
             excuse = partial(_is_approved, offered, settings.approved)
-            examiner = Examiner(pair, explorer, self._causes, self._tick, excuse)
+            confirmer = Examiner(pair, explorer, self._causes, self._tick, excuse)
             first = next(iter(self._explorations.values()), None)
-            exploration = Exploration(examiner, explorer, contract, self._budget(explorer), first)
+            exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
             self._explorations[era] = exploration
             self._reaches[era] = partial(reach_of, explorer, contract, allowed)
             exploration.run(open_pair, hand_over=settings.hand_over and not first)
@@ -265,7 +268,7 @@ class _Comparer:
                 self._left_out.append("Cases that write were left out, since they could change real data.")
 
     def _next_cases(self, side: Side, contract: Contract) -> list[Case]:
-        """In a later era: those that no earlier era ran, and as few of the others as call the same tools."""
+        """The cases that no earlier era ran, and as few of the others as call the same tools."""
         cases, called = [], set[str]()
         for case in self._starting_cases(side, contract):
             targets = {step.target for step in case.steps if must_succeed(step)}
@@ -317,7 +320,7 @@ class _Comparer:
 
 
 def _surveyed(server: Server, eras: Sequence[Era], expected: Contract | None, settings: Settings) -> Survey:
-    """In the given eras, or else all that the server speaks. Raises ServerError unless one is usable."""
+    """Survey the given eras, or else all that the server speaks. Raises ServerError if none is usable."""
 
     def may_grow(listings: Listings) -> bool:
         return expected is None or bool(expected.by_key().keys() - set(listings[TOOLS].names))
@@ -356,14 +359,21 @@ def _is_approved(new: Contract, approved: Collection[str], step: Step, values: M
     if step.kind == "resource" or step.target not in approved:
         return False
     operations = operations_of(new, [step.target])
-    own = next((each for each in operations if (each.kind, each.name) == (step.kind, step.target)), None)
+    own = next(
+        (
+            operation
+            for operation in operations
+            if (operation.kind, operation.name) == (step.kind, step.target)
+        ),
+        None,
+    )
     with suppress(Undecided):
         return own is None or not is_valid(own.schema, fill(step.arguments, values))
     return False
 
 
 def _shared(contract: Contract, old: Server, new: Server, config: Config) -> Contract:
-    """Without what lockstep.yml gives to only one of two servers."""
+    """The contract without what lockstep.yml gives to only one of two servers."""
     names = [server.name for server in (old, new) if server.name in config.servers]
     return contract.only(lambda subject, key: all(config.offers(name, key, subject) for name in names))
 

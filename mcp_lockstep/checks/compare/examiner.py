@@ -1,4 +1,4 @@
-"""From a sequence that both servers have played to its differences: replayed, shrunk and proven."""
+"""From a sequence that both servers have run to its differences: replayed, shrunk and proven."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -57,16 +57,16 @@ class Examiner:
         self._noise: set[tuple[str, ...]] = set()
         self._impatient = True
         self._makes_up_ids = False
-        """Then nothing can be told from one run of the old server."""
+        """Whether the old server makes up ids. If so, nothing can be told from one run of it."""
 
     def backwards(self) -> "Examiner":
-        """One that takes the new server for the old, and adds to the same causes."""
+        """A confirmer that takes the new server for the old, and adds to the same causes."""
         return Examiner(
             Pair(self.pair.new, self.pair.new, self.pair.old), self._explorer, self.causes, self._tick
         )
 
-    def play_new(self, sequence: Sequence, old: Transcript, *, restart: bool = False) -> Transcript:
-        side, slowest = self.pair.new, max((each.seconds for each in old.steps.values()), default=0)
+    def run_on_new(self, sequence: Sequence, old: Transcript, *, restart: bool = False) -> Transcript:
+        side, slowest = self.pair.new, max((seen.seconds for seen in old.steps.values()), default=0)
         whole = side.caller.config.timeout
         side.timeout = min(_PATIENCE_SECONDS + 10 * slowest, whole) if self._impatient else whole
         self._tick(self._doing)
@@ -88,13 +88,13 @@ class Examiner:
                 sequence, steps=tuple(s for n, s in enumerate(sequence.steps) if n not in forks)
             )
             old = self.pair.old.replay(sequence)
-            new = self.play_new(sequence, old)
+            new = self.run_on_new(sequence, old)
         self.skipped += sum(
             index < max(new.steps, default=0) for index in old.steps.keys() - new.steps.keys()
         )
 
     def settle_noise(self, open_pair: OpenPair) -> None:
-        """After the last sequence: the changed shapes of noise, and what the new side does at random."""
+        """After the last sequence, confirm changed shapes of noise, and what the new side does at random."""
         dismissed = 0
         for suspect in self._traits.suspects(self._explorer.writes):
             change = suspect.change
@@ -118,7 +118,7 @@ class Examiner:
     ) -> list[Change]:
         """The changes that are left after one more round on each side."""
         if len(runs.olds) > 1:
-            runs.news.append(self.play_new(runs.sequence, runs.olds[-1], restart=restart))
+            runs.news.append(self.run_on_new(runs.sequence, runs.olds[-1], restart=restart))
         runs.olds.append(self.pair.old_again.replay(runs.sequence, restart=restart))
         return list(filter(wanted, self._changes(runs)))
 
@@ -129,7 +129,7 @@ class Examiner:
         steady = {
             name: value
             for name, value in runs.olds[0].values.items()
-            if name != "scratch" and all(each.values.get(name) == value for each in (*runs.olds, *runs.news))
+            if name != "scratch" and all(run.values.get(name) == value for run in (*runs.olds, *runs.news))
         }
         ids = runs.made_up()
         # Only where the old runs differed can one more of them tell anything.
@@ -153,7 +153,7 @@ class Examiner:
         return None
 
     def _examine(self, runs: Runs, ignored: Collection[Step]) -> set[int] | None:
-        """Returns the steps after which the two servers were in different states."""
+        """Confirm the changes. Returns the steps after which the two servers were in different states."""
         steps = runs.sequence.steps
 
         def is_new(change: Change) -> bool:
@@ -174,16 +174,16 @@ class Examiner:
         for _ in range(_ROUNDS_BEFORE_SHRINKING):
             if runs.unsteady and not self.lasting and self._restart_from_now_on():
                 return None
-            doubtful = [each for each in changes if is_open(each)]
+            doubtful = [change for change in changes if is_open(change)]
             if not doubtful or (len(runs.olds) > 1 and not any(map(self._in_noise, doubtful))):
                 break
             against_two += doubtful if len(runs.olds) == 2 else []
             changes = self.replayed(runs, lambda _: True)
             self._makes_up_ids |= bool(runs.made_up())
-        forks = [each for each in changes if self._forks(each, steps[each.index])]
-        before_fork = [each for each in changes if not forks or each.index <= forks[0].index]
+        forks = [change for change in changes if self._forks(change, steps[change.index])]
+        before_fork = [change for change in changes if not forks or change.index <= forks[0].index]
         tried: set[Signature] = set()
-        for change in sorted(before_fork, key=lambda each: (each.index, gravity(each))):
+        for change in sorted(before_fork, key=lambda found: (found.index, gravity(found))):
             if is_open(change) and change.signature not in tried:
                 self.causes.absorb_echoes(changes)
                 tried.add(change.signature)
@@ -195,13 +195,13 @@ class Examiner:
                 self._traits.add(change, runs.sequence)
         self.causes.note_calls(changes, steps, self._varies)
         # A call that ends the process once would most likely end it again.
-        fatal = {each.subject for each in forks if each.kind == "unanswered"}
-        for each in (
-            each for each in forks if runs.news[0].steps[each.index].hung and self.causes.explain(each)
+        fatal = {fork.subject for fork in forks if fork.kind == "unanswered"}
+        for fork in (
+            fork for fork in forks if runs.news[0].steps[fork.index].hung and self.causes.explain(fork)
         ):
-            self._explorer.retire(*each.subject)
+            self._explorer.retire(*fork.subject)
         later = (n for n, step in enumerate(steps) if runs.subject(step) in fatal and n > forks[0].index)
-        return {each.index for each in forks}.union(later)
+        return {fork.index for fork in forks}.union(later)
 
     def _count_traits(self, runs: Runs, exact: list[Change], is_new: Callable[[Change], bool]) -> None:
         known = [change for change in exact if self.causes.explain(change)]
@@ -238,7 +238,7 @@ class Examiner:
         if not self.lasting:
             return changes
         self.lasting.watch(runs)
-        return [each for each in changes if self.lasting.judges(each, runs.sequence)]
+        return [change for change in changes if self.lasting.judges(change, runs.sequence)]
 
     def _forks(self, change: Change, step: Step) -> bool:
         parts = change.kind in ("fails", "succeeds") or change.asks_more_or_less
@@ -248,11 +248,11 @@ class Examiner:
         return change.kind == "order" or self._varies(change)
 
     def _varies(self, change: Change) -> bool:
-        """Whether the old server has been seen to differ from itself there."""
+        """Whether the old server has been seen to differ from itself in the change's place."""
         return any(
-            each[:2] == change.subject and (each[2] == "outcome" or change.path.startswith(each[3]))
-            for each in self._noise
-            if change.kind not in ("gone", "added") or each[3] != change.path
+            noise[:2] == change.subject and (noise[2] == "outcome" or change.path.startswith(noise[3]))
+            for noise in self._noise
+            if change.kind not in ("gone", "added") or noise[3] != change.path
         )
 
     def _showing(
@@ -264,14 +264,14 @@ class Examiner:
         *,
         replay: bool = False,
     ) -> Runs | None:
-        """`status` is how the last call must end on the old server."""
+        """The runs, if the sequence shows the change and its last call ends in `status` on the old server."""
         old = self.pair.old.replay(sequence)
         last = old.steps.get(len(sequence.steps) - 1)
         if last is None or last.status != status:
             return None
-        runs = Runs(sequence, [old], [self.play_new(sequence, old)], self._listed, ids)
+        runs = Runs(sequence, [old], [self.run_on_new(sequence, old)], self._listed, ids)
         wanted = _at_the_end(sequence, signature)
-        shown = any(wanted(each) and not self._excused(each, runs) for each in self._changes(runs))
+        shown = any(wanted(change) and not self._excused(change, runs) for change in self._changes(runs))
         return runs if shown and (not replay or self.replayed(runs, wanted)) else None
 
     def _excused(self, change: Change, runs: Runs) -> bool:
@@ -300,13 +300,13 @@ class Examiner:
         if not evidence:
             return None
         change, changes = left[0], self._changes(runs)
-        in_step = [each for each in changes if each.index == change.index]
+        in_step = [other for other in changes if other.index == change.index]
         return Difference(
             change,
             evidence,
-            beside=tuple(each for each in in_step if not self.causes.explain(each)),
+            beside=tuple(other for other in in_step if not self.causes.explain(other)),
             known_beside=tuple(filter(self.causes.explain, in_step)),
-            earlier=tuple(each for each in changes if each.index < change.index),
+            earlier=tuple(other for other in changes if other.index < change.index),
             writers=tuple(step.target for step in sequence.steps[:-1] if self._explorer.writes(step)),
             can_be_asked=bool(sequence.start.consent),
         )
@@ -316,14 +316,19 @@ class Examiner:
         tried = islice(candidates(change, runs), most)
         old, new = self.pair.old, self.pair.new
         return next(
-            (each.text for each in tried if old.passes(each.case) and not new.passes(each.case)), None
+            (
+                candidate.text
+                for candidate in tried
+                if old.passes(candidate.case) and not new.passes(candidate.case)
+            ),
+            None,
         )
 
     def _restart_from_now_on(self) -> bool:
         """Stops keeping a process between sequences on a guess. False if none was kept."""
-        guessed = [each for each in self.pair if each.forgets and not each.declared_to_forget]
-        for each in guessed:
-            each.forgets = False
+        guessed = [side for side in self.pair if side.forgets and not side.declared_to_forget]
+        for side in guessed:
+            side.forgets = False
         return bool(guessed)
 
 

@@ -32,9 +32,11 @@ def demands(
         yield from _of_a_trait(change, change.trait)
         return
     elif change.area == "answer":
-        yield from ({"expect": _shortened(each)} for each in _placed(change, change.place, change.whole))
+        yield from (
+            {"expect": _shortened(matcher)} for matcher in _placed(change, change.place, change.whole)
+        )
     elif change.area == "asks":
-        yield from (usual | {"asks": each} for each in _asks(change, seen))
+        yield from (usual | {"asks": asks} for asks in _asks(change, seen))
     else:
         for matcher in _effects(change, seen):
             yield usual | {"observe": {change.area: matcher}}
@@ -42,17 +44,19 @@ def demands(
     pairs = list(zip(normalisers, olds, strict=True))
     if change.area in ("outcome", "answer") and isinstance(seen.outcome, Result):
         texts = [
-            each.text(text_of(own.outcome.value)) for each, own in pairs if isinstance(own.outcome, Result)
+            normaliser.text(text_of(own.outcome.value))
+            for normaliser, own in pairs
+            if isinstance(own.outcome, Result)
         ]
         for matcher in _in_raw_text(change, texts):
             yield {"expect": {**usual.get("expect", {}), "text": matcher}}
     elif change.area == "files" and change.place[1:]:
         name = str(change.place[0])
         texts = [
-            each.text(file.text or "")
-            for each, own in pairs
+            normaliser.text(file.text or "")
+            for normaliser, own in pairs
             for n, file in own.after.items()
-            if each.text(n) == name
+            if normaliser.text(n) == name
         ]
         for matcher in _in_raw_text(change, texts):
             yield usual | {"observe": {"files": {name: matcher}}}
@@ -74,7 +78,7 @@ def _of_a_trait(change: Change, trait: Trait) -> Iterator[Demand]:
 
 def any_asks(seen: Observation) -> list[dict[str, Any]]:
     """The same answers to as many questions of the same kinds, whatever their words."""
-    return [{each.kind: {}, "answer": each.answer} for each in seen.asked]
+    return [{question.kind: {}, "answer": question.answer} for question in seen.asked]
 
 
 def _asks(change: Change, seen: Observation) -> Iterator[list[dict[str, Any]]]:
@@ -87,15 +91,15 @@ def _asks(change: Change, seen: Observation) -> Iterator[list[dict[str, Any]]]:
 
 
 def matcher_of(olds: Sequence[Any]) -> Any:
-    """As much as the runs agree on."""
+    """A matcher for as much as the old runs agree on."""
     first = olds[0]
-    if len(set(map(type, olds))) > 1 and not all(type(each) in (int, float) for each in olds):
+    if len(set(map(type, olds))) > 1 and not all(type(old) in (int, float) for old in olds):
         return {"not": {"exact": {"never": True}}}
     if isinstance(first, JsonText):
-        return {JSON: matcher_of([each.value for each in olds])} if not first.lines else {"is": "string"}
+        return {JSON: matcher_of([old.value for old in olds])} if not first.lines else {"is": "string"}
     if isinstance(first, dict):
-        keys = (key for key in first if is_literal(key) and all(key in each for each in olds))
-        return {key: matcher_of([each[key] for each in olds]) for key in keys}
+        keys = (key for key in first if is_literal(key) and all(key in old for old in olds))
+        return {key: matcher_of([old[key] for old in olds]) for key in keys}
     if isinstance(first, list):
         if len(set(map(len, olds))) > 1:
             return {"is": "array"}
@@ -108,13 +112,13 @@ def matcher_of(olds: Sequence[Any]) -> Any:
         if pattern.partial or pattern.unordered:
             return {"is": "string"}
         return text if is_literal(text) else {"regex": f"^{as_regex(text)}$"}
-    if any(each != first for each in olds):
+    if any(old != first for old in olds):
         return {"is": type_of(first)}
     return first.placeholder or {"is": "number"} if isinstance(first, MadeUpNumber) else first
 
 
 def _effects(change: Change, seen: Observation) -> Iterator[Any]:
-    """`observe.requests` also holds those of the earlier steps."""
+    """Matchers for files, modes or requests. `observe.requests` also holds those of earlier steps."""
     if change.area != "requests":
         yield from _placed(change, change.place, change.whole)
     elif not change.place:
@@ -141,7 +145,7 @@ def _at_the_place(change: Change) -> Iterator[Any]:
     if change.kind == "order" and isinstance(olds[0], list) and isinstance(olds[0][0], dict):
         whole = matcher_of(olds)
         for key in whole[0] if isinstance(whole, list) else ():
-            yield [{key: each[key]} if isinstance(each, dict) and key in each else each for each in whole]
+            yield [{key: item[key]} if isinstance(item, dict) and key in item else item for item in whole]
     if isinstance(olds[0], str) and isinstance(new, str) and (len(olds[0]) > _SHORT or len(set(olds)) > 1):
         yield from _in_lines(olds, new)
     yield matcher_of(olds)
@@ -175,24 +179,24 @@ def _in_raw_text(change: Change, texts: Sequence[str]) -> Iterator[Any]:
 
 
 def _wrapped(matcher: Any, place: Place, whole: Any) -> Iterator[Any]:
-    """First with each list only searched; then with the element in its position."""
+    """The matcher nested at its place: first with each list only searched, then by position."""
     if not place:
         yield matcher
         return
     part, whole = place[0], whole.value if isinstance(whole, JsonText) and not whole.lines else whole
     if isinstance(part, str):
         below = whole.get(part) if isinstance(whole, dict) and (part != JSON or part in whole) else whole
-        yield from ({part: each} for each in _wrapped(matcher, place[1:], below))
+        yield from ({part: wrapped} for wrapped in _wrapped(matcher, place[1:], below))
     elif isinstance(whole, list) and part < len(whole):
         inner = list(_wrapped(matcher, place[1:], whole[part]))
-        any_element = [{} if isinstance(each, dict) else {"is": type_of(each)} for each in whole]
+        any_element = [{} if isinstance(item, dict) else {"is": type_of(item)} for item in whole]
         if whole[1:]:
             yield {"contains": inner[:1]}
-        yield from ([*any_element[:part], each, *any_element[part + 1 :]] for each in inner)
+        yield from ([*any_element[:part], wrapped, *any_element[part + 1 :]] for wrapped in inner)
 
 
 def _shortened(expect: Any) -> Any:
-    """`text` in place of the only block's text."""
+    """The expectation with `text` in place of the only block's text."""
     match expect:
         case {"content": [{"text": text}]}:
             return {"text": text}

@@ -1,6 +1,6 @@
 """Running made-up sequences on both servers in one era, and saying what that left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer
@@ -13,7 +13,7 @@ from mcp_lockstep.checks.compare.side import Side, Transcript
 from mcp_lockstep.checks.compare.state import LastingState, probe
 from mcp_lockstep.checks.generate.sequences.as_case import case_text, outcome_demand
 from mcp_lockstep.checks.generate.sequences.explorer import Explorer, Patience, Walk
-from mcp_lockstep.checks.generate.sequences.sequence import Sequence as Calls
+from mcp_lockstep.checks.generate.sequences.sequence import Sequence
 from mcp_lockstep.checks.generate.sequences.shrink import Shrinker
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import Contract, is_read_only
@@ -34,21 +34,21 @@ COMPARE_OUT_OF_TIME: Final = Rule(
 
 
 def patience_for(config: Config) -> Patience:
-    """So much that the speed of the machine does not decide which calls are made."""
+    """Limits so generous that the speed of the machine does not decide which calls are made."""
     return Patience(config.timeout / 6, config.timeout / 2, 3 * config.timeout)
 
 
 class Exploration:
     def __init__(
         self,
-        examiner: Examiner,
+        confirmer: Examiner,
         explorer: Explorer,
         contract: Contract,
         calls: int,
         first: "Exploration | None",
     ) -> None:
-        """`first` is that of the first era, which has found out how each side is reset."""
-        self._examiner, self._pair, self._explorer = examiner, examiner.pair, explorer
+        """`first` is the exploration of the first era, which has found out how each side is reset."""
+        self._confirmer, self._pair, self._explorer = confirmer, confirmer.pair, explorer
         self._contract, self._calls = contract, calls
         self.reached: set[str] = set()
         self._unreset: list[Side] = []
@@ -57,7 +57,7 @@ class Exploration:
         self._handed_over: int | None = None
         if first:
             self._probed, self._unreset = first._probed, first._unreset
-            examiner.lasting = first._examiner.lasting
+            confirmer.lasting = first._confirmer.lasting
             for key in first._explorer.too_slow:
                 explorer.retire(*key)
             for side, earlier in zip(self._pair, first._pair, strict=True):
@@ -68,30 +68,30 @@ class Exploration:
         return f"{min(self._explorer.calls, self._calls)} of {self._calls} calls"
 
     def run(self, open_pair: OpenPair, *, hand_over: bool) -> None:
-        explorer, examiner = self._explorer, self._examiner
+        explorer, confirmer = self._explorer, self._confirmer
         written: list[Walk] = []
         for walk in explorer.walks(self._calls):
             old = self._pair.old.play(walk)
             if not walk.sequence.steps:
                 continue
-            new = examiner.play_new(walk.sequence, old)
+            new = confirmer.run_on_new(walk.sequence, old)
             self.reached |= _reached(walk, old) | _reached(walk, new)
             was_asked = any(seen.asked for run in (old, new) for seen in run.steps.values())
             if was_asked and walk.origin not in explorer.questioned:
                 explorer.questioned.append(walk.origin)
             self._probe(walk, old, new)
-            examiner.examine(walk.sequence, old, new, walk.out_of_schema)
+            confirmer.examine(walk.sequence, old, new, walk.out_of_schema)
             if walk.writes and walk.reads:
                 written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
-        examiner.settle_noise(open_pair)
+        confirmer.settle_noise(open_pair)
         if hand_over and not self._unreset:
             self._hand_over(written)
 
     def left_out(self) -> Iterator[str]:
-        examiner = self._examiner
-        if examiner.lasting:
+        confirmer = self._confirmer
+        if confirmer.lasting:
             servers = [side.caller.server for side in self._unreset]
-            unjudged = sorted(examiner.lasting.unjudged)
+            unjudged = sorted(confirmer.lasting.unjudged)
             advice = (
                 "Its `reset` command leaves something behind."
                 if all(server.reset for server in servers)
@@ -101,13 +101,13 @@ class Exploration:
                 f"The state of {' and '.join(server.name for server in servers)} cannot be reset, so what "
                 f"depends on it was not judged{f', as in {some_of(unjudged)}' if unjudged else ''}. {advice}"
             )
-        known = {signature[1] for cause in examiner.causes for signature in cause.signatures}
-        if fickle := sorted(examiner.unconfirmed - known):
-            yield f"A difference in {some_of(fickle)} did not show on every replay, so it is not reported."
+        known = {signature[1] for cause in confirmer.causes for signature in cause.signatures}
+        if unsteady := sorted(confirmer.unconfirmed - known):
+            yield f"A difference in {some_of(unsteady)} did not show on every replay, so it is not reported."
         if waiting := sorted(name for _, name in self._explorer.too_slow & self._explorer.quick):
             yield f"Fewer calls were made to {some_of(waiting)}, since some of them take long."
-        if examiner.skipped and not known:
-            yield f"{examiner.skipped} calls were not compared: the new side gave no id for them."
+        if confirmer.skipped and not known:
+            yield f"{confirmer.skipped} calls were not compared: the new side gave no id for them."
 
     def notes(self) -> Iterator[str]:
         if self._handed_over:
@@ -124,13 +124,13 @@ class Exploration:
             yield COMPARE_OUT_OF_TIME.finding(message, **where)
 
     def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:
-        """After the first writes; and again after each other tool's, while a process is kept on a guess."""
+        """Test the reset after the first writes, and after each new tool's if restarts are being skipped."""
         pair, explorer = self._pair, self._explorer
         writers = {walk.sequence.steps[index].target for index in walk.writes}
         sides = [(pair.old, old), (pair.new, new)]
         if self._probed is None:
             may_write = explorer.cases or any(
-                not each.operation.read_only for each in explorer.makers.values()
+                not maker.operation.read_only for maker in explorer.makers.values()
             )
             if may_write and not writers and not any(side.caller.server.url for side, _ in sides):
                 return
@@ -144,14 +144,14 @@ class Exploration:
         if self._unreset:
             writing = {name for name, tool in self._contract.by_key().items() if not is_read_only(tool)}
             unseen = any(("tool", name) not in explorer.makers for name in writing)
-            self._examiner.lasting = LastingState(writers=bool(writing), unseen_writers=unseen)
+            self._confirmer.lasting = LastingState(writers=bool(writing), unseen_writers=unseen)
 
-    def _hand_over(self, walks: Sequence[Walk]) -> None:
-        directions = ((self._examiner, STORED_STATE_MISREAD), (self._examiner.backwards(), ROLLBACK_UNSAFE))
+    def _hand_over(self, walks: list[Walk]) -> None:
+        directions = ((self._confirmer, STORED_STATE_MISREAD), (self._confirmer.backwards(), ROLLBACK_UNSAFE))
         self._handed_over = 0
         for walk in walks:
-            found = {cause.first.rule for cause in self._examiner.causes}
-            handed = [hand_over(examiner, walk, rule) for examiner, rule in directions if rule not in found]
+            found = {cause.first.rule for cause in self._confirmer.causes}
+            handed = [hand_over(confirmer, walk, rule) for confirmer, rule in directions if rule not in found]
             self._handed_over += any(handed)
 
 
@@ -167,8 +167,8 @@ def explore_alone(side: Side, explorer: Explorer, calls: int, reached: set[str])
             yield from _lost_call(side, explorer, walk.sequence)
 
 
-def _lost_call(side: Side, explorer: Explorer, sequence: Calls) -> Iterator[Finding]:
-    def is_lost(shorter: Calls) -> bool:
+def _lost_call(side: Side, explorer: Explorer, sequence: Sequence) -> Iterator[Finding]:
+    def is_lost(shorter: Sequence) -> bool:
         last = side.replay(shorter).steps.get(len(shorter.steps) - 1)
         return last is not None and last.status == "no answer"
 

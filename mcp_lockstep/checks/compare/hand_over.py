@@ -37,30 +37,30 @@ _CONTEXTS: Final = {
 }
 
 
-def hand_over(examiner: Examiner, walk: Walk, rule: Rule) -> bool:
-    """The examiner's old side stores, and both then read. False if the sequence leaves nothing to read."""
-    pair, sequence = examiner.pair, walk.sequence
+def hand_over(confirmer: Examiner, walk: Walk, rule: Rule) -> bool:
+    """The old side stores, and both then read. False if the sequence leaves nothing to read."""
+    pair, sequence = confirmer.pair, walk.sequence
     reads = [step for index, step in enumerate(sequence.steps) if index in walk.reads]
     found, stored = None, None
     # Once the whole sequence has shown a loss, its first writes may show it with smaller files.
     for length in dict.fromkeys((len(sequence.steps), *walk.writes[:1])):
         writes = replace(sequence, steps=sequence.steps[: length + 1])
         stored = _stored_by(pair.old, writes, reads) or stored
-        if stored is None or not (loss := _loss(examiner, stored, writes, reads)):
+        if stored is None or not (loss := _loss(confirmer, stored, writes, reads)):
             break
-        if difference := examiner.settle(*loss):
+        if difference := confirmer.settle(*loss):
             made = [step for step in writes.steps if step not in reads or step.captures]
             calls = _as_calls(stored, replace(writes, steps=tuple(made)), stored.steps[loss[1].index])
             found = replace(difference, evidence=calls or difference.evidence)
     if found:
-        examiner.causes.add(replace(found, rule=rule, context=_CONTEXTS[rule], beside=()))
+        confirmer.causes.add(replace(found, rule=rule, context=_CONTEXTS[rule], beside=()))
     return stored is not None
 
 
 def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> Sequence | None:
     """The reads, on the files that the writes leave, with the ids spelt out."""
     run = side.replay(writes)
-    values = {name: each for name, each in run.values.items() if name != "scratch"}
+    values = {name: value for name, value in run.values.items() if name != "scratch"}
     side.caller.disconnect()  # It may write as it exits.
     files = contents(side.caller.scratch)
     if not files or 0 not in run.steps or FolderWatch(side.caller.scratch).files() == run.steps[0].before:
@@ -70,18 +70,20 @@ def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> Sequence | No
 
 
 def _loss(
-    examiner: Examiner, stored: Sequence, writes: Sequence, reads: list[Step]
+    confirmer: Examiner, stored: Sequence, writes: Sequence, reads: list[Step]
 ) -> tuple[Runs, Change] | None:
     """The gravest difference on the stored files that the two do not also have on files of their own."""
-    usual = {signature for cause in examiner.causes if not cause.first.rule for signature in cause.signatures}
+    usual = {
+        signature for cause in confirmer.causes if not cause.first.rule for signature in cause.signatures
+    }
 
     def is_news(change: Change) -> bool:
         return _is_loss(change) and not any(_may_cause(known, change) for known in usual)
 
     def changes(sequence: Sequence) -> tuple[Runs, list[Change]]:
-        old = examiner.pair.old.replay(sequence, restart=True)
-        runs = Runs(sequence, [old], [examiner.play_new(sequence, old, restart=True)])
-        return runs, examiner.replayed(runs, is_news) if any(map(is_news, runs.changes())) else []
+        old = confirmer.pair.old.replay(sequence, restart=True)
+        runs = Runs(sequence, [old], [confirmer.run_on_new(sequence, old, restart=True)])
+        return runs, confirmer.replayed(runs, is_news) if any(map(is_news, runs.changes())) else []
 
     runs, found = changes(stored)
     if found:

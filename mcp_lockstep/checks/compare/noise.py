@@ -23,13 +23,13 @@ _PLACEHOLDER: Final = re.compile(r"\\\{(scratch|[A-Za-z_]\w*)\\\}")
 
 
 def skeleton(value: Any) -> str:
-    """What is left to sort by, when ids may be random."""
+    """A value as text without its random-looking ids, by which values can be sorted."""
     return _RANDOM_LOOKING.sub("*", spelt(value))
 
 
 def order_varies(runs: Sequence[Sequence[Any]]) -> bool:
     shapes = [list(map(skeleton, run)) for run in runs]
-    return any(each != shapes[0] and sorted(each) == sorted(shapes[0]) for each in shapes)
+    return any(shape != shapes[0] and sorted(shape) == sorted(shapes[0]) for shape in shapes)
 
 
 def is_reordered(old: Sequence[Any], new: Sequence[Any]) -> bool:
@@ -39,7 +39,7 @@ def is_reordered(old: Sequence[Any], new: Sequence[Any]) -> bool:
 @dataclass(frozen=True)
 class TextPattern:
     lines: tuple[str, ...]
-    """With a wildcard wherever the runs differed."""
+    """The text's lines, with a wildcard wherever the runs differed."""
     unordered: bool = False
     partial: bool = False
     """The runs had different numbers of lines, and these are the ones that all had."""
@@ -74,7 +74,7 @@ def is_literal(pattern: str) -> bool:
 
 
 def as_regex(pattern: str) -> str:
-    """For a case, in which a placeholder stays one."""
+    """The pattern as a regex for a case, in which a placeholder stays a placeholder."""
     regex = _PLACEHOLDER.sub(r"{\1}", escape(pattern)).replace("\n", r"\n").replace("\r", r"\r")
     return "".join(_WILDCARDS.get(character, character) for character in regex)
 
@@ -87,11 +87,13 @@ def _common_line(variants: Sequence[str]) -> str:
     if len(set(variants)) == 1:
         return variants[0]
     for tokens in (_FINE_TOKENS, _COARSE_TOKENS):
-        runs = [tokens.findall(each) for each in variants]
+        runs = [tokens.findall(variant) for variant in variants]
         if len(set(map(len, runs))) == 1:
             marked = (same[0] if len(set(same)) == 1 else _WORD for same in zip(*runs, strict=True))
             line = "".join(_WORD if token == _WORD else "".join(run) for token, run in groupby(marked))
-            if line.count(_WORD) <= _MOST_WILDCARDS and all(line_matches(line, each) for each in variants):
+            if line.count(_WORD) <= _MOST_WILDCARDS and all(
+                line_matches(line, variant) for variant in variants
+            ):
                 return line
     head = _common_start(runs)
     tail = _common_start([run[len(head) :][::-1] for run in runs])

@@ -19,7 +19,7 @@ PLACE: Final = "\ue001"
 
 _DEEPEST: Final = 60
 # How long ago the answers of a transcript may have been given.
-_PLAYED_SECONDS: Final = 120
+_RUN_SECONDS: Final = 120
 # A small measurement may be the same in each run by chance. A larger one that never varies is data.
 _STEADY_BY_CHANCE: Final = 1000
 
@@ -36,24 +36,24 @@ class JsonText:
 @dataclass(frozen=True)
 class MadeUpNumber:
     placeholder: str | None = None
-    """Of an id that was captured. A reading of the clock has none."""
+    """The placeholder of an id that was captured. A reading of the clock has none."""
     value: float | None = field(default=None, compare=False)
 
 
 class Normaliser:
-    """For one transcript. `made_up` has the step at which each id was captured, by the capture's name."""
+    """Normalises one transcript. `made_up` has the step at which each id was captured, by its name."""
 
     def __init__(self, transcript: Transcript, made_up: Mapping[str, int]) -> None:
         scratch = transcript.values["scratch"]
         now = time.time()
-        self._clock = Clock(now - _PLAYED_SECONDS, now, now)
+        self._clock = Clock(now - _RUN_SECONDS, now, now)
         self._made_up, self._step = made_up, 0
         self._timeless: dict[str, str] = {}
         names = [name for name in reversed(list(made_up)) if name in transcript.values]
         self._names = {transcript.values[name]: name for name in names if _is_id(transcript.values[name])}
         folder = PurePath(scratch).name
         spellings = (quote(scratch), quote(scratch, safe=""), folder, quote(folder), *transcript.places)
-        self._places = {scratch: SCRATCH} | {each: PLACE for each in spellings if len(each) > 8}
+        self._places = {scratch: SCRATCH} | {spelling: PLACE for spelling in spellings if len(spelling) > 8}
         self._in_text = {str(value): name for value, name in self._names.items() if len(str(value)) > 3}
         ids = "|".join(map(re.escape, sorted(self._in_text, key=len, reverse=True)))
         self._ids = re.compile(rf"(?<![A-Za-z0-9])(?:{ids})(?![A-Za-z0-9])") if ids else None
@@ -67,9 +67,9 @@ class Normaliser:
         if depth > _DEEPEST:
             return None
         if isinstance(value, Mapping):
-            return {self.text(key): self.value(each, key, depth + 1) for key, each in value.items()}
+            return {self.text(key): self.value(item, key, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.value(each, name, depth + 1) for each in value]
+            return [self.value(item, name, depth + 1) for item in value]
         if isinstance(value, str):
             return self._string(value, depth)
         if type(value) not in (int, float):
@@ -80,7 +80,7 @@ class Normaliser:
         return MadeUpNumber(value=value) if measured else value
 
     def placeless(self, text: str) -> str:
-        """Without what only says where the server runs."""
+        """The text without what only says where the server runs."""
         for spelling, stand_in in self._places.items():
             text = text.replace(spelling, stand_in)
         return text
@@ -119,7 +119,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, MadeUpNumber):
         return value.placeholder or "<a number>"
     if isinstance(value, dict):
-        return {plain(key): plain(each) for key, each in value.items()}
+        return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(plain, value))
     return value.replace(CLOCK, "<time>").replace(PLACE, "<path>") if isinstance(value, str) else value

@@ -29,23 +29,23 @@ class Candidate:
     text: str
     """A whole case file, without secrets."""
     case: Case
-    """With them, so that a difference in a secret is proven too."""
+    """The case with its secrets, so that a difference in a secret is proven too."""
 
 
 def candidates(change: Change, runs: Runs) -> Iterator[Candidate]:
-    """Those that tell the recorded runs apart, the plainest first. The change is at the last step."""
+    """The cases that tell the recorded runs apart, the plainest first. The change is at the last step."""
     for demand in _telling(change, runs):
         with suppress(InputError, UnicodeError):
-            document = documents.parse(_text(change, runs, demand).encode(), "evidence.yml")
+            document = documents.parse(_case_file(change, runs, demand).encode(), "evidence.yml")
             [case] = cases_from_document(document)
             yield Candidate(list_item(secret_free(document.data[0])) + "\n", case)
 
 
 def calls_only(change: Change, runs: Runs) -> str:
-    return f"# No case can state this difference. These calls show it.\n{_text(change, runs, {})}"
+    return f"# No case can state this difference. These calls show it.\n{_case_file(change, runs, {})}"
 
 
-def _text(change: Change, runs: Runs, last: Demand) -> str:
+def _case_file(change: Change, runs: Runs, last: Demand) -> str:
     steps, roots = runs.olds[0].steps, runs.sequence.start.roots
     keys: list[Demand] = [
         {"asks": any_asks(seen), **outcome_demand(seen.outcome)} if seen else {"asks": []}
@@ -74,7 +74,7 @@ def _meets(demand: Demand, run: Transcript, index: int) -> bool:
     effects = {
         "files": {name: file.text for name, file in seen.after.items()},
         "modes": {name: file.mode for name, file in seen.after.items()},
-        "requests": [each for at, step in run.steps.items() if at <= index for each in step.requests],
+        "requests": [request for at, step in run.steps.items() if at <= index for request in step.requests],
     }
     return ("asks" not in filled or _was_asked(filled["asks"], seen)) and not (
         judge(filled.get("expect", {}), seen.outcome) or differences(filled.get("observe", {}), effects)
@@ -83,6 +83,6 @@ def _meets(demand: Demand, run: Transcript, index: int) -> bool:
 
 def _was_asked(asks: list[dict[str, Any]], seen: Observation) -> bool:
     return len(asks) == len(seen.asked) and all(
-        each.kind in ask and not differences(ask[each.kind], each.params)
-        for ask, each in zip(asks, seen.asked, strict=True)
+        question.kind in ask and not differences(ask[question.kind], question.params)
+        for ask, question in zip(asks, seen.asked, strict=True)
     )

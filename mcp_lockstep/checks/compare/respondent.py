@@ -25,7 +25,7 @@ class Question:
 class Respondent:
     def __init__(self, scratch: str) -> None:
         self.asked: list[Question] = []
-        """In this step. Roots are not among them, since a server may ask for those at any time."""
+        """The questions of this step. Roots are left out, since a server may ask for those at any time."""
         self.gave_roots = False
         self._start, self._scratch = Start(), scratch
         self._given: list[Ask] = []
@@ -49,10 +49,10 @@ class Respondent:
             return dict(fill(self._start.roots, {"scratch": self._scratch}))
         if not self._start.consent or kind is None or kind not in ANSWERED:
             return None
-        if given := next((each for each in self._given if each.kind == kind), None):
+        if given := next((ask for ask in self._given if ask.kind == kind), None):
             self._given.remove(given)
         answer = given.answer if given else self._made_up_answer(kind, params)
-        shown = {key: each for key, each in params.items() if key not in ("_meta", "mode", "elicitationId")}
+        shown = {key: value for key, value in params.items() if key not in ("_meta", "mode", "elicitationId")}
         self.asked.append(Question(kind, shown, answer))
         return answer
 

@@ -55,11 +55,11 @@ OpenPair = Callable[[], AbstractContextManager[Pair]]
 @dataclass(frozen=True)
 class Suspect:
     change: Change
-    """One without a trait is an exact difference that did not show on every replay."""
+    """A change without a trait is an exact difference that did not show on every replay."""
     sequence: Sequence
-    """It ends with the call that showed the change."""
+    """The calls, which end with the one that showed the change."""
     rate: float
-    """The share of the calls that may be expected to show it."""
+    """The share of the calls that may be expected to show the change."""
 
 
 class TraitCounts:
@@ -73,7 +73,7 @@ class TraitCounts:
         self._counted: set[int] = set()
 
     def count(self, runs: Runs, is_open: Callable[[Change], bool]) -> None:
-        """The traits of the first run of each side, as far as the runs' sequence goes."""
+        """Count the traits of the first run of each side, as far as the runs' sequence goes."""
         old, new = runs.olds[0], runs.news[0]
         steps = enumerate(runs.sequence.steps)
         self._calls.update(runs.subject(step) for index, step in steps if index in new.steps)
@@ -92,7 +92,7 @@ class TraitCounts:
             self._examples[key] = (change, sequence)
 
     def suspects(self, writes: Callable[[Step], bool]) -> list[Suspect]:
-        """The surest first, then writes, then by name, so that a finding has the same place in every run."""
+        """The surest suspects first, then writes, then by name, so that the order is the same in each run."""
         found = {}
         for key, hits in self._on_new.items():
             change, sequence = self._examples[key]
@@ -118,7 +118,7 @@ class TraitCounts:
 
 
 class Trial:
-    """Whether a suspect keeps to the new side."""
+    """A test of whether a suspect keeps to the new side."""
 
     def __init__(self, suspect: Suspect, explorer: Explorer, listed: Collection[str]) -> None:
         self._suspect, self._explorer, self._listed = suspect, explorer, listed
@@ -130,7 +130,7 @@ class Trial:
 
     @property
     def is_constant(self) -> bool:
-        """Whether it mostly showed on every repeat of a round."""
+        """Whether the suspect mostly showed on every repeat of a round."""
         return 2 * self._constant_rounds > self._rounds
 
     def holds(self, running: Pair, open_pair: OpenPair) -> bool:
@@ -150,7 +150,7 @@ class Trial:
         return won == _ROUNDS
 
     def _wins(self, pair: Pair, sequence: Sequence) -> bool:
-        """Whether the new side shows it far more often than the old, and more often than the control."""
+        """Whether the new side shows the suspect far more often than the old, and more than the control."""
         repeats = self._repeats(sequence)
         repeated = replace(sequence, steps=sequence.steps + sequence.steps[-_REPEATED_STEPS:] * (repeats - 1))
         old, new = pair.old.replay(repeated), pair.new.replay(repeated)
@@ -176,7 +176,7 @@ class Trial:
         return min(math.ceil(_EXPECTED_HITS / self._suspect.rate), _MOST_REPEATS)
 
     def _hits(self, sequence: Sequence, old: Transcript, other: Transcript) -> tuple[list[Change], int]:
-        """Where the other run shows it against the old one, and how often the reverse is so."""
+        """Where the other run shows the suspect against the old one, and how often the reverse is so."""
         runs, wanted = Runs(sequence, [old], [other], self._listed), _key(self._suspect.change)
         pairs = list(runs.variations(old, other)) if wanted[1] else [(runs.changes(), [])]
         hits = [change for on_other, _ in pairs for change in on_other if _key(change) == wanted]

@@ -86,7 +86,7 @@ def command_of(server: Server) -> tuple[str, ...]:
 
 
 def is_published(server: Server) -> bool:
-    """Whether it is a package or an image from a registry, and not one that is made in its folder."""
+    """Whether the server is a package or an image from a registry, and not one made in its folder."""
     release = newest_release(server.command)
     if release is None or server.build:
         return False
@@ -161,5 +161,5 @@ def _imports(python: Path, server: Server, repository: Path) -> PythonImports | 
         version, environment, *lists = json.loads(done.stdout.rstrip().rpartition(b"\n")[2])
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None  # Starting the server will say what is wrong with this Python.
-    resolved = ([(server.cwd / each).resolve() for each in paths if each] for paths in lists)
+    resolved = ([(server.cwd / path).resolve() for path in paths if path] for paths in lists)
     return PythonImports(version, Path(environment).resolve(), *resolved)

@@ -16,7 +16,7 @@ from mcp_lockstep.cases.portable_regex import escape
 from mcp_lockstep.checks.compare.values import JSON, Place, type_of
 
 ABSENT: Final = object()
-"""In place of a field that only the other side has."""
+"""The value of a field that only the other side has."""
 
 _DEEPEST: Final = 60
 _MOST_PARTS: Final = 100
@@ -54,7 +54,7 @@ class Trait:
 class Sample:
     value: Any
     at: float
-    """When it was answered, in seconds since 1970."""
+    """When the call was answered, in seconds since 1970."""
     seconds: float = 0
     """How long the call took."""
 
@@ -64,7 +64,7 @@ class _Time:
     format: str
     pattern: str
     ahead: float | None
-    """How many seconds after the answer it lies, if that can be read."""
+    """How many seconds after the answer the time lies, if that can be read."""
 
 
 def differing_parts(old: Any, new: Any, place: Place = ()) -> Iterator[tuple[Place, Any, Any]]:

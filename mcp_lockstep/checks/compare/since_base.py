@@ -146,7 +146,7 @@ def _declared_at(tree: BaseTree, today: Server, config: Config) -> tuple[Config,
 
 
 def _installed(tree: BaseTree, old: Server, todays_files: ServerFiles, then: Config) -> Server:
-    """With the libraries that the branch has installed, unless the base asks for others."""
+    """The base's server with the libraries that the branch has installed, unless it asks for others."""
     if old.install:
         return replace(prepared(replace(old, build=()), then), build=old.build)
     if not _NODE_INSTALLER.search(build_line(old)):
@@ -261,7 +261,7 @@ def _same_files(server: Server, files: Sequence[Path | str]) -> Finding:
 
 
 def untouched_servers(base: Base, config: Config) -> set[str]:
-    """Those that no edit since the base can reach: any lies in a server's project of another language.
+    """The servers that no edit since the base reaches, as each edit is in a project of another language.
 
     A published package changes only with its entry in lockstep.yml.
     """
@@ -272,9 +272,13 @@ def untouched_servers(base: Base, config: Config) -> set[str]:
             return not _is_redeclared(base, config, server)
         own = server.cwd.resolve()
         # A project may depend on a neighbour in the same language.
-        others = (each for each in config.servers.values() if each.install not in (None, server.install))
-        projects = [each.cwd.resolve() for each in others if server.install]
-        foreign = [each for each in projects if not (each.is_relative_to(own) or own.is_relative_to(each))]
+        others = (other for other in config.servers.values() if other.install not in (None, server.install))
+        projects = [other.cwd.resolve() for other in others if server.install]
+        foreign = [
+            project
+            for project in projects
+            if not (project.is_relative_to(own) or own.is_relative_to(project))
+        ]
         return all(any(map(file.is_relative_to, foreign)) for file in files)
 
     return {name for name, server in config.servers.items() if is_untouched(server)}

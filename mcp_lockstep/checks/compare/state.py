@@ -15,7 +15,7 @@ _REPLAYS: Final = 8
 def probe(side: Side, sequence: Sequence, first: Transcript, opening: int) -> bool:
     """Whether a reset gives fresh state. Also notes on the side if that needs no restart.
 
-    `first` is the side's first play that wrote anything, and its `opening` steps only read.
+    `first` is the side's first run that wrote anything, and its `opening` steps only read.
     """
     if side.caller.server.url and not side.caller.server.reset:
         return False
@@ -28,7 +28,7 @@ def probe(side: Side, sequence: Sequence, first: Transcript, opening: int) -> bo
     side.forgets = declared or not (runs.changes() or runs.unsteady)
     if not runs.unsteady:
         return True
-    # Either the server is random, or the first play has left something behind that now stays as it is.
+    # Either the server is random, or the first run has left something behind that now stays as it is.
     reads = replace(sequence, steps=sequence.steps[:opening])
     return not (
         _lasts(side, Runs(sequence, [kept_running, restarted], [first]), "succeeds")
@@ -37,7 +37,7 @@ def probe(side: Side, sequence: Sequence, first: Transcript, opening: int) -> bo
 
 
 def _lasts(side: Side, runs: Runs, kind: str) -> bool:
-    """Whether the first play, as the new run, differs so from all later ones in a call that is not random."""
+    """Whether the first run has this kind of change from all later ones, in a call that is not random."""
     for _ in range(_REPLAYS):
         changes = [change for change in runs.changes() if change.kind == kind]
         random = {noise[:2] for noise in runs.noise if noise[2] == "outcome"} if kind == "succeeds" else set()
@@ -59,7 +59,7 @@ class LastingState:
 
     def watch(self, runs: Runs) -> None:
         """A tool whose answer to the same call changes, on either side, depends on state."""
-        for side, run in (*(("old", each) for each in runs.olds), *(("new", each) for each in runs.news)):
+        for side, run in (*(("old", run) for run in runs.olds), *(("new", run) for run in runs.news)):
             normaliser = Normaliser(run, {})
             for index, seen in run.steps.items():
                 step = runs.sequence.steps[index]

@@ -45,7 +45,7 @@ def departures(
 ) -> Iterator[Departure]:
     """`on_noise` hears where the old runs differ by more than a long id, and whether they do so in size."""
     first = olds[0]
-    if all(_same(each, first) for each in (*olds, new)) and not isinstance(first, dict | list | JsonText):
+    if all(_same(value, first) for value in (*olds, new)) and not isinstance(first, dict | list | JsonText):
         return
     if len(set(map(type_of, olds))) > 1:
         on_noise(place, False)
@@ -55,11 +55,11 @@ def departures(
         yield from _of_one_record(list(_in_objects(olds, new, place, on_noise)), place)
     elif isinstance(first, list):
         yield from _in_lists(olds, new, place, on_noise)
-    elif all(isinstance(each, JsonText) for each in olds):
+    elif all(isinstance(old, JsonText) for old in olds):
         yield from _in_json(olds, new, place, on_noise)
     elif type_of(first) == "string":
-        yield from _in_texts([_text(each) for each in olds], _text(new), place, on_noise)
-    elif any(each != first for each in olds):
+        yield from _in_texts([_text(old) for old in olds], _text(new), place, on_noise)
+    elif any(old != first for old in olds):
         on_noise(place, False)
     elif not (isinstance(first, MadeUpNumber) and not first.placeholder):
         yield Departure("value", place, olds, new)
@@ -76,14 +76,14 @@ def _text(value: str | JsonText) -> str:
 def _in_objects(
     olds: Sequence[dict[str, Any]], new: dict[str, Any], place: Place, on_noise: Callable[[Place, bool], None]
 ) -> Iterator[Departure]:
-    common = [key for key in olds[0] if all(key in each for each in olds)]
+    common = [key for key in olds[0] if all(key in old for old in olds)]
     for key in common:
-        below = [each[key] for each in olds]
+        below = [old[key] for old in olds]
         if key in new:
             yield from departures(below, new[key], (*place, key), on_noise)
         else:
             yield Departure("gone", (*place, key), below)
-    if any(len(each) > len(common) for each in olds):
+    if any(len(old) > len(common) for old in olds):
         on_noise(place, len(set(map(len, olds))) > 1)
     else:
         yield from (Departure("added", (*place, key), (), new[key]) for key in new if key not in olds[0])
@@ -122,14 +122,14 @@ def _in_lists(
     if len(new) != len(olds[0]):
         yield Departure("size", place, olds, new)
         return
-    if any(each != olds[0] for each in olds) and order_varies(olds):
+    if any(old != olds[0] for old in olds) and order_varies(olds):
         on_noise(place, False)
-        olds, new = [sorted(each, key=skeleton) for each in olds], sorted(new, key=skeleton)
+        olds, new = [sorted(old, key=skeleton) for old in olds], sorted(new, key=skeleton)
     elif new != olds[0] and (is_reordered(olds[0], new) or _has_moved_records(olds, new)):
         yield Departure("order", place, olds, new)
         return
     for index, item in enumerate(new):
-        yield from departures([each[index] for each in olds], item, (*place, index), on_noise)
+        yield from departures([old[index] for old in olds], item, (*place, index), on_noise)
 
 
 def _in_json(
@@ -139,8 +139,8 @@ def _in_json(
         yield Departure("type", place, olds, new)
         return
     # One line of JSON is a value and a list of lines at once.
-    as_lines = any(each.lines for each in (*olds, new))
-    *values, value = ([each.value] if as_lines and not each.lines else each.value for each in (*olds, new))
+    as_lines = any(text.lines for text in (*olds, new))
+    *values, value = ([text.value] if as_lines and not text.lines else text.value for text in (*olds, new))
     yield from departures(values, value, (*place, JSON), on_noise)
 
 

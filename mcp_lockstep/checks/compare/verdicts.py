@@ -125,7 +125,7 @@ def sentence(change: Change) -> str:
         is_page = isinstance(old, list) and not is_reordered(old, new)
         return f"{where} comes in another order{', and holds other items' if is_page else ''}"
     if change.trait:
-        old, new = (len(each) if isinstance(each, list) else each for each in (old, new))
+        old, new = (len(value) if isinstance(value, list) else value for value in (old, new))
         what = f"the length of {where}" if isinstance(change.new, list) else where
         how = _VARIES_OTHERWISE[change.trait.kind]
         return f"{what} varies, but now {how}: it was {_shown(old)}, and is now {_shown(new)}"

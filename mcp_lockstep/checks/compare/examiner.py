@@ -326,9 +326,9 @@ class Examiner:
 
     def _restart_from_now_on(self) -> bool:
         """Stops keeping a process between sequences on a guess. False if none was kept."""
-        guessed = [side for side in self.pair if side.forgets and not side.declared_to_forget]
+        guessed = [side for side in self.pair if side.resets_without_restart and not side.declared_no_restart]
         for side in guessed:
-            side.forgets = False
+            side.resets_without_restart = False
         return bool(guessed)
 
 

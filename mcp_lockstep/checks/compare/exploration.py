@@ -61,7 +61,7 @@ class Exploration:
             for key in first._explorer.too_slow:
                 explorer.retire(*key)
             for side, earlier in zip(self._pair, first._pair, strict=True):
-                side.forgets = earlier.forgets
+                side.resets_without_restart = earlier.resets_without_restart
 
     @property
     def progress(self) -> str:
@@ -137,10 +137,14 @@ class Exploration:
         elif writers <= self._probed or self._unreset:
             return
         else:
-            sides = [(side, run) for side, run in sides if side.forgets and not side.declared_to_forget]
+            sides = [
+                (side, run)
+                for side, run in sides
+                if side.resets_without_restart and not side.declared_no_restart
+            ]
         self._probed = {*(self._probed or ()), *writers}
         self._unreset = [side for side, first in sides if not probe(side, walk.sequence, first, walk.opening)]
-        pair.old_again.forgets = pair.old.forgets
+        pair.old_again.resets_without_restart = pair.old.resets_without_restart
         if self._unreset:
             writing = {name for name, tool in self._contract.by_key().items() if not is_read_only(tool)}
             unseen = any(("tool", name) not in explorer.makers for name in writing)

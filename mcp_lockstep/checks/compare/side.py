@@ -1,4 +1,4 @@
-"""Playing sequences on one of the two servers, and keeping all that each call did."""
+"""Running sequences on one of the two servers, and keeping all that each call did."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -35,7 +35,7 @@ class Observation:
     before: Files = field(default_factory=dict)
     after: Files = field(default_factory=dict)
     requests: tuple[Mapping[str, Any], ...] = ()
-    """Those that the fake upstream got during the call."""
+    """The requests that the fake upstream got during the call."""
     earlier_requests: int = 0
     asked: tuple[Question, ...] = ()
     gave_roots: bool = False
@@ -66,7 +66,7 @@ class Observation:
 @dataclass(frozen=True)
 class Transcript:
     steps: Mapping[int, Observation]
-    """By position. It lacks the steps that wanted a missing capture, and all after one with no answer."""
+    """The steps by position, less any that wanted a missing capture, and all after one with no answer."""
     values: Mapping[str, Any]
     """The captures, and `scratch`."""
     places: tuple[str, ...] = ()
@@ -78,21 +78,21 @@ class Side:
         """The caller's server has `restart: false`: `restarts` says what was declared."""
         self.caller = caller
         self.timeout = caller.config.timeout
-        self.forgets = self.declared_to_forget = not restarts
+        self.resets_without_restart = self.declared_no_restart = not restarts
         """Emptying {scratch} is enough for fresh state, with no new process."""
         self._last: Start | None = None
         self._untouched = False
         """Nothing has been called since the last start."""
-        self._respondent = Respondent(str(caller.scratch))
+        self._answerer = Respondent(str(caller.scratch))
         self._folders = (str(caller.server.cwd), str(repository_of(caller.server.cwd) or caller.server.cwd))
 
     @property
     def calls(self) -> int:
-        """All that the server was sent, replays included."""
+        """How many calls the server was sent, replays included."""
         return self.caller.calls
 
     def tools_at(self, start: Start) -> Mapping[str, Entry]:
-        """Those that the client of such a sequence is shown. Raises ServerError."""
+        """The tools that the client of such a sequence is shown. Raises ServerError."""
         self._begin(start, restart=False)
         self.caller.relist("tools", None)
         return self.caller.listed("tools", None)
@@ -112,7 +112,7 @@ class Side:
         files = watch.files()
         for index, request in enumerate(replay.requests(str(caller.scratch))):
             if request is not None:
-                self._respondent.begin_step(
+                self._answerer.begin_step(
                     replace(ask, answer=fill(ask.answer, replay.values)) for ask in request.step.asks
                 )
                 seen = steps[index] = self._observe(request, files, watch)
@@ -124,12 +124,14 @@ class Side:
         return Transcript(steps, replay.values, (*places, *self._folders))
 
     def passes(self, case: Case) -> bool:
-        """Through the runner that `check --cases` uses, on a new process."""
+        """Whether the case passes on a new process, through the runner that `check --cases` uses."""
         caller, self._untouched = self.caller, False
         try:
             caller.disconnect()
             caller.freshen(case.files, case.env, persona_for(case))
-            return not any(each.rule in _FAILURES for each in play(caller, case, settle=_SETTLE_SECONDS))
+            return not any(
+                finding.rule in _FAILURES for finding in play(caller, case, settle=_SETTLE_SECONDS)
+            )
         except ServerError:
             return False
         finally:
@@ -143,10 +145,12 @@ class Side:
         # A server may read its files only as it starts.
         same_files = self._last is not None and start.files == self._last.files
         same_roots = self._last is not None and start.roots == self._last.roots
-        if restart or not (self.forgets and same_roots and (same_files or self.declared_to_forget)):
+        if restart or not (
+            self.resets_without_restart and same_roots and (same_files or self.declared_no_restart)
+        ):
             self.caller.disconnect()
         self._last, self._untouched = start, False
-        self.caller.freshen(start.files, start.env, self._respondent.persona(start))
+        self.caller.freshen(start.files, start.env, self._answerer.persona(start))
         self.caller.findings.clear()
         self.caller.client()
         self._untouched = True
@@ -167,10 +171,10 @@ class Side:
             outcome_of(reply),
             before,
             after=watch.files(),
-            requests=tuple(each.request for each in upstream.exchanges[earlier:]) if upstream else (),
+            requests=tuple(exchange.request for exchange in upstream.exchanges[earlier:]) if upstream else (),
             earlier_requests=earlier,
-            asked=tuple(self._respondent.asked),
-            gave_roots=self._respondent.gave_roots,
+            asked=tuple(self._answerer.asked),
+            gave_roots=self._answerer.gave_roots,
             seconds=seconds,
             hung=reply.silence is not None and not reply.closed,
             as_found=process.as_found if process else lambda _: None,

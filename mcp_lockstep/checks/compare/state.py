@@ -19,13 +19,13 @@ def probe(side: Side, sequence: Sequence, first: Transcript, opening: int) -> bo
     """
     if side.caller.server.url and not side.caller.server.reset:
         return False
-    declared, side.forgets = side.forgets, True
+    declared, side.resets_without_restart = side.resets_without_restart, True
     kept_running = side.replay(sequence)
     if not Runs(sequence, [first], [kept_running]).changes():
         return True
     restarted = side.replay(sequence, restart=True)
     runs = Runs(sequence, [first, restarted], [kept_running])
-    side.forgets = declared or not (runs.changes() or runs.unsteady)
+    side.resets_without_restart = declared or not (runs.changes() or runs.unsteady)
     if not runs.unsteady:
         return True
     # Either the server is random, or the first run has left something behind that now stays as it is.

@@ -76,6 +76,7 @@ def belongs_to_owner(name):
     """Whether a generated file is one that no update may rewrite."""
     owned = (
         "README.md",
+        "AGENTS.md",
         "LICENSE",
         "lockstep.yml",
         "server.json",

@@ -69,7 +69,7 @@ def test_a_command_is_described_with_exactly_its_flags(command, capsys):
 
 
 def test_every_command_line_in_the_manual_uses_flags_that_exist(capsys):
-    pages = [ROOT / "README.md", ROOT / "template/repo/README.md.jinja", *(ROOT / "docs").rglob("*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("template/repo/*.md.jinja"), *(ROOT / "docs").rglob("*.md")]
     text = "\n".join(page.read_text("utf-8") for page in pages)
     for command in COMMANDS:
         lines = re.findall(rf"mcp-lockstep {command} ([^`#\n]*)", text)

@@ -44,7 +44,9 @@ def remote_repo(template, tmp_path_factory):
 def test_the_root_is_an_instance_of_the_template(template, remote_repo):
     generated = contents(remote_repo)
     assert generated.pop("mcp_lockstep/LICENSE") == (ROOT / "LICENSE").read_text()
-    for name in ("README.md", ".copier-answers.yml", "pyproject.toml", "mcp_lockstep/checksums.txt"):
+    for name in ("README.md", "AGENTS.md", "pyproject.toml"):
+        del generated[name]
+    for name in (".copier-answers.yml", "mcp_lockstep/checksums.txt"):
         del generated[name]
     manual = ("mcp_lockstep/docs/", "mcp_lockstep/CHANGELOG.md")
     for name in [name for name in generated if name.endswith("LICENSE") or name.startswith(manual)]:
@@ -99,9 +101,19 @@ def test_the_root_is_no_project_and_ruff_there_sees_no_vendored_file(remote_repo
     run(*ruff, "format", "--no-cache", "--check", "noxfile.py", cwd=remote_repo)
 
 
-def test_a_copy_into_a_python_project_keeps_its_pyproject(template, tmp_path):
-    (tmp_path / "pyproject.toml").write_text('[project]\nname = "mine"\n')
-    assert contents(generate(template, tmp_path))["pyproject.toml"] == '[project]\nname = "mine"\n'
+def test_a_copy_into_a_project_keeps_its_pyproject_and_its_notes_for_agents(template, tmp_path):
+    own = {"pyproject.toml": '[project]\nname = "mine"\n', "AGENTS.md": "My own rules.\n"}
+    for name, text in own.items():
+        (tmp_path / name).write_text(text)
+    files = contents(generate(template, tmp_path))
+    assert {name: files[name] for name in own} == own
+
+
+def test_the_notes_for_agents_name_only_paths_that_exist(remote_repo):
+    notes = (remote_repo / "AGENTS.md").read_text()
+    paths = re.findall(r"[`(]((?:python|typescript|contract|mcp_lockstep)/[^`)]*)", notes)
+    assert {"python/src/bookmarks/tools/", "typescript/src/tools/"} <= set(paths)
+    assert [path for path in paths if not (remote_repo / path).exists()] == []
 
 
 def test_every_file_of_the_templates_has_its_checksum_recorded(remote_repo):

@@ -56,6 +56,7 @@ def commit_later_release(template):
             file.write("# A later release.\n")
     replace(template / "typescript/lockstep/index.ts", "import ", "// A later release.\nimport ")
     replace(template / "template/repo/README.md.jinja", "## Run the server", "## A later release.")
+    replace(template / "template/repo/AGENTS.md.jinja", "## Add a tool", "## A later release.")
     (template / "mcp_lockstep/added.py").write_text("# A later release.\n")
     (template / "contract/cases/added.yml").write_text("tool: save_bookmark\n")
     (template / "mcp_lockstep/py.typed").unlink()

@@ -58,7 +58,7 @@ def play_smoke_case(cell: ServerInEra, scratch: Path, inspector: Inspector, case
 
 
 def stand_in_case(cell: ServerInEra) -> Case | None:
-    """Where no smoke case can be played: the shortest other case that expects only successes."""
+    """If no smoke case can be run, the shortest other case that expects only successes."""
     playable = [case for case in _applying(cell) if _playable(cell, case)]
     if any("smoke" in case.tags for case in playable):
         return None
@@ -98,13 +98,13 @@ def inspect_servers(
     """The findings, and notes on what was checked. `spoken` holds the server and era of each run."""
     findings: list[Finding] = []
     notes = [
-        f"{each.name}: left out of the Inspector checks, which need a `command` or a `url`."
-        for each in servers
-        if not (each.command or each.url)
+        f"{server.name}: left out of the Inspector checks, which need a `command` or a `url`."
+        for server in servers
+        if not (server.command or server.url)
     ]
     with turn(servers), scratch_folder() as home, scratch_folder() as scratch:
-        for server in (each for each in servers if each.command or each.url):
-            for era in (each for each in ERAS if (server.name, each) in spoken):
+        for server in (server for server in servers if server.command or server.url):
+            for era in (era for era in ERAS if (server.name, era) in spoken):
                 cell = ServerInEra(config.for_server(server), server, era)
                 inspector = Inspector(
                     _target(server, scratch), era, home, config.timeout, *installed_inspector()
@@ -134,7 +134,10 @@ def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: lis
     checks: list[tuple[str, str | None, Callable[[ServerInEra, Path, Inspector], None]]] = [
         ("handshake", None, check_handshake),
         ("strict-list", None, check_strict_list),
-        *(("smoke", each.name, partial(play_smoke_case, case=each)) for each in cases + stand_ins),
+        *(
+            ("smoke", smoke_case.name, partial(play_smoke_case, case=smoke_case))
+            for smoke_case in cases + stand_ins
+        ),
     ]
     for path, case, check in checks:
         try:

@@ -57,7 +57,7 @@ class InspectorOutput:
     exit: int
     result: Mapping[str, Any] | None
     stderr: str
-    """The server's and the Inspector's, which ends with the error or the schema findings."""
+    """The server's stderr and the Inspector's, which ends with the error or the schema findings."""
     unportable: frozenset[str] = frozenset()
     """The tools whose schemas `--strict` refuses."""
 
@@ -66,7 +66,7 @@ class InspectorOutput:
         return f"the Inspector exited with {self.exit} ({meaning})\n{self.stderr[-_STDERR_SHOWN:]}".rstrip()
 
     def logged(self) -> list[str]:
-        """For the report of a failed case: the server's own lines, unless the outcome quotes them."""
+        """The server's own log lines for a failed case's report, unless the outcome quotes them."""
         own = log_excerpt(re.sub(r'(?m)^\{"error":.*', "", self.stderr)).splitlines()
         answered = isinstance(self.outcome(), Result)
         return ["logged meanwhile:", *(f"  {line}" for line in own)] if own and answered else []
@@ -140,7 +140,8 @@ class Inspector:
             return ""
         lines = ["To repeat it, outside the sandbox:" if self.server else "To repeat it:"]
         if any('"$scratch"' in command for command in self.commands):
-            lines.append("scratch=$(mktemp -d)" + "  # Put the case's files there." * seeded)
+            note = "  # Put the case's files there." if seeded else ""
+            lines.append(f"scratch=$(mktemp -d){note}")
         if self.relay and len(self.commands) > 1:
             lines.append("# In the gate these calls shared one server. Here each starts its own.")
         return "\n" + "\n  ".join([*lines, *self.commands])
@@ -149,7 +150,7 @@ class Inspector:
         return self.call("initialize")
 
     def list_tools(self) -> InspectorOutput:
-        """Every page, under the Inspector's own portability checks."""
+        """List every page of tools, under the Inspector's own portability checks."""
         return self.call("tools/list", "--strict")
 
     def send(self, request: StepRequest) -> InspectorOutput:
@@ -206,7 +207,7 @@ class Inspector:
 
 
 def inspector_environment(home: Path, url: str | None) -> dict[str, str]:
-    """`home` stands in for the user's own settings and tokens."""
+    """The Inspector's variables, in which `home` stands in for the user's own settings and tokens."""
     passed = ["NODE_COMPILE_CACHE"]
     passed += [*_NETWORK_SETTINGS, *map(str.lower, _NETWORK_SETTINGS)] if url else []
     env = {name: os.environ[name] for name in passed if name in os.environ}

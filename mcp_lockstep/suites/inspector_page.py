@@ -38,7 +38,7 @@ _ON_LOOPBACK: Final = {
 
 
 def open_page(root: Path, words: Sequence[str]) -> NoReturn:
-    """Until it is interrupted."""
+    """Serve the Inspector's page until the user interrupts it."""
     config = load_config(root / FILE_NAME)
     register_config(config)
     args = _parser(config).parse_args(words)

@@ -54,7 +54,7 @@ def smoke(config: Config, base: str | None = None) -> Iterator[Suite]:
             promised = promised.for_server(promised.servers[promised.smoke.server])
         approved = load_contract(promised.identities[identity].contract if identity else promised.contract)
         loaded = load_cases(promised.cases, promised.servers, promised.identities)
-    cases = [each for each in loaded if _TAG in each.tags]
+    cases = [case for case in loaded if _TAG in case.tags]
     clients = "" if base is None else f", for the clients of {base}"
     for era in deployment.eras:
         with inspecting(deployment.endpoint, era, config) as inspector:
@@ -68,7 +68,7 @@ class Canary:
     deployment: Deployment
     inspector: TimedInspector
     release: str | None
-    """An earlier one. The deployment may offer more than that did, but may break nothing."""
+    """An earlier release. The deployment may offer more than that did, but may break nothing."""
 
     def run(self, approved: Contract, cases: Sequence[Case]) -> Iterator[SuiteResult]:
         yield self._handshake()
@@ -106,28 +106,32 @@ class Canary:
         drift = check_contract(
             {(self.deployment.server.name, self.inspector.era): live}, approved, self.config
         )
-        findings = [replace(each, transport="http") for each in drift]
+        findings = [replace(finding, transport="http") for finding in drift]
         if self.release is None:
             name = f"the contract in {approved.document.name}" if approved.document else "the contract"
             return judged(name, findings, self.config, FAILING)
-        changes = (each for each in findings if each.level != "compatible" and group_of(each) == "contract")
+        changes = (
+            finding
+            for finding in findings
+            if finding.level != "compatible" and group_of(finding) == "contract"
+        )
         return judged(f"the contract of {self.release}", map(unproven_as_breaking, changes), self.config)
 
     def _cases(self, cases: Sequence[Case], live: Contract) -> Iterator[SuiteResult]:
         server, era = self.deployment.server.name, self.inspector.era
         applying = [case for case in cases if case.applies(server, era, self.config.offers)]
         for case in applying:
-            if cause := _why_unplayable(case, server, era, live):
+            if cause := _why_not_runnable(case, server, era, live):
                 yield SuiteResult(case.name, Status.FAILED, f"{case.file}:{case.line}: not played: {cause}")
             else:
-                yield from self._play(case)
+                yield from self._run_case(case)
         if not applying and any(map(is_read_only, live.tools)):
             cause = f"no case with `tags: [{_TAG}]` applies; tag one that only reads, and holds on any state"
             yield SuiteResult("cases", Status.FAILED, f"{display(self.config.cases)}: {cause}")
         elif not applying:
             yield SuiteResult("cases", Status.NOT_APPLICABLE, "needs a tool with readOnlyHint")
 
-    def _play(self, case: Case) -> Iterator[SuiteResult]:
+    def _run_case(self, case: Case) -> Iterator[SuiteResult]:
         server = self.deployment.server
         playback = Playback(case, server.name, self.inspector.era, "{scratch}", env=server.env)
         while request := playback.next_request():
@@ -142,8 +146,8 @@ class Canary:
         return SuiteResult(name, status, failure, self.inspector.take_latency())
 
 
-def _why_unplayable(case: Case, server: str, era: Era, live: Contract) -> str:
-    """Empty if every step of the case may be sent to a deployment. Otherwise none is sent."""
+def _why_not_runnable(case: Case, server: str, era: Era, live: Contract) -> str:
+    """Why a case must not be run on a deployment. Empty if every step of it may be sent."""
     writing = {tool["name"] for tool in live.tools if not is_read_only(tool)}
     advice = f"; take the tag `{_TAG}` off it"
     for step in case.steps:

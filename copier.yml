@@ -28,7 +28,8 @@ _message_after_copy: |
 _message_after_update: |
   If you added a language or changed to remote, finish with the steps in mcp_lockstep/docs/guides/updating.md.
   Then run `bash test.sh`. It names any conflict, on which Copier exits 0 too. If this update
-  removed a file that you had edited, your edit is still in git: `git diff HEAD --diff-filter=D` shows those files.
+  moved or removed a file that you had edited, that run names the file and shows how to get your edit back.
+  In a repo from the first release it cannot: `git diff HEAD --diff-filter=D --name-only` lists the deleted files.
 
 # Never asked. Copier ends in a traceback when a validator refuses what `--data` gave. The one error of a template that it
 # prints as a plain line is an undefined value, so this looks up the refusal as an attribute, before any validator runs.

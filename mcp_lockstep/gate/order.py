@@ -7,6 +7,7 @@ from pathlib import Path
 from mcp_lockstep.config import FILE_NAME, load_config
 from mcp_lockstep.gate import summary
 from mcp_lockstep.gate.changes import untouched_sessions
+from mcp_lockstep.gate.lost_edits import lost_edits_notice
 from mcp_lockstep.gate.plan import PlannedCell, list_cells, on_first_versions
 from mcp_lockstep.gate.runner import run_cells
 
@@ -45,6 +46,7 @@ def run_order(
         outcomes += run_cells(root, rest, serial=serial, jobs=order.jobs, posargs=order.posargs)
     outcomes.sort(key=lambda outcome: cells.index(outcome.cell))
     summary.keep_logs(root, outcomes)
+    print(lost_edits_notice(root), end="")
     ran = {outcome.cell for outcome in outcomes}
     left_out = dict.fromkeys(cell.name for cell in cells if cell.name in untouched and cell not in ran)
     whole = [] if order.matrix else order.sessions or [cell.name for cell in cells]

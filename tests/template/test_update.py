@@ -102,6 +102,7 @@ def test_an_owner_who_replaced_the_example_updates_without_conflict(template, re
     assert all((repo / name).read_text().endswith("# A later release.\n") for name in OWNED_BY_TEMPLATE)
     output = gate(repo, MCP_PROTOCOL_ERA="modern")
     assert "spelling" in output
+    assert "mcp_lockstep/py.typed is gone" in output
     assert all_passed(output)
 
 

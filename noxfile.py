@@ -158,8 +158,7 @@ def smoke(cell: Cell) -> None:
 @gate.session("weekly", servers=lambda server: server.install)
 def fresh(cell: Cell) -> None:
     """The suites on the newest dependencies allowed; then each server's package, from a clean install."""
-    from mcp_lockstep.gate.fresh import unlocked
-    from mcp_lockstep.gate.packages import check_packages
+    from mcp_lockstep.gate.packages import check_packages, unlocked
 
     with unlocked(cell) as copy:
         # >>> python

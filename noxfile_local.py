@@ -10,8 +10,13 @@ from mcp_lockstep.toolchain.runtimes import NODE, fetch, find
 from mcp_lockstep.toolchain.toolbox import tool_python
 
 ROOT = Path(__file__).parent
-LOOSE_SCRIPTS = ("inspector/*.mjs", "inspector/remote/*.mjs", "benchmarks/**/*.mjs", "tests/**/*.mjs")
-LOOSE_SCRIPTS += ("mcp_lockstep/**/*.mjs",)
+LOOSE_SCRIPTS = (
+    "inspector/*.mjs",
+    "inspector/remote/*.mjs",
+    "benchmarks/**/*.mjs",
+    "tests/**/*.mjs",
+    "mcp_lockstep/**/*.mjs",
+)
 IN_PARALLEL = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
 gate = open_gate(ROOT)
 

@@ -21,8 +21,7 @@ from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Http, Server
-from mcp_lockstep.launch.endpoint import Endpoint, merged
-from mcp_lockstep.launch.trust import tls_context
+from mcp_lockstep.launch.endpoint import Endpoint, merged, tls_context
 from mcp_lockstep.suites.remote.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.suites.remote.proxy.replicas import Cluster, Proxied
 from mcp_lockstep.suites.remote.proxy.route import find_route

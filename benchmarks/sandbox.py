@@ -9,9 +9,9 @@ from typing import Final
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.child import Child
+from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.process import Process, inherited
 from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls, launcher
-from mcp_lockstep.launch.scratch import scratch_folder
 
 ROOT: Final = Path(__file__).parents[1]
 RUNS: Final = 30

@@ -9,7 +9,7 @@ from typing import Final
 
 from mcp_lockstep import __version__
 from mcp_lockstep.errors import LockstepError, report_os_error
-from mcp_lockstep.launch.signals import exit_code_after, interrupt_on_termination
+from mcp_lockstep.launch.cleanup import exit_code_after, interrupt_on_termination
 
 COMMANDS: Final = {
     "check": "check a server: lint, wire checks, contract, cases",

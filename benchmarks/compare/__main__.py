@@ -20,10 +20,10 @@ import psutil
 
 from benchmarks.compare import public_servers
 from mcp_lockstep import documents
-from mcp_lockstep.checks.calling.on_stdio import connect
+from mcp_lockstep.checks.calling.connections import connect
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.launch.scratch import temporary_folder
+from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.toolchain.installs import prepared
 
 ROOT: Final = Path(__file__).parents[2]

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from mcp_lockstep.agent.host import ModelCall, Tool, Trajectory
 from mcp_lockstep.agent.scenario import CallPattern, Scenario
-from mcp_lockstep.agent.tool_view import Tool
-from mcp_lockstep.agent.trajectory import ModelCall, Trajectory
 from mcp_lockstep.cases.matchers import differences
 from mcp_lockstep.cases.outcomes import judge
 from mcp_lockstep.contract.model import is_read_only

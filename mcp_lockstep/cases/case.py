@@ -6,11 +6,23 @@ from typing import Any, Final, Literal
 
 from mcp_lockstep.cases.observations import names_outside_scratch
 from mcp_lockstep.cases.questions import Ask
-from mcp_lockstep.cases.upstream_script import ScriptedReply
 from mcp_lockstep.eras import Era
 
-Kind = Literal["tool", "prompt", "resource", "complete", "subscribe"]
-KINDS: Final[tuple[Kind, ...]] = ("tool", "prompt", "resource", "complete", "subscribe")
+
+@dataclass(frozen=True)
+class ScriptedReply:
+    status: int = 200
+    body: Any = field(default_factory=dict)
+    """The response body. Text is sent as it is, anything else as JSON."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    delay: float = 0
+    fault: Literal["hang", "stall", "drip", "malformed", "close", "lose-reply"] | None = None
+    when: Mapping[str, Any] = field(default_factory=dict)
+    """Matchers that choose the requests which get this reply."""
+
+
+StepKind = Literal["tool", "prompt", "resource", "complete", "subscribe"]
+STEP_KINDS: Final[tuple[StepKind, ...]] = ("tool", "prompt", "resource", "complete", "subscribe")
 Offers = Callable[[str, str, str], bool]
 """The type of `Config.offers`: it takes a server, a name or URI, and "tool", "prompt" or "resource"."""
 SLOW: Final = "slow"
@@ -56,7 +68,7 @@ class WithMode:
 
 @dataclass(frozen=True)
 class Step:
-    kind: Kind
+    kind: StepKind
     target: str
     """The name of the tool or prompt, or the resource's URI."""
     line: int

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Final, Literal
 
 from mcp_lockstep.cases import portable_regex
-from mcp_lockstep.cases.regex_timer import RegexTimer
+from mcp_lockstep.cases.portable_regex import RegexTimer
 from mcp_lockstep.documents import Pointer, spell
 from mcp_lockstep.documents.spelling import likely_meant
 from mcp_lockstep.secrets import mask

@@ -11,12 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import Case, Step
+from mcp_lockstep.cases.case import Case, ScriptedReply, Step
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, fields, judge
 from mcp_lockstep.cases.placeholders import captured, fill, fill_text, variable_values
 from mcp_lockstep.cases.questions import Ask, Questions, capabilities_for
-from mcp_lockstep.cases.upstream_script import ScriptedReply
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import Era
 

@@ -40,7 +40,7 @@ def named(cases: Sequence[Case], text: str) -> list[Case]:
     return found
 
 
-def playable(case: Case, server: Server, era: Era, transport: TransportName, config: Config) -> bool:
+def can_run(case: Case, server: Server, era: Era, transport: TransportName, config: Config) -> bool:
     return case.applies(server.name, era, config.offers) and not _unmet_here(case, server, transport)
 
 

@@ -10,19 +10,17 @@ from typing import Any, Final
 
 from mcp_lockstep import __version__
 from mcp_lockstep.cases.questions import QUESTION_KINDS, Answerer
-from mcp_lockstep.client.ledger import Request
 from mcp_lockstep.client.observer import REVISION_NEGOTIATION, Observer, Watcher
-from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply
+from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply, Request
 from mcp_lockstep.client.shapes import META
-from mcp_lockstep.client.trace import trace
-from mcp_lockstep.client.transport import Closed, Delivery, Message, RequestId, Transport
+from mcp_lockstep.client.transport import Closed, Delivery, Message, RequestId, Transport, trace
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.cleanup import interrupted
 from mcp_lockstep.launch.process import start_advice
-from mcp_lockstep.launch.signals import interrupted
 
 OPENING: Final[dict[Era, str]] = {"legacy": "initialize", "modern": "server/discover"}
 _CLIENT_INFO: Final = {"name": "mcp-lockstep", "version": __version__}
@@ -34,7 +32,7 @@ _CONNECTIONS: Final = itertools.count(1)
 
 
 @dataclass(frozen=True)
-class Persona:
+class ClientProfile:
     """How a client presents itself. By default it declares no capability, and refuses every question."""
 
     capabilities: Mapping[str, Any] = field(default_factory=dict)
@@ -43,7 +41,7 @@ class Persona:
     answer: Answerer = field(default=lambda method, params: None, compare=False)
 
 
-PLAIN: Final = Persona()
+PLAIN_PROFILE: Final = ClientProfile()
 
 
 class RateLimited(LockstepError):
@@ -70,7 +68,7 @@ class Client:
         """The reply that every request gets once the connection is gone."""
         self.meta: dict[str, Any] = {}
         """Members to add to the `_meta` of every modern request."""
-        self.persona = PLAIN
+        self.persona = PLAIN_PROFILE
         self._ids = itertools.count(1)
         self._label = f"{server.name} {era} {transport.name} #{next(_CONNECTIONS)}"
 
@@ -278,7 +276,7 @@ def encode(message: Message, *, escaped: bool = False) -> bytes:
     return json.dumps(message, ensure_ascii=escaped, separators=(",", ":")).encode(errors="backslashreplace")
 
 
-def greet(client: Client, persona: Persona = PLAIN) -> None:
+def greet(client: Client, persona: ClientProfile = PLAIN_PROFILE) -> None:
     client.persona = persona
     reply = client.wait(client.send(client.opening()))
     client.stop_if_rate_limited(OPENING[client.era], reply)

@@ -7,8 +7,7 @@ from typing import Any, Final, Literal
 
 from mcp_lockstep.client import revision
 from mcp_lockstep.client.decoding import INVALID_JSONRPC, STDOUT_NOISE, decode, is_id
-from mcp_lockstep.client.ledger import Ledger, Request
-from mcp_lockstep.client.reply import Reply
+from mcp_lockstep.client.reply import Ledger, Reply, Request
 from mcp_lockstep.client.stdio import StdioTransport
 from mcp_lockstep.client.transport import Closed, Delivery, Head, Oversized, Transport
 from mcp_lockstep.eras import REVISIONS, Era
@@ -93,7 +92,7 @@ class Observer:
     def add(self, finding: Finding) -> None:
         """Keep the first finding of each cause."""
         if len(self.findings) < _MOST_FINDINGS:
-            self.findings.setdefault(cause(finding), replace(finding, **self.where))
+            self.findings.setdefault(cause_key(finding), replace(finding, **self.where))
 
     def judge(self, line: bytes, delivery: Delivery | None = None) -> list[dict[str, Any]]:
         """Hand responses to their requests, and return the server's own requests and notifications."""
@@ -207,6 +206,6 @@ class Observer:
             self.add(rule.finding(message, evidence=excerpt(self._line)))
 
 
-def cause(finding: Finding) -> tuple[str | None, ...]:
+def cause_key(finding: Finding) -> tuple[str | None, ...]:
     """A key that is equal for two wire findings with the same cause."""
     return finding.rule, finding.tool, finding.path

@@ -9,9 +9,8 @@ from typing import Any, Final
 from mcp_lockstep.cases.observations import ACKNOWLEDGED
 from mcp_lockstep.cases.questions import undeclared
 from mcp_lockstep.client import shapes
-from mcp_lockstep.client.ledger import Ledger, Request
-from mcp_lockstep.client.reply import MISSING_CAPABILITY, RESOURCE_NOT_FOUND
-from mcp_lockstep.client.shapes import META, misfits
+from mcp_lockstep.client.reply import MISSING_CAPABILITY, RESOURCE_NOT_FOUND, Ledger, Request
+from mcp_lockstep.client.shapes import META, shape_mismatches
 from mcp_lockstep.documents import spell
 from mcp_lockstep.documents.walk import member, strings
 from mcp_lockstep.eras import REVISIONS
@@ -95,7 +94,9 @@ def result_faults(
     if kind != "complete" and (refused := list(_result_type_faults(request, kind, capabilities))):
         yield from refused
         return
-    for place, how in islice(misfits(_shape_of(request, result, kind, revision), result), _MOST_MISFITS):
+    for place, how in islice(
+        shape_mismatches(_shape_of(request, result, kind, revision), result), _MOST_MISFITS
+    ):
         tool = request.tool
         if place[0] == "tools" and len(place) > 2:
             tool = result["tools"][place[1]].get("name")
@@ -108,7 +109,7 @@ def result_faults(
     if modern:
         if "resultType" not in result:
             yield Breach(RESULT_TYPE, f"the result of {method} has no resultType")
-        if method in shapes.CACHED and (hints := list(misfits(shapes.CACHE_HINTS, result))):
+        if method in shapes.CACHED and (hints := list(shape_mismatches(shapes.CACHE_HINTS, result))):
             faults = " and ".join(f"{spell(place)} {how}" for place, how in hints)
             yield Breach(CACHE_HINTS, f"in the result of {method}, {faults}")
         if method == "server/discover" and f"{META}serverInfo" not in member(result, "_meta"):
@@ -128,7 +129,7 @@ def _shape_of(request: Request, result: dict[str, Any], kind: str, revision: str
     return shapes.result_shape(request.method, revision)
 
 
-def _path_of(place: shapes.Place) -> str:
+def _path_of(place: shapes.MemberPath) -> str:
     return re.sub(r"\[\d+\]", "[]", spell(place))
 
 
@@ -213,7 +214,7 @@ def error_faults(request: Request, error: dict[str, Any], revision: str) -> Iter
         message = f"{request.method} was refused with {code}, a code that revision {revision} forbids"
         yield Breach(RESERVED_ERROR_CODE, message)
     elif code == MISSING_CAPABILITY:
-        for place, how in misfits(shapes.MISSING_CAPABILITIES, {"data": {}, **error}):
+        for place, how in shape_mismatches(shapes.MISSING_CAPABILITIES, {"data": {}, **error}):
             message = f"{request.method} was refused with {code}, but {spell(place)} {how}"
             yield Breach(MISSING_CAPABILITY_UNNAMED, message, request.tool, "error.data")
     elif code in _LEGACY_CODES:
@@ -244,7 +245,7 @@ def request_faults(message: dict[str, Any], revision: str, ledger: Ledger) -> It
     else:
         tools = {request.tool for request in ledger.open.values() if request.tool}
         tool = tools.pop() if len(tools) == 1 else None
-        for place, how in islice(misfits(shapes.question_shape(revision), message), _MOST_MISFITS):
+        for place, how in islice(shape_mismatches(shapes.question_shape(revision), message), _MOST_MISFITS):
             sentence = f"in the request {method}, {spell(place)} {how} (revision {revision})"
             yield Breach(INVALID_MESSAGE, sentence, tool, _path_of(place))
 
@@ -269,7 +270,7 @@ def notification_faults(
     method, params = message["method"], member(message, "params")
     modern = revision in REVISIONS["modern"]
     if method in shapes.NOTIFICATION_PARAMS:
-        for place, how in misfits(shapes.NOTIFICATION_PARAMS[method], params):
+        for place, how in shape_mismatches(shapes.NOTIFICATION_PARAMS[method], params):
             yield Breach(INVALID_MESSAGE, f"in {method}, {spell(place)} {how}", path=spell(place))
             return
     if method == "notifications/progress":

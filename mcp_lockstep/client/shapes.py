@@ -16,7 +16,7 @@ from mcp_lockstep.eras import REVISIONS
 META: Final = "io.modelcontextprotocol/"
 LOG_LEVELS: Final = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
-Place = tuple[str | int, ...]
+MemberPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Choice:
 Shape = Scalar | Object | ListOf | Choice
 
 
-def misfits(shape: Shape, value: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
+def shape_mismatches(shape: Shape, value: Any, place: MemberPath = ()) -> Iterator[tuple[MemberPath, str]]:
     """Each place where a value departs from a shape, and how."""
     if isinstance(shape, Scalar):
         if not shape.holds(value):
@@ -56,14 +56,14 @@ def misfits(shape: Shape, value: Any, place: Place = ()) -> Iterator[tuple[Place
             yield place, f"must be a list{_instead(value)}"
             return
         for index, item in enumerate(value):
-            yield from misfits(shape.item, item, (*place, index))
+            yield from shape_mismatches(shape.item, item, (*place, index))
     elif not isinstance(value, dict):
         yield place, f"must be an object{_instead(value)}"
     else:
         members = shape.choose(value) if isinstance(shape, Choice) else shape
         for name, member in (*members.required.items(), *members.optional.items()):
             if name in value:
-                yield from misfits(member, value[name], (*place, name))
+                yield from shape_mismatches(member, value[name], (*place, name))
             elif name in members.required:
                 yield (*place, name), "is missing"
 

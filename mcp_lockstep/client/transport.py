@@ -1,10 +1,13 @@
-"""What the client needs of a way to reach a server."""
+"""What the client needs of a transport, and the trace of the messages that it carries."""
 
+import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final, Protocol
+from typing import Any, Final, Literal, Protocol
 
 from mcp_lockstep.config.servers import TransportName
+from mcp_lockstep.reports.sanitizing import sanitize
 
 MAX_MESSAGE_BYTES: Final = 16 << 20
 
@@ -84,3 +87,21 @@ class Transport(Protocol):
 
         What the server had sent by then can still be received. Safe to repeat.
         """
+
+
+_LOG: Final = logging.Logger("trace")
+
+
+def set_tracing(wanted: bool) -> None:
+    """Turn `--trace` on or off. It prints each message on stderr: `>` to a server, `<` from it."""
+    _LOG.handlers[:] = [logging.StreamHandler(sys.stderr)] if wanted else []
+
+
+def tracing() -> bool:
+    return bool(_LOG.handlers)
+
+
+def trace(connection: str, direction: Literal[">", "<"], message: bytes) -> None:
+    if tracing() and message.strip():
+        text = " ".join(sanitize(message.decode(errors="backslashreplace")).split("\n"))
+        _LOG.warning("[%s] %s %s", connection, direction, text)

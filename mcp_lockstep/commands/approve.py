@@ -9,6 +9,18 @@ from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
+from mcp_lockstep.checks.compare.behaviour_approvals import (
+    LastRun,
+    ShownDifference,
+    accepting_command,
+    check_kind,
+    follows_from,
+    from_token,
+    is_approvable,
+    last_runs,
+    scope_of,
+    write_approvals,
+)
 from mcp_lockstep.checks.contract.approvals import (
     Reasons,
     names_of,
@@ -21,19 +33,8 @@ from mcp_lockstep.checks.contract.approvals import (
 )
 from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-from mcp_lockstep.checks.contract.behaviour_approvals import (
-    ShownDifference,
-    accepting_command,
-    check_kind,
-    follows_from,
-    from_token,
-    is_approvable,
-    scope_of,
-    write_approvals,
-)
 from mcp_lockstep.checks.contract.code_edits import code_edits
-from mcp_lockstep.checks.contract.last_run import LastRun, last_runs
-from mcp_lockstep.commands.diff import FAILING
+from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
 from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
 from mcp_lockstep.commands.proposals import Proposal, proposals_for, proposals_since, record_again
 from mcp_lockstep.config import Config
@@ -268,7 +269,7 @@ def _approve(
     ]
     if written:
         notes += record_again(selection, (*changes, *(finding for finding in judged if finding.approved)))
-    left = [*behaviour.left, *(f for f in judged if not f.approved and f.level in FAILING["review"])]
+    left = [*behaviour.left, *(f for f in judged if not f.approved and f.level in FAIL_ON_LEVELS["review"])]
     if not left:
         notes += [] if written else ["Nothing to approve."]
         return Report("approve", (*changes, *judged), frozenset(), tuple(notes), {"written": written})
@@ -276,7 +277,7 @@ def _approve(
         notes.append(
             f"These changes of behaviour are not accepted. If meant, run: {accepting_command(waiting)}"
         )
-    return Report("approve", tuple(left), FAILING["review"], tuple(notes), {"written": written})
+    return Report("approve", tuple(left), FAIL_ON_LEVELS["review"], tuple(notes), {"written": written})
 
 
 def _write_breaks(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:

@@ -11,24 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from mcp_lockstep import documents
-from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, fields
+from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, as_task, fields
 from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.cases.rounds import as_task
+from mcp_lockstep.checks.calling.caller import Call, outcome_of
 from mcp_lockstep.checks.calling.connections import Connections
-from mcp_lockstep.checks.calling.pending_call import Call, outcome_of
-from mcp_lockstep.checks.cases.misfits import misfits, misspelt_arguments
-from mcp_lockstep.client.client import Client, Persona
+from mcp_lockstep.checks.cases.coverage import misfits, misspelt_arguments
+from mcp_lockstep.client.client import Client, ClientProfile
 from mcp_lockstep.client.lists import TOOLS, read_list
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.fakes import with_fakes
-from mcp_lockstep.launch.scratch import temporary_folder
 from mcp_lockstep.recording.given_answers import GivenAnswers
-from mcp_lockstep.recording.scratch import Scratch, add_scratch_option, scratch_for, set_aside
-from mcp_lockstep.recording.traffic import Exchange
+from mcp_lockstep.recording.scratch import Scratch, add_scratch_option, copy_starting_files, scratch_for
+from mcp_lockstep.recording.traffic import RecordedCall
 from mcp_lockstep.reports.answers import print_note, print_protocol_error, print_result
 
 
@@ -63,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     arguments = _json_object(args.arguments, "the arguments")
     answers = GivenAnswers([_json_object(answer, "--answer") for answer in args.answer])
     if args.save:
-        from mcp_lockstep.recording.appending import with_case
+        from mcp_lockstep.recording.saving import with_case
 
         with_case(args.save, "- tool: any\n")  # A broken file is named before anything is called.
     selection = select_servers(args)
@@ -73,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_for(server, args.scratch, selection.config.timeout))
             files = stack.enter_context(temporary_folder()) / "files" if args.save else None
-            ignored = set_aside(scratch, files, args.save) if files else []
+            ignored = copy_starting_files(scratch, files, args.save) if files else []
             with _connected(server, selection, scratch, answers.persona(scratch.path)) as client:
                 offered.update(tools := _tools(client))
                 if args.tool not in tools and not args.unchecked:
@@ -105,7 +104,9 @@ def _json_object(text: str, what: str) -> dict[str, Any]:
 
 
 @contextmanager
-def _connected(server: Server, selection: Selection, scratch: Scratch, persona: Persona) -> Iterator[Client]:
+def _connected(
+    server: Server, selection: Selection, scratch: Scratch, persona: ClientProfile
+) -> Iterator[Client]:
     """A client of the server, in the first era that the server speaks."""
     transport, errors = selection.transports(server)[0], []
     for era in selection.eras(server) or ERAS:
@@ -137,7 +138,7 @@ def _check_arguments(tool: Mapping[str, Any], arguments: Mapping[str, Any]) -> N
         print_note(f"warning: {misfit}")
 
 
-def _call(client: Client, tool: Mapping[str, Any], arguments: Any, answers: GivenAnswers) -> Exchange:
+def _call(client: Client, tool: Mapping[str, Any], arguments: Any, answers: GivenAnswers) -> RecordedCall:
     began, params = time.time(), {"name": tool["name"], "arguments": arguments}
     message = client.message("tools/call", as_task(tool, params) if client.era == "legacy" else params)
     reply = Call(client, client.send(message), None, time.monotonic()).wait(client.timeout)
@@ -145,15 +146,15 @@ def _call(client: Client, tool: Mapping[str, Any], arguments: Any, answers: Give
         raise InputError(answers.unanswered)
     if reply.silence:
         raise client.failure(tool["name"], client.explain(reply))
-    return Exchange("tools/call", params, client.era, began, time.time(), answers.asks, outcome_of(reply))
+    return RecordedCall("tools/call", params, client.era, began, time.time(), answers.asks, outcome_of(reply))
 
 
 def _save(
-    exchange: Exchange, scratch: Scratch, files: Path, ignored: list[str], args: argparse.Namespace
+    exchange: RecordedCall, scratch: Scratch, files: Path, ignored: list[str], args: argparse.Namespace
 ) -> None:
-    from mcp_lockstep.recording.appending import append_case
     from mcp_lockstep.recording.draft import Draft
     from mcp_lockstep.recording.redaction import REAL_DATA, register_environment
+    from mcp_lockstep.recording.saving import append_case
     from mcp_lockstep.recording.starting_files import StartingFiles, ignored_note
 
     register_environment()

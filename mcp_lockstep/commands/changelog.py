@@ -4,8 +4,13 @@ import argparse
 from pathlib import Path
 
 from mcp_lockstep.checks.contract.base_commit import NoBase
-from mcp_lockstep.checks.release.changes import release_notes
-from mcp_lockstep.checks.release.tags import Release, previous_release, release_at, tag_under_test
+from mcp_lockstep.checks.release.changes import (
+    Release,
+    previous_release,
+    release_at,
+    release_notes,
+    tag_under_test,
+)
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.reports import print_progress
 from mcp_lockstep.reports.policy import config_or_defaults

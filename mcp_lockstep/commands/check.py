@@ -11,13 +11,13 @@ from mcp_lockstep import documents
 from mcp_lockstep.checks.lost_files import refuse_if_lost
 from mcp_lockstep.checks.plan import GROUPS, Plan
 from mcp_lockstep.checks.run import run_checks
-from mcp_lockstep.commands.host_servers import with_own_files
 from mcp_lockstep.commands.options import (
     Selection,
     add_server_options,
     add_tool_option,
     sandbox_options,
     select_servers,
+    with_own_files,
 )
 from mcp_lockstep.config import Generate
 from mcp_lockstep.config.servers import Server

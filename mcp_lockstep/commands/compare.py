@@ -15,22 +15,24 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.checks.compare import since_base
-from mcp_lockstep.checks.compare.comparison import Settings, compare
-from mcp_lockstep.checks.contract.approvals import Reasons
-from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-from mcp_lockstep.checks.contract.behaviour_approvals import (
+from mcp_lockstep.checks.compare.behaviour_approvals import (
     BehaviourApprovals,
+    LastRun,
     ShownDifference,
     accepting_command,
     check_kind,
+    contracts_hash,
     is_approvable,
+    save_run,
     with_tokens,
     write_approvals,
 )
+from mcp_lockstep.checks.compare.comparison import CompareOptions, compare
+from mcp_lockstep.checks.contract.approvals import Reasons
+from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
 from mcp_lockstep.checks.contract.code_edits import code_edits
-from mcp_lockstep.checks.contract.last_run import LastRun, contracts_hash, save_run
 from mcp_lockstep.commands.approve import add_kind_option
-from mcp_lockstep.commands.diff import FAILING
+from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.commands.proposals import contract_holds, record_again
 from mcp_lockstep.config.servers import Server
@@ -73,7 +75,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reason", metavar="TEXT", help="with --base: approve what is found, and record why")
     add_kind_option(parser)
     parser.add_argument(
-        "--fail-on", choices=FAILING, default="review", help="the mildest change that fails (default: review)"
+        "--fail-on",
+        choices=FAIL_ON_LEVELS,
+        default="review",
+        help="the mildest change that fails (default: review)",
     )
     add_format_option(parser)
     add_server_options(parser)
@@ -86,7 +91,9 @@ def run(args: argparse.Namespace) -> int:
         return emit(report_of(args, selection), args.format, args.junit)
     except _Interrupted as interrupt:
         report = interrupt.report
-        report = replace(report, failing=FAILING[args.fail_on], data={**report.data, "interrupted": True})
+        report = replace(
+            report, failing=FAIL_ON_LEVELS[args.fail_on], data={**report.data, "interrupted": True}
+        )
         emit(report, args.format)
         if args.junit:
             print_error(LockstepError("the comparison was interrupted"), "text", args.junit)
@@ -106,12 +113,12 @@ def report_of(args: argparse.Namespace, selection: Selection) -> Report:
     if args.save:
         with only_writer(args.save):
             report = replace(report, notes=(*report.notes, _save(report.findings, args.save)))
-    return replace(report, failing=FAILING[args.fail_on] | {"error"})
+    return replace(report, failing=FAIL_ON_LEVELS[args.fail_on] | {"error"})
 
 
-def _settings(args: argparse.Namespace, selection: Selection) -> Settings:
+def _settings(args: argparse.Namespace, selection: Selection) -> CompareOptions:
     config = selection.config
-    return Settings(
+    return CompareOptions(
         config,
         _cases(args.cases, selection),
         args.allow,
@@ -196,7 +203,7 @@ class _Interrupted(KeyboardInterrupt):
         self.cause, self.report = cause, report
 
 
-def _report(pairs: Iterable[tuple[Server, Server]], settings: Settings) -> Report:
+def _report(pairs: Iterable[tuple[Server, Server]], settings: CompareOptions) -> Report:
     """A tool that several servers have is reached if it was on each of them."""
     report = Report("compare", data={"seed": settings.seed, "compared": []})
     tools, missed = set[str](), set[str]()
@@ -250,7 +257,7 @@ def _since_base(args: argparse.Namespace, selection: Selection) -> Report:
         note = f"No call was made to {idle}: no edit since the base reaches it."
         parts.append(Report(title, notes=(note,)))
     report = _joined([report, *parts])
-    failing = FAILING[args.fail_on]
+    failing = FAIL_ON_LEVELS[args.fail_on]
     if waiting := [finding for finding in report.findings if finding.token and finding.level in failing]:
         report = replace(report, notes=(*report.notes, _how_to_accept(waiting, args)))
     return replace(report, data={"base": base.commit, **report.data})

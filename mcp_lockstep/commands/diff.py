@@ -15,7 +15,7 @@ from mcp_lockstep.findings import Level, Report
 from mcp_lockstep.reports import add_format_option, emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
 
-FAILING: Final[dict[str, frozenset[Level]]] = {
+FAIL_ON_LEVELS: Final[dict[str, frozenset[Level]]] = {
     "breaking": frozenset({"breaking", "error"}),
     "review": frozenset({"breaking", "error", "review"}),
     "compatible": frozenset({"breaking", "error", "review", "compatible"}),
@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--fail-on",
-        choices=FAILING,
+        choices=FAIL_ON_LEVELS,
         default="breaking",
         help="the mildest change that fails (default: breaking)",
     )
@@ -61,7 +61,7 @@ def report_of(args: argparse.Namespace) -> Report:
         raise InputError("diff takes either two files, OLD and NEW, or --base GITREF")
     config = config_or_defaults(args.config)
     report = _of_files(args, config) if with_files else _since_base(args, config)
-    return replace(report, failing=FAILING[args.fail_on])
+    return replace(report, failing=FAIL_ON_LEVELS[args.fail_on])
 
 
 def _of_files(args: argparse.Namespace, config: Config) -> Report:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Final
 
-from mcp_lockstep.checks.contract.drift import FAILING
+from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS
 from mcp_lockstep.commands import check, compare, diff
 from mcp_lockstep.commands.options import Selection, add_sandbox_options, sandbox_options, select_servers
 from mcp_lockstep.config import Config, nearest_config
@@ -22,7 +22,7 @@ from mcp_lockstep.gate.summary import missing_secrets_hint
 from mcp_lockstep.reports import add_format_option, emit, print_progress
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.suites.inspector_checks import inspect_servers
-from mcp_lockstep.toolchain.own_project import on_version
+from mcp_lockstep.toolchain.installs import on_version
 from mcp_lockstep.toolchain.runtimes import requested_python
 
 _BASE: Final = "base"
@@ -199,5 +199,5 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
     data: dict[str, Any] = {"cells": {name: "failed" if name in failed else "passed" for name in reports}}
     if _BASE in reports:
         data |= {key: value for key, value in reports[_BASE].data.items() if key in ("base", "reach")}
-    failing = FAILING if failed else frozenset()
+    failing = DRIFT_LEVELS if failed else frozenset()
     return Report("gate", tuple(findings), failing, tuple(notes), data, left_out=left_out)

@@ -12,9 +12,16 @@ from mcp_lockstep.checks.calling.survey import Survey, contracts_of
 from mcp_lockstep.checks.contract.approvals import Approval, unproven_as_breaking
 from mcp_lockstep.checks.contract.base_branch import compare_with_base
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-from mcp_lockstep.checks.contract.drift import FAILING, check_contract, disagreement, disagreements, merged
-from mcp_lockstep.checks.contract.identities import survey_identities
-from mcp_lockstep.checks.contract.whole_offer import whole_offers, worth_pinning
+from mcp_lockstep.checks.contract.drift import (
+    DRIFT_LEVELS,
+    check_contract,
+    disagreement,
+    disagreements,
+    merged,
+    whole_offers,
+    worth_pinning,
+)
+from mcp_lockstep.checks.contract.offered import survey_identities
 from mcp_lockstep.commands.init.starter_cases import SNAPSHOT_TAG, refresh_cases
 from mcp_lockstep.commands.options import Selection
 from mcp_lockstep.config import Config
@@ -98,7 +105,7 @@ def _differences(
 ) -> Iterator[Finding]:
     drift = check_contract(contracts_of(surveys), first.contract, config)
     changes, _ = apply_policy(drift, config)
-    for change in (change for change in changes if change.level in FAILING):
+    for change in (change for change in changes if change.level in DRIFT_LEVELS):
         yield disagreement(IDENTITIES_DISAGREE, change, first.identity or "the main contract", identity)
 
 
@@ -121,7 +128,7 @@ def _proposal(
     if pinned := frozenset(tools or (old.pinned if old else ())):
         snapshots = {key: narrowed(snapshot, pinned) for key, snapshot in snapshots.items()}
     obstacles, waived = apply_policy(disagreements(snapshots, config), config)
-    if any(finding.level in FAILING for finding in obstacles):
+    if any(finding.level in DRIFT_LEVELS for finding in obstacles):
         return Proposal(config, identity, Contract(), obstacles=obstacles)
     served = _with_unasked_entries(merged(snapshots, config), old, selection)
     served = (

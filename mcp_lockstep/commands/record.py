@@ -11,7 +11,7 @@ from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.fakes import with_fakes
 from mcp_lockstep.recording.scratch import add_scratch_option, scratch_for
-from mcp_lockstep.recording.tap import Order, Tap, say
+from mcp_lockstep.recording.tap import RecordingJob, Tap, log_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,10 +39,10 @@ def run(args: argparse.Namespace) -> int:
     if "record" in server.command and any(word.endswith(str(args.out)) for word in server.command):
         raise InputError(f"{server.name} is this very recorder; end with `-- COMMAND...` of the real server")
     if selection.servers[1:]:
-        say(f"serves {server.name}, the first server of {config.file}; --server picks another")
+        log_line(f"serves {server.name}, the first server of {config.file}; --server picks another")
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_for(server, args.scratch, config.timeout))
-        tap = Tap(Order(args.out.expanduser().absolute(), server, scratch, args.name, args.era))
+        tap = Tap(RecordingJob(args.out.expanduser().absolute(), server, scratch, args.name, args.era))
         stack.callback(tap.close)
         if selection.transports(server)[0] == "stdio":
             from mcp_lockstep.recording.stdio_proxy import relay_stdio

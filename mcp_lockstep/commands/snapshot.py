@@ -5,8 +5,7 @@ import sys
 from operator import attrgetter
 
 from mcp_lockstep.checks.calling.survey import REQUEST_UNANSWERED, SERVER_EXITED
-from mcp_lockstep.checks.contract.drift import disagreements, merged
-from mcp_lockstep.checks.contract.whole_offer import whole_offers
+from mcp_lockstep.checks.contract.drift import disagreements, merged, whole_offers
 from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
 from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.contract.pins import narrowed, pin_of, refuse_unlisted

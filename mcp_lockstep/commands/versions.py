@@ -3,10 +3,15 @@
 import argparse
 from dataclasses import replace
 
-from mcp_lockstep.checks.release.changes import release_notes
-from mcp_lockstep.checks.release.stated import in_packages, in_registry_entry, in_server_info
-from mcp_lockstep.checks.release.tags import overtaken_by, previous_release, tag_under_test
-from mcp_lockstep.checks.release.versions import mismatches, not_raised, too_small
+from mcp_lockstep.checks.release.changes import overtaken_by, previous_release, release_notes, tag_under_test
+from mcp_lockstep.checks.release.versions import (
+    mismatches,
+    not_raised,
+    package_versions,
+    registry_entry_versions,
+    server_info_versions,
+    too_small,
+)
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config import Config
 from mcp_lockstep.errors import InputError
@@ -79,16 +84,16 @@ def _check_bump(config: Config, tag: VersionTag | None) -> Report:
 def _check_agreement(selection: Selection, tag: str | None) -> Report:
     notes, statements = [], []
     for server in selection.servers:
-        statements += (packages := list(in_packages(server)))
+        statements += (packages := list(package_versions(server)))
         if not packages:
             notes.append(f"{server.name}: found no package with a version in its folder.")
     for folder in dict.fromkeys([selection.config.root, *(server.cwd for server in selection.servers)]):
-        statements += in_registry_entry(folder)
+        statements += registry_entry_versions(folder)
     # What lockstep.yml has at a URL was deployed earlier, and is not the code under test.
     deployed = [server for server in selection.servers if server.url and selection.from_config]
     notes += (f"{server.name} runs at a URL, so its serverInfo was not read." for server in deployed)
     surveys = replace(selection, servers=tuple(s for s in selection.servers if s not in deployed)).surveys()
-    statements += (statement for survey in surveys for statement in in_server_info(survey))
+    statements += (statement for survey in surveys for statement in server_info_versions(survey))
     if sources := dict.fromkeys(statement.source for statement in statements):
         notes.append(f"Read the version in {', '.join(sources)}.")
     unanswered = (gap for survey in surveys for gap in survey.unspoken)

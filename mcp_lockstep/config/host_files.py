@@ -10,8 +10,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Final
 
 from mcp_lockstep import documents
-from mcp_lockstep.config.host_table import ANY_HOST, CURSOR, GEMINI_CLI, HOSTS, VS_CODE, Host
-from mcp_lockstep.config.host_variables import (
+from mcp_lockstep.config.hosts import (
+    ANY_HOST,
+    CURSOR,
+    GEMINI_CLI,
+    HOSTS,
+    VS_CODE,
+    Host,
     NoValue,
     Variables,
     env_file_values,
@@ -20,7 +25,7 @@ from mcp_lockstep.config.host_variables import (
 )
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.documents import Document, Pointer
-from mcp_lockstep.documents.jsonc import parse_jsonc
+from mcp_lockstep.documents.json_parser import parse_jsonc
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 
@@ -34,7 +39,7 @@ _HEADER_HELPERS: Final = ("headersHelper", "http_headers_helper")
 
 
 @dataclass(frozen=True)
-class Entry:
+class HostEntry:
     """One server of a host's file. It is read only if it is chosen, so a fault in another does no harm."""
 
     name: str
@@ -177,7 +182,7 @@ class Entry:
         return self.document.error([*self.at, *below], cause)
 
 
-def host_entries(path: Path) -> list[Entry] | None:
+def host_entries(path: Path) -> list[HostEntry] | None:
     """The servers in a host's settings file, or None if the file is not a host's."""
     file = Path(os.path.abspath(path))  # noqa: PTH100 - a link's own name and place say whose file it is.
     format = _FORMATS.get(path.suffix.lower(), "json")
@@ -185,13 +190,13 @@ def host_entries(path: Path) -> list[Entry] | None:
     host = _host_of(file, format, document.data)
     if host is None:
         return None
-    entries: dict[str, Entry] = {}
+    entries: dict[str, HostEntry] = {}
     for at, variables in _sections(document.data, Variables(host, file, _workspace_of(file), {})):
         for title, place in _titles(document, at):
             settings = _value_at(document.data, place)
             if _value_at(settings, ["type"]) not in host.built_in_types:
                 disabled = _is_switched_off(document.data, title, settings)
-                entries[title] = Entry(title, title, document, place, variables, disabled)
+                entries[title] = HostEntry(title, title, document, place, variables, disabled)
     if not entries:
         cause = f"there is no server under `{host.sections[0]}`, where {host.name} keeps them"
         raise InputError(f"{document.name}: {cause}")
@@ -297,7 +302,7 @@ def _is_switched_off(data: Any, title: str, settings: Any) -> bool:
     )
 
 
-def _with_plain_names(entries: Mapping[str, Entry]) -> Iterator[Entry]:
+def _with_plain_names(entries: Mapping[str, HostEntry]) -> Iterator[HostEntry]:
     taken = {"cases"}  # contract/cases is not one server's folder.
     for title, entry in entries.items():
         stem = name = re.sub(r"[^A-Za-z0-9._-]+", "-", title).lstrip("._-")[:60].rstrip(".-") or "server"

@@ -1,15 +1,26 @@
 """The settings of lockstep.yml. Its keys are explained in schemas/lockstep.schema.json."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final, Literal
 
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.config.uri_templates import stands_for
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Level
+
+
+def fits_template(template: str, uri: str) -> bool:
+    """Whether a URI fits a template. `{name}` covers part of a path segment, `{+path}` any text."""
+    parts = re.split(r"(\{[^{}]*\})", template)
+    pattern = "".join(
+        ("[^/?#]*" if re.fullmatch(r"\{\w[^*]*\}", part) else ".*") if index % 2 else re.escape(part)
+        for index, part in enumerate(parts)
+    )
+    return re.fullmatch(pattern, uri, re.DOTALL | re.ASCII) is not None
+
 
 FILE_NAME: Final = "lockstep.yml"
 REFERENCE_NAME: Final = "REFERENCE.md"
@@ -186,7 +197,7 @@ class Config:
                 mistakes += [
                     f"{place}: {entry.name!r} also fits {other!r}; list that here too, with its own servers"
                     for other in sorted(names)
-                    if other not in self.resources and stands_for(entry.name, other)
+                    if other not in self.resources and fits_template(entry.name, other)
                 ]
         return mistakes
 
@@ -199,7 +210,7 @@ class Config:
         if name in scoped or subject != "resource":
             return scoped.get(name, ())
         return tuple(
-            server for template in scoped if stands_for(template, name) for server in scoped[template]
+            server for template in scoped if fits_template(template, name) for server in scoped[template]
         )
 
     def offers(self, server: str, name: str, subject: str = "tool") -> bool:

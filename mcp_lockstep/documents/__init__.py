@@ -81,6 +81,6 @@ def _parse_text(text: str, name: str) -> Document:
         from mcp_lockstep.documents.yaml12 import parse_yaml
 
         return parse_yaml(text, name)
-    from mcp_lockstep.documents.strict_json import parse_json
+    from mcp_lockstep.documents.json_parser import parse_json
 
     return parse_json(text, name)

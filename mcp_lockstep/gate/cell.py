@@ -17,13 +17,12 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERA_VARIABLE, Era
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.gate import stray_tests, symptoms
-from mcp_lockstep.gate.output import Relay, safe_text
-from mcp_lockstep.gate.suite_report import SuiteReport
-from mcp_lockstep.gate.symptoms import Kind, Symptom
+from mcp_lockstep.gate import failures, stray_tests
+from mcp_lockstep.gate.failures import Failure, FailureKind, SuiteReport
+from mcp_lockstep.gate.output import OutputRelay, safe_text
 from mcp_lockstep.launch.child import Child
+from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.policy import launcher, suite_variables
-from mcp_lockstep.launch.scratch import temporary_folder
 from mcp_lockstep.launch.turns import HELD_VARIABLE, turn
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
 from mcp_lockstep.toolchain import installs
@@ -105,7 +104,7 @@ class Cell:
             ending = json.loads(plugin.with_suffix(".json").read_bytes())
             if ending["stopped"]:
                 self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
-            symptoms.record(symptoms.of_tests_left_out(ending["deselected"], "deselected"))
+            failures.record(failures.of_tests_left_out(ending["deselected"], "deselected"))
             if not arguments:
                 self._refuse_uncollected(project, pytest, report)
 
@@ -125,7 +124,9 @@ class Cell:
         # node:test does not report the tests that a filter left out.
         options = " ".join([os.environ.get("NODE_OPTIONS", ""), *self.session.posargs])
         for flag in _NODE_FILTER.findall(options):
-            symptoms.record([Symptom(Kind.LEFT_OUT, text=f"Only the tests that {flag} selects were run.")])
+            failures.record(
+                [Failure(FailureKind.LEFT_OUT, text=f"Only the tests that {flag} selects were run.")]
+            )
 
     def lockstep(self, command: str, *arguments: str, tools: str = "gate") -> None:
         """Run an `mcp-lockstep` command that gives a report. `tools` names the lock that it needs."""
@@ -136,7 +137,7 @@ class Cell:
         with temporary_folder() as folder:
             words = [*lockstep, f"--junit={folder / _JUNIT}", *arguments]
             code = self._show(words, None, {GATE_FILE_VARIABLE: str(folder / "findings.json")})
-            symptoms.record(symptoms.of_command(folder / "findings.json", list(self.config.servers)))
+            failures.record(failures.of_command(folder / "findings.json", list(self.config.servers)))
             self._conclude(SuiteReport(folder / _JUNIT), published, words, code)
 
     def _project_suite(
@@ -156,9 +157,9 @@ class Cell:
             code = self._show(command, project, env)
         report = SuiteReport(folder / _JUNIT)
         failed_tests = list(report.failures())
-        symptoms.record(symptoms.of_tests(failed_tests, [server.name for server in own or self.servers]))
+        failures.record(failures.of_tests(failed_tests, [server.name for server in own or self.servers]))
         for reason, names in report.skipped().items():
-            symptoms.record(symptoms.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped"))
+            failures.record(failures.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped"))
         self._conclude(report, published, command, code, not_tests)
         if failed_tests:
             self.session.error("a test failed, though its runner exited with code 0")
@@ -235,7 +236,7 @@ class Cell:
     def _show(self, command: Sequence[str], project: Project | None, env: Mapping[str, str] = {}) -> int:
         """Run a command with its output shown. Only the engine's own commands may annotate."""
         self.session.log(safe_text(shlex.join(command)))
-        with closing(Relay(annotations=_module(command).partition(".")[0] == "mcp_lockstep")) as relay:
+        with closing(OutputRelay(annotations=_module(command).partition(".")[0] == "mcp_lockstep")) as relay:
             return self._execute(command, project, relay.feed, env)
 
     def _execute(

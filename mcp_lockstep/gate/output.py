@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Final
 
-from mcp_lockstep.reports.inert import inert, printable
+from mcp_lockstep.reports.sanitizing import printable, sanitize
 from mcp_lockstep.secrets import mask_name
 
 _COLOUR: Final = re.compile(r"\x1b\[[0-9;]*m")
@@ -19,12 +19,12 @@ def safe_text(text: str, *, annotations: bool = False) -> str:
     parts = _OUR_ANNOTATION.split(text) if annotations else [text]
     # Every second part is an annotation, in whose `file=` a folder such as ${HOME} has to stay.
     return "".join(
-        f"::{printable(mask_name(part[2:]))}" if index % 2 else inert(part)
+        f"::{printable(mask_name(part[2:]))}" if index % 2 else sanitize(part)
         for index, part in enumerate(parts)
     )
 
 
-class Relay:
+class OutputRelay:
     """Copies a command's output to ours in whole lines, so that a secret is never seen in halves."""
 
     def __init__(self, *, annotations: bool) -> None:

@@ -1,22 +1,24 @@
-"""Building each server's package, installing that very file alone, and checking what it starts."""
+"""Checking a server as its users get it: from its built package, or with the newest dependencies."""
 
 import hashlib
 import json
 import re
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.checks.release.registry_entry import Package, filled_in
-from mcp_lockstep.config import FILE_NAME
+from mcp_lockstep.config import FILE_NAME, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display, read
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.cell import Cell
-from mcp_lockstep.launch.scratch import temporary_folder
+from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find
 from mcp_lockstep.toolchain.toolbox import BIN
@@ -146,3 +148,20 @@ def _command(package: str, commands: list[str], manifest: Path) -> str:
         return package if package in commands else commands[0]
     place = display(Path(manifest.parent.name, manifest.name))
     raise InputError(f"{place}: declare one command that starts the server, or name one {package!r}")
+
+
+_NOT_COPIED: Final = shutil.ignore_patterns(
+    ".git", ".lockstep", ".nox", ".venv", ".*_cache", "node_modules", "dist", "uv.lock", "package-lock.json"
+)
+
+
+@contextmanager
+def unlocked(cell: Cell) -> Iterator[Cell]:
+    """The same cell in a scratch copy of the repo that has no locks and no installs."""
+    with temporary_folder("lockstep-fresh-") as folder:
+        root = folder / "repo"
+        shutil.copytree(cell.config.root, root, ignore=_NOT_COPIED, symlinks=True)
+        config = load_config(root / "lockstep.yml")
+        yield replace(
+            cell, config=config, servers=tuple(config.servers[server.name] for server in cell.servers)
+        )

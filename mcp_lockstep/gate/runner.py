@@ -1,4 +1,4 @@
-"""Running cells side by side, and keeping their output for the summary.
+"""One run of test.sh, which runs its cells side by side and keeps their output for the summary.
 
 `nox -j` prints every session's whole output; test.sh shows progress, and then only what failed.
 """
@@ -10,15 +10,18 @@ import pickle
 import sys
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from mcp_lockstep.config import FILE_NAME, load_config
+from mcp_lockstep.gate import summary
 from mcp_lockstep.gate.cell import DEADLINE_SECONDS, GRACE_SECONDS
-from mcp_lockstep.gate.plan import PlannedCell
-from mcp_lockstep.gate.summary import Outcome, Progress
+from mcp_lockstep.gate.lost_edits import lost_edits_notice
+from mcp_lockstep.gate.plan import PlannedCell, list_cells, on_first_versions, untouched_sessions
+from mcp_lockstep.gate.summary import CellOutcome, Progress
 from mcp_lockstep.launch.child import Child
-from mcp_lockstep.launch.scratch import temporary_folder
-from mcp_lockstep.launch.signals import interrupted
+from mcp_lockstep.launch.cleanup import interrupted, temporary_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
 
 _POLL_SECONDS: Final = 0.02
@@ -70,7 +73,7 @@ class _RunningCell:
         self._closed |= self._closing_line in text
         return [line for line in text.split("\n") if line.startswith(SETUP_PREFIX)]
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> CellOutcome | None:
         """The cell's outcome, or None while it runs. Call `setup_lines` first."""
         seconds, worker = time.monotonic() - self._began, self.worker
         if self._closed:
@@ -85,7 +88,7 @@ class _RunningCell:
             worker.output.extend(f"\nNox {ending}".encode())
         output = worker.output.decode(errors="replace").partition(self._closing_line)[0]
         worker.output.clear()
-        return Outcome(self.cell, passed, seconds, output, failures)
+        return CellOutcome(self.cell, passed, seconds, output, failures)
 
 
 def run_cells(
@@ -95,13 +98,13 @@ def run_cells(
     serial: Collection[str],
     jobs: int,
     posargs: Sequence[str],
-) -> list[Outcome]:
+) -> list[CellOutcome]:
     """Run `jobs` cells at a time. Cells of the sessions in `serial` run last, and alone."""
     ranks = {name: rank for rank, name in enumerate(_SLOWEST)}
     waiting = sorted(cells, key=lambda cell: (cell.name in serial, ranks.get(cell.name, len(ranks))))
     running: list[_RunningCell] = []
     idle: list[_Worker] = []
-    outcomes: dict[PlannedCell, Outcome] = {}
+    outcomes: dict[PlannedCell, CellOutcome] = {}
     with Progress(len(cells)) as progress, temporary_folder() as results, contextlib.ExitStack() as started:
         while waiting or running:
             while waiting and len(running) < (1 if waiting[0].name in serial else jobs):
@@ -126,3 +129,49 @@ def run_cells(
             if worker.wait(GRACE_SECONDS):
                 worker.finish()
     return [outcomes[cell] for cell in cells]
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    sessions: Sequence[str]
+    """The sessions to run. If there are none, those of a pull request are run."""
+    posargs: Sequence[str]
+    matrix: bool
+    jobs: int
+    verbose: bool
+
+
+@dataclass(frozen=True)
+class RunResult:
+    exit_code: int
+    failed: frozenset[PlannedCell]
+    complete: bool
+    """False if the run stopped early, because a cell that had failed before failed again."""
+
+
+def run_gate(
+    root: Path,
+    order: RunRequest,
+    changed: Collection[Path] | None,
+    failed_before: Collection[PlannedCell] = (),
+) -> RunResult:
+    """Run the cells that the changed files touch, or all. Those that failed before must pass first."""
+    cells, serial = list_cells(order.sessions)
+    if not order.matrix:
+        cells = on_first_versions(cells, order.sessions or {cell.name for cell in cells})
+    config = load_config(root / FILE_NAME)
+    untouched = () if changed is None else untouched_sessions(changed, config)
+    first = [cell for cell in cells if cell in failed_before]
+    rest = [cell for cell in cells if cell not in first and cell.name not in untouched]
+    outcomes = run_cells(root, first, serial=serial, jobs=order.jobs, posargs=order.posargs) if first else []
+    if complete := all(outcome.passed for outcome in outcomes):
+        outcomes += run_cells(root, rest, serial=serial, jobs=order.jobs, posargs=order.posargs)
+    outcomes.sort(key=lambda outcome: cells.index(outcome.cell))
+    summary.keep_logs(root, outcomes)
+    print(lost_edits_notice(root), end="")
+    ran = {outcome.cell for outcome in outcomes}
+    left_out = dict.fromkeys(cell.name for cell in cells if cell.name in untouched and cell not in ran)
+    whole = [] if order.matrix else order.sessions or [cell.name for cell in cells]
+    hint = summary.missing_secrets_hint(config)
+    code = summary.conclude(outcomes, list(left_out), verbose=order.verbose, whole=whole, hint=hint)
+    return RunResult(code, frozenset(outcome.cell for outcome in outcomes if not outcome.passed), complete)

@@ -12,12 +12,11 @@ from typing import Final, NoReturn
 from mcp_lockstep.config import FILE_NAME, load_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import COMMAND
-from mcp_lockstep.gate.changes import changed_files
-from mcp_lockstep.gate.order import Order, run_order
-from mcp_lockstep.gate.plan import NOX_FILTERS, session_names
+from mcp_lockstep.gate.plan import NOX_FILTERS, changed_files, session_names
+from mcp_lockstep.gate.runner import RunRequest, run_gate
 from mcp_lockstep.toolchain.installs import lead_path, pip_mirror, uv_program
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, requested_python
-from mcp_lockstep.toolchain.toolbox import become
+from mcp_lockstep.toolchain.toolbox import exec_into
 
 _TOOLS: Final = ("mcp-lockstep", "nox", "uv", "node", "npm")
 
@@ -33,13 +32,13 @@ def run_script(root: Path, words: Sequence[str]) -> int:
         runpy.run_module("mcp_lockstep.suites.inspector_page", run_name="__main__")  # It does not return.
     split = words.index("--") if "--" in words else len(words)
     args = _parser().parse_intermixed_args(words[:split])
-    order = Order(args.sessions, words[split + 1 :], args.matrix, args.jobs, args.verbose)
+    order = RunRequest(args.sessions, words[split + 1 :], args.matrix, args.jobs, args.verbose)
     changed = changed_files(root, args.since or "HEAD") if args.changed or args.since else None
     if args.watch:
         from mcp_lockstep.gate.watch import watch
 
         watch(root, order, changed)
-    return run_order(root, order, changed).exit_code
+    return run_gate(root, order, changed).exit_code
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -76,13 +75,13 @@ def _run_tool(root: Path, tool: str, *arguments: str) -> NoReturn:
         sys.argv = [tool, *arguments]
         runpy.run_module("mcp_lockstep", run_name="__main__")  # As `python -m` would, and it exits.
     if tool == "nox":
-        become([sys.executable, "-m", "nox", "-f", str(root / "noxfile.py"), *arguments], os.environ)
+        exec_into([sys.executable, "-m", "nox", "-f", str(root / "noxfile.py"), *arguments], os.environ)
     config = load_config(root / FILE_NAME)
     if tool == "uv":
         path = lead_path(find(PYTHON, requested_python() or config.python[0]).parent)
-        become([uv_program(), *arguments], {**pip_mirror(), **os.environ, "PATH": path})
+        exec_into([uv_program(), *arguments], {**pip_mirror(), **os.environ, "PATH": path})
     path = lead_path(find(NODE, config.node[0]).parent)
     program = shutil.which(tool, path=path)
     if program is None:
         raise InputError(f"{tool} is not installed beside Node {config.node[0]} or on the PATH")
-    become([program, *arguments], {**os.environ, "PATH": path})
+    exec_into([program, *arguments], {**os.environ, "PATH": path})

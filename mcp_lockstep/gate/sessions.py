@@ -20,7 +20,7 @@ from mcp_lockstep.eras import ERAS, selected_eras
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.gate.cell import Cell
 from mcp_lockstep.gate.output import safe_text
-from mcp_lockstep.launch.signals import interrupt_on_termination
+from mcp_lockstep.launch.cleanup import interrupt_on_termination
 from mcp_lockstep.secrets import register_config
 from mcp_lockstep.toolchain.builds import RUN_VARIABLE
 from mcp_lockstep.toolchain.installs import state_folder

@@ -15,11 +15,10 @@ from typing import Final
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.gate.causes import Sighting, causes_of
-from mcp_lockstep.gate.digest import digest_lines
+from mcp_lockstep.gate.causes import CellFailure, causes_of, digest_lines
+from mcp_lockstep.gate.failures import Failure, FailureKind
 from mcp_lockstep.gate.output import safe_text
 from mcp_lockstep.gate.plan import PlannedCell
-from mcp_lockstep.gate.symptoms import Kind, Symptom
 from mcp_lockstep.reports.wording import some_names
 from mcp_lockstep.toolchain.installs import state_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
@@ -32,25 +31,25 @@ _REPORTING: Final = ("conformance", "smoke", "agent")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CellOutcome:
     cell: PlannedCell
     passed: bool
     seconds: float
     output: str
-    failures: tuple[Symptom, ...] = ()
+    failures: tuple[Failure, ...] = ()
 
     @property
     def warned(self) -> bool:
         return bool(_WARNING.search(self.output)) or any(
-            failure.kind is Kind.WARNING for failure in self.failures
+            failure.kind is FailureKind.WARNING for failure in self.failures
         )
 
     @property
     def verdict(self) -> str:
-        passed = "warn" if self.warned else "ok*" if self.texts_of(Kind.LEFT_OUT) else "ok"
+        passed = "warn" if self.warned else "ok*" if self.texts_of(FailureKind.LEFT_OUT) else "ok"
         return f"{passed if self.passed else 'FAIL':<4} {self.seconds:5.1f}s"
 
-    def texts_of(self, kind: Kind) -> list[str]:
+    def texts_of(self, kind: FailureKind) -> list[str]:
         return [failure.text for failure in self.failures if failure.kind is kind]
 
 
@@ -78,7 +77,7 @@ class Progress:
         self._draw("")
         say(line)
 
-    def finished(self, outcome: Outcome) -> None:
+    def finished(self, outcome: CellOutcome) -> None:
         self.done += 1
         self.say(
             f"[{self.done:>{len(str(self.total))}}/{self.total}] {outcome.verdict}  {outcome.cell.title}"
@@ -94,14 +93,14 @@ def say(line: str) -> None:
     print(_paint(safe_text(line)), flush=True)
 
 
-def keep_logs(root: Path, outcomes: Sequence[Outcome]) -> None:
+def keep_logs(root: Path, outcomes: Sequence[CellOutcome]) -> None:
     for outcome in outcomes:
         name = "-".join(re.findall(r"[\w.]+", re.sub(r"\w+=", "", outcome.cell.session)))
         write_atomically(state_folder(root) / "logs" / f"{name[:200]}.log", safe_text(outcome.output))
 
 
 def conclude(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[CellOutcome],
     left_out: Sequence[str],
     *,
     verbose: bool,
@@ -115,7 +114,7 @@ def conclude(
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
     print(f"\n{_base(outcomes)}")
-    if accepted := _distinct_texts(outcomes, Kind.ACCEPTED):
+    if accepted := _distinct_texts(outcomes, FailureKind.ACCEPTED):
         say(f"Accepted differences: {some_names(accepted)}")
     for line in _not_covered(outcomes):
         say(line)
@@ -131,10 +130,10 @@ def conclude(
     print()
     if left_out:
         print(f"Left out, since no changed file touches them: {', '.join(left_out)}")
-    shares = _distinct_texts(outcomes, Kind.REACH)
+    shares = _distinct_texts(outcomes, FailureKind.REACH)
     reach = safe_text(f": {'; '.join(shares)}") if shares else ""
     if failed:
-        for line in filter(None, (*_distinct_texts(failed, Kind.ADVICE), hint)):
+        for line in filter(None, (*_distinct_texts(failed, FailureKind.ADVICE), hint)):
             say(line)
         more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
         print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
@@ -183,36 +182,38 @@ def _is_from_fork() -> bool:
         return False
 
 
-def _distinct_texts(outcomes: Sequence[Outcome], kind: Kind) -> list[str]:
+def _distinct_texts(outcomes: Sequence[CellOutcome], kind: FailureKind) -> list[str]:
     """The texts of one kind, each once, however many cells gave it."""
     return list(dict.fromkeys(text for outcome in outcomes for text in outcome.texts_of(kind)))
 
 
-def _not_covered(outcomes: Sequence[Outcome]) -> Iterator[str]:
+def _not_covered(outcomes: Sequence[CellOutcome]) -> Iterator[str]:
     sessions: dict[str, dict[str, None]] = {}
     for outcome in outcomes:
-        for sentence in outcome.texts_of(Kind.LEFT_OUT):
+        for sentence in outcome.texts_of(FailureKind.LEFT_OUT):
             sessions.setdefault(sentence, {})[outcome.cell.name] = None
     lines = [f"  {', '.join(names)}: {sentence}" for sentence, names in sessions.items()]
     if lines:
         yield from ("", "* Left out:", *lines)
 
 
-def _cell_failures(outcome: Outcome) -> Iterator[Sighting]:
+def _cell_failures(outcome: CellOutcome) -> Iterator[CellFailure]:
     """A cell's failures and warnings. If its commands recorded none, they are taken from its output."""
     if outcome.cell.name in _REPORTING:
         return
-    found = [failure for failure in outcome.failures if failure.kind <= Kind.WARNING]
+    found = [failure for failure in outcome.failures if failure.kind <= FailureKind.WARNING]
     if not any(failure.finding for failure in found):
-        found += (Symptom(Kind.WARNING, text=text) for text in _WARNING.findall(outcome.output))
+        found += (Failure(FailureKind.WARNING, text=text) for text in _WARNING.findall(outcome.output))
     if outcome.passed:  # The session may have expected a command to fail.
-        found = [failure for failure in found if failure.kind is Kind.WARNING]
-    elif all(failure.kind is Kind.WARNING for failure in found):
-        found.append(Symptom(Kind.OUTPUT, title=outcome.cell.name, text="\n".join(_own_lines(outcome))))
+        found = [failure for failure in found if failure.kind is FailureKind.WARNING]
+    elif all(failure.kind is FailureKind.WARNING for failure in found):
+        found.append(
+            Failure(FailureKind.OUTPUT, title=outcome.cell.name, text="\n".join(_own_lines(outcome)))
+        )
     yield from ((outcome.cell, failure) for failure in found)
 
 
-def _base(outcomes: Sequence[Outcome]) -> str:
+def _base(outcomes: Sequence[CellOutcome]) -> str:
     """The line in which a command names the commit that it compared with."""
     outputs = {outcome.cell.name: outcome.output for outcome in outcomes}
     sessions = [name for name in _COMMANDS_WITH_A_BASE if name in outputs]
@@ -226,7 +227,7 @@ def _base(outcomes: Sequence[Outcome]) -> str:
     return "Base: none. The `contract` session, which compares with it, was not part of this run."
 
 
-def _grid(outcomes: Sequence[Outcome]) -> str:
+def _grid(outcomes: Sequence[CellOutcome]) -> str:
     eras = [era for era in (*ERAS, None) if any(_column(outcome.cell) == era for outcome in outcomes)]
     rows: dict[tuple[str, str], dict[str | None, str]] = {}
     for outcome in outcomes:
@@ -243,13 +244,13 @@ def _column(cell: PlannedCell) -> str | None:
     return cell.era if cell.era in ERAS else None
 
 
-def _own_lines(outcome: Outcome) -> list[str]:
+def _own_lines(outcome: CellOutcome) -> list[str]:
     """A cell's output without Nox's own lines, except the last, which says why the session ended."""
     lines = safe_text(outcome.output, annotations=True).strip().split("\n")
     return [line for line in lines[:-1] if not line.startswith((SETUP_PREFIX, "nox > "))] + lines[-1:]
 
 
-def _show_output(outcome: Outcome, *, verbose: bool) -> None:
+def _show_output(outcome: CellOutcome, *, verbose: bool) -> None:
     lines = [safe_text(outcome.output, annotations=True).strip()] if verbose else _own_lines(outcome)
     print(f"\n{f'--- {outcome.cell.title} ':-<79}", *lines, sep="\n")
     if not outcome.passed:

@@ -13,17 +13,14 @@ from typing import Final, NoReturn
 from mcp_lockstep.documents import display
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.cell import GRACE_SECONDS
-from mcp_lockstep.gate.changes import is_manual
-from mcp_lockstep.gate.order import Order, Run
 from mcp_lockstep.gate.output import safe_text
-from mcp_lockstep.gate.plan import PlannedCell
+from mcp_lockstep.gate.plan import PlannedCell, is_manual
+from mcp_lockstep.gate.runner import RunRequest, RunResult
 from mcp_lockstep.git import git_answer, repository_of
 from mcp_lockstep.launch.child import Child
-from mcp_lockstep.launch.scratch import temporary_folder
-from mcp_lockstep.launch.signals import interrupt_on_termination
+from mcp_lockstep.launch.cleanup import interrupt_on_termination, temporary_folder
 from mcp_lockstep.reports.wording import some_names
-from mcp_lockstep.toolchain.libraries import ensure_library
-from mcp_lockstep.toolchain.toolbox import SetupError
+from mcp_lockstep.toolchain.toolbox import SetupError, ensure_library
 
 _QUIET_MILLISECONDS: Final = 20
 _TICK_MILLISECONDS: Final = 100
@@ -54,11 +51,11 @@ class _Round(Child):
     def begin(self, *arguments: object) -> None:
         write_atomically(self._file, pickle.dumps(arguments).hex())
 
-    def result(self) -> Run | None:
+    def result(self) -> RunResult | None:
         """The round's result, once its process has exited. None if no cell ran."""
         self.finish()
         file = self._file.with_suffix(".result")
-        run: Run | None = pickle.loads(file.read_bytes()) if file.exists() else None
+        run: RunResult | None = pickle.loads(file.read_bytes()) if file.exists() else None
         return run
 
     def _show(self, chunk: bytes) -> None:
@@ -67,7 +64,7 @@ class _Round(Child):
             sys.stdout.buffer.flush()
 
 
-def watch(root: Path, order: Order, changed: Collection[Path] | None) -> NoReturn:
+def watch(root: Path, order: RunRequest, changed: Collection[Path] | None) -> NoReturn:
     """Run a round for each save. The first round runs what the changed files touch, or everything."""
     interrupt_on_termination()
     saves = _saves(root)

@@ -16,17 +16,17 @@ from mcp_lockstep.startup import lasting_imports
 with lasting_imports():
     from mcp_lockstep.cases.case import Case
     from mcp_lockstep.cases.case_files import load_cases
-    from mcp_lockstep.cases.selection import playable, select
-    from mcp_lockstep.checks.cases.play import check_cases
+    from mcp_lockstep.cases.selection import can_run, select
+    from mcp_lockstep.checks.cases.run_cases import check_cases
     from mcp_lockstep.config import FILE_NAME, Config, load_config
     from mcp_lockstep.config.servers import Server
     from mcp_lockstep.contract.contract_files import contract_from_lists
     from mcp_lockstep.eras import selected_eras
     from mcp_lockstep.errors import LockstepError
     from mcp_lockstep.findings import Report
-    from mcp_lockstep.gate.order import run_order
+    from mcp_lockstep.gate.runner import run_gate
     from mcp_lockstep.gate.summary import say
-    from mcp_lockstep.launch.signals import interrupt_on_termination
+    from mcp_lockstep.launch.cleanup import interrupt_on_termination
     from mcp_lockstep.reports import emit, print_error
     from mcp_lockstep.reports.policy import apply_policy
     from mcp_lockstep.secrets import register_config
@@ -48,7 +48,7 @@ def main(file: Path) -> None:
     if order.sessions or all(
         _nearest_cases_pass(server, saved, config) for server in config.servers.values()
     ):
-        file.with_suffix(".result").write_bytes(pickle.dumps(run_order(root, order, unchecked, failed)))
+        file.with_suffix(".result").write_bytes(pickle.dumps(run_gate(root, order, unchecked, failed)))
 
 
 def _nearest_cases_pass(server: Server, saved: Collection[Path], config: Config) -> bool:
@@ -61,7 +61,7 @@ def _nearest_cases_pass(server: Server, saved: Collection[Path], config: Config)
     loaded = load_cases(config.cases, config.servers, config.identities)
     quick = select(loaded, config, config.servers.values(), tags=[], skip_tags=["slow"])
     cases = _nearest(
-        [case for case in quick if playable(case, server, era, server.transports[0], config)], saved
+        [case for case in quick if can_run(case, server, era, server.transports[0], config)], saved
     )
     if not cases:
         return True

@@ -11,10 +11,9 @@ from jsonschema import ValidationError
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
-from mcp_lockstep.json_schema.keywords import BOUNDS, subschemas
 from mcp_lockstep.json_schema.limits import current_budget, spend
 from mcp_lockstep.json_schema.patterns import matches
-from mcp_lockstep.json_schema.references import References
+from mcp_lockstep.json_schema.structure import BOUNDS, References, subschemas
 from mcp_lockstep.json_schema.tags import Aspect, TagIndex, is_wide, tags_of_value
 from mcp_lockstep.json_schema.values import canonical, exact
 

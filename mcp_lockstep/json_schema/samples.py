@@ -12,11 +12,8 @@ from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.json_schema.limits import STEPS, STEPS_PER_CHARACTER, Undecided, budget, deadline, spend
-from mcp_lockstep.json_schema.paths import ValuePath, spell_path
-from mcp_lockstep.json_schema.solver.branches import Branch, branches, declared, unnamed
-from mcp_lockstep.json_schema.solver.goal import NONE, first_found
-from mcp_lockstep.json_schema.solver.interned import trim_caches
-from mcp_lockstep.json_schema.solver.locations import Location
+from mcp_lockstep.json_schema.solver.branches import Branch, Location, branches, declared, unnamed
+from mcp_lockstep.json_schema.solver.fitting import NONE, first_found
 from mcp_lockstep.json_schema.solver.rewriting import without_notes
 from mcp_lockstep.json_schema.solver.search import Solver
 from mcp_lockstep.json_schema.solver.terms import (
@@ -41,9 +38,11 @@ from mcp_lockstep.json_schema.solver.terms import (
     keyword_of,
     not_,
     of_type,
+    trim_caches,
 )
 from mcp_lockstep.json_schema.solver.translate import translate
 from mcp_lockstep.json_schema.solver.wording import describe_rule
+from mcp_lockstep.json_schema.structure import ValuePath, spell_path
 from mcp_lockstep.json_schema.validation import Validator
 from mcp_lockstep.json_schema.values import canonical, count_parts
 
@@ -59,7 +58,7 @@ _NON_ASCII: Final = ("é漢😀", "é")
 
 
 @dataclass(frozen=True)
-class Sample:
+class SchemaSample:
     value: Any
     """A whole value for the schema."""
     path: str
@@ -78,7 +77,7 @@ class _Request:
     note: str
 
 
-def valid_samples(schema: Any) -> Iterator[Sample]:
+def valid_samples(schema: Any) -> Iterator[SchemaSample]:
     """Values that fit: the smallest, then optional fields, boundaries, listed values and non-ASCII text."""
 
     def requests(root: Term) -> Iterator[_Request]:
@@ -102,7 +101,7 @@ def valid_samples(schema: Any) -> Iterator[Sample]:
     return iter(_find_samples(schema, requests, valid=True))
 
 
-def invalid_samples(schema: Any) -> Iterator[Sample]:
+def invalid_samples(schema: Any) -> Iterator[SchemaSample]:
     """Values that the schema refuses, each for one reason only."""
 
     def requests(root: Term) -> Iterator[_Request]:
@@ -117,8 +116,8 @@ def invalid_samples(schema: Any) -> Iterator[Sample]:
 
 def _find_samples(
     schema: Any, requests: Callable[[Term], Iterator[_Request]], *, valid: bool
-) -> list[Sample]:
-    samples: dict[str, Sample] = {}
+) -> list[SchemaSample]:
+    samples: dict[str, SchemaSample] = {}
     solver = Solver()
     trim_caches()
     validator, room = Validator(schema), float(MOST_PARTS)
@@ -138,7 +137,9 @@ def _find_samples(
                 if validator.accepts(value) == valid:
                     path, text = spell_path(request.path), json.dumps(value)
                     # Read back, because the solver's values share their parts.
-                    sample = Sample(json.loads(text), path, request.keyword, f"{path} {request.note}".strip())
+                    sample = SchemaSample(
+                        json.loads(text), path, request.keyword, f"{path} {request.note}".strip()
+                    )
                     samples.setdefault(canonical(value), sample)
             if len(samples) == MOST_SAMPLES:
                 break

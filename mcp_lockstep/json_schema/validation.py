@@ -9,10 +9,9 @@ from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.documents import spell
-from mcp_lockstep.json_schema.dialects import dialect_of
-from mcp_lockstep.json_schema.keywords import map_subschemas, subschemas
 from mcp_lockstep.json_schema.limits import Exhausted, Undecided, budget, deadline
 from mcp_lockstep.json_schema.patterns import matches
+from mcp_lockstep.json_schema.structure import dialect_of, map_subschemas, subschemas
 from mcp_lockstep.json_schema.values import masked
 
 __all__ = ["Keyword", "Undecided", "Validator", "Violation", "is_valid", "violations"]

@@ -1,4 +1,4 @@
-"""A child process that ends, with all its descendants, when its `with` block or the run does.
+"""Child processes that end, with all their descendants, when their `with` block or the run does.
 
 The pytest plugin imports this in a server's own environment, so it needs only the standard library.
 """
@@ -11,13 +11,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Final, TypeVar
 
-from mcp_lockstep.launch import reaper
-from mcp_lockstep.launch.family import KILL, MARK_VARIABLE, Family
-from mcp_lockstep.launch.signals import interrupted
+from mcp_lockstep.launch import cleanup
+from mcp_lockstep.launch.cleanup import KILL, MARK_VARIABLE, ProcessTree, interrupted
 
 if sys.platform == "win32":
     from mcp_lockstep.launch.windows_commands import command_line
@@ -65,7 +65,7 @@ class Child:
         if sys.platform == "win32":
             line = command_line(command, cwd, env)
         else:
-            reaper.start()
+            cleanup.start_reaper()
         mark = os.urandom(8).hex()
         reader, writer = _terminal() if interactive and sys.stdout.isatty() else os.pipe()
         try:
@@ -84,8 +84,8 @@ class Child:
             if sys.platform == "win32":
                 self._tree = Job(self._popen, grace)
             else:
-                self._tree = Family(self._popen.pid, mark, grace)
-                reaper.watch(self._tree)
+                self._tree = ProcessTree(self._popen.pid, mark, grace)
+                cleanup.watch(self._tree)
         except BaseException:
             os.close(reader)
             raise
@@ -164,7 +164,7 @@ class Child:
         if sys.platform == "win32":
             self._tree.release()
         else:
-            reaper.forget(self._tree)
+            cleanup.forget(self._tree)
 
     def _kill_group(self) -> None:
         """Kill the process group, except on Windows, which cannot tell a daemon from other descendants."""
@@ -202,3 +202,28 @@ def kill_all() -> None:
     """End every process that this run started."""
     for child in tuple(_running):
         child.kill()
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def concurrently(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map` on threads. It returns or raises only once every thread has cleaned up after itself."""
+    todo = list(items)
+    if len(todo) < 2:
+        return [work(item) for item in todo]
+    try:
+        with ThreadPoolExecutor(max(2, os.cpu_count() or 1)) as pool:
+            try:
+                futures = [pool.submit(work, item) for item in todo]
+                while wait(futures, timeout=0.2).not_done:
+                    pass  # On Windows a wait without a timeout is deaf to Ctrl-C.
+            except BaseException:
+                interrupted.set()
+                kill_all()
+                raise
+    except BaseException:
+        interrupted.clear()
+        raise
+    return [future.result() for future in futures]

@@ -16,9 +16,9 @@ import psutil
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.launch.cleanup import interrupted
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.launch.process import Process, start_advice
-from mcp_lockstep.launch.signals import interrupted
 from mcp_lockstep.secrets import register_server
 
 # Below the ports that systems hand out by themselves, so that no connection takes ours in the meantime.

@@ -14,12 +14,12 @@ def reap(entries: list[bytes]) -> None:
     from pathlib import Path
 
     sys.path[0] = str(Path(__file__).parents[2])
-    from mcp_lockstep.launch.family import KILL, Family
+    from mcp_lockstep.launch.cleanup import KILL, ProcessTree
 
     leftovers = [json.loads(entry) for entry in entries]
-    trees = [Family(**fields) for fields in leftovers if isinstance(fields, dict)]
+    trees = [ProcessTree(**fields) for fields in leftovers if isinstance(fields, dict)]
     with ThreadPoolExecutor(len(trees) or 1) as pool:
-        pool.map(Family.end, trees)
+        pool.map(ProcessTree.end, trees)
     for tree in trees:
         tree.signal(KILL)  # All that can be done without psutil.
     for folder in (Path(name) for name in leftovers if isinstance(name, str)):

@@ -7,7 +7,7 @@ from typing import Any
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
-from mcp_lockstep.client.client import Persona
+from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.errors import InputError
 
 _TELLING_KEYS: dict[str, QuestionKind] = {"action": "elicitation", "role": "sampling", "roots": "roots"}
@@ -21,11 +21,11 @@ class GivenAnswers:
         """The questions so far, with their params as they were sent."""
         self.unanswered: str | None = None
 
-    def persona(self, scratch: Path) -> Persona:
+    def persona(self, scratch: Path) -> ClientProfile:
         """The client profile for a new connection. It declares only what the given answers need."""
         self._left = [Ask(ask.kind, {}, fill(ask.answer, {"scratch": str(scratch)})) for ask in self._given]
         self.asks = []
-        return Persona(capabilities_for(self._given), answer=self._answer)
+        return ClientProfile(capabilities_for(self._given), answer=self._answer)
 
     def _answer(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
         kind = QUESTION_KINDS.get(method)

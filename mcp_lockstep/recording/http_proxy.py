@@ -16,7 +16,7 @@ from mcp_lockstep.client.transport import Closed, Delivery, Oversized, RequestId
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.launch.endpoint import Endpoint
-from mcp_lockstep.recording.tap import Tap, say, write_all
+from mcp_lockstep.recording.tap import Tap, log_line, write_all
 from mcp_lockstep.recording.traffic import era_of
 from mcp_lockstep.secrets import mask
 
@@ -111,7 +111,7 @@ class _Relay:
         """Send the host an error for a request that ended without an answer, or it would wait for ever."""
         if method := self._open.get(request):
             if method != "server/discover":  # Hosts send it to find out the era.
-                say(f"on {method} the server {cause}")
+                log_line(f"on {method} the server {cause}")
             ours = {"code": INTERNAL_ERROR, "message": mask(f"the server {cause}")}
             usable = error and isinstance(error.get("code"), int) and isinstance(error.get("message"), str)
             self._write(encode({"jsonrpc": "2.0", "id": request, "error": error if usable else ours}) + b"\n")

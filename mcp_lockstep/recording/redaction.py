@@ -7,7 +7,7 @@ from typing import Any, Final
 from mcp_lockstep import secrets
 from mcp_lockstep.cases.outcomes import Result, text_of
 from mcp_lockstep.documents.walk import member
-from mcp_lockstep.recording.traffic import Exchange
+from mcp_lockstep.recording.traffic import RecordedCall
 from mcp_lockstep.secrets import STAND_IN, JudgedSecrets
 from mcp_lockstep.secrets.judge import reads_as_words
 
@@ -24,11 +24,11 @@ def register_environment() -> None:
             secrets.register_setting(name, value, is_variable=True)
 
 
-def said_in(exchange: Exchange) -> list[Any]:
+def said_in(exchange: RecordedCall) -> list[Any]:
     return [exchange.params, exchange.updated, vars(exchange.outcome), *map(vars, exchange.asks)]
 
 
-def secrets_of(exchange: Exchange) -> JudgedSecrets:
+def secrets_of(exchange: RecordedCall) -> JudgedSecrets:
     """The secrets of a call. A tool name like `get_api_key` also names its `value` and a one-word answer."""
     unnamed = [member(exchange.params, "arguments").get("value")]
     if isinstance(exchange.outcome, Result):

@@ -1,21 +1,67 @@
-"""The folder that `{scratch}` names while calls are recorded."""
+"""The folder that `{scratch}` names while calls are recorded, and which of its files a case may take."""
 
 import argparse
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import subprocess
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Final
 from urllib.parse import quote
 
-from mcp_lockstep.checks.calling.on_stdio import first_state
+from mcp_lockstep.checks.calling.connections import initial_scratch
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.recording.ignored_files import ignored_at, ignored_where_they_are
+from mcp_lockstep.git import git_output, repository_of
+from mcp_lockstep.launch.cleanup import temporary_folder
+
+_GIT_SECONDS: Final = 60
+
+
+def ignored_where_they_are(folder: Path, names: Collection[str], top: Path) -> set[str]:
+    """The entries of a folder that git ignores. Without a repository, .gitignore files below `top` count."""
+    if ".git" in folder.relative_to(top).parts:
+        return set()
+    if repository := repository_of(folder):
+        with suppress(InputError):  # Git refuses a damaged repository, and another user's.
+            return _check_ignore(folder, names)
+        top = repository if top.is_relative_to(repository) else top
+    if not any(
+        (parent / ".gitignore").exists() for parent in (folder, *folder.parents) if parent.is_relative_to(top)
+    ):
+        return set()
+    with temporary_folder() as empty:
+        git_output(empty, "init", "--quiet", "--bare")
+        return _check_ignore(folder, names, f"--git-dir={empty}", f"--work-tree={top}")
+
+
+def ignored_at(destination: Path, names: Collection[str]) -> set[str]:
+    """The names that git would ignore in a future folder. Empty if it ignores the folder itself."""
+    repository = repository_of(destination)
+    if repository is None:
+        return set()
+    prefix = f"{destination.resolve().relative_to(repository).as_posix()}/"
+    ignored = _check_ignore(repository, [prefix, *(prefix + name for name in names)])
+    return set() if prefix in ignored else {name.removeprefix(prefix) for name in ignored}
+
+
+def _check_ignore(folder: Path, names: Collection[str], *options: str) -> set[str]:
+    given = os.fsencode("".join(f"./{name}\0" for name in names))
+    command = ["git", *options, "check-ignore", "--stdin", "-z"]
+    try:
+        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, timeout=_GIT_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"{folder}: git is needed to tell which files are ignored: {error}") from error
+    if done.returncode not in (0, 1):
+        raise InputError(
+            f"{folder}: git cannot tell which files are ignored: {os.fsdecode(done.stderr).strip()}"
+        )
+    return {name.removeprefix("./") for name in os.fsdecode(done.stdout).split("\0")[:-1]}
+
 
 _MOST_FILES: Final = 2000
 _MOST_BYTES: Final = 32 << 20
@@ -58,7 +104,7 @@ def add_scratch_option(parser: argparse.ArgumentParser) -> None:
 def scratch_for(server: Server, given: Path | None, timeout: float) -> Iterator[Scratch]:
     """The given folder, which is never emptied or reset, or else a temporary one."""
     if given is None:
-        with first_state(server, timeout) as path:
+        with initial_scratch(server, timeout) as path:
             yield Scratch(path)
         return
     given = given.expanduser()  # No shell reads a host's settings.
@@ -69,7 +115,7 @@ def scratch_for(server: Server, given: Path | None, timeout: float) -> Iterator[
     yield Scratch(given.resolve(), given.absolute())
 
 
-def set_aside(scratch: Scratch, folder: Path, case_file: Path) -> list[str]:
+def copy_starting_files(scratch: Scratch, folder: Path, case_file: Path) -> list[str]:
     """Copy the files that the user's folder holds now into another, with links as links.
 
     Returns the names of those that it leaves out because git ignores them, there or beside the case file.

@@ -14,7 +14,7 @@ from mcp_lockstep.client.shapes import META
 from mcp_lockstep.client.transport import MAX_MESSAGE_BYTES
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.eras import Era
-from mcp_lockstep.recording.spool import Chunk, Sender
+from mcp_lockstep.recording.tap import Chunk, Sender
 
 UPDATED: Final = "notifications/resources/updated"
 _CALLS: Final = ("tools/call", "prompts/get", "resources/read", "completion/complete", SUBSCRIBE)
@@ -28,7 +28,7 @@ _AFTERMATH_SECONDS: Final = 0.2
 
 
 @dataclass(eq=False)
-class Exchange:
+class RecordedCall:
     """A call. In its `asks`, each `expect` holds the question's params as they were sent."""
 
     method: str
@@ -55,11 +55,11 @@ class Traffic:
     def __init__(self) -> None:
         self._unfinished: dict[Sender, bytearray] = {"host": bytearray(), "server": bytearray()}
         self._now = 0.0
-        self._open: dict[tuple[str, str], Exchange] = {}
+        self._open: dict[tuple[str, str], RecordedCall] = {}
         """The unfinished calls, by what continues each: a request's id, a retry's params or a task's id."""
         self._task_requests: dict[str, tuple[str, str]] = {}
         """The method and the task of each open request about a task."""
-        self._questions: dict[tuple[Exchange | None, str], Mapping[str, Any]] = {}
+        self._questions: dict[tuple[RecordedCall | None, str], Mapping[str, Any]] = {}
         """The questions that the host has yet to answer, by their call and their key."""
         self._roots: Mapping[str, Any] = {"roots": []}
         self._unprompted: list[Ask] = []
@@ -67,7 +67,7 @@ class Traffic:
         self._updated: dict[str, None] = {}
         self._last_call_ended = -math.inf
 
-    def take(self, chunk: Chunk) -> Iterator[Exchange]:
+    def take(self, chunk: Chunk) -> Iterator[RecordedCall]:
         """The calls that end with this chunk."""
         self._now = chunk.time
         for message in self._messages(chunk):
@@ -85,7 +85,7 @@ class Traffic:
         while len(self._open) > _MOST_OPEN:
             yield self._open.pop(next(iter(self._open)))
 
-    def unanswered(self) -> list[Exchange]:
+    def unanswered(self) -> list[RecordedCall]:
         return list(self._open.values())
 
     def _messages(self, chunk: Chunk) -> Iterator[dict[str, Any]]:
@@ -103,10 +103,10 @@ class Traffic:
         if len(unfinished) <= MAX_MESSAGE_BYTES:
             unfinished += rest
 
-    def _requested(self, key: str, method: str, params: Mapping[str, Any]) -> Iterator[Exchange]:
+    def _requested(self, key: str, method: str, params: Mapping[str, Any]) -> Iterator[RecordedCall]:
         if method in _CALLS:
             exchange = self._open.pop(_retry_key(method, params, params.get("requestState")), None)
-            exchange = exchange or Exchange(method, params, era_of(params), self._now)
+            exchange = exchange or RecordedCall(method, params, era_of(params), self._now)
             self._open["request", key] = exchange
             self._note_responses(exchange, params)
         elif method in _TASK_METHODS and (task := self._open.get(("task", str(params.get("taskId"))))):
@@ -116,7 +116,7 @@ class Traffic:
             cancelled = self._open.pop(("request", json.dumps(params.get("requestId"))), None)
             yield from [self._ended(cancelled, NoAnswer("the host cancelled it"))] if cancelled else []
 
-    def _replied(self, key: str, message: Mapping[str, Any]) -> Iterator[Exchange]:
+    def _replied(self, key: str, message: Mapping[str, Any]) -> Iterator[RecordedCall]:
         result, error = member(message, "result"), member(message, "error")
         if key in self._task_requests:
             yield from self._task_replied(*self._task_requests.pop(key), result, error)
@@ -135,17 +135,17 @@ class Traffic:
             elif error.get("code") not in _TRY_AGAIN or exchange.era == "legacy":
                 yield self._ended(exchange, ProtocolError(error) if error else Result(result))
 
-    def _notified(self, method: Any, params: Mapping[str, Any]) -> Iterator[Exchange]:
+    def _notified(self, method: Any, params: Mapping[str, Any]) -> Iterator[RecordedCall]:
         granted = member(params, "notifications").get("resourceSubscriptions")
         if method == ACKNOWLEDGED and isinstance(granted, list):
             for uri in (uri for uri in map(str, granted) if uri not in self._subscribed):
-                yield self._ended(Exchange(SUBSCRIBE, {"uri": uri}, "modern", self._now), Result({}))
+                yield self._ended(RecordedCall(SUBSCRIBE, {"uri": uri}, "modern", self._now), Result({}))
         elif method == UPDATED and (uri := str(params.get("uri"))) in self._subscribed:
             is_calling = any(call.method == "tools/call" for call in self._open.values())
             if is_calling or self._now - self._last_call_ended < _AFTERMATH_SECONDS:
                 self._updated[uri] = None
 
-    def _await_retry(self, exchange: Exchange, state: Any) -> Iterator[Exchange]:
+    def _await_retry(self, exchange: RecordedCall, state: Any) -> Iterator[RecordedCall]:
         key = _retry_key(exchange.method, exchange.params, state)
         if abandoned := self._open.pop(key, None):
             yield abandoned
@@ -153,7 +153,7 @@ class Traffic:
 
     def _task_replied(
         self, method: str, task: str, result: dict[str, Any], error: dict[str, Any]
-    ) -> Iterator[Exchange]:
+    ) -> Iterator[RecordedCall]:
         if exchange := self._open.get(("task", task)):
             self._note_questions(exchange, result)
             if (
@@ -168,11 +168,11 @@ class Traffic:
                 self._open.pop(("task", task)), ProtocolError(error) if error else Result(result)
             )
 
-    def _note_questions(self, exchange: Exchange, result: Mapping[str, Any]) -> None:
+    def _note_questions(self, exchange: RecordedCall, result: Mapping[str, Any]) -> None:
         questions = member(result, "inputRequests")
         self._questions |= {(exchange, key): member(questions, key) for key in questions}
 
-    def _note_responses(self, exchange: Exchange, params: Mapping[str, Any]) -> None:
+    def _note_responses(self, exchange: RecordedCall, params: Mapping[str, Any]) -> None:
         """Add a retry's `inputResponses` to the call's `asks`, in the order in which they were asked."""
         responses = member(params, "inputResponses")
         for owner, key in list(self._questions) if responses else []:
@@ -188,7 +188,7 @@ class Traffic:
         )
         self._questions[exchange, key] = question
 
-    def _answered(self, key: str, message: Mapping[str, Any]) -> Iterator[Exchange]:
+    def _answered(self, key: str, message: Mapping[str, Any]) -> Iterator[RecordedCall]:
         for owner in [owner for owner, own_key in self._questions if own_key == key][-1:]:
             question, answer = self._questions.pop((owner, key)), member(message, "result")
             place = next((place for place, call in self._open.items() if call is owner), None)
@@ -206,7 +206,7 @@ class Traffic:
             elif place:
                 self._open[place].asks += _ask(question, answer)
 
-    def _ended(self, exchange: Exchange, outcome: Outcome) -> Exchange:
+    def _ended(self, exchange: RecordedCall, outcome: Outcome) -> RecordedCall:
         exchange.outcome, exchange.ended = outcome, self._now
         if isinstance(outcome, NoAnswer):
             return exchange

@@ -14,12 +14,11 @@ from typing import BinaryIO, Final
 
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.launch.endpoint import endpoint_of
-from mcp_lockstep.recording.draft import Draft, Full, comment
-from mcp_lockstep.recording.new_file import NewFile
+from mcp_lockstep.recording.draft import CaseFileFull, Draft, comment
 from mcp_lockstep.recording.redaction import REAL_DATA, register_environment
-from mcp_lockstep.recording.spool import follow
+from mcp_lockstep.recording.saving import NewFile
 from mcp_lockstep.recording.starting_files import StartingFiles, ignored_note
-from mcp_lockstep.recording.tap import SPOOL, STARTING_FILES, Order, cause_of, say
+from mcp_lockstep.recording.tap import SPOOL, STARTING_FILES, RecordingJob, cause_of, follow, log_line
 from mcp_lockstep.recording.traffic import Traffic
 from mcp_lockstep.secrets import register_server
 
@@ -42,19 +41,19 @@ def main() -> None:
                 (folder / SPOOL).unlink()
             _Writer(order, folder, ignored).record(spool)
     except (OSError, sqlite3.Error, LockstepError) as error:
-        say(f"records no more: {order.out}: {cause_of(error)}")
+        log_line(f"records no more: {order.out}: {cause_of(error)}")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 class _Writer:
-    def __init__(self, order: Order, folder: Path, ignored: list[str]) -> None:
+    def __init__(self, order: RecordingJob, folder: Path, ignored: list[str]) -> None:
         register_server(order.server)
         register_environment()
         if order.server.url:
             endpoint_of(order.server)
         if ignored:
-            say(ignored_note(ignored))
+            log_line(ignored_note(ignored))
         self._order = order
         self._draft = Draft(order.scratch, StartingFiles(folder / STARTING_FILES, time.time(), ignored))
         self._file = NewFile(order.out)
@@ -73,13 +72,13 @@ class _Writer:
                     self._write_if_due()
             for exchange in traffic.unanswered():
                 self._draft.add(exchange)
-        except Full:
+        except CaseFileFull:
             self._ending = comment(_FULL, 4)
-            say(_FULL)
+            log_line(_FULL)
         if self._draft.count:
             self._file.write(self._lines)
-            say(f"wrote {self._draft.count} step{'s' * (self._draft.count > 1)} to {self._file.path}")
-            say(REAL_DATA)
+            log_line(f"wrote {self._draft.count} step{'s' * (self._draft.count > 1)} to {self._file.path}")
+            log_line(REAL_DATA)
 
     def _await_proxy(self) -> None:
         os.read(0, 1)

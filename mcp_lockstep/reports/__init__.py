@@ -12,8 +12,8 @@ from typing import Final, TextIO
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Finding, Report
-from mcp_lockstep.reports import github, markdown, text
-from mcp_lockstep.reports.inert import printable
+from mcp_lockstep.reports import formats
+from mcp_lockstep.reports.sanitizing import printable
 from mcp_lockstep.reports.suite_results import Status, Suite
 from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.secrets import mask, mask_credentials, mask_json, mask_name
@@ -40,7 +40,7 @@ def emit(report: Report, format: str, junit: Path | None = None, *, stream: Text
     report = _without_secrets(report)
     print(_render(report, format, _wants_colour(stream)), file=stream, flush=True)
     if format == "github":
-        github.append_summary(markdown.render_markdown(report))
+        formats.append_summary(formats.render_markdown(report))
     if junit:
         write_atomically(junit, _render(report, "junit") + "\n")
     _tell_gate(
@@ -70,7 +70,7 @@ def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
             for result in suite.results
         ]
         shown.append(replace(suite, title=mask(suite.title), results=results))
-        print(*text.suite_lines(shown[-1]), "", sep="\n", flush=True)
+        print(*formats.suite_lines(shown[-1]), "", sep="\n", flush=True)
     if junit:
         write_atomically(junit, render_suites(shown) + "\n")
     return int(any(result.status is Status.FAILED for suite in shown for result in suite.results))
@@ -86,7 +86,7 @@ def print_error(error: LockstepError, format: str, junit: Path | None = None) ->
     print(f"error: {printable(message)}", file=sys.stderr)
     _tell_gate(error=message, exit_code=error.exit_code)
     if format == "github":
-        print(github.command("error", message, {"title": "mcp-lockstep"}))
+        print(formats.command("error", message, {"title": "mcp-lockstep"}))
     if junit:
         from mcp_lockstep.reports.junit import render_error
 
@@ -109,10 +109,10 @@ def _render(report: Report, format: str, colour: bool = False) -> str:
 
         return junit.render(report)
     if format == "markdown":
-        return markdown.render_markdown(report)
+        return formats.render_markdown(report)
     if format == "github":
-        return "\n".join([*github.annotations(report), text.render_text(report)])
-    return text.render_text(report, colour)
+        return "\n".join([*formats.annotations(report), formats.render_text(report)])
+    return formats.render_text(report, colour)
 
 
 def _wants_colour(stream: TextIO) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mcp_lockstep.reports.inert import inert
+from mcp_lockstep.reports.sanitizing import sanitize
 from mcp_lockstep.secrets import mask_json
 
 
@@ -16,21 +16,21 @@ def print_result(result: Mapping[str, Any], format: str) -> None:
         return
     if result.get("isError"):
         print_note("The tool answered with an error:")
-    print(inert("\n".join(_parts(result)).removesuffix("\n")) or "(no content)")
+    print(sanitize("\n".join(_parts(result)).removesuffix("\n")) or "(no content)")
 
 
 def print_protocol_error(error: Mapping[str, Any], format: str) -> None:
     if format == "json":
         print_result({"error": dict(error)}, format)
         return
-    print(inert(f"protocol error {error.get('code')}: {error.get('message')}"))
+    print(sanitize(f"protocol error {error.get('code')}: {error.get('message')}"))
     if error.get("data"):
-        print(inert(_laid_out(error["data"])))
+        print(sanitize(_laid_out(error["data"])))
 
 
 def print_note(sentence: str) -> None:
     sys.stdout.flush()
-    print(inert(sentence), file=sys.stderr)
+    print(sanitize(sentence), file=sys.stderr)
 
 
 def _parts(result: Mapping[str, Any]) -> Iterator[str]:

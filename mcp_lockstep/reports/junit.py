@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from mcp_lockstep.findings import Report
 from mcp_lockstep.reports import wording
-from mcp_lockstep.reports.inert import printable
+from mcp_lockstep.reports.sanitizing import printable
 from mcp_lockstep.reports.suite_results import Status, Suite
 from mcp_lockstep.reports.wording import one_line
 

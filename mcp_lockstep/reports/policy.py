@@ -17,7 +17,7 @@ _NARROWING_KEYS: Final = ("server", "era", "transport", "tool", "path")
 
 
 @dataclass(frozen=True)
-class Reach:
+class RunScope:
     """What a run tried. A waiver for anything else had no chance to match, and is not stale."""
 
     groups: Collection[Group] = ()
@@ -55,7 +55,7 @@ def unknown_rule(rule: str, known: Iterable[str]) -> str:
 
 
 def apply_policy(
-    findings: Iterable[Finding], config: Config, reach: Reach | None = None
+    findings: Iterable[Finding], config: Config, reach: RunScope | None = None
 ) -> tuple[tuple[Finding, ...], tuple[str, ...]]:
     """The findings that stand, at this repo's levels, and a note on each waiver and level that was used."""
     check_policy(config)
@@ -117,7 +117,7 @@ def _matches(waiver: Waiver, finding: Finding) -> bool:
     )
 
 
-def _could_match(waiver: Waiver, config: Config, reach: Reach) -> bool:
+def _could_match(waiver: Waiver, config: Config, reach: RunScope) -> bool:
     # CI runs every server in one job but each era in its own. So a waiver for any server is judged only when
     # all of them ran, while one for any era must be judged in each, or it never would be.
     servers = [waiver.server] if waiver.server else config.servers
@@ -140,7 +140,7 @@ WAIVER_STALE: Final = Rule(
 )
 
 
-def _stale(waiver: Waiver, config: Config, reach: Reach) -> Finding:
+def _stale(waiver: Waiver, config: Config, reach: RunScope) -> Finding:
     narrowed = ", ".join(f"{key} {value}" for key in _NARROWING_KEYS if (value := getattr(waiver, key)))
     message = f"the waiver of {waiver.rule}{f' ({narrowed})' if narrowed else ''} matches nothing; remove it"
     declared = {era for server in config.servers.values() for era in server.eras}

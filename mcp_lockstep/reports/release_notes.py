@@ -8,8 +8,8 @@ from typing import Final
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.git import Base
 from mcp_lockstep.reports import wording
-from mcp_lockstep.reports.inert import printable
-from mcp_lockstep.reports.markdown import code, escaped
+from mcp_lockstep.reports.formats import code, escaped
+from mcp_lockstep.reports.sanitizing import printable
 from mcp_lockstep.secrets import mask, mask_json, mask_name
 from mcp_lockstep.semver import BUMPS, Bump, Version
 
@@ -21,7 +21,7 @@ _Escape = Callable[[str], str]
 
 
 @dataclass(frozen=True)
-class Change:
+class ReleaseChange:
     finding: Finding
     bump: Bump
     reason: str | None = None
@@ -48,7 +48,7 @@ class Change:
 
 @dataclass(frozen=True)
 class ReleaseNotes:
-    changes: tuple[Change, ...]
+    changes: tuple[ReleaseChange, ...]
     base: Base | None = None
     """The previous release. None for a first release."""
     base_version: Version | None = None
@@ -121,7 +121,7 @@ def verdict(notes: ReleaseNotes) -> str:
     return f"{needed}: {least} or higher."
 
 
-def _item(change: Change, text: _Escape, name: _Escape) -> str:
+def _item(change: ReleaseChange, text: _Escape, name: _Escape) -> str:
     lines = [f"- {_sentence(change.headline, text, name)}"]
     if change.reason and not change.finding.approved:
         lines.append(f"  - Why: {text(change.reason)}")

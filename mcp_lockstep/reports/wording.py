@@ -9,8 +9,24 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from mcp_lockstep.findings import LEVELS, NO_WITNESS, Finding, Report
-from mcp_lockstep.reports.inert import printable
-from mcp_lockstep.reports.sdk_defaults import is_sdk_default
+from mcp_lockstep.reports.sanitizing import printable
+
+# By rule, the messages that the Python or TypeScript SDK brings about. Any other is the server's own doing.
+_SDK_MESSAGES: Final = {
+    "unknown-tool": r"answered with (a tool error|error -32603 .*Unknown tool)",
+    "unexpected-error-code": r"on an unknown method .* error -32602 \"Invalid request parameters"
+    r"|of an unknown (prompt|resource) the server answered with error (0|-32603) ",
+    "metadata-checked-once": "",
+    "undeclared-notification": "^notifications/message ",
+    "arguments-required": "",
+}
+
+
+def is_sdk_default(finding: Finding) -> bool:
+    return (
+        finding.rule in _SDK_MESSAGES and re.search(_SDK_MESSAGES[finding.rule], finding.message) is not None
+    )
+
 
 WARNINGS_SHOWN: Final = 3
 _MOST_NAMES: Final = 12

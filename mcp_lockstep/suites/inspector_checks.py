@@ -19,13 +19,13 @@ from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.endpoint import endpoint_of
-from mcp_lockstep.launch.scratch import scratch_folder
 from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.suites.inspector_cli import Exit, Inspector, stdio_target
 from mcp_lockstep.suites.server_in_era import ServerInEra
-from mcp_lockstep.toolchain.inspector_install import installed_inspector
+from mcp_lockstep.toolchain.installs import installed_inspector
 
 
 def check_handshake(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:

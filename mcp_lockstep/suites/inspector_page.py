@@ -16,15 +16,13 @@ from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.eras import ERAS, requested_era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.launch.cleanup import interrupt_on_termination, scratch_folder, temporary_folder
 from mcp_lockstep.launch.fakes import with_fakes
 from mcp_lockstep.launch.listener import launch
-from mcp_lockstep.launch.scratch import scratch_folder, temporary_folder
-from mcp_lockstep.launch.signals import interrupt_on_termination
 from mcp_lockstep.launch.state import freshen
-from mcp_lockstep.reports.inert import printable
+from mcp_lockstep.reports.sanitizing import printable
 from mcp_lockstep.secrets import mask, register_config
-from mcp_lockstep.suites.inspector_cli import inspector_environment, stdio_target
-from mcp_lockstep.suites.inspector_process import published_bin
+from mcp_lockstep.suites.inspector_cli import inspector_environment, published_bin, stdio_target
 from mcp_lockstep.toolchain.installs import node_path, prepared
 
 _START_SECONDS: Final = 60

@@ -13,7 +13,7 @@ import pytest
 from mcp_lockstep import secrets
 from mcp_lockstep.config import find_config, load_config
 from mcp_lockstep.errors import LockstepError
-from mcp_lockstep.reports.inert import inert
+from mcp_lockstep.reports.sanitizing import sanitize
 
 _Report = TypeVar("_Report", pytest.TestReport, pytest.CollectReport)
 
@@ -47,7 +47,7 @@ def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_warning_recorded(warning_message: warnings.WarningMessage) -> None:
-    warning_message.message = inert(str(warning_message.message))
+    warning_message.message = sanitize(str(warning_message.message))
 
 
 def _inert_report(report: _Report) -> _Report:
@@ -60,7 +60,7 @@ def _inert_report(report: _Report) -> _Report:
 def _inert_tree(node: Any, seen: set[int]) -> Any:
     """pytest keeps a traceback as a tree of its own objects, which are changed in place."""
     if isinstance(node, str):
-        return inert(node)
+        return sanitize(node)
     if type(node) in (list, tuple):
         return type(node)(_inert_tree(child, seen) for child in node)
     if hasattr(node, "toterminal") and id(node) not in seen:

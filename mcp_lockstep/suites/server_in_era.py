@@ -1,18 +1,177 @@
-"""One server in one era, and what every suite demands of its handshake and its lists."""
+"""What every suite demands of one server in one era: its handshake, and the outline of its contract.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+Only `contract.diff` compares in depth, and it needs libraries that a server's own tests do not have.
+typescript/lockstep/outline.ts mirrors `outline_differences`.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, Final
+from urllib.parse import unquote
 
 from mcp_lockstep.cases.case import RECORDED, Case
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract, refuse_unknown_tools
-from mcp_lockstep.contract.model import Contract, Entry, is_read_only, key_of
+from mcp_lockstep.contract.model import NOUNS, SUBJECTS, Contract, Entry, is_read_only, key_of
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.errors import LockstepError, ServerError
-from mcp_lockstep.suites.contract_outline import ADVICE, outline_differences
+
+ADVICE: Final = "Mend the server, or if it is right, run `mcp-lockstep approve`."
+
+_TYPES: Final = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_ANY: Final = frozenset(_TYPES.values())
+
+
+@dataclass(frozen=True)
+class _Outline:
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    parts: Mapping[str, "_Outline"] = field(default_factory=dict)
+
+
+def pinned_lists(contract: Contract) -> list[str]:
+    """The lists to ask a server for. Some forms of the contract cannot hold any but tools."""
+    return [kind for kind, entries in contract.lists().items() if entries or kind == "tools"]
+
+
+def outline_differences(
+    contract: Contract, listed: Mapping[str, Sequence[Entry]], offered: Callable[[str, str], bool]
+) -> list[str]:
+    """How lists differ from the contract in names, required fields, types and descriptions.
+
+    The contract demands only what is `offered`, by key and subject.
+    """
+    differences: list[str] = []
+    for kind, entries in listed.items():
+        short = contract.short if kind == "tools" else frozenset()
+        pinned = {
+            f"{NOUNS[kind]} {key}": _outline(entry, short=key in short)
+            for key, entry in contract.by_key(kind).items()
+            if offered(key, SUBJECTS[kind])
+        }
+        served = {}
+        for entry in entries:
+            key = key_of(kind, entry)
+            label = f"{NOUNS[kind]} {key}"
+            if label in served:
+                differences.append(f"{label}: listed twice by the server")
+            served[label] = _outline(entry, short=key in short)
+        differences += _compare(_Outline(parts=pinned), _Outline(parts=served), "")
+    return differences
+
+
+def _compare(pinned: _Outline, served: _Outline, place: str) -> Iterator[str]:
+    for fact, value in pinned.facts.items():
+        if value != served.facts[fact]:
+            old, new = (json.dumps(side, ensure_ascii=False) for side in (value, served.facts[fact]))
+            yield f"{place}{fact} is {old} in the contract, {new} on the server"
+    for label in sorted({*pinned.parts, *served.parts}):
+        if label not in served.parts:
+            yield f"{place}{label}: in the contract, not on the server"
+        elif label not in pinned.parts:
+            yield f"{place}{label}: on the server, not in the contract"
+        else:
+            yield from _compare(pinned.parts[label], served.parts[label], f"{place}{label}: ")
+
+
+def _outline(entry: Entry, *, short: bool) -> _Outline:
+    parts = _fields("argument", entry.get("inputSchema"), described=not short)
+    if short:
+        return _Outline(parts=parts)
+    parts |= _fields("output field", entry.get("outputSchema"), described=True)
+    for argument in _list(entry.get("arguments")):
+        if isinstance(argument, dict):
+            facts = {"required": bool(argument.get("required")), "description": _description([argument])}
+            parts[f"argument {argument.get('name')}"] = _Outline(facts)
+    return _Outline({"description": _description([entry])}, parts)
+
+
+def _fields(noun: str, root: Any, *, described: bool) -> dict[str, _Outline]:
+    layers = list(_layers(root, root, ("allOf",)))
+    required = [name for layer in layers for name in _list(layer.get("required"))]
+    declared: dict[str, list[Any]] = {str(name): [] for name in required}
+    for layer in layers:
+        if isinstance(layer.get("properties"), dict):
+            for name, schema in layer["properties"].items():
+                declared.setdefault(name, []).append(schema)
+    fields = {}
+    for name, schemas in declared.items():
+        schema = {"allOf": schemas}
+        facts: dict[str, Any] = {"required": name in required, "type": _spell(_types(schema, root, {}))}
+        if described:
+            facts["description"] = _description(list(_layers(schema, root, ("allOf", "anyOf", "oneOf"))))
+        fields[f"{noun} {name}"] = _Outline(facts)
+    return fields
+
+
+def _layers(schema: Any, root: Any, keywords: Sequence[str]) -> Iterator[Entry]:
+    """A schema, then once each those that it reaches through references and these keywords."""
+    queue, seen = [schema], set()
+    for layer in queue:
+        if isinstance(layer, dict) and id(layer) not in seen:
+            seen.add(id(layer))
+            yield layer
+            queue += [_target(layer, root), *(part for word in keywords for part in _list(layer.get(word)))]
+
+
+def _types(schema: Any, root: Any, known: dict[int, frozenset[str]]) -> frozenset[str]:
+    if not isinstance(schema, dict):
+        return frozenset() if schema is False else _ANY
+    if id(schema) not in known:
+        known[id(schema)] = _ANY  # What a reference back to this schema sees.
+        types = _own_types(schema)
+        for part in (_target(schema, root), *_list(schema.get("allOf"))):
+            types &= _types(part, root, known)
+        for branches in filter(None, (_list(schema.get("anyOf")), _list(schema.get("oneOf")))):
+            types &= {name for branch in branches for name in _types(branch, root, known)}
+        known[id(schema)] = types
+    return known[id(schema)]
+
+
+def _own_types(schema: Entry) -> frozenset[str]:
+    if "type" in schema:
+        names = set(map(str, _list(schema["type"]) or [schema["type"]]))
+    elif values := [schema["const"]] if "const" in schema else _list(schema.get("enum")):
+        whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+        names = {_TYPES[type(value)] for value in whole}
+    else:
+        return _ANY
+    return frozenset(names | {"integer"} if "number" in names else names)
+
+
+def _spell(types: frozenset[str]) -> str:
+    names = types - {"integer"} if "number" in types else types
+    return "any" if types == _ANY else " or ".join(sorted(names))
+
+
+def _target(schema: Entry, root: Any) -> Any:
+    reference = schema.get("$ref")
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    for part in unquote(reference).split("/")[1:]:
+        members = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
+        root = members.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+    return root
+
+
+def _description(layers: Sequence[Entry]) -> str:
+    """The first description, without its spacing: Python versions indent a docstring differently."""
+    return " ".join(str(next(filter(None, (layer.get("description") for layer in layers)), "")).split())
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.git import git_answer, repository_of
-from mcp_lockstep.toolchain.locking import exclusive
-from mcp_lockstep.toolchain.toolbox import SetupError, announce, digest, install_step
+from mcp_lockstep.toolchain.toolbox import SetupError, announce, digest, exclusive, install_step
 
 RUN_VARIABLE: Final = "MCP_LOCKSTEP_RUN"
 """Processes that have the same value here belong to one run, and share its builds."""

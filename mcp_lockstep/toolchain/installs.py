@@ -1,33 +1,90 @@
-"""Installing a project once for all cells, and again when its lock or its packages change."""
+"""Installing a Python or Node project once for all cells, and again when its lock or its packages change."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.documents import display, read_text
+from mcp_lockstep.documents import display, read, read_text
 from mcp_lockstep.documents.toml import parse_toml
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.toolchain.builds import built
-from mcp_lockstep.toolchain.locking import exclusive
-from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, requested_python
+from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, requested_python, version_on_path
 from mcp_lockstep.toolchain.toolbox import (
     BIN,
     SetupError,
     announce,
     cache_folder,
     digest,
+    exclusive,
     install_step,
     tool_python,
+    using_cache,
 )
-from mcp_lockstep.toolchain.workspaces import workspace_of
+
+_MANAGERS_BY_LOCK: Final = {
+    "yarn.lock": "yarn",
+    "bun.lock": "bun",
+    "bun.lockb": "bun",
+    "package-lock.json": "npm",
+}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    """The folder in which to install."""
+    manager: str
+    lock: Path
+    members: tuple[Path, ...] = ()
+
+
+def workspace_of(project: Path) -> Workspace:
+    """The npm, pnpm, Yarn or Bun workspace of a project. One that has none is its own npm workspace."""
+    alone = Workspace(project, "npm", project / "package-lock.json")
+    for root in (project.resolve(), *project.resolve().parents):
+        if (root / "pnpm-workspace.yaml").is_file():
+            if alone.lock.exists():  # npm does not read pnpm's file, so it can install this project alone.
+                return alone
+            manager, lock, patterns = (
+                "pnpm",
+                "pnpm-lock.yaml",
+                _setting(root / "pnpm-workspace.yaml", "packages"),
+            )
+        elif patterns := _setting(root / "package.json", "workspaces"):
+            lock = next(
+                (name for name in reversed(_MANAGERS_BY_LOCK) if (root / name).exists()), "package-lock.json"
+            )
+            manager = _MANAGERS_BY_LOCK[lock]
+        else:
+            continue
+        members = _members(root, patterns.get("packages") if isinstance(patterns, dict) else patterns)
+        if members and project.resolve() in (root, *members):
+            return Workspace(root, manager, root / lock, members)
+    return alone
+
+
+def _setting(file: Path, name: str) -> Any:
+    settings = read(file).data if file.is_file() and name.encode() in file.read_bytes() else None
+    return settings.get(name) if isinstance(settings, dict) else None
+
+
+def _members(root: Path, patterns: Any) -> tuple[Path, ...]:
+    members: set[Path] = set()
+    for pattern in map(str, patterns if isinstance(patterns, list) else ()):
+        manifests = root.glob(f"./{pattern.removeprefix('!')}/package.json")
+        found = {file.parent for file in manifests if "node_modules" not in file.relative_to(root).parts}
+        members = members - found if pattern.startswith("!") else members | found
+    return tuple(sorted(members))
+
 
 # These carry a cell's versions to the engine commands that the cell starts.
 PYTHON_VARIABLE = "MCP_LOCKSTEP_PYTHON"
@@ -223,3 +280,60 @@ def _install_if_changed(stamp: Path, state: Callable[[], str], install: Callable
             stamp.unlink(missing_ok=True)
             install()
             write_atomically(stamp, state())
+
+
+PYTHON_PROGRAM: Final = re.compile(r"(?i)(?:python[\d.]*|py)(?:\.exe)?")
+_NODE_PROGRAM: Final = re.compile(r"(?i)node(?:\.exe)?")
+
+
+def on_version(server: Server, version: str, root: Path) -> Server:
+    """The server, set to run on a version of its `runtime`. A Node project keeps its own node_modules."""
+    if server.runtime == "python":
+        environment = python_environment(root, server.cwd, version)
+        folder = environment / BIN
+        # With these, `uv run` and `poetry run` use that environment as it is.
+        env = dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(environment))
+        env |= {"UV_NO_SYNC": "1", "UV_PYTHON": version}
+    else:
+        folder, env = find(NODE, version).parent, compile_cache()
+
+    def by_name(command: tuple[str, ...]) -> tuple[str, ...]:
+        """The command with a bare program name, since .venv/bin/python would skip the PATH."""
+        name = Path(command[0]).name if command else ""
+        if server.runtime == "python" and PYTHON_PROGRAM.fullmatch(name):
+            return ("python", *command[1:])
+        provided = _NODE_PROGRAM.fullmatch(name) or (server.runtime == "python" and (folder / name).is_file())
+        return (name, *command[1:]) if provided else command
+
+    http = server.http and replace(server.http, command=by_name(server.http.command))
+    env = {**env, **server.env, "PATH": lead_path(folder)}
+    return replace(server, command=by_name(server.command), http=http, env=env)
+
+
+_OLDEST_NODE: Final = (22, 19, 0)
+_ENGINE: Final = Path(__file__).absolute().parents[1]
+
+
+@cache
+def installed_inspector() -> tuple[Path, str]:
+    """The pinned Inspector's folder, and a PATH that leads with a Node that is new enough for it."""
+    version = version_on_path(NODE)
+    if not version or tuple(int(number) for number in version.partition("-")[0].split(".")) < _OLDEST_NODE:
+        version = ".".join(map(str, _OLDEST_NODE))
+    folder = _copy_in_cache(_ENGINE / "inspector") if (_ENGINE / "inspector").is_dir() else None
+    folder = folder or _ENGINE.parent / "inspector"  # A checkout has it beside the engine.
+    if not (folder / "package-lock.json").is_file():
+        raise SetupError(
+            "this copy of mcp-lockstep was built without its inspector/ folder; install it again"
+        )
+    return folder, node_path(folder, version)
+
+
+def _copy_in_cache(packaged: Path) -> Path:
+    """Copy the Inspector's folder to the cache: an installed package may be read-only."""
+    files = sorted(file for file in packaged.iterdir() if file.is_file())
+    folder = cache_folder() / "tools" / f"inspector-{digest(*files)}"
+    with using_cache():
+        for file in (file for file in files if not (folder / file.name).exists()):
+            write_atomically(folder / file.name, file.read_text("utf-8"))
+    return folder

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.toolchain.locking import exclusive
 from mcp_lockstep.toolchain.toolbox import (
     CacheError,
     SetupError,
     announce,
     cache_folder,
+    exclusive,
     install_step,
     tool_python,
     using_cache,

@@ -4,6 +4,7 @@ This module runs before anything is installed, so at its top it imports only the
 """
 
 import hashlib
+import importlib.util
 import os
 import re
 import shutil
@@ -118,10 +119,10 @@ def enter_gate(arguments: Sequence[str]) -> None:
     """Outside the gate's own environment, replace this process with that Python and these arguments."""
     if digest(Path(sys.prefix, "requirements.txt")) != digest(_LOCKS / "gate.txt"):
         with using_cache():
-            become([str(tool_python("gate")), *arguments], os.environ)
+            exec_into([str(tool_python("gate")), *arguments], os.environ)
 
 
-def become(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+def exec_into(command: Sequence[str], env: Mapping[str, str]) -> NoReturn:
     sys.stdout.flush()
     if os.name == "nt":  # There, exec returns to the shell while the command still runs.
         signal.signal(signal.SIGINT, lambda *_: None)  # The command gets Ctrl-C too, and must clean up.
@@ -187,3 +188,30 @@ def _install(folder: Path, lock: Path) -> None:
         install_step([python, "-m", "pip", "install", *requirements], env={"PIP_USER": "0"})
     shutil.copyfile(lock, folder / "requirements.txt")
     (folder / _FILE_LIST).write_bytes(b"\0".join(_files_in(folder)))
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Let one process at a time install into a folder, across the cells of a run and across runs."""
+    import filelock
+
+    lock = cache_folder() / "locks" / digest(str(folder))
+    with using_cache():
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(lock).acquire(timeout=2 * INSTALL_SECONDS)
+        except filelock.Timeout as error:
+            raise SetupError(f"gave up waiting for another run to finish installing into {folder}") from error
+    with held:
+        yield
+
+
+def ensure_library(module: str, *, lock: str) -> None:
+    """Make a module that the gate's environment leaves out importable, from locks/<lock>.txt."""
+    if importlib.util.find_spec(module):
+        return
+    # Compiled libraries fit only the Python that they were installed for.
+    name = f"{lock}-{sysconfig.get_config_var('SOABI') or sys.implementation.cache_tag}"
+    with exclusive(cache_folder() / "tools" / name):
+        environment = tool_python(name, Path(__file__).parent / "locks" / f"{lock}.txt").parents[1]
+    sys.path.extend(map(str, environment.glob("[Ll]ib/**/site-packages")))

@@ -6,7 +6,7 @@ import re
 import pytest
 from agent.scripted import call, completion, request, say, together
 
-from mcp_lockstep.agent.tool_view import MOST_RESULT_CHARACTERS, is_destructive
+from mcp_lockstep.agent.host import MOST_RESULT_CHARACTERS, is_destructive
 
 SEEDED = "files: {notes.json: [tax, milk]}\n"
 ANYTHING = "expect: {never: [crash]}"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from agent.scripted import call, say
 
-from mcp_lockstep.agent.scenario_files import load_scenarios
+from mcp_lockstep.agent.scenario import load_scenarios
 from mcp_lockstep.checks.calling.serving import serving
 from mcp_lockstep.config import load_config
 from mcp_lockstep.documents import read

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from repos import ROOT
 
-from mcp_lockstep.agent.scenario_files import load_scenarios
+from mcp_lockstep.agent.scenario import load_scenarios
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.matchers import MATCHERS, differences
 from mcp_lockstep.config import load_config

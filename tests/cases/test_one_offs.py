@@ -2,7 +2,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from mcp_lockstep.cases.one_offs import Clock, readings
+from mcp_lockstep.cases.volatile import Clock, readings
 
 NOW = datetime(2031, 3, 9, 14, 30, 1, tzinfo=timezone.utc).timestamp()
 

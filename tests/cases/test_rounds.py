@@ -2,8 +2,7 @@
 
 import pytest
 
-from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, Result
-from mcp_lockstep.cases.rounds import MOST_ROUNDS, Rounds, as_task
+from mcp_lockstep.cases.outcomes import MOST_ROUNDS, NoAnswer, ProtocolError, Result, Rounds, as_task
 
 CALL = {"name": "slow"}
 DONE = {"content": []}

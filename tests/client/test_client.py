@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mcp_lockstep.checks.calling.on_stdio import connect
-from mcp_lockstep.client.ledger import Request
+from mcp_lockstep.checks.calling.connections import connect
 from mcp_lockstep.client.observer import Observer
+from mcp_lockstep.client.reply import Request
 from mcp_lockstep.client.shapes import NOTIFICATION_PARAMS
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import ServerError

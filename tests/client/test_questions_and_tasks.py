@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from mcp_lockstep.client.ledger import Request
 from mcp_lockstep.client.observer import Observer
-from mcp_lockstep.client.shapes import META, misfits, question_shape
+from mcp_lockstep.client.reply import Request
+from mcp_lockstep.client.shapes import META, question_shape, shape_mismatches
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 FLAT = {"city": {"type": "string"}, "tags": {"type": "array", "items": {"type": "string", "enum": ["a"]}}}
@@ -91,8 +91,8 @@ def test_no_form_is_refused_that_the_specification_allows():
         "count": {"type": "integer", "minimum": 1, "default": 1},
         "gift": {"type": "boolean", "default": False},
     }
-    assert list(misfits(question_shape(LEGACY), form(fields))) == []
-    assert list(misfits(question_shape(MODERN), form(fields))) == []
+    assert list(shape_mismatches(question_shape(LEGACY), form(fields))) == []
+    assert list(shape_mismatches(question_shape(MODERN), form(fields))) == []
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ from email.utils import formatdate
 import pytest
 from checks.wire.http.correct import Handler, Stop
 
-from mcp_lockstep.client.http import rate_limit
+from mcp_lockstep.client.http import exchange
 
 CASE = "{tool: echo, arguments: {text: hi}, within: 1, expect: {text: hi}}"
 
 
 @pytest.fixture(autouse=True)
 def short_backoff(monkeypatch):
-    monkeypatch.setattr(rate_limit, "_BACKOFF_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(exchange, "_BACKOFF_SECONDS", (0.01, 0.01))
 
 
 def limited(method, times, retry_after):

@@ -6,9 +6,9 @@ import pytest
 from mcp_types import methods
 from pydantic import ValidationError
 
-from mcp_lockstep.client.ledger import Request
+from mcp_lockstep.client.reply import Request
 from mcp_lockstep.client.revision import result_faults
-from mcp_lockstep.client.shapes import META, NOTIFICATION_PARAMS, misfits
+from mcp_lockstep.client.shapes import META, NOTIFICATION_PARAMS, shape_mismatches
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 ICONS = [{"src": "https://example.com/a.png", "mimeType": "image/png", "sizes": ["any"], "theme": "dark"}]
@@ -122,7 +122,7 @@ def test_notifications_are_judged_as_the_official_models_judge_them(method, revi
     model = methods.SERVER_NOTIFICATIONS[method, revision]
     for params in (NOTIFICATIONS[method], *edits(NOTIFICATIONS[method])):
         message = {"jsonrpc": "2.0", "method": method, "params": params}
-        assert (not any(misfits(NOTIFICATION_PARAMS[method], params))) == accepted(
+        assert (not any(shape_mismatches(NOTIFICATION_PARAMS[method], params))) == accepted(
             model.model_validate, message
         )
 

@@ -12,11 +12,9 @@ from repos import git
 
 from mcp_lockstep import documents
 from mcp_lockstep.cli import main
-from mcp_lockstep.commands.init.origin import source_for_ci
 from mcp_lockstep.commands.init.project import with_build
 from mcp_lockstep.commands.init.settings import settings_for
-from mcp_lockstep.commands.init.workflow import workflow_for
-from mcp_lockstep.commands.init.workflow_update import updated, with_record
+from mcp_lockstep.commands.init.workflow import source_for_ci, updated, with_record, workflow_for
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.yaml_writer import flow
 

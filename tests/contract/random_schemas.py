@@ -7,7 +7,7 @@ field, and plain `jsonschema` can judge it with no knowledge of our policy.
 import copy
 import json
 
-from mcp_lockstep.json_schema.keywords import map_subschemas, subschemas
+from mcp_lockstep.json_schema.structure import map_subschemas, subschemas
 
 NAMES = ("a", "b")
 PLAIN = [

@@ -6,11 +6,11 @@ import pytest
 from contract.contracts import INTEGER, NUMBER, accepts, compare, compare_schemas, record, tool
 
 from benchmarks.diff import QUADRATIC_SHAPES, SHAPES, one_shape
-from mcp_lockstep.contract.changes import allowance, entries, schemas
+from mcp_lockstep.contract.changes import entries, schema_pair, schemas
 from mcp_lockstep.findings import NO_WITNESS
 from mcp_lockstep.json_schema import limits
 from mcp_lockstep.json_schema.limits import Undecided
-from mcp_lockstep.json_schema.solver import interned
+from mcp_lockstep.json_schema.solver import terms
 
 
 def findings_for(shape, size, step=1):
@@ -22,7 +22,7 @@ def steps_of(monkeypatch):
     """The steps that some work takes, with nothing remembered from earlier work."""
     budgets, real = [], limits.Budget
     monkeypatch.setattr(limits, "Budget", lambda steps: budgets.append(real(steps)) or budgets[-1])
-    monkeypatch.setattr(interned, "MOST_REMEMBERED", 0)
+    monkeypatch.setattr(terms, "MOST_REMEMBERED", 0)
 
     def count(work):
         budgets.clear()
@@ -78,7 +78,7 @@ def test_past_the_time_limit_each_edited_schema_is_undecided_and_a_removed_tool_
 
 
 def test_past_the_step_limit_the_finding_names_it(monkeypatch):
-    monkeypatch.setattr(allowance.BudgetShare, "steps", lambda *_: 2000)
+    monkeypatch.setattr(schema_pair.BudgetShare, "steps", lambda *_: 2000)
     _, shape = QUADRATIC_SHAPES["oneOf of open objects with an optional tag"]
     [finding] = compare_schemas(shape(61, False), shape(61, True))
     assert finding.rule == "comparison-undecided"

@@ -9,8 +9,8 @@ from contract.contracts import STRING, record, tool
 from mcp_lockstep.checks.contract.drift import check_contract
 from mcp_lockstep.config import Config, Waiver
 from mcp_lockstep.contract.contract_files import contract_from_lists
-from mcp_lockstep.contract.offer import Offer
-from mcp_lockstep.reports.policy import Reach, apply_policy
+from mcp_lockstep.contract.model import Offer
+from mcp_lockstep.reports.policy import RunScope, apply_policy
 
 THEN = datetime(2020, 3, 4, 5, 6, 7, tzinfo=timezone.utc)
 PLACES = ("tool", "argument", "instructions")
@@ -29,7 +29,7 @@ def saying(place, text):
 def drift(place, pinned, served, config=None):
     config = config or Config()
     found = check_contract({("one", "legacy"): saying(place, served)}, saying(place, pinned), config)
-    return apply_policy(found, config, Reach({"contract"}))[0]
+    return apply_policy(found, config, RunScope({"contract"}))[0]
 
 
 @pytest.mark.parametrize("place", PLACES)

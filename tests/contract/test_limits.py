@@ -19,7 +19,7 @@ from contract.contracts import (
     tool,
 )
 
-from mcp_lockstep.contract.changes import allowance
+from mcp_lockstep.contract.changes import schema_pair
 from mcp_lockstep.contract.contract_files import contract_from_lists
 from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.json_schema.samples import invalid_samples, valid_samples
@@ -30,7 +30,7 @@ from mcp_lockstep.json_schema.validation import is_valid
 @pytest.fixture
 def _small_budget(monkeypatch):
     """For schemas that use up any budget."""
-    monkeypatch.setattr(allowance, "STEPS", 50_000)
+    monkeypatch.setattr(schema_pair, "STEPS", 50_000)
 
 
 def rules(old, new):

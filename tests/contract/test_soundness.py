@@ -14,9 +14,9 @@ from mcp_lockstep.findings import NO_WITNESS
 from mcp_lockstep.json_schema import tags
 from mcp_lockstep.json_schema.limits import budget
 from mcp_lockstep.json_schema.samples import invalid_samples, valid_samples
-from mcp_lockstep.json_schema.solver import interned
+from mcp_lockstep.json_schema.solver import terms
 from mcp_lockstep.json_schema.solver.automata import shortest_match
-from mcp_lockstep.json_schema.solver.goal import NONE
+from mcp_lockstep.json_schema.solver.fitting import NONE
 from mcp_lockstep.json_schema.solver.search import Solver
 from mcp_lockstep.json_schema.solver.terms import not_
 from mcp_lockstep.json_schema.solver.translate import translate
@@ -32,8 +32,8 @@ def _either_way(request, monkeypatch):
     """The generated schemas are small, so the code for wide unions is only reached if all count as wide."""
     if request.param == "indexed":
         monkeypatch.setattr(tags, "NARROW", 1)
-    monkeypatch.setattr(interned, "MOST_REMEMBERED", 0)
-    interned.trim_caches()
+    monkeypatch.setattr(terms, "MOST_REMEMBERED", 0)
+    terms.trim_caches()
 
 
 def counterexample(source, target, values):

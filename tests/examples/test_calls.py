@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 from examples.running import ARCHIVE, SAVE, TIMEOUT, events, eventually, running, text
 
-from mcp_lockstep.cases.upstream_script import ScriptedReply
-from mcp_lockstep.checks.calling.on_stdio import connect
-from mcp_lockstep.client.http.exchange import Exchange
+from mcp_lockstep.cases.case import ScriptedReply
+from mcp_lockstep.checks.calling.connections import connect
+from mcp_lockstep.client.http.exchange import HttpExchange
 from mcp_lockstep.launch.fakes.upstream import fake_upstream
 
 
@@ -42,9 +42,9 @@ def notification_stream(client):
     if client.era == "legacy":
         client.transport.flush()
         headers = {**client.endpoint.headers, **client.transport.headers(), "Accept": "text/event-stream"}
-        return Exchange("GET", client.endpoint.url, headers, None)
+        return HttpExchange("GET", client.endpoint.url, headers, None)
     headers = {**client.endpoint.headers, **client.transport.headers(listen)}
-    return Exchange("POST", client.endpoint.url, headers, json.dumps(listen).encode())
+    return HttpExchange("POST", client.endpoint.url, headers, json.dumps(listen).encode())
 
 
 @pytest.mark.parametrize("transport", [on_stdio, on_http])

@@ -6,7 +6,7 @@ import pytest
 from examples.running import ARCHIVE, SAVE, SEARCH, TIMEOUT, URL, eventually, running
 from prometheus_client.parser import text_string_to_metric_families
 
-from mcp_lockstep.cases.upstream_script import ScriptedReply
+from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.client.http.fetch import fetch
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.launch.listener import listeners, reserved_port

@@ -15,7 +15,7 @@ from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import Cell, Project
-from mcp_lockstep.gate.symptoms import Kind, take_recorded
+from mcp_lockstep.gate.failures import FailureKind, take_recorded
 from mcp_lockstep.launch.sandbox.policy import launcher
 from mcp_lockstep.toolchain.installs import lead_path
 from mcp_lockstep.toolchain.runtimes import NODE, find
@@ -115,7 +115,7 @@ def test_a_node_file_that_exits_fails_and_names_the_line(run_suite, leaving):
     text = f'{NODE_TEST}{leaving}\ntest("fails", () => {{ throw new Error("no"); }});'
     with pytest.raises(Aborted, match="exited with code 1"):
         run_suite("node_test", {"test/a.test.ts": text, "test/b.test.ts": NODE_TEST})
-    told = recorded(Kind.TEST)
+    told = recorded(FailureKind.TEST)
     assert "process.exit() ended this file" in told
     assert "a.test.ts:3" in told
 
@@ -159,7 +159,7 @@ def test_pytests_exit_code_0_is_not_enough(run_suite, files, cause):
 def test_a_syntax_error_in_a_node_file_is_told(run_suite):
     with pytest.raises(Aborted):
         run_suite("node_test", {"test/a.test.ts": f"{IMPORT}test((("})
-    told = recorded(Kind.TEST)
+    told = recorded(FailureKind.TEST)
     assert "SyntaxError" in told
     assert "a.test.ts:2" in told
 
@@ -171,7 +171,7 @@ def test_what_pytest_skips_or_deselects_is_told(run_suite, monkeypatch):
         "tests/test_b.py": f"import pytest\npytest.importorskip('absent')\n{PYTHON_TEST}",
     }
     run_suite("pytest", files)
-    assert recorded(Kind.LEFT_OUT).splitlines() == [
+    assert recorded(FailureKind.LEFT_OUT).splitlines() == [
         "1 test was skipped (could not import 'absent': No module named 'absent'): tests.test_b",
         "1 test was deselected: test_other",
     ]
@@ -180,7 +180,7 @@ def test_what_pytest_skips_or_deselects_is_told(run_suite, monkeypatch):
 def test_what_node_skips_or_filters_is_told(run_suite):
     text = NODE_TEST + 'test.skip("a", () => {}); test.todo("b", () => { throw new Error("soon"); });'
     run_suite("node_test", {"test/a.test.ts": text}, "--test-skip-pattern=slow")
-    assert recorded(Kind.LEFT_OUT).splitlines() == [
+    assert recorded(FailureKind.LEFT_OUT).splitlines() == [
         "2 tests were skipped: a; b",
         "Only the tests that --test-skip-pattern=slow selects were run.",
     ]

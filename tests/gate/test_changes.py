@@ -3,7 +3,7 @@ from repos import ROOT, commit, git
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.gate.changes import changed_files, untouched_sessions
+from mcp_lockstep.gate.plan import changed_files, untouched_sessions
 
 ALL = {"tests", "typescript", "inspector", "contract", "transport", "lint"}
 

@@ -1,12 +1,12 @@
 import pytest
 
 from mcp_lockstep import secrets
-from mcp_lockstep.gate.output import Relay
-from mcp_lockstep.reports import github
+from mcp_lockstep.gate.output import OutputRelay
+from mcp_lockstep.reports import formats
 
 
 def relayed(capsys, *chunks, annotations=False):
-    relay = Relay(annotations=annotations)
+    relay = OutputRelay(annotations=annotations)
     for chunk in chunks:
         relay.feed(chunk)
     relay.close()
@@ -22,7 +22,7 @@ def test_a_secret_is_masked_across_writes_and_colours(capsys, chunks):
 
 
 def test_only_the_engines_own_annotations_pass(capsys):
-    ours = github.command("error", "broken", {"file": "a:b.json", "line": 3, "title": "error: rule"}) + "\n"
+    ours = formats.command("error", "broken", {"file": "a:b.json", "line": 3, "title": "error: rule"}) + "\n"
     assert relayed(capsys, ours.encode(), annotations=True) == ours
     assert not relayed(capsys, ours.encode()).startswith("::")
     assert not relayed(capsys, b"\x1b[0m:", b":add-mask::x", annotations=True).startswith("::")

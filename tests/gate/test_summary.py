@@ -5,9 +5,9 @@ import pytest
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.gate.failures import Failure, FailureKind, of_command
 from mcp_lockstep.gate.plan import PlannedCell
-from mcp_lockstep.gate.summary import Outcome, conclude, missing_secrets_hint
-from mcp_lockstep.gate.symptoms import Kind, Symptom, of_command
+from mcp_lockstep.gate.summary import CellOutcome, conclude, missing_secrets_hint
 from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit
 
 DIFF = "nox > python -m mcp_lockstep diff --base=auto\nBase: main (1234abcd).\n"
@@ -24,19 +24,19 @@ DIFF = "nox > python -m mcp_lockstep diff --base=auto\nBase: main (1234abcd).\n"
     ],
 )
 def test_the_base_is_named_under_the_grid(capsys, session, output, base):
-    conclude([Outcome(PlannedCell(session, session), True, 1, output)], [], verbose=False)
+    conclude([CellOutcome(PlannedCell(session, session), True, 1, output)], [], verbose=False)
     assert capsys.readouterr().out.split("\n\n")[1].startswith(base)
 
 
 def test_a_run_that_checked_nothing_says_so(capsys):
-    assert conclude([Outcome(PlannedCell("format", "format"), True, 1, "")], [], verbose=False) == 0
+    assert conclude([CellOutcome(PlannedCell("format", "format"), True, 1, "")], [], verbose=False) == 0
     assert capsys.readouterr().out.endswith("No check ran\n")
     assert conclude([], ["tests"], verbose=False) == 0
     assert "\nNothing ran" in capsys.readouterr().out
 
 
 def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=()):
-    return Outcome(PlannedCell(session, session), passed, 1, output, symptoms)
+    return CellOutcome(PlannedCell(session, session), passed, 1, output, symptoms)
 
 
 @pytest.mark.parametrize(
@@ -44,10 +44,10 @@ def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=(
     [
         (ran("a"), "ok"),
         (ran("a", output="warning of a kind"), "warn"),
-        (ran("a", symptoms=(Symptom(Kind.WARNING),)), "warn"),
-        (ran("a", symptoms=(Symptom(Kind.LEFT_OUT),)), "ok*"),
-        (ran("a", symptoms=(Symptom(Kind.REACH),)), "ok"),
-        (ran("a", symptoms=(Symptom(Kind.TEST),)), "ok"),
+        (ran("a", symptoms=(Failure(FailureKind.WARNING),)), "warn"),
+        (ran("a", symptoms=(Failure(FailureKind.LEFT_OUT),)), "ok*"),
+        (ran("a", symptoms=(Failure(FailureKind.REACH),)), "ok"),
+        (ran("a", symptoms=(Failure(FailureKind.TEST),)), "ok"),
         (ran("a", passed=False, output="warning of a kind"), "FAIL"),
     ],
 )
@@ -77,7 +77,7 @@ def test_a_cells_whole_output_is_shown_only_where_it_is_needed(
 
 def test_a_session_is_rerun_by_its_name_only_if_all_its_cells_failed(capsys):
     outcomes = [
-        Outcome(PlannedCell(f"{name}(era='{era}')", name, era=era), (name, era) == ("b", "legacy"), 1, "")
+        CellOutcome(PlannedCell(f"{name}(era='{era}')", name, era=era), (name, era) == ("b", "legacy"), 1, "")
         for name in "ab"
         for era in ("legacy", "modern")
     ]

@@ -50,7 +50,7 @@ def test_after_kill_9_the_processes_and_the_folders_go(tmp_path):
     program = """
 import os, sys
 from mcp_lockstep.launch.child import Child
-from mcp_lockstep.launch.scratch import scratch_folder
+from mcp_lockstep.launch.cleanup import scratch_folder
 
 with scratch_folder() as scratch:
     (scratch / "locked").mkdir(0o500)

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from mcp_lockstep.cases.upstream_script import ScriptedReply
+from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.launch.fakes.upstream import fake_upstream
 
 

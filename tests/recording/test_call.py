@@ -9,7 +9,7 @@ from recording.hosting import NOTES, PLAIN
 from repos import ROOT
 
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.recording import appending
+from mcp_lockstep.recording import saving
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path", "with_node")
 
@@ -87,10 +87,10 @@ def test_save_appends_a_case_that_passes_and_keeps_the_comments(call, lockstep, 
 
 
 def test_saves_at_the_same_time_keep_every_case(tmp_path, monkeypatch):
-    write = appending.write_atomically
-    monkeypatch.setattr(appending, "write_atomically", lambda *what: (time.sleep(0.05), write(*what)))
+    write = saving.write_atomically
+    monkeypatch.setattr(saving, "write_atomically", lambda *what: (time.sleep(0.05), write(*what)))
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda n: appending.append_case(tmp_path / "a.yml", f"- tool: t{n}\n"), range(6)))
+        list(pool.map(lambda n: saving.append_case(tmp_path / "a.yml", f"- tool: t{n}\n"), range(6)))
     assert len(load_cases(tmp_path / "a.yml")) == 6
     assert [path.name for path in tmp_path.iterdir()] == ["a.yml"]
 

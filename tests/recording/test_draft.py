@@ -15,10 +15,10 @@ from mcp_lockstep import documents
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.outcomes import Result
 from mcp_lockstep.cases.playback import Playback
-from mcp_lockstep.recording.draft import Draft, Full
+from mcp_lockstep.recording.draft import CaseFileFull, Draft
 from mcp_lockstep.recording.scratch import Scratch
 from mcp_lockstep.recording.starting_files import StartingFiles
-from mcp_lockstep.recording.traffic import Exchange
+from mcp_lockstep.recording.traffic import RecordedCall
 
 NOW = datetime(2031, 3, 9, 14, 7, 21, 123456, tzinfo=timezone.utc)
 LATER = datetime(2032, 11, 23, 9, 59, 3, 987000, tzinfo=timezone(timedelta(hours=-8)))
@@ -37,7 +37,7 @@ def recorded(*calls):
     ) as draft:
         for tool, arguments, answer in calls:
             params, now = {"name": tool, "arguments": arguments}, NOW.timestamp()
-            draft.add(Exchange("tools/call", params, "legacy", now, now, [], result(answer)))
+            draft.add(RecordedCall("tools/call", params, "legacy", now, now, [], result(answer)))
         return "".join(draft.lines(Path("case.yml"), None, None))
 
 
@@ -247,7 +247,7 @@ def test_the_draft_stops_short_of_the_limit_of_a_case_file(monkeypatch):
         monkeypatch.setattr(f"mcp_lockstep.{module}.MAX_VALUES", 200)
     calls = [("echo", {"a": "b", "c": "d"}, "ok")] * 12
     assert documents.parse(recorded(*calls).encode(), "case.yml").data
-    with pytest.raises(Full):
+    with pytest.raises(CaseFileFull):
         recorded(*calls, calls[0])
 
 

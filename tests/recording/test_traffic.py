@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mcp_lockstep.cases.outcomes import NoAnswer, Result
-from mcp_lockstep.recording.spool import Chunk
+from mcp_lockstep.recording.tap import Chunk
 from mcp_lockstep.recording.traffic import Traffic
 
 MODERN = {"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}}

@@ -10,7 +10,7 @@ from mcp_lockstep.config import load_config
 from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.reports import FORMATS, emit
-from mcp_lockstep.reports.inert import inert_junit
+from mcp_lockstep.reports.sanitizing import sanitize_junit
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -78,12 +78,12 @@ def test_another_programs_junit_becomes_well_formed_masked_and_inert(monkeypatch
         '<failure message="a&lt;&amp;quot;b&amp;quot;>1234\x1b[2J">a&lt;"b">\n1234\n::error::x\x00</failure>'
     )
     root = ElementTree.fromstring(
-        inert_junit(f'<testsuite tests="1000"><testcase>{failure}</testcase></testsuite>')
+        sanitize_junit(f'<testsuite tests="1000"><testcase>{failure}</testcase></testsuite>')
     )
     assert root.get("tests") == "1000"
     assert root[0][0].get("message") == "${VALUE}\\u001b[2J"
     assert root[0][0].text == "${VALUE}\n:\\u003aerror::x\\u0000"
-    assert inert_junit("<cut>1000 \x00") == "<cut>${COUNT} \\u0000"
+    assert sanitize_junit("<cut>1000 \x00") == "<cut>${COUNT} \\u0000"
 
 
 def test_a_contract_loses_a_password_and_keeps_every_harmless_value(monkeypatch):

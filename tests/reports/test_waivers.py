@@ -7,13 +7,13 @@ from checks.contract.builders import write_config
 from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.reports.policy import Reach, apply_policy
+from mcp_lockstep.reports.policy import RunScope, apply_policy
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 RULE = "schema-invalid"
 FOUND = Finding(RULE, "error", "bad", server="one", era="legacy", transport="stdio", tool="find", path="q")
-EVERYTHING = Reach({"lint"}, {"one", "two"}, {"legacy", "modern"}, {"stdio", "http"})
+EVERYTHING = RunScope({"lint"}, {"one", "two"}, {"legacy", "modern"}, {"stdio", "http"})
 
 
 def configured(**keys):

@@ -13,7 +13,7 @@ import yaml
 from suites.notes_repo import FIXTURES
 
 from mcp_lockstep import secrets
-from mcp_lockstep.reports.inert import inert
+from mcp_lockstep.reports.sanitizing import sanitize
 
 VECTORS = yaml.safe_load(Path(__file__).with_name("masking_vectors.yml").read_text("utf-8"))
 DSN = "Server=db;User=sa;Password=" + "Tr0ub4dor!;"
@@ -56,7 +56,7 @@ def shown(request, monkeypatch, node_on_path):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
             secrets.register_variables(f"${{{name}}}")
-        return [inert(text) for text in texts]
+        return [sanitize(text) for text in texts]
 
     def in_typescript(env, texts):
         given = json.dumps({"env": env, "texts": texts}).encode()

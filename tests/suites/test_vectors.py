@@ -15,7 +15,7 @@ from mcp_lockstep.cases.portable_regex import PatternError, search
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.contract.contract_files import load_contract, refuse_unknown_tools
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.suites.contract_outline import outline_differences
+from mcp_lockstep.suites.server_in_era import outline_differences
 
 FILE = Path(__file__).with_name("vectors.yml")
 VECTORS = documents.read(FILE).data

@@ -9,8 +9,8 @@ from repos import ROOT, replace, run
 
 from mcp_lockstep.gate import script
 from mcp_lockstep.toolchain import installs
+from mcp_lockstep.toolchain.installs import workspace_of
 from mcp_lockstep.toolchain.toolbox import SetupError
-from mcp_lockstep.toolchain.workspaces import workspace_of
 
 pytestmark = pytest.mark.slow
 node_path = installs.node_path.__wrapped__

@@ -1,4 +1,4 @@
-// Finding expectations that cannot fail, before any call is made. Mirrors mcp_lockstep/cases/expectations.py.
+// Finding expectations that cannot fail, before any call is made. Mirrors mcp_lockstep/cases/mistakes.py.
 import { loadSchema, type Mistakes } from "./documents.ts";
 import { messageOf } from "./failure.ts";
 import { isFields, member, type Pointer, show, typeOf } from "./json.ts";

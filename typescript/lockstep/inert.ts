@@ -1,5 +1,5 @@
 // Making text from a server or a test harmless in a terminal, in a CI runner's log and in XML.
-// The twin of mcp_lockstep/reports/inert.py.
+// The twin of mcp_lockstep/reports/sanitizing.py.
 import { mask, maskName } from "./secrets.ts";
 
 // biome-ignore lint/suspicious/noControlCharactersInRegex: a colour starts with ESC

@@ -4,23 +4,22 @@ import itertools
 import json
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.cases.outcomes import Outcome
+from mcp_lockstep.cases.case import ScriptedReply
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, Rounds, as_task
 from mcp_lockstep.cases.questions import Answerer
-from mcp_lockstep.cases.rounds import as_task
-from mcp_lockstep.cases.upstream_script import ScriptedReply
 from mcp_lockstep.checks.calling import leaks, result_content
 from mcp_lockstep.checks.calling.connections import Connections
-from mcp_lockstep.checks.calling.pending_call import Call, outcome_of
 from mcp_lockstep.checks.calling.writes import WriteWatch
-from mcp_lockstep.client.client import PLAIN, Client, Persona
+from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile
 from mcp_lockstep.client.lists import KINDS, read_list
-from mcp_lockstep.client.reply import Reply
+from mcp_lockstep.client.opening import ask_for_logs
+from mcp_lockstep.client.reply import Reply, Request
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract
@@ -29,14 +28,77 @@ from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.eras import Era
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.sandbox.policy import traces_of
-from mcp_lockstep.launch.scratch import scratch_folder
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.rules.registry import rule_named
 from mcp_lockstep.snapshot import Entry as FileEntry
+
+# Time to read an answer that arrived while another call was awaited.
+_LAST_LOOK_SECONDS: Final = 0.05
+
+
+@dataclass(frozen=True)
+class Call:
+    client: Client
+    request: Request
+    identity: str | None
+    sent: float
+
+    def wait(
+        self, seconds: float, *, follow: bool = True, give_up: Callable[[], object] = lambda: False
+    ) -> Reply:
+        """The final reply, within `seconds` of the sending. Without `follow`, the first reply is final."""
+        client, persona = self.client, self.client.persona
+        reply = self._reply_to(self.request, seconds, give_up)
+        if not follow:
+            return reply
+        rounds = Rounds(self.request.method, self.request.params, persona.capabilities, persona.answer)
+        while further := rounds.after(outcome_of(reply)):
+            client.until(lambda: False, further.delay)
+            if self._left(seconds) < 0:
+                return _timed_out(seconds)
+            reply = self._reply_to(
+                client.send(client.message(further.method, further.params)), seconds, give_up
+            )
+        match rounds.outcome:
+            case Result(value):
+                return replace(reply, result=dict(value))
+            case ProtocolError(error):
+                return replace(reply, result=None, error=dict(error))
+            case NoAnswer(reason):
+                return reply if reply.silence else Reply(silence=reason)
+
+    def _left(self, seconds: float) -> float:
+        return self.sent + seconds + self.client.paused_since(self.request) - time.monotonic()
+
+    def _reply_to(self, request: Request, seconds: float, give_up: Callable[[], object]) -> Reply:
+        left = max(self._left(seconds), _LAST_LOOK_SECONDS)
+        self.client.until(lambda: request.reply is not None or bool(give_up()), left)
+        reply = self.client.wait(request, 0)
+        if request.reply is None and not reply.closed:
+            return _timed_out(seconds)
+        self.client.stop_if_rate_limited(request.method, reply)
+        if reply.status in (401, 403):  # The protocol's own way to refuse a caller, which a case may expect.
+            error = {"message": str(reply.head), **(reply.error or {}), "status": reply.status}
+            return replace(reply, silence=None, error=error, result=None)
+        return reply
+
+
+def outcome_of(reply: Reply) -> Outcome:
+    if reply.result is not None:
+        return Result(reply.result)
+    if reply.error is not None:
+        return ProtocolError(reply.error)
+    return NoAnswer(f"the server {reply.silence}")
+
+
+def _timed_out(seconds: float) -> Reply:
+    return Reply(silence=f"gave no answer within {round(seconds, 1):g} s")
+
 
 _KEPT_NOTIFICATIONS: Final = 10_000
 
@@ -113,7 +175,7 @@ class Caller:
         self.calls = 0
         self._fakes = fakes
         self._writes = WriteWatch(scratch, self.written)
-        self._persona = PLAIN
+        self._persona = PLAIN_PROFILE
         self._env: Mapping[str, str] = {}
         self._connections: Connections | None = None
         self._relisted: dict[str, Mapping[str, Entry]] = {}
@@ -136,7 +198,7 @@ class Caller:
         self,
         files: Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
-        persona: Persona = PLAIN,
+        persona: ClientProfile = PLAIN_PROFILE,
     ) -> None:
         # A connection keeps the capabilities that opened it, and whatever it has subscribed to.
         is_other = (env or {}) != self._env or persona != self._persona or persona.listens
@@ -308,3 +370,25 @@ def distinct(findings: Iterable[Finding]) -> list[Finding]:
 
 def _message(reply: Reply) -> dict[str, Any]:
     return {"id": 0, "error": reply.error} if reply.result is None else {"id": 0, "result": reply.result}
+
+
+class LoggedCalls:
+    """Calls to one tool, prompt or resource, with logs turned on."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._asked: dict[Client, dict[str, Any]] = {}
+        self._tried_without = False
+
+    def call(self, method: str, params: Mapping[str, Any]) -> Answer:
+        client = self._caller.client()
+        if client not in self._asked:
+            self._asked[client] = ask_for_logs(client)
+        meta, before = self._asked[client], client.observer.log_messages
+        answer = self._caller.call(method, {**params, "_meta": meta} if meta else params)
+        if not meta or self._tried_without or answer.reply.silence or client.observer.log_messages == before:
+            return answer
+        # A modern server that logs must also keep quiet when it is not asked to.
+        self._tried_without = True
+        again = self._caller.call(method, params)
+        return again if again.reply.silence else replace(answer, faults=(*answer.faults, *again.faults))

@@ -1,26 +1,83 @@
-"""One run of a server, on either transport, with a client for each identity that calls it."""
+"""Starting a server and connecting to it: with one client on stdio, or with one for each identity."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from mcp_lockstep.checks.calling.late_lists import await_late_lists
-from mcp_lockstep.checks.calling.on_stdio import connect
-from mcp_lockstep.client.client import Client, Persona
-from mcp_lockstep.client.listening import settle_in
+from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, greet
+from mcp_lockstep.client.observer import Watcher
+from mcp_lockstep.client.opening import prepare_client
 from mcp_lockstep.client.stdio import StdioTransport
 from mcp_lockstep.config import Config
-from mcp_lockstep.config.servers import TransportName
+from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes
 from mcp_lockstep.launch.process import Process
+from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.secrets import register_server
 from mcp_lockstep.snapshot import Entry, stamp
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.endpoint import Endpoint
+
+# Servers may share what they reset, such as a database.
+_resetting: Final = threading.Lock()
+
+
+@contextmanager
+def initial_scratch(server: Server, timeout: float) -> Iterator[Path]:
+    """A scratch folder for a start outside any case. The server may need what its `reset` makes."""
+    with turn([server]), scratch_folder() as scratch:
+        if server.reset:
+            with _resetting:
+                freshen(server, scratch, {}, timeout)
+        yield scratch
+
+
+@contextmanager
+def start(
+    server: Server,
+    era: Era,
+    *,
+    timeout: float,
+    scratch: Path | None = None,
+    grace: float = 1,
+    watcher: Watcher | None = None,
+) -> Iterator[Client]:
+    """A stdio client that has sent nothing yet. On leaving, the server has `grace` seconds to exit."""
+    if not server.command:
+        raise InputError(f"{server.name}: has no 'command' that starts it on stdio")
+    register_server(server)
+    with ExitStack() as stack:
+        scratch = scratch or stack.enter_context(initial_scratch(server, timeout))
+        transport = StdioTransport(Process(server, server.command, {"scratch": str(scratch)}, stdio=True))
+        stack.callback(transport.close, 0)
+        client = Client(server, era, transport, timeout, watcher)
+        yield client
+        client.close(grace)
+
+
+@contextmanager
+def connect(
+    server: Server,
+    era: Era,
+    *,
+    timeout: float,
+    scratch: Path | None = None,
+    grace: float = 1,
+    persona: ClientProfile = PLAIN_PROFILE,
+) -> Iterator[Client]:
+    """A client that has done its era's handshake. Raises ServerError if the server does not get that far."""
+    with start(server, era, timeout=timeout, scratch=scratch, grace=grace) as client:
+        greet(client, persona)
+        yield client
 
 
 class Connections(ExitStack):
@@ -34,7 +91,7 @@ class Connections(ExitStack):
         config: Config,
         scratch: Path,
         env: Mapping[str, str],
-        persona: Persona,
+        persona: ClientProfile,
     ) -> None:
         super().__init__()
         self.clients: dict[str, Client] = {}
@@ -56,7 +113,7 @@ class Connections(ExitStack):
                 self._over_http(identity) if self._transport == "http" else self._over_stdio()
             )
             await_late_lists(self.clients[name])
-            settle_in(self.clients[name])
+            prepare_client(self.clients[name])
             if len(self.clients) == 1:
                 self._written_at_start = self._stamps()
         return self.clients[name]

@@ -98,7 +98,7 @@ class Trace:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ReportedFailure:
     """A tool error or a protocol error."""
 
     text: str
@@ -161,17 +161,17 @@ class Failure:
         return bool(objects) and not self.blames_the_world
 
 
-def failure_in(response: Mapping[str, Any]) -> Failure | None:
+def failure_in(response: Mapping[str, Any]) -> ReportedFailure | None:
     """The failure that a response reports, also where it only says so in words."""
     if not reports_failure(response):
         return None
     error = response.get("error")
     if not isinstance(error, dict):
         result = response.get("result")
-        return Failure(text_of(result)[:4096] if isinstance(result, dict) else "")
+        return ReportedFailure(text_of(result)[:4096] if isinstance(result, dict) else "")
     detail = error.get("data") or ""
     detail = detail if isinstance(detail, str) else json.dumps(detail, ensure_ascii=False)
-    return Failure(f"{error.get('message', '')} {detail}".strip()[:4096], error.get("code"))
+    return ReportedFailure(f"{error.get('message', '')} {detail}".strip()[:4096], error.get("code"))
 
 
 def reports_failure(message: Mapping[str, Any]) -> bool:
@@ -189,7 +189,7 @@ def reports_failure(message: Mapping[str, Any]) -> bool:
     return _says_error(result.get("structuredContent")) or (text[:1] == "{" and _says_error(_json(text)))
 
 
-def is_passed_off(response: Mapping[str, Any]) -> bool:
+def is_disguised_failure(response: Mapping[str, Any]) -> bool:
     """Whether a success reports a failure. A verdict such as `valid: false` is what the tool is there for."""
     result = response.get("result")
     if not isinstance(result, dict) or result.get("isError") or not reports_failure(response):

@@ -15,7 +15,7 @@ QUIET_SECONDS = 1.5
 """A list counts as whole once it has not grown for this long. Empty lists get twice the time."""
 _GLANCE_SECONDS: Final = 0.1
 
-Doubt = Callable[[Mapping[ListKind, Listing]], bool]
+ShouldWaitForLists = Callable[[Mapping[ListKind, Listing]], bool]
 """Decides whether lists that are not empty might still grow, and so are worth the wait."""
 
 
@@ -37,8 +37,8 @@ LIST_LATE: Final = Rule(
 )
 
 
-def settled(
-    client: Client, first: Mapping[ListKind, Listing], doubt: Doubt | None
+def complete_lists(
+    client: Client, first: Mapping[ListKind, Listing], doubt: ShouldWaitForLists | None
 ) -> dict[ListKind, Listing]:
     """The lists once they have stopped growing. Raises ServerError if they never do."""
     listings = dict(first)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcp_lockstep.checks.calling.on_stdio import first_state
+from mcp_lockstep.checks.calling.connections import initial_scratch
 from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.http.fetch import fetch
 from mcp_lockstep.client.http.headers import JSON, STREAM
@@ -76,7 +76,7 @@ def serving(server: Server, config: Config, scratch: Path | None = None) -> Iter
             endpoint = endpoint_of(server)
         else:
             if scratch is None:
-                scratch = stack.enter_context(first_state(fakes.server, config.timeout))
+                scratch = stack.enter_context(initial_scratch(fakes.server, config.timeout))
             endpoint = stack.enter_context(on_http(fakes, scratch, config))
             endpoint = endpoint.with_headers(fakes.headers(endpoint.audience, config.identity(server)))
         yield Serving(endpoint, fakes)

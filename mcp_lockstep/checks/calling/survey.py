@@ -5,13 +5,18 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.late_lists import Doubt, always, settled, with_late_lists
-from mcp_lockstep.checks.calling.on_stdio import start
-from mcp_lockstep.client.capable import capable_of
-from mcp_lockstep.client.client import OPENING, Client, Persona
-from mcp_lockstep.client.detection import AddressedInBothEras, Refusal, StartupTime, open_era
+from mcp_lockstep.checks.calling.connections import start
+from mcp_lockstep.checks.calling.late_lists import ShouldWaitForLists, always, complete_lists, with_late_lists
+from mcp_lockstep.client.client import OPENING, Client, ClientProfile
 from mcp_lockstep.client.lists import KINDS, TOOLS, Listing, ListKind, read_list
 from mcp_lockstep.client.observer import Watcher
+from mcp_lockstep.client.opening import (
+    AddressedInBothEras,
+    Refusal,
+    StartupTime,
+    all_client_capabilities,
+    open_era,
+)
 from mcp_lockstep.client.reply import METHOD_NOT_FOUND
 from mcp_lockstep.client.revision import INVALID_MESSAGE
 from mcp_lockstep.config import Config
@@ -22,12 +27,12 @@ from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.fakes import with_fakes
-from mcp_lockstep.launch.workers import concurrently
 from mcp_lockstep.rules import SPEC, Rule
 
 Listings = Mapping[ListKind, Listing]
-Examiner = Callable[[Client, Listings], None]
+ConnectionCheck = Callable[[Client, Listings], None]
 """A check that uses the connection once the lists are read, and adds findings to its observer."""
 Opener = Callable[[Era, Watcher | None], AbstractContextManager[Client]]
 """A function that gives a new client, which has sent nothing yet."""
@@ -106,7 +111,11 @@ class Survey:
 
 
 def survey_over(
-    transport: TransportName, server: Server, eras: Sequence[Era], config: Config, doubt: Doubt = always
+    transport: TransportName,
+    server: Server,
+    eras: Sequence[Era],
+    config: Config,
+    doubt: ShouldWaitForLists = always,
 ) -> Survey:
     """Survey a server as the default identity, with the fake upstream and the issuer that it declares."""
     if transport == "http":
@@ -124,10 +133,10 @@ def survey(
     timeout: float,
     *,
     also_try: Sequence[Era] = (),
-    examiner: Examiner | None = None,
+    examiner: ConnectionCheck | None = None,
     watcher: Watcher | None = None,
     opener: Opener | None = None,
-    doubt: Doubt | None = None,
+    doubt: ShouldWaitForLists | None = None,
 ) -> Survey:
     """Snapshot the given eras, or else those detected. Raises ServerError if the server does not answer.
 
@@ -245,12 +254,12 @@ def _conclude(server: Server, required: Sequence[Era], attempts: Mapping[Era, Sn
 
 
 def _shown_to_capable(client: Client) -> list[str]:
-    client.persona = Persona(capable_of(client.capabilities))
+    client.persona = ClientProfile(all_client_capabilities(client.capabilities))
     return read_list(client, TOOLS).names if "tools" in client.capabilities else []
 
 
 def _read_lists(
-    client: Client, examiner: Examiner | None, doubt: Doubt | None
+    client: Client, examiner: ConnectionCheck | None, doubt: ShouldWaitForLists | None
 ) -> tuple[Listings, tuple[Finding, ...]]:
     listings: dict[ListKind, Listing] = {}
     gaps: list[Finding] = []
@@ -263,7 +272,7 @@ def _read_lists(
     if TOOLS not in listings:  # Some hosts ask regardless, and some servers rely on that.
         listings[TOOLS] = read_list(client, TOOLS, min(client.timeout, _UNDECLARED_SECONDS))
     if not gaps:
-        listings = settled(client, listings, doubt)
+        listings = complete_lists(client, listings, doubt)
     if examiner:
         examiner(client, listings)
     return listings, tuple(gaps)

@@ -22,7 +22,7 @@ _HOUSEKEEPING: Final = re.compile(
 # What the first read leaves where there was no store yet.
 _NEW_STORE: Final = re.compile(rb"SQLite format 3\0.*|.{8}DUCK.*|\s*(?:\{\s*\}|\[\s*\])\s*", re.DOTALL)
 
-Files = Mapping[str, FileEntry | None]
+WatchedFiles = Mapping[str, FileEntry | None]
 """Files by name. None stands for one that was deleted outside {scratch}."""
 
 
@@ -41,10 +41,10 @@ READ_ONLY_TOOL_WRITES: Final = Rule(
 class WriteWatch:
     """Watches from a fresh state until a tool that may write is called, whose work could come late."""
 
-    def __init__(self, scratch: Path, written: Callable[[], Files]) -> None:
+    def __init__(self, scratch: Path, written: Callable[[], WatchedFiles]) -> None:
         self._scratch, self._written = scratch, written
         self._watching = True
-        self._before: Files | None = None
+        self._before: WatchedFiles | None = None
         self._changing_anyway: set[str] = set()
         """Files that changed between calls, and so by no call."""
         self._settled: Client | None = None
@@ -76,7 +76,7 @@ class WriteWatch:
             yield READ_ONLY_TOOL_WRITES.finding(f"is marked read-only, but {verb} the file {name}", path=name)
             return
 
-    def _look(self) -> Files | None:
+    def _look(self) -> WatchedFiles | None:
         """The present files, or None if there are too many to look at on every call."""
         found = entries(self._scratch)
         if len(found) >= MOST_FILES:
@@ -94,7 +94,7 @@ def _is_new_store(entry: FileEntry | None) -> bool:
     return False
 
 
-def _changed(before: Files, after: Files) -> list[str]:
+def _changed(before: WatchedFiles, after: WatchedFiles) -> list[str]:
     then, now = (
         {(name, entry and stamp(entry.status)) for name, entry in files.items()} for files in (before, after)
     )

@@ -10,10 +10,9 @@ from typing import Any, Final, Literal
 
 from mcp_lockstep.cases.case import Step
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, Result, text_of
-from mcp_lockstep.checks.compare.normal_form import Normaliser, plain
-from mcp_lockstep.checks.compare.shapes import ABSENT, Sample, Trait, differing_parts, traits
 from mcp_lockstep.checks.compare.side import Observation, Transcript
-from mcp_lockstep.checks.compare.values import JSON, Place, ValueKind, departures
+from mcp_lockstep.checks.compare.traits import ABSENT, TimedValue, Trait, differing_parts, traits
+from mcp_lockstep.checks.compare.values import JSON, Normaliser, Place, ValueKind, departures, plain
 from mcp_lockstep.checks.generate.sequences.sequence import Sequence
 from mcp_lockstep.client.shapes import META
 from mcp_lockstep.documents import spell
@@ -32,7 +31,7 @@ _CLIENT_HEADERS: Final = re.compile(
 
 
 @dataclass(frozen=True)
-class Change:
+class StepDiff:
     index: int
     subject: tuple[str, str]
     """`tool`, `prompt` or `resource`, and the name."""
@@ -61,7 +60,7 @@ class Change:
     def field_name(self) -> str:
         return _field_name(self.path)
 
-    def holds(self, other: "Change") -> bool:
+    def holds(self, other: "StepDiff") -> bool:
         """Whether the other is a part of this one, or its copy in the text beside structured content."""
         is_below = other.place[: len(self.place)] == self.place and self.area in (other.area, "outcome")
         is_copy = other.place[:1] == ("content",) and self.place[:1] == ("structuredContent",)
@@ -98,14 +97,14 @@ class Runs:
     unsteady: bool = False
     """The old runs differed in an outcome or a size, as state that outlives a reset would make them."""
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[StepDiff]:
         """The changes that every new run shows, in order."""
         made_up = self.made_up()
         found = [list(self._against(new, made_up)) for new in reversed(self.news)]
         lasting = set.intersection(*({(change.index, change.signature) for change in run} for run in found))
         return [change for change in found[0] if (change.index, change.signature) in lasting]
 
-    def variations(self, old: Transcript, new: Transcript) -> Iterator[tuple[list[Change], list[Change]]]:
+    def variations(self, old: Transcript, new: Transcript) -> Iterator[tuple[list[StepDiff], list[StepDiff]]]:
         """For each part in which two runs differ: the traits of the second run, and those of the first."""
         normalisers = [Normaliser(run, {}) for run in (old, new)]
         for index, sent in self._steps_in(old, new):
@@ -127,7 +126,7 @@ class Runs:
             or len({repr(old.values[capture.name]) for old in self.olds if capture.name in old.values}) > 1
         }
 
-    def _against(self, new: Transcript, made_up: Mapping[str, int]) -> Iterator[Change]:
+    def _against(self, new: Transcript, made_up: Mapping[str, int]) -> Iterator[StepDiff]:
         runs = [*self.olds, new]
         normalisers = [Normaliser(run, made_up) for run in runs]
         differing: set[str] = set()
@@ -159,7 +158,7 @@ class _StepComparison:
         self._normalisers, self._sent = normalisers, sent
         self._subject = runs.subject(runs.sequence.steps[index])
 
-    def changes(self, differing: Collection[str]) -> Iterator[Change]:
+    def changes(self, differing: Collection[str]) -> Iterator[StepDiff]:
         *olds, new = self._seen
         if len({_refusal(old) for old in olds}) > 1:
             self._noise("outcome", (), in_size=True)
@@ -171,7 +170,7 @@ class _StepComparison:
             yield from self._questions()
         elif _refusal(new) != _refusal(olds[0]):
             *before, after = self._texts()
-            yield Change(
+            yield StepDiff(
                 self._index, self._subject, _outcome_kind(olds[0], new), "outcome", (), (*before,), after
             )
         else:
@@ -182,7 +181,7 @@ class _StepComparison:
             )
             yield from self._files(differing)
 
-    def variations(self) -> Iterator[tuple[list[Change], list[Change]]]:
+    def variations(self) -> Iterator[tuple[list[StepDiff], list[StepDiff]]]:
         """The traits in which two runs differ at this step, as `Runs.variations` gives them."""
         old, new = self._seen
         if _refusal(old) != _refusal(new):
@@ -192,25 +191,27 @@ class _StepComparison:
             yield from self._traits("answer", [_answer(seen) for seen in self._seen])
             yield from self._traits("requests", [list(map(_request, seen.requests)) for seen in self._seen])
 
-    def _other_outcome(self, one: Observation, other: Observation, before: str, after: str) -> list[Change]:
+    def _other_outcome(self, one: Observation, other: Observation, before: str, after: str) -> list[StepDiff]:
         if one.status == "no answer":
             return []
         kind, trait = _outcome_kind(one, other), Trait("outcome", other.status)
-        return [Change(self._index, self._subject, kind, "outcome", (), (before,), after, trait=trait)]
+        return [StepDiff(self._index, self._subject, kind, "outcome", (), (before,), after, trait=trait)]
 
-    def _traits(self, area: Area, raw: list[Any]) -> Iterator[tuple[list[Change], list[Change]]]:
+    def _traits(self, area: Area, raw: list[Any]) -> Iterator[tuple[list[StepDiff], list[StepDiff]]]:
         for place, *parts in differing_parts(raw[0], raw[1]):
             old, new = (
-                Sample(normaliser.placeless(part) if isinstance(part, str) else part, seen.at, seen.seconds)
+                TimedValue(
+                    normaliser.placeless(part) if isinstance(part, str) else part, seen.at, seen.seconds
+                )
                 for part, normaliser, seen in zip(parts, self._normalisers, self._seen, strict=True)
             )
             yield self._stands_out(area, place, old, new), self._stands_out(area, place, new, old)
 
-    def _stands_out(self, area: Area, place: Place, old: Sample, new: Sample) -> list[Change]:
+    def _stands_out(self, area: Area, place: Place, old: TimedValue, new: TimedValue) -> list[StepDiff]:
         keys = self._data_keys(place)
         olds, value = () if old.value is ABSENT else (old.value,), None if new.value is ABSENT else new.value
         return [
-            Change(self._index, self._subject, _kind_of(trait), area, place, olds, value, keys, trait=trait)
+            StepDiff(self._index, self._subject, _kind_of(trait), area, place, olds, value, keys, trait=trait)
             for trait in traits(old, new, _field_name(general_path(area, place, keys)))
         ]
 
@@ -220,12 +221,12 @@ class _StepComparison:
             for normaliser, seen in zip(self._normalisers, self._seen, strict=True)
         ]
 
-    def _questions(self) -> Iterator[Change]:
+    def _questions(self) -> Iterator[StepDiff]:
         return self._compare(
             "asks", [[_question(one.params) for one in observed.asked] for observed in self._seen]
         )
 
-    def _answers(self, new: Observation) -> Iterator[Change]:
+    def _answers(self, new: Observation) -> Iterator[StepDiff]:
         if new.status not in ("success", "error text"):
             return
         found = list(self._compare("answer", [_answer(observed) for observed in self._seen]))
@@ -238,7 +239,7 @@ class _StepComparison:
             if change.place[0] != "content" or JSON not in change.place or change.field_name not in mirrored
         )
 
-    def _files(self, differing: Collection[str]) -> Iterator[Change]:
+    def _files(self, differing: Collection[str]) -> Iterator[StepDiff]:
         touched = [
             {
                 name
@@ -265,7 +266,7 @@ class _StepComparison:
         modes = self._compare("modes", [{name: file.mode for name, file in own.items()} for own in chosen])
         yield from (change for change in modes if change.kind == "value")
 
-    def _compare(self, area: Area, raw: list[Any]) -> Iterator[Change]:
+    def _compare(self, area: Area, raw: list[Any]) -> Iterator[StepDiff]:
         spelt = list(map(json.dumps, raw))
         pairs = zip(self._normalisers, spelt, strict=True)
         # Most calls differ in nothing, or in ids and times alone, and that is quick to see.
@@ -275,7 +276,7 @@ class _StepComparison:
         for found in departures(olds, new, (), lambda place, size: self._noise(area, place, in_size=size)):
             keys = self._data_keys(found.place)
             where = (self._index, self._subject, found.kind, area, found.place)
-            yield Change(*where, tuple(found.olds), found.new, keys, olds[0])
+            yield StepDiff(*where, tuple(found.olds), found.new, keys, olds[0])
 
     def _data_keys(self, place: Place) -> tuple[str, ...]:
         keys = (part for part in place[1:] if isinstance(part, str) and part not in (JSON, "text"))

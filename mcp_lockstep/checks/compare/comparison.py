@@ -8,21 +8,19 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.cases.selection import playable
+from mcp_lockstep.cases.selection import can_run
 from mcp_lockstep.checks.calling.caller import calling
 from mcp_lockstep.checks.calling.permission import allowed_tools, may_repeat
 from mcp_lockstep.checks.calling.survey import Listings, Snapshot, Survey, survey_over
 from mcp_lockstep.checks.cases.coverage import some_of
-from mcp_lockstep.checks.compare.causes import Causes
-from mcp_lockstep.checks.compare.examiner import Examiner
+from mcp_lockstep.checks.compare.causes import CALL_NOW_FAILS, DiffCauses
+from mcp_lockstep.checks.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.checks.compare.exploration import Exploration, explore_alone, patience_for
 from mcp_lockstep.checks.compare.sampling import Pair
 from mcp_lockstep.checks.compare.side import Side
-from mcp_lockstep.checks.compare.verdicts import CALL_NOW_FAILS
 from mcp_lockstep.checks.generate.sequences.explorer import Explorer, can_start_from, must_succeed
-from mcp_lockstep.checks.generate.sequences.operations import operations_of
-from mcp_lockstep.checks.generate.sequences.reach import Reach, reach_of
-from mcp_lockstep.checks.generate.sequences.sequence import Start
+from mcp_lockstep.checks.generate.sequences.reach import ToolReach, reach_of
+from mcp_lockstep.checks.generate.sequences.sequence import Start, operations_of
 from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
@@ -47,7 +45,7 @@ _HOW_TO_ALLOW: Final = "Declare its state with {scratch} or `reset`, and name th
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompareOptions:
     config: Config
     cases: Sequence[Case] = ()
     allow: Collection[str] = ()
@@ -65,12 +63,12 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CompareResult:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     left_out: tuple[str, ...]
     """One short sentence for each thing that was not covered."""
-    reaches: Mapping[Era, Reach]
+    reaches: Mapping[Era, ToolReach]
     """The calls that were made up for both servers, in each era that was compared."""
     tools: tuple[str, ...]
     """The tools of the new server, or those that the settings name."""
@@ -90,7 +88,7 @@ class Comparison:
         return any(tally.succeeded for reach in self.reaches.values() for tally in reach.others.values())
 
 
-def compare(old: Server, new: Server, settings: Settings) -> Comparison:
+def compare(old: Server, new: Server, settings: CompareOptions) -> CompareResult:
     """Compare two servers in each era that both are to speak. Raises ServerError if a side does not start."""
     # The base runs under the branch's settings for the sandbox.
     old, new = for_made_up_calls(replace(old, sandbox=new.sandbox)), for_made_up_calls(new)
@@ -105,13 +103,13 @@ def compare(old: Server, new: Server, settings: Settings) -> Comparison:
 class _Comparer:
     """Keeps what has been found so far, so that a result can be given at any moment."""
 
-    def __init__(self, old: Server, new: Server, settings: Settings) -> None:
+    def __init__(self, old: Server, new: Server, settings: CompareOptions) -> None:
         self._old, self._new, self._settings = old, new, settings
-        self._causes = Causes(ERAS[0])
+        self._causes = DiffCauses(ERAS[0])
         self._findings: dict[object, Finding] = {}
         """The findings that come from no sequence, each under a key that is the same in every era."""
         self._explorations: dict[Era, Exploration] = {}
-        self._reaches: dict[Era, Callable[[], Reach]] = {}
+        self._reaches: dict[Era, Callable[[], ToolReach]] = {}
         self._sides: list[Side] = []
         self._listed: set[str] = set()
         """The tools that either server lists in any era."""
@@ -148,7 +146,7 @@ class _Comparer:
                     message, server=new.name, era=era, evidence=gap.evidence
                 )
 
-    def result(self, interrupt: KeyboardInterrupt | None) -> Comparison:
+    def result(self, interrupt: KeyboardInterrupt | None) -> CompareResult:
         old, new, settings = self._old, self._new, self._settings
         explorations = list(self._explorations.values())
         reaches = {era: reach() for era, reach in self._reaches.items()}
@@ -180,7 +178,7 @@ class _Comparer:
             *(cause.finding(new.name) for cause in self._causes),
             *(finding for exploration in explorations for finding in exploration.out_of_time()),
         )
-        return Comparison(
+        return CompareResult(
             findings,
             (*notes, *contained, *dict.fromkeys(left_out)),
             tuple(dict.fromkeys(left_out)),
@@ -218,7 +216,7 @@ class _Comparer:
                 patience=patience_for(settings.config),
             )
             excuse = partial(_is_approved, offered, settings.approved)
-            confirmer = Examiner(pair, explorer, self._causes, self._tick, excuse)
+            confirmer = DifferenceConfirmer(pair, explorer, self._causes, self._tick, excuse)
             first = next(iter(self._explorations.values()), None)
             exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
             self._explorations[era] = exploration
@@ -260,7 +258,7 @@ class _Comparer:
         tools, new, settings = contract.by_key("tools"), side.caller, self._settings
         for case in filter(can_start_from, settings.cases):
             is_served = all(step.target in tools for step in case.steps if step.kind == "tool")
-            if not (is_served and playable(case, new.server, new.era, new.transport, settings.config)):
+            if not (is_served and can_run(case, new.server, new.era, new.transport, settings.config)):
                 continue
             if all(may_repeat(case, server, tools) for server in (self._old, self._new)):
                 yield case
@@ -319,7 +317,9 @@ class _Comparer:
         self._settings.progress(f"{self._explorations[era].progress} in the {era} era, {found} found{doing}")
 
 
-def _surveyed(server: Server, eras: Sequence[Era], expected: Contract | None, settings: Settings) -> Survey:
+def _surveyed(
+    server: Server, eras: Sequence[Era], expected: Contract | None, settings: CompareOptions
+) -> Survey:
     """Survey the given eras, or else all that the server speaks. Raises ServerError if none is usable."""
 
     def may_grow(listings: Listings) -> bool:
@@ -378,13 +378,13 @@ def _shared(contract: Contract, old: Server, new: Server, config: Config) -> Con
     return contract.only(lambda subject, key: all(config.offers(name, key, subject) for name in names))
 
 
-def _check_names(tools: Collection[str], settings: Settings) -> None:
+def _check_names(tools: Collection[str], settings: CompareOptions) -> None:
     for option, names in (("--tool", settings.tools), ("--allow", settings.allow)):
         for name in (name for name in names if name not in tools):
             raise InputError(f"{option} {name}: neither server lists such a tool; {suggestion(name, tools)}")
 
 
-def _allowed(servers: Sequence[Server], tools: Collection[str], settings: Settings) -> set[str]:
+def _allowed(servers: Sequence[Server], tools: Collection[str], settings: CompareOptions) -> set[str]:
     config = settings.config
     declared = (*config.generate.allow, *(config.compare.allow if config.compare else ()))
     named = set(tools) if settings.allow_all else {*settings.allow, *declared}

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from mcp_lockstep.cases.case import Step
-from mcp_lockstep.checks.compare.changes import Change, Runs, Signature
-from mcp_lockstep.checks.compare.shapes import Trait
+from mcp_lockstep.checks.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.checks.compare.side import Side, Transcript
+from mcp_lockstep.checks.compare.traits import Trait
+from mcp_lockstep.checks.generate.sequences.evidence import Shrinker
 from mcp_lockstep.checks.generate.sequences.explorer import Explorer
 from mcp_lockstep.checks.generate.sequences.sequence import Sequence
-from mcp_lockstep.checks.generate.sequences.shrink import Shrinker
 
 # A trait keeps to one side if that shows it more than so many times as often as the other.
 _LOPSIDED: Final = 3
@@ -54,7 +54,7 @@ OpenPair = Callable[[], AbstractContextManager[Pair]]
 
 @dataclass(frozen=True)
 class Suspect:
-    change: Change
+    change: StepDiff
     """A change without a trait is an exact difference that did not show on every replay."""
     sequence: Sequence
     """The calls, which end with the one that showed the change."""
@@ -69,10 +69,10 @@ class TraitCounts:
         self._calls: Counter[tuple[str, str]] = Counter()
         self._on_new: Counter[_Key] = Counter()
         self._on_old: Counter[_Key] = Counter()
-        self._examples: dict[_Key, tuple[Change, Sequence]] = {}
+        self._examples: dict[_Key, tuple[StepDiff, Sequence]] = {}
         self._counted: set[int] = set()
 
-    def count(self, runs: Runs, is_open: Callable[[Change], bool]) -> None:
+    def count(self, runs: Runs, is_open: Callable[[StepDiff], bool]) -> None:
         """Count the traits of the first run of each side, as far as the runs' sequence goes."""
         old, new = runs.olds[0], runs.news[0]
         steps = enumerate(runs.sequence.steps)
@@ -85,7 +85,7 @@ class TraitCounts:
             for change in on_new:
                 self.add(change, runs.sequence)
 
-    def add(self, change: Change, sequence: Sequence) -> None:
+    def add(self, change: StepDiff, sequence: Sequence) -> None:
         key = _key(change)
         self._on_new[key] += 1
         if key not in self._examples or change.index < self._examples[key][0].index:
@@ -108,7 +108,7 @@ class TraitCounts:
                 found[doubt, change.signature, repr(change.trait)] = suspect
         return [found[rank] for rank in sorted(found)]
 
-    def _is_news(self, change: Change) -> bool:
+    def _is_news(self, change: StepDiff) -> bool:
         """An id that is read again and again was drawn only once."""
         if change.area == "outcome" or change.kind != "value" or len(str(change.new)) < _SHORTEST_ID:
             return True
@@ -117,13 +117,13 @@ class TraitCounts:
         return len(self._counted) > before
 
 
-class Trial:
+class SuspectTrial:
     """A test of whether a suspect keeps to the new side."""
 
     def __init__(self, suspect: Suspect, explorer: Explorer, listed: Collection[str]) -> None:
         self._suspect, self._explorer, self._listed = suspect, explorer, listed
         self.sequence = suspect.sequence
-        self.shown: tuple[Runs, list[Change]] | None = None
+        self.shown: tuple[Runs, list[StepDiff]] | None = None
         """The last round that the suspect won, and its changes."""
         self.is_on_both_sides = False
         self._rounds = self._constant_rounds = 0
@@ -175,7 +175,7 @@ class Trial:
             return 1
         return min(math.ceil(_EXPECTED_HITS / self._suspect.rate), _MOST_REPEATS)
 
-    def _hits(self, sequence: Sequence, old: Transcript, other: Transcript) -> tuple[list[Change], int]:
+    def _hits(self, sequence: Sequence, old: Transcript, other: Transcript) -> tuple[list[StepDiff], int]:
         """Where the other run shows the suspect against the old one, and how often the reverse is so."""
         runs, wanted = Runs(sequence, [old], [other], self._listed), _key(self._suspect.change)
         pairs = list(runs.variations(old, other)) if wanted[1] else [(runs.changes(), [])]
@@ -183,5 +183,5 @@ class Trial:
         return hits, sum(_key(change) == wanted for _, on_old in pairs for change in on_old)
 
 
-def _key(change: Change) -> _Key:
+def _key(change: StepDiff) -> _Key:
     return change.signature, change.trait

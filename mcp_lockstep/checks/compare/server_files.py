@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.toolchain.installs import PYTHON_PROGRAM
 from mcp_lockstep.toolchain.newest_release import newest_release
-from mcp_lockstep.toolchain.own_project import PYTHON_PROGRAM
 from mcp_lockstep.toolchain.toolbox import BIN
 
 _PROJECT_RUNNERS: Final = (

@@ -1,4 +1,4 @@
-"""Running sequences on one of the two servers, and keeping all that each call did."""
+"""Running sequences on one of the two servers as its client, and keeping all that each call did."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -12,15 +12,84 @@ from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
 from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.cases.playback import StepRequest
-from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED, Caller
-from mcp_lockstep.checks.calling.pending_call import outcome_of
-from mcp_lockstep.checks.cases.play import CASE_FAILED, CASE_UNMATCHED, persona_for, play
-from mcp_lockstep.checks.compare.respondent import Question, Respondent
+from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
+from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED, Caller, outcome_of
+from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
+from mcp_lockstep.checks.generate.harmless import made_up
 from mcp_lockstep.checks.generate.sequences.sequence import Replay, Sequence, Start, succeeded
 from mcp_lockstep.checks.generate.sequences.stored import DELETED, Files, FolderWatch, read_file
+from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.contract.model import Entry
+from mcp_lockstep.documents.walk import member
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.git import repository_of
+
+ANSWERED: Final[tuple[QuestionKind, ...]] = ("elicitation", "sampling")
+_COMPLETION: Final = {"role": "assistant", "content": {"type": "text", "text": "lockstep"}, "model": "none"}
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: QuestionKind
+    params: Mapping[str, Any]
+    answer: Mapping[str, Any]
+
+
+class AutoAnswerer:
+    def __init__(self, scratch: str) -> None:
+        self.asked: list[Question] = []
+        """The questions of this step. Roots are left out, since a server may ask for those at any time."""
+        self.gave_roots = False
+        self._start, self._scratch = Start(), scratch
+        self._given: list[Ask] = []
+
+    def persona(self, start: Start) -> ClientProfile:
+        self._start = start
+        kinds: list[QuestionKind] = [*(ANSWERED if start.consent else ())]
+        kinds += ["roots"] if start.roots else []
+        return ClientProfile(capabilities_for(Ask(kind, {}, {}) for kind in kinds), answer=self._answer)
+
+    def begin_step(self, given: Iterable[Ask]) -> None:
+        """A user who accepts gives the answers of the case that the step came from."""
+        self.asked.clear()
+        self.gave_roots = False
+        self._given = list(given) if self._start.consent == "accept" else []
+
+    def _answer(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        kind = QUESTION_KINDS.get(method)
+        if kind == "roots" and self._start.roots:
+            self.gave_roots = True
+            return dict(fill(self._start.roots, {"scratch": self._scratch}))
+        if not self._start.consent or kind is None or kind not in ANSWERED:
+            return None
+        if given := next((ask for ask in self._given if ask.kind == kind), None):
+            self._given.remove(given)
+        answer = given.answer if given else self._made_up_answer(kind, params)
+        shown = {key: value for key, value in params.items() if key not in ("_meta", "mode", "elicitationId")}
+        self.asked.append(Question(kind, shown, answer))
+        return answer
+
+    def _made_up_answer(self, kind: QuestionKind, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        if kind == "sampling":
+            return _COMPLETION
+        if self._start.consent == "decline" or params.get("mode") == "url":  # Nobody goes to that URL.
+            return {"action": "decline"}
+        fields = member(member(params, "requestedSchema"), "properties")
+        content = {name: _filled_in(name, member(fields, name)) for name in fields}
+        return {"action": "accept", "content": content}
+
+
+def _filled_in(name: str, field: Mapping[str, Any]) -> Any:
+    if field.get("type") == "boolean":
+        return True
+    if "default" in field:
+        return field["default"]
+    if isinstance(members := field.get("enum"), list) and members:
+        return members[0]
+    if field.get("type") in ("integer", "number"):
+        return field.get("minimum", 1)
+    return [] if field.get("type") == "array" else made_up(name, "lockstep")
+
 
 _FAILURES: Final = (CASE_FAILED.id, CASE_UNMATCHED.id, CALL_CRASHED.id, CALL_UNANSWERED.id)
 # The files and requests were there when the call was answered, so there is little to wait for.
@@ -83,7 +152,7 @@ class Side:
         self._last: Start | None = None
         self._untouched = False
         """Nothing has been called since the last start."""
-        self._answerer = Respondent(str(caller.scratch))
+        self._answerer = AutoAnswerer(str(caller.scratch))
         self._folders = (str(caller.server.cwd), str(repository_of(caller.server.cwd) or caller.server.cwd))
 
     @property
@@ -128,7 +197,7 @@ class Side:
         caller, self._untouched = self.caller, False
         try:
             caller.disconnect()
-            caller.freshen(case.files, case.env, persona_for(case))
+            caller.freshen(case.files, case.env, profile_for(case))
             return not any(
                 finding.rule in _FAILURES for finding in play(caller, case, settle=_SETTLE_SECONDS)
             )

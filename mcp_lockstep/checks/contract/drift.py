@@ -1,27 +1,163 @@
-"""What servers list, held against the approved contract and against each other."""
+"""What live servers offer, held against the approved contract and against each other."""
 
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
-from mcp_lockstep.checks.contract.across_eras import comparable
+from mcp_lockstep.checks.calling.caller import calling
+from mcp_lockstep.checks.calling.survey import Snapshot, Survey
 from mcp_lockstep.checks.contract.approvals import approve_command
-from mcp_lockstep.checks.contract.whole_offer import as_pinned, common_offer
+from mcp_lockstep.client.client import ClientProfile
+from mcp_lockstep.client.lists import TOOLS, read_list
+from mcp_lockstep.client.opening import all_client_capabilities, single_client_capabilities
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import SCOPE_KEYS
 from mcp_lockstep.contract.dates import with_pinned_dates
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.lint import in_era, lint
-from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract.model import Contract, Entry, Offer, features_of, key_of
 from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import LEVELS, Finding, Level
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.rules import Rule
+
+
+def comparable(snapshot: Contract, era: Era, reference: Contract) -> Contract:
+    """A snapshot without those differences from the reference that its era forces on it."""
+    adapt = _unwrapped if era == "legacy" else _with_execution
+    others = reference.by_key()
+    tools = (adapt(tool, others.get(key_of("tools", tool), {})) for tool in snapshot.tools)
+    return replace(snapshot, tools=tuple(tools))
+
+
+def _unwrapped(tool: Entry, reference: Entry) -> Entry:
+    """A legacy result must be an object, so an SDK wraps any other as `{"result": ...}` in that era."""
+    match tool.get("outputSchema"), reference.get("outputSchema"):
+        case {"required": ["result"], "properties": {"result": dict(inner)}}, dict(bare) if (
+            bare.get("type") != "object"
+        ):
+            unwrapped = json.loads(json.dumps(inner).replace('"#/properties/result', '"#'))
+            return {**tool, "outputSchema": unwrapped}
+    return tool
+
+
+def _with_execution(tool: Entry, reference: Entry) -> Entry:
+    """The modern era has no such field, so its absence there says nothing."""
+    return {"execution": reference["execution"], **tool} if "execution" in reference else tool
+
+
+def whole_offers(surveys: Sequence[Survey], config: Config) -> dict[tuple[str, Era], Contract]:
+    """Each contract with its offer, by its server's name and its era."""
+
+    def of_server(survey: Survey) -> dict[tuple[str, Era], Contract]:
+        return {
+            (survey.server.name, era): replace(snapshot.contract, offer=_offer(survey, snapshot, config))
+            for era, snapshot in survey.snapshots.items()
+            if snapshot.usable
+        }
+
+    return {key: contract for found in concurrently(of_server, surveys) for key, contract in found.items()}
+
+
+def _offer(survey: Survey, snapshot: Snapshot, config: Config) -> Offer:
+    capabilities = snapshot.greeting.get("capabilities")
+    offer = Offer({snapshot.era: features_of(capabilities)}, _instructions(snapshot.greeting))
+    if snapshot.hides_nothing:
+        return offer
+    server = replace(survey.server, reset=()) if survey.server.url else survey.server
+    with calling(server, snapshot.era, snapshot.contract, config, snapshot.transport) as caller:
+
+        def shown_to(declared: Mapping[str, Any]) -> dict[str, Entry]:
+            roots = {"roots": [{"uri": caller.scratch.as_uri()}]}
+            caller.freshen(
+                persona=ClientProfile(
+                    declared, answer=lambda method, _: roots if method == "roots/list" else None
+                )
+            )
+            return {key_of("tools", tool): tool for tool in read_list(caller.client(), TOOLS).items}
+
+        try:
+            everything, plain = shown_to(all_client_capabilities(capabilities)), snapshot.contract.by_key()
+            if _instructions(caller.client().greeting) != offer.instructions:
+                offer = replace(offer, instructions=None)
+            hidden = {name: tool for name, tool in everything.items() if name not in plain}
+            shown = {
+                need: shown_to(alone)
+                for need, alone in single_client_capabilities(capabilities).items()
+                if hidden
+            }
+        except ServerError:  # It turns capable clients away, which the wire checks report.
+            return offer
+    needs = {
+        name: tuple(need for need in shown if name in shown[need]) or (" and ".join(shown),)
+        for name in hidden
+    }
+    return replace(offer, tools=tuple(hidden.values()), needs=needs)
+
+
+def _instructions(greeting: Mapping[str, Any]) -> str:
+    return str(greeting.get("instructions") or "")
+
+
+def common_offer(contracts: Iterable[Contract]) -> Offer | None:
+    """What every server promises in each era. Their SDKs each declare more, which is no disagreement."""
+    offers = [contract.offer for contract in contracts if contract.offer]
+    if not offers:
+        return None
+    features = {
+        era: frozenset.intersection(*(own.features[era] for own in offers if era in own.features))
+        for offer in offers
+        for era in offer.features
+    }
+    alike = len({own.instructions for own in offers}) == 1
+    tools = {key_of("tools", tool): tool for own in offers for tool in own.tools}
+    needs = {name: need for own in offers for name, need in own.needs.items()}
+    return Offer(features, offers[0].instructions if alike else None, tuple(tools.values()), needs)
+
+
+def as_pinned(served: Contract, approved: Contract) -> tuple[Contract, Contract]:
+    """The approved and the served contract, each without what the other does not speak of."""
+    if served.offer is None or approved.offer is None:
+        return replace(approved, offer=None), replace(served, offer=None)
+    features = {era: own & approved.offer.features[era] for era, own in served.offer.features.items()}
+    return approved, replace(served, offer=replace(served.offer, features=features))
+
+
+def worth_pinning(offer: Offer, contracts: Iterable[Contract], approved: Offer) -> Offer:
+    """Some SDKs declare prompts and resources for every server. That is no gain until one is listed."""
+    listed = {subject for contract in contracts for subject, _ in contract.subjects()}
+    empty = {f"{subject}s" for subject in ("prompt", "resource") if subject not in listed}
+    features = {
+        era: frozenset(
+            feature for feature in own if feature[0] not in empty or feature in approved.features[era]
+        )
+        for era, own in offer.features.items()
+    }
+    return replace(offer, features=features)
+
+
+def pins_less(approved: Contract, contracts: Collection[Contract]) -> list[str]:
+    """A note, if `approve` would pin more than the contract does."""
+    if approved.offer is None:
+        more = "capabilities, instructions, and tools that only capable clients are shown"
+        return [] if approved.short else [f"The contract pins only lists. `approve` would also pin {more}."]
+    served = common_offer(contracts)
+    served = served and worth_pinning(served, contracts, approved.offer)
+    gains = (
+        {feature for era, own in served.features.items() for feature in own - approved.offer.features[era]}
+        if served
+        else ()
+    )
+    names = ", ".join(sorted(".".join(feature) for feature in gains))
+    return [f"`approve` would also pin these capabilities: {names}."] if names else []
+
 
 Snapshots = Mapping[tuple[str, Era], Contract]
 
-FAILING: Final[frozenset[Level]] = frozenset(LEVELS) - {"warning"}
+DRIFT_LEVELS: Final[frozenset[Level]] = frozenset(LEVELS) - {"warning"}
 """A live server must equal its contract, so even a compatible change fails."""
 ERAS_DISAGREE: Final = Rule(
     "eras-disagree",

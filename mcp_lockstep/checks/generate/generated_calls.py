@@ -1,29 +1,29 @@
 """Calls derived from each tool's schema: its handler must enforce it, and take what it allows."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.caller import Answer, Caller, calling, distinct
+from mcp_lockstep.checks.calling.caller import Answer, Caller, LoggedCalls, calling, distinct
 from mcp_lockstep.checks.calling.error_text import failure_in
-from mcp_lockstep.checks.calling.logs import LoggedCalls
 from mcp_lockstep.checks.calling.permission import allowed_tools, harms_nothing
 from mcp_lockstep.checks.calling.structured import OUTPUT_SCHEMA_VIOLATED
 from mcp_lockstep.checks.cases.coverage import some_of
-from mcp_lockstep.checks.generate.absolute_paths import retry_below_scratch
-from mcp_lockstep.checks.generate.apps import apps_of, read_apps
 from mcp_lockstep.checks.generate.harmless import made_up
 from mcp_lockstep.checks.generate.listed import (
-    Reading,
+    JudgedAnswer,
+    apps_of,
     follow_link,
     judge_listed_tool,
     judge_prompt,
+    read_apps,
     read_resources,
     required_arguments,
 )
 from mcp_lockstep.checks.generate.running_calls import check_running_calls
 from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
-from mcp_lockstep.checks.generate.sequences.operations import why_left_out
+from mcp_lockstep.checks.generate.sequences.sequence import why_left_out
 from mcp_lockstep.checks.generate.trials import Trial, trials_for
 from mcp_lockstep.checks.generate.verdicts import (
     HANDLER_RAISED,
@@ -34,6 +34,7 @@ from mcp_lockstep.checks.generate.verdicts import (
     expectation_of,
     judge_invalid,
     judge_non_ascii,
+    judge_raised,
     judge_tool_honesty,
     judge_valid,
 )
@@ -233,7 +234,7 @@ def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
             return
 
 
-def _findings_of(readings: Iterable[Reading]) -> Iterator[Finding]:
+def _findings_of(readings: Iterable[JudgedAnswer]) -> Iterator[Finding]:
     for reading in readings:
         yield from _with_cases(reading.answer, reading.step)
         yield from _with_verdicts(reading.answer, reading.step, reading.verdicts)
@@ -272,3 +273,28 @@ def _shared_causes_joined(findings: list[Finding]) -> list[Finding]:
     others = some_of([str(finding.tool) for finding in alike[1:]])
     joined = replace(alike[0], message=f"{alike[0].message} (likewise {others})")
     return [joined, *(finding for finding in findings if finding not in alike)]
+
+
+_NAMES_A_PATH: Final = r"(?i)path|file|dir|folder"
+_MADE_UP: Final = r"lockstep[a-z]*"
+
+
+def retry_below_scratch(caller: Caller, minimal: Trial, refusal: Answer) -> Iterator[JudgedAnswer]:
+    """Retry the minimal call with paths below {scratch}, if a local server asks for absolute ones."""
+    failure = failure_in(refusal.message)
+    if caller.server.url or not failure or not re.search(r"(?i)absolute", failure.text):
+        return
+    paths = {
+        name: value
+        for name, value in minimal.arguments.items()
+        if re.search(_NAMES_A_PATH, name) and isinstance(value, str) and re.fullmatch(_MADE_UP, value)
+    }
+    if not paths:
+        return
+    tool = refusal.subject["tool"]
+    sent = {**minimal.arguments, **{name: str(caller.scratch / value) for name, value in paths.items()}}
+    written = {**minimal.arguments, **{name: f"{{scratch}}/{value}" for name, value in paths.items()}}
+    trial = Trial("allowed", written, "with an absolute path")
+    answer = caller.call("tools/call", {"name": tool, "arguments": sent})
+    verdicts = [*judge_raised(f"a call {trial.about}", answer), *judge_tool_honesty(trial, answer)]
+    yield JudgedAnswer(answer, {"tool": tool, "arguments": written}, verdicts)

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any, Final
 
-from mcp_lockstep.cases.one_offs import words_of
+from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.documents import Pointer
 from mcp_lockstep.documents.walk import values
 

@@ -1,4 +1,4 @@
-"""Whether a server serves what it lists: tools, prompts, resources and templates, and the links it gives."""
+"""Whether a server serves what it lists: tools, prompts, resources, templates, links and MCP Apps."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,13 +8,14 @@ from typing import Any, Final
 from urllib.parse import quote
 
 from mcp_lockstep.cases.outcomes import text_of
-from mcp_lockstep.checks.calling.caller import Answer, Caller
-from mcp_lockstep.checks.calling.error_text import Failure, failure_in
-from mcp_lockstep.checks.calling.logs import LoggedCalls
+from mcp_lockstep.checks.calling.caller import Answer, Caller, LoggedCalls
+from mcp_lockstep.checks.calling.error_text import ReportedFailure, failure_in
+from mcp_lockstep.checks.calling.result_content import RESULT_TOO_LARGE
 from mcp_lockstep.checks.generate.harmless import is_harmless, made_up
-from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quoted
+from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quote_failure
+from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.client.lists import PROMPTS, RESOURCES, TOOLS, ListKind, read_list
-from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND
+from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RESOURCE_NOT_FOUND
 from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.rules import Rule
@@ -25,7 +26,7 @@ MOST_TEMPLATES: Final = 10
 
 
 @dataclass(frozen=True)
-class Reading:
+class JudgedAnswer:
     answer: Answer
     step: Mapping[str, Any]
     """The request, as a case writes it."""
@@ -60,20 +61,20 @@ def _listed_now(caller: Caller, kind: ListKind) -> list[str]:
     return [item[kind.identifier] for item in items if isinstance(item.get(kind.identifier), str)]
 
 
-def _denial_in_words(answer: Answer, kind: str, name: str) -> Failure | None:
+def _denial_in_words(answer: Answer, kind: str, name: str) -> ReportedFailure | None:
     """The failure, if the answer says that the name does not exist. A success must say nothing else."""
     if failure := failure_in(answer.message):
         return failure if failure.disowns(kind, name) else None
-    said = Failure(text_of(answer.reply.result or {}).strip())
+    said = ReportedFailure(text_of(answer.reply.result or {}).strip())
     return said if "\n" not in said.text and said.disowns(kind, name) else None
 
 
-def _unknown(what: str, denial: Failure) -> Verdict:
-    message = f"{what} is listed, but the server says: {quoted(denial)}"
+def _unknown(what: str, denial: ReportedFailure) -> Verdict:
+    message = f"{what} is listed, but the server says: {quote_failure(denial)}"
     return Verdict(LISTED_BUT_UNKNOWN, message, other_than(denial, {"isError": False}))
 
 
-def read_resources(caller: Caller, apps: Collection[str]) -> Iterator[Reading]:
+def read_resources(caller: Caller, apps: Collection[str]) -> Iterator[JudgedAnswer]:
     """Read resources and templates until one gets no answer. Refused `apps` have a rule of their own."""
     for reading in chain(_listed(caller, apps), _templates(caller)):
         yield reading
@@ -81,7 +82,7 @@ def read_resources(caller: Caller, apps: Collection[str]) -> Iterator[Reading]:
             return
 
 
-def _listed(caller: Caller, apps: Collection[str]) -> Iterator[Reading]:
+def _listed(caller: Caller, apps: Collection[str]) -> Iterator[JudgedAnswer]:
     if not caller.contract.by_key("resources"):
         return
     calls = LoggedCalls(caller)
@@ -90,14 +91,14 @@ def _listed(caller: Caller, apps: Collection[str]) -> Iterator[Reading]:
     for uri in (*uris[:FIRST_RESOURCES], *rest[:: len(rest) // FURTHER_RESOURCES + 1]):
         answer = calls.call("resources/read", {"uri": uri})
         if not (denial := denial_of(answer, uri)):
-            yield Reading(
-                answer, step_for(caller, uri), [*judge_raised("a read", answer), *judge_text(answer)]
+            yield JudgedAnswer(
+                answer, resource_step(caller, uri), [*judge_raised("a read", answer), *judge_text(answer)]
             )
         elif uri not in apps and uri in _listed_now(caller, RESOURCES):  # It may have gone away since.
-            yield Reading(answer, step_for(caller, uri), [_unknown("the resource", denial)])
+            yield JudgedAnswer(answer, resource_step(caller, uri), [_unknown("the resource", denial)])
 
 
-def denial_of(answer: Answer, uri: str) -> Failure | None:
+def denial_of(answer: Answer, uri: str) -> ReportedFailure | None:
     """The failure, if the answer says that the resource does not exist."""
     failure = failure_in(answer.message)
     if failure and failure.code == RESOURCE_NOT_FOUND:
@@ -107,7 +108,7 @@ def denial_of(answer: Answer, uri: str) -> Failure | None:
     return _denial_in_words(answer, "resource", uri)
 
 
-def step_for(caller: Caller, uri: str) -> dict[str, Any]:
+def resource_step(caller: Caller, uri: str) -> dict[str, Any]:
     return {
         "resource": uri.replace(quote(str(caller.scratch)), "{scratch}").replace(
             str(caller.scratch), "{scratch}"
@@ -115,7 +116,7 @@ def step_for(caller: Caller, uri: str) -> dict[str, Any]:
     }
 
 
-def _templates(caller: Caller) -> Iterator[Reading]:
+def _templates(caller: Caller) -> Iterator[JudgedAnswer]:
     """Read each template with made-up values. SDKs refuse these with a bug's code, so wording decides."""
     calls = LoggedCalls(caller)
     for template in list(caller.contract.by_key("resourceTemplates"))[:MOST_TEMPLATES]:
@@ -128,7 +129,7 @@ def _templates(caller: Caller) -> Iterator[Reading]:
             continue
         answer = calls.call("resources/read", {"uri": uri})
         verdicts = [*judge_raised("a read", answer, by_wording=True), *judge_text(answer)]
-        yield Reading(answer, step_for(caller, uri), verdicts)
+        yield JudgedAnswer(answer, resource_step(caller, uri), verdicts)
 
 
 LINK_DANGLING: Final = Rule(
@@ -142,7 +143,7 @@ LINK_DANGLING: Final = Rule(
 )
 
 
-def follow_link(caller: Caller, source: Answer, step: Mapping[str, Any]) -> Iterator[Reading]:
+def follow_link(caller: Caller, source: Answer, step: Mapping[str, Any]) -> Iterator[JudgedAnswer]:
     """Read the first link in a tool's result that only this server could serve."""
     content = (source.reply.result or {}).get("content")
     for index, block in enumerate(content if isinstance(content, list) else ()):
@@ -160,7 +161,7 @@ def follow_link(caller: Caller, source: Answer, step: Mapping[str, Any]) -> Iter
         # What a link leads to is there to be large.
         answer = replace(answer, subject=source.subject, faults=())
         verdicts = [Verdict(LINK_DANGLING, message, {"isError": False})] if dangles else []
-        yield Reading(answer, {"setup": [call], "resource": "{link}"}, verdicts)
+        yield JudgedAnswer(answer, {"setup": [call], "resource": "{link}"}, verdicts)
         return
 
 
@@ -203,3 +204,86 @@ def judge_prompt(caller: Caller, answer: Answer, given: Mapping[str, str]) -> It
             message = f"the text has {excerpt(left.group(), 60)}, and not the value of {argument}"
             yield Verdict(PROMPT_ARGUMENT_IGNORED, message, {"text": {"contains": value}})
             return
+
+
+_APP_TYPE: Final = "text/html;profile=mcp-app"
+_SHOWS_APPS: Final = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": [_APP_TYPE]}}}
+
+
+APP_UNREADABLE: Final = Rule(
+    "app-unreadable",
+    "error",
+    "The resource that a tool names as its user interface cannot be read",
+    group="generate",
+    why="A host with MCP Apps reads it for each call of the tool, and shows an error in place of the result.",
+    fix="Register the resource on every transport, or take `_meta.ui.resourceUri` off the tool.",
+    source="https://github.com/github/github-mcp-server/pull/2570",
+)
+APP_TYPE_WRONG: Final = Rule(
+    "app-type-wrong",
+    "warning",
+    "The resource that a tool names as its user interface does not have the MIME type of an app",
+    group="generate",
+    why="Hosts with MCP Apps show only a resource of that type, and fall back to the tool's text.",
+    fix=f"Give the resource's contents the mimeType `{_APP_TYPE}`.",
+    source="https://github.com/QwenLM/qwen-code/pull/11960",
+)
+
+
+def apps_of(tools: Mapping[str, Entry]) -> dict[str, Entry]:
+    """By each app's URI, the first tool that names it."""
+    apps: dict[str, Entry] = {}
+    for tool in tools.values():
+        if isinstance(meta := tool.get("_meta"), dict):
+            nested = meta["ui"].get("resourceUri") if isinstance(meta.get("ui"), dict) else None
+            for uri in (nested or meta.get("ui/resourceUri"), meta.get("openai/outputTemplate")):
+                if isinstance(uri, str):
+                    apps.setdefault(uri, tool)
+    return apps
+
+
+def read_apps(caller: Caller) -> Iterator[JudgedAnswer]:
+    capable = False
+    for uri, tool in apps_of(caller.tools).items():
+        answer = caller.call("resources/read", {"uri": uri})
+        if not capable and not answer.reply.silence and _app_fault(answer, uri):
+            capable = True  # A server may keep its apps for the clients that can show them.
+            caller.freshen(persona=ClientProfile(_SHOWS_APPS))
+            answer = caller.call("resources/read", {"uri": uri})
+        # An app goes to the host's frame and not to the model, so the limit on results is not for it.
+        faults = tuple(fault for fault in answer.faults if fault.rule != RESULT_TOO_LARGE.id)
+        answer = replace(answer, subject={**answer.subject, "tool": tool["name"]}, faults=faults)
+        yield JudgedAnswer(answer, resource_step(caller, uri), list(_judge_app(answer, uri, tool)))
+        if answer.reply.silence:
+            return
+
+
+def _app_fault(answer: Answer, uri: str) -> str | None:
+    """Why an app could not be read. It is a fixed page, so only the caller's rights excuse a refusal."""
+    reply = answer.reply
+    if reply.silence or reply.denied or reply.code == MISSING_CAPABILITY:
+        return None
+    if reply.result is not None and not reply.result.get("contents"):
+        return "gives no contents"
+    return reply.describe() if reply.error is not None or denial_of(answer, uri) else None
+
+
+def _judge_app(answer: Answer, uri: str, tool: Entry) -> Iterator[Verdict]:
+    if fault := _app_fault(answer, uri):
+        message = f"names the app {excerpt(uri, 100)}, but on reading it the server {fault}"
+        yield Verdict(APP_UNREADABLE, message, {"contents": {"not": []}})
+        return
+    contents = (answer.reply.result or {}).get("contents")
+    types = (
+        [content.get("mimeType") for content in contents if isinstance(content, dict)]
+        if isinstance(contents, list)
+        else []
+    )
+    # ChatGPT's own key goes with a type of its own.
+    if (
+        types
+        and "openai/outputTemplate" not in tool["_meta"]
+        and _APP_TYPE not in str(types).replace(" ", "")
+    ):
+        message = f"its app {excerpt(uri, 100)} has the type {excerpt(types[0], 60)}, not {_APP_TYPE}"
+        yield Verdict(APP_TYPE_WRONG, message, {"contents": {"contains": {"mimeType": _APP_TYPE}}})

@@ -13,10 +13,9 @@ from mcp_lockstep.checks.calling.caller import Caller
 from mcp_lockstep.checks.generate.harmless import made_up
 from mcp_lockstep.checks.generate.listed import required_arguments
 from mcp_lockstep.checks.generate.trials import Trial
-from mcp_lockstep.checks.wire.own_time import OwnTime, processes_of
 from mcp_lockstep.checks.wire.spellings import HOST_METADATA
-from mcp_lockstep.client.ledger import Request
-from mcp_lockstep.client.reply import Reply
+from mcp_lockstep.checks.wire.stopwatch import Stopwatch, processes_of
+from mcp_lockstep.client.reply import Reply, Request
 from mcp_lockstep.contract.model import is_read_only
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
@@ -277,8 +276,8 @@ class _Run:
     def _send(self, call: _Call) -> Request:
         return self._client.send(self._client.message(call.method, call.params))
 
-    def _clock(self) -> OwnTime:
-        return OwnTime(lambda: self._processes, _STEP_SECONDS)
+    def _clock(self) -> Stopwatch:
+        return Stopwatch(lambda: self._processes, _STEP_SECONDS)
 
     def _ping_waits(self, call: _Call | None = None) -> bool:
         with self._clock() as clock:

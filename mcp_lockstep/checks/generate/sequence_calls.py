@@ -9,7 +9,7 @@ from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import Outcome
 from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED, Answer, Caller
 from mcp_lockstep.checks.calling.permission import allowed_tools, may_repeat
-from mcp_lockstep.checks.generate.sequences.as_case import case_text, outcome_demand
+from mcp_lockstep.checks.generate.sequences.evidence import Shrinker, case_text, outcome_demand
 from mcp_lockstep.checks.generate.sequences.explorer import (
     Explorer,
     Tally,
@@ -19,7 +19,6 @@ from mcp_lockstep.checks.generate.sequences.explorer import (
 )
 from mcp_lockstep.checks.generate.sequences.reach import reach_of
 from mcp_lockstep.checks.generate.sequences.sequence import Replay, Sequence, succeeded
-from mcp_lockstep.checks.generate.sequences.shrink import Shrinker
 from mcp_lockstep.checks.generate.trials import Trial
 from mcp_lockstep.checks.generate.verdicts import (
     HANDLER_RAISED,

@@ -12,8 +12,8 @@ from typing import Any, Final, Literal
 from mcp_lockstep.checks.generate.harmless import HOST, is_harmless, made_up, name_at
 from mcp_lockstep.documents import Pointer, spell
 from mcp_lockstep.documents.walk import values
-from mcp_lockstep.json_schema.keywords import map_subschemas
-from mcp_lockstep.json_schema.samples import Sample, invalid_samples, valid_samples
+from mcp_lockstep.json_schema.samples import SchemaSample, invalid_samples, valid_samples
+from mcp_lockstep.json_schema.structure import map_subschemas
 from mcp_lockstep.json_schema.validation import Undecided, violations
 
 MOST_TRIALS: Final = 60
@@ -24,12 +24,12 @@ _BOUNDS: Final = re.compile(r"(?:min|max)(?:imum|Length|Items)|enum")
 # What a sample holds where any text would do.
 _FILLER: Final = re.compile(r"x+")
 
-Kind = Literal["minimal", "allowed", "boundary", "empty", "non-ascii", "invalid"]
+TrialKind = Literal["minimal", "allowed", "boundary", "empty", "non-ascii", "invalid"]
 
 
 @dataclass(frozen=True)
 class Trial:
-    kind: Kind
+    kind: TrialKind
     arguments: dict[str, Any]
     about: str
     """What sets the trial apart, in words that complete "a call …"."""
@@ -77,7 +77,7 @@ def _without_examples(schema: Any) -> Any:
     }
 
 
-def _filled_lists(samples: Sequence[Sample]) -> dict[str, Any]:
+def _filled_lists(samples: Sequence[SchemaSample]) -> dict[str, Any]:
     """An item for each required list, since an empty one gives a handler nothing to do."""
     empty = [name for name, value in samples[0].value.items() if value == []]
     return {
@@ -97,16 +97,16 @@ class _Maker:
         confirmed = faults is not None and bool(faults) == (trial.kind == "invalid")
         return confirmed and isinstance(trial.arguments, dict) and is_harmless(trial.arguments)
 
-    def trial(self, sample: Sample, *, valid: bool) -> Trial:
+    def trial(self, sample: SchemaSample, *, valid: bool) -> Trial:
         if sample.keyword == "minimal":
             return Trial("minimal", self.worded(sample), "with only the required arguments")
-        kind: Kind = (
+        kind: TrialKind = (
             "invalid" if not valid else "boundary" if _BOUNDS.fullmatch(sample.keyword) else "allowed"
         )
         about = f"where {sample.note}" if sample.path else f"that {sample.note}"
         return Trial(kind, self.worded(sample), about, sample.path, sample.keyword)
 
-    def worded(self, sample: Sample) -> Any:
+    def worded(self, sample: SchemaSample) -> Any:
         """The sample with our own words and addresses, wherever the validator's verdict stays the same."""
         arguments, faults = sample.value, self.faults(sample.value)
 

@@ -7,15 +7,20 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import text_of
 from mcp_lockstep.checks.calling.caller import Answer
-from mcp_lockstep.checks.calling.error_text import Failure, failure_in, is_passed_off, stack_trace
+from mcp_lockstep.checks.calling.error_text import (
+    ReportedFailure,
+    failure_in,
+    is_disguised_failure,
+    stack_trace,
+)
 from mcp_lockstep.checks.calling.leaks import STACK_TRACE_LEAKED
-from mcp_lockstep.checks.calling.model_input import (
+from mcp_lockstep.checks.calling.result_content import (
     HOST_IMAGE_REFUSED,
     HOST_TEXT_EMPTY,
+    blocks_of,
+    fault_matcher,
     refused_by_models,
-    telltale,
 )
-from mcp_lockstep.checks.calling.result_content import blocks_of
 from mcp_lockstep.checks.calling.structured import (
     INTEGER_ROUNDED,
     OUTPUT_SCHEMA_VIOLATED,
@@ -84,7 +89,7 @@ def judge_valid(trial: Trial, answer: Answer, minimal: Answer, declared: Collect
     ordinary = failure_in(minimal.message)
     honest = {"isError": ordinary is not None and minimal is not answer}
     if failure.blames_the_result:
-        message = f"the server's SDK refuses the result of a call {trial.about}: {quoted(failure)}"
+        message = f"the server's SDK refuses the result of a call {trial.about}: {quote_failure(failure)}"
         return Verdict(OUTPUT_SCHEMA_VIOLATED, message, {"isError": False})
     if failure.is_internal:
         return _raised(trial, failure, honest)
@@ -99,7 +104,7 @@ def judge_valid(trial: Trial, answer: Answer, minimal: Answer, declared: Collect
         refused = trial.kind == "allowed" and ordinary is None and failure.blames_a_type
     if not refused:
         return None
-    message = f"a call {trial.about} is refused as invalid: {quoted(failure)}"
+    message = f"a call {trial.about} is refused as invalid: {quote_failure(failure)}"
     return Verdict(VALID_CALL_REFUSED, message, other_than(failure, honest))
 
 
@@ -123,7 +128,7 @@ def judge_non_ascii(trial: Trial, answer: Answer, twin: Answer) -> Verdict | Non
     if answer.reply.silence:
         how = f"on a call {trial.about} the server {answer.reply.silence}"
     elif failure and (failure.is_internal or failure.blames_the_encoding or _is_unexplained(failure, twin)):
-        how, expect = f"a call {trial.about} fails: {quoted(failure)}", other_than(failure, expect)
+        how, expect = f"a call {trial.about} fails: {quote_failure(failure)}", other_than(failure, expect)
     elif sent := _garbled(trial, answer):
         how = f"a call {trial.about} gets that text back garbled"
         expect = {"error": {"message": {"contains": sent}}} if "error" in expect else expect
@@ -160,8 +165,8 @@ def judge_tool_honesty(trial: Trial, answer: Answer) -> Iterator[Verdict]:
     asked_for = re.match(_JUDGING_TOOL, name) or "error" in (
         text.lower() for _, text in strings(trial.arguments)
     )
-    if failure and is_passed_off(answer.message) and not asked_for:
-        message = f"a call {trial.about} succeeds, but says that it failed: {quoted(failure)}"
+    if failure and is_disguised_failure(answer.message) and not asked_for:
+        message = f"a call {trial.about} succeeds, but says that it failed: {quote_failure(failure)}"
         yield Verdict(FAILURE_AS_SUCCESS, message, {"isError": True})
     elif trial.kind != "invalid":
         yield from judge_text(answer)
@@ -172,7 +177,9 @@ def judge_text(answer: Answer) -> Iterator[Verdict]:
     text = text_of(answer.reply.result or {}).strip()
     if match := re.fullmatch(rf"(?:[\w ]{{1,40}}: )?(?:({_PLACEHOLDER}),?)+", text):
         expect = {**expectation_of(answer), "text": {"not": {"contains": match[1].partition("0x")[0]}}}
-        yield Verdict(OBJECT_UNSERIALISED, f"the result's text is {quoted(Failure(text))}", expect)
+        yield Verdict(
+            OBJECT_UNSERIALISED, f"the result's text is {quote_failure(ReportedFailure(text))}", expect
+        )
 
 
 def expectation_against(warning: Finding, answer: Answer) -> dict[str, Any] | None:
@@ -193,7 +200,7 @@ def expectation_against(warning: Finding, answer: Answer) -> dict[str, Any] | No
         )
         key = "content" if "content" in result else "messages"
         inside: Sequence[str | int] = (0,) if key == "content" else (0, "content")
-        return {key: {"not": _matcher_at(inside, matcher)}} if (matcher := telltale(block)) else None
+        return {key: {"not": _matcher_at(inside, matcher)}} if (matcher := fault_matcher(block)) else None
     return None
 
 
@@ -226,16 +233,16 @@ def judge_raised(what: str, answer: Answer, *, by_wording: bool = False) -> Iter
     """Check an answer for an internal error. With `by_wording` the code -32603 alone proves nothing."""
     failure = failure_in(answer.message)
     if failure and (failure.names_a_bug if by_wording else failure.is_internal):
-        message = f"{what} ends in an internal error: {quoted(failure)}"
+        message = f"{what} ends in an internal error: {quote_failure(failure)}"
         yield Verdict(HANDLER_RAISED, message, {"isError": False})
 
 
-def _raised(trial: Trial, failure: Failure, honest: Mapping[str, Any]) -> Verdict:
-    message = f"a call {trial.about} ends in an internal error: {quoted(failure)}"
+def _raised(trial: Trial, failure: ReportedFailure, honest: Mapping[str, Any]) -> Verdict:
+    message = f"a call {trial.about} ends in an internal error: {quote_failure(failure)}"
     return Verdict(HANDLER_RAISED, message, other_than(failure, honest))
 
 
-def other_than(failure: Failure, expect: Mapping[str, Any]) -> dict[str, Any]:
+def other_than(failure: ReportedFailure, expect: Mapping[str, Any]) -> dict[str, Any]:
     """The expectation, made to fail on this failure even where both have the same outcome."""
     if "error" in expect:
         return dict(expect) if failure.code != expect["error"]["code"] else {"isError": True}
@@ -246,7 +253,7 @@ def other_than(failure: Failure, expect: Mapping[str, Any]) -> dict[str, Any]:
     return {**expect, "text": {"not": piece if piece == failure.text else {"contains": piece}}}
 
 
-def _is_unexplained(failure: Failure, twin: Answer) -> bool:
+def _is_unexplained(failure: ReportedFailure, twin: Answer) -> bool:
     return not failure.gives_a_reason and failure_in(twin.message) is None
 
 
@@ -264,6 +271,6 @@ def _garbled(trial: Trial, answer: Answer) -> str | None:
     return sent if found and sent not in said else None
 
 
-def quoted(failure: Failure) -> str:
+def quote_failure(failure: ReportedFailure) -> str:
     text = " ".join(mask(failure.text).split())
     return text if len(text) <= _QUOTED else f"{text[:_QUOTED]}…"

@@ -3,10 +3,9 @@
 import json
 from typing import Final
 
-from mcp_lockstep.checks.wire.absent_tool import NO_TOOL
+from mcp_lockstep.checks.wire.capabilities import NO_TOOL
 from mcp_lockstep.checks.wire.probing import UNEXPECTED_ERROR_CODE, ProbeContext, Turn, probe
-from mcp_lockstep.client.ledger import ID_CHANGED
-from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply
+from mcp_lockstep.client.reply import ID_CHANGED, METHOD_NOT_FOUND, Reply
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 # Characters of two, three and four bytes. The first holds a byte that Windows code pages leave undefined.

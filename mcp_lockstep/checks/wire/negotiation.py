@@ -10,7 +10,7 @@ from mcp_lockstep.checks.calling.survey import ERA_NOT_SPOKEN, Survey
 from mcp_lockstep.checks.wire.probing import ConnectionLost, ProbeContext
 from mcp_lockstep.client.observer import REVISION_NEGOTIATION
 from mcp_lockstep.client.reply import HEADER_MISMATCH, INVALID_PARAMS, UNSUPPORTED_REVISION, Reply
-from mcp_lockstep.client.shapes import META, REFUSED_REVISION, misfits
+from mcp_lockstep.client.shapes import META, REFUSED_REVISION, shape_mismatches
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding
@@ -105,7 +105,7 @@ def _send_bad_metadata(context: ProbeContext, method: str, revision_rule: Rule, 
     reply = context.ask(what, method, {"_meta": {f"{META}protocolVersion": _FUTURE_REVISION}})
     if reply.code != UNSUPPORTED_REVISION:
         context.report_code(revision_rule, what, reply, UNSUPPORTED_REVISION)
-    elif any(misfits(REFUSED_REVISION, reply.error)) or not _names_a_revision(reply):
+    elif any(shape_mismatches(REFUSED_REVISION, reply.error)) or not _names_a_revision(reply):
         message = f"the refusal of {what} lacks data.supported or data.requested"
         context.report(revision_rule, message, reply)
     reply = _request_without(context, method, "clientCapabilities")

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from mcp_lockstep.checks.calling.survey import REQUEST_UNANSWERED
 from mcp_lockstep.checks.wire.capabilities import plain_prompt, small_resource
-from mcp_lockstep.checks.wire.host_handshake import HOST_CAPABILITIES
+from mcp_lockstep.checks.wire.hosts import HOST_CAPABILITIES
 from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.checks.wire.stdio_process import FRAMING
 from mcp_lockstep.client.client import Client, encode

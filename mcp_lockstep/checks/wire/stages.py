@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.checks.calling import leaks
-from mcp_lockstep.checks.calling.late_lists import Doubt, await_late_lists, with_late_lists
+from mcp_lockstep.checks.calling.late_lists import ShouldWaitForLists, await_late_lists, with_late_lists
 from mcp_lockstep.checks.calling.survey import REQUEST_UNANSWERED, Listings, Opener, Survey, on_stdio, survey
 from mcp_lockstep.checks.plan import ServerReport
 from mcp_lockstep.checks.wire import negotiation
-from mcp_lockstep.checks.wire.host_handshake import check_host_handshake
-from mcp_lockstep.checks.wire.host_limits import check_second_copy, timed_start
+from mcp_lockstep.checks.wire.hosts import check_host_handshake, check_second_copy, timed_start
 from mcp_lockstep.checks.wire.probing import (
     PROBES,
     Connection,
@@ -33,14 +32,16 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.fakes import with_fakes
-from mcp_lockstep.launch.workers import concurrently
 
 _MOST_RESTARTS: Final = 3
 _SILENT: Final = "stopped answering"
 
 
-def check_stdio(server: Server, required: Sequence[Era], config: Config, doubt: Doubt) -> ServerReport:
+def check_stdio(
+    server: Server, required: Sequence[Era], config: Config, doubt: ShouldWaitForLists
+) -> ServerReport:
     with with_fakes(server, http=False) as fakes:
         report = ProbeRunner(fakes.server, config, probes_for("stdio")).run(required, doubt)
     return replace(report, survey=report.survey.about(server))
@@ -84,7 +85,7 @@ class ProbeRunner:
     _not_run: dict[Era, Sequence[Probe]] = field(default_factory=dict)
     _gave_up: dict[Era, str] = field(default_factory=dict)
 
-    def run(self, required: Sequence[Era], doubt: Doubt) -> ServerReport:
+    def run(self, required: Sequence[Era], doubt: ShouldWaitForLists) -> ServerReport:
         found = survey(
             self.server,
             required,

@@ -7,8 +7,8 @@ from typing import Final
 
 import psutil
 
-from mcp_lockstep.checks.calling.on_stdio import start
-from mcp_lockstep.checks.wire.host_limits import SECOND_COPY_FAILS
+from mcp_lockstep.checks.calling.connections import start
+from mcp_lockstep.checks.wire.hosts import SECOND_COPY_FAILS
 from mcp_lockstep.checks.wire.jsonrpc import NON_ASCII, UTF8_MISHANDLED
 from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.client.client import encode

@@ -1,21 +1,24 @@
-"""One HTTP request on a connection of its own, so that closing it says something about that request alone."""
+"""One HTTP request on a connection of its own: sending it, reading its body or events, waiting out a 429."""
 
 import base64
 import contextlib
 import http.client
+import re
 import socket
 import ssl
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import Final
 from urllib.parse import unquote, urljoin, urlsplit
 
 from mcp_lockstep import __version__
-from mcp_lockstep.client.transport import Head
+from mcp_lockstep.client.transport import MAX_MESSAGE_BYTES, Head, Oversized
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.launch.child import CHUNK_BYTES
-from mcp_lockstep.launch.endpoint import is_loopback, merged, origin, shown
-from mcp_lockstep.launch.trust import tls_context
+from mcp_lockstep.launch.endpoint import is_loopback, merged, origin, shown, tls_context
 
 HUNG_UP: Final = "closed the connection without an answer"
 _USER_AGENT: Final = {"User-Agent": f"mcp-lockstep/{__version__}"}
@@ -25,11 +28,11 @@ Posts = Sequence[tuple[Mapping[str, str], bytes]]
 """The headers and bodies of requests that go first on the same connection. Their answers are dropped."""
 
 
-class Failed(Exception):
+class ExchangeFailed(Exception):
     """The exchange broke off. Its text completes "the server …"."""
 
 
-class Exchange:
+class HttpExchange:
     """`open` and `chunks` block for as long as the server likes. `close`, from another thread, ends them."""
 
     def __init__(
@@ -53,18 +56,18 @@ class Exchange:
                 url = urljoin(url, head.headers["location"])
                 foreign = origin(url) != origin(self.url)
             except ValueError:
-                raise Failed(f"answered with {head} and a Location that is no URL") from None
+                raise ExchangeFailed(f"answered with {head} and a Location that is no URL") from None
             if foreign:
-                raise Failed(
+                raise ExchangeFailed(
                     f"redirects to {shown(url)}, another origin, where the gate sends nothing; "
                     "give that URL if it is the right one"
                 )
             if head.status not in (307, 308) and self._method != "GET":
-                raise Failed(
+                raise ExchangeFailed(
                     f"redirects to {shown(url)} with {head}, which turns a {self._method} into a GET"
                 )
             self.release()
-        raise Failed(f"redirects more than {_MOST_REDIRECTS - 1} times")
+        raise ExchangeFailed(f"redirects more than {_MOST_REDIRECTS - 1} times")
 
     def chunks(self) -> Iterator[bytes]:
         """The body, as it arrives."""
@@ -72,9 +75,9 @@ class Exchange:
             while self._response and (chunk := self._response.read1(CHUNK_BYTES)):
                 yield chunk
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Failed("closed the connection in the middle of its answer") from error
+            raise ExchangeFailed("closed the connection in the middle of its answer") from error
         if self._response and self._response.length:
-            raise Failed("closed the connection in the middle of its answer")
+            raise ExchangeFailed("closed the connection in the middle of its answer")
 
     def close(self) -> None:
         self.closed.set()
@@ -96,7 +99,7 @@ class Exchange:
             connection, target, headers = _route(url, connect_seconds)
             connection.connect()
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Failed(f"could not be reached at {shown(url)}: {_cause(error)}") from error
+            raise ExchangeFailed(f"could not be reached at {shown(url)}: {_cause(error)}") from error
         self._socket = connection.sock
         try:
             if self.closed.is_set():
@@ -116,9 +119,9 @@ class Exchange:
             response = self._response = http.client.HTTPResponse(self._socket, method=self._method)
             response.begin()
         except OSError as error:
-            raise Failed(HUNG_UP) from error
+            raise ExchangeFailed(HUNG_UP) from error
         except (ValueError, http.client.HTTPException) as error:
-            raise Failed(f"did not answer in HTTP: {excerpt(str(error), 80)}") from error
+            raise ExchangeFailed(f"did not answer in HTTP: {excerpt(str(error), 80)}") from error
         names = {name.lower() for name in response.headers}
         return Head(response.status, {name: response.getheader(name, "").strip(" \t") for name in names})
 
@@ -170,3 +173,114 @@ def _cause(error: Exception) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason}); is it an http:// server?"
     return str(getattr(error, "strerror", None) or error)
+
+
+_LINE_END: Final = re.compile(rb"\r\n|\r|\n")
+_BOM: Final = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class Event:
+    data: bytes = b""
+    type: bytes = b"message"
+    id: bytes | None = None
+    retry_ms: int | None = None
+
+    @property
+    def is_message(self) -> bool:
+        """Clients ignore all other events, such as the empty one that only carries an id."""
+        return self.type == b"message" and bool(self.data.strip())
+
+
+def events(chunks: Iterable[bytes]) -> Iterator[Event]:
+    """Parse server-sent events as the HTML standard says, dropping an unfinished one. Raises Oversized."""
+    fields: dict[bytes, bytes] = {}
+    data = bytearray()
+    for number, line in enumerate(_lines(chunks)):
+        name, _, value = (line if number else line.removeprefix(_BOM)).partition(b":")
+        value = value.removeprefix(b" ")
+        if name == b"data":
+            data += value + b"\n"
+            _limit(data)
+        elif name in (b"event", b"id", b"retry"):
+            fields[name] = value
+        elif not line and (fields or data):
+            retry = fields.get(b"retry", b"")
+            retry_ms = int(retry) if retry.isdigit() and len(retry) < 10 else None
+            yield Event(bytes(data[:-1]), fields.get(b"event") or b"message", fields.get(b"id"), retry_ms)
+            fields, data = {}, bytearray()
+
+
+def read_body(chunks: Iterable[bytes]) -> bytes:
+    """Read a body that is not a stream. Raises Oversized."""
+    body = bytearray()
+    for chunk in chunks:
+        body += chunk
+        _limit(body)
+    return bytes(body)
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    unfinished = bytearray()
+    after_cr = False
+    for chunk in chunks:
+        *ended, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_cr else chunk)
+        after_cr = chunk.endswith(b"\r")
+        for piece in ended:
+            yield bytes(unfinished + piece)
+            unfinished.clear()
+        unfinished += rest
+        _limit(unfinished)
+
+
+def _limit(data: bytearray) -> None:
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise Oversized(bytes(data[:CHUNK_BYTES]))
+
+
+# The shortest wait before each further attempt, even if the server names none.
+_BACKOFF_SECONDS: Final = (0.25, 0.5, 1, 2, 4, 8)
+_MOST_SECONDS: Final = 120
+
+
+class RateLimit:
+    """Sends one client's requests again after a 429. That is safe: a request that got a 429 did not run."""
+
+    def __init__(self) -> None:
+        self.paused_seconds = 0.0
+        """The time in which any request waits, counted when the wait begins."""
+        self._resumes = 0.0
+        self._lock = threading.Lock()
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a request waits, or has only just been sent again."""
+        return self.paused_seconds > 0 and time.monotonic() < self._resumes + 1
+
+    def open(self, exchange: HttpExchange, connect_seconds: float) -> Head:
+        """Send the request until it is let in, or until waiting for that would take too long."""
+        head, waited = exchange.open(connect_seconds), 0.0
+        for least in _BACKOFF_SECONDS:
+            if head.status != 429:
+                break
+            seconds = max(_asked_seconds(head), least)
+            if (waited := waited + seconds) > _MOST_SECONDS:
+                break
+            with self._lock:
+                now = time.monotonic()
+                self.paused_seconds += max(now + seconds - max(self._resumes, now), 0)
+                self._resumes = max(self._resumes, now + seconds)
+            if exchange.closed.wait(seconds):
+                break
+            exchange.release()
+            head = exchange.open(connect_seconds)
+        return head
+
+
+def _asked_seconds(head: Head) -> float:
+    """Retry-After holds a number of seconds or a date."""
+    asked = head.headers.get("retry-after", "")
+    if asked.replace(".", "", 1).isdecimal():
+        return float(asked)
+    moment = parsedate_tz(asked)
+    return mktime_tz(moment) - time.time() if moment and moment[0] <= 9999 else 0

@@ -7,14 +7,13 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from mcp_lockstep.client.http.events import Event, events, whole
-from mcp_lockstep.client.http.exchange import Exchange, Failed, Posts
+from mcp_lockstep.client.http.exchange import Event, ExchangeFailed, HttpExchange, Posts, events, read_body
 from mcp_lockstep.client.http.headers import STREAM
 from mcp_lockstep.client.reply import METHOD_NOT_FOUND
 from mcp_lockstep.client.transport import Head, Oversized
 from mcp_lockstep.excerpts import excerpt
+from mcp_lockstep.launch.cleanup import interrupted
 from mcp_lockstep.launch.endpoint import Endpoint, Headers, merged
-from mcp_lockstep.launch.signals import interrupted
 
 _POLL_SECONDS: Final = 0.2
 
@@ -75,7 +74,7 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
         after: Posts = (),
     ) -> None:
         earlier = [(merged(endpoint.headers, own), data) for own, data in after]
-        self._exchange = Exchange(method, endpoint.url, merged(endpoint.headers, headers), body, earlier)
+        self._exchange = HttpExchange(method, endpoint.url, merged(endpoint.headers, headers), body, earlier)
         self._timeout, self._deadline = timeout, time.monotonic() + timeout
         self.so_far = Response(failure=f"gave no answer within {round(timeout, 1):g} s")
         self._begun, self._ended = threading.Event(), threading.Event()
@@ -105,7 +104,7 @@ class Fetch(contextlib.AbstractContextManager["Fetch"]):
             self.so_far = replace(self.so_far, head=self._exchange.open(self._timeout))
             self._begun.set()
             self.so_far = _read(self._exchange, self.so_far.head)
-        except (Failed, Oversized) as failure:
+        except (ExchangeFailed, Oversized) as failure:
             self.so_far = Response(self.so_far.head, failure=str(failure))
         finally:
             self._exchange.close()
@@ -129,9 +128,9 @@ def fetch(
         return request.head() if head_only else request.response()
 
 
-def _read(exchange: Exchange, head: Head) -> Response:
+def _read(exchange: HttpExchange, head: Head) -> Response:
     if head.content_type != STREAM:
-        return Response(head, whole(exchange.chunks()))
+        return Response(head, read_body(exchange.chunks()))
     event = next(filter(_ends_reading, events(exchange.chunks())), None)
     return Response(head, event.data, event=event.type) if event else Response(head)
 

@@ -1,19 +1,26 @@
-"""The Streamable HTTP transport: a POST for each message, answered with JSON or with a stream of events."""
+"""The HTTP transports: Streamable HTTP, and the older HTTP+SSE."""
 
 import contextlib
 import queue
 import threading
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
+from urllib.parse import urljoin
 
 from mcp_lockstep.client.http import headers as names
-from mcp_lockstep.client.http.events import Event, events, whole
-from mcp_lockstep.client.http.exchange import Exchange, Failed
+from mcp_lockstep.client.http.exchange import (
+    Event,
+    ExchangeFailed,
+    HttpExchange,
+    RateLimit,
+    events,
+    read_body,
+)
 from mcp_lockstep.client.http.fetch import fetch, is_response, json_object
-from mcp_lockstep.client.http.rate_limit import RateLimit
+from mcp_lockstep.client.http.headers import STREAM
 from mcp_lockstep.client.transport import Closed, Delivery, Head, Message, Oversized, RequestId
 from mcp_lockstep.eras import REVISIONS, Era
-from mcp_lockstep.launch.endpoint import Endpoint, merged
+from mcp_lockstep.launch.endpoint import Endpoint, merged, origin, shown
 
 # A full queue stops the readers, and so the server: that is what bounds memory under a flood.
 _QUEUE_LENGTH: Final = 8
@@ -30,7 +37,7 @@ _RETRY_MS: Final = 1000
 @dataclass(eq=False)
 class Post:
     message: Message
-    exchange: Exchange
+    exchange: HttpExchange
     """Resuming a stream replaces the exchange."""
     head: Head = field(default_factory=Head)
     answered: threading.Event = field(default_factory=threading.Event)
@@ -76,7 +83,7 @@ class HttpTransport:
         if "method" not in message and len(self._posts) > _MOST_POSTS:
             return  # A server that floods the client with requests does not get a thread for each.
         headers = merged(self.endpoint.headers, self.headers(message))
-        post = Post(message, Exchange("POST", self.endpoint.url, headers, encoded))
+        post = Post(message, HttpExchange("POST", self.endpoint.url, headers, encoded))
         # Each message has its own connection, so only waiting keeps the order in which they were sent.
         turn, self._turn = self._turn, post.exchange.written if post.is_request else post.answered
         self._posts.append(post)
@@ -89,7 +96,7 @@ class HttpTransport:
 
     def _open_stream(self) -> Post:
         post = Post(
-            {}, Exchange("GET", self.endpoint.url, merged(self.endpoint.headers, self.headers()), None)
+            {}, HttpExchange("GET", self.endpoint.url, merged(self.endpoint.headers, self.headers()), None)
         )
         self._posts.append(post)
         threading.Thread(target=self._run_post, args=(post, self._turn), daemon=True).start()
@@ -146,7 +153,7 @@ class HttpTransport:
             self._send_and_read(post)
         except Oversized as end:
             self._queue(post, end)
-        except Failed as failure:
+        except ExchangeFailed as failure:
             process = self.endpoint.process
             if process and not post.dropped.is_set() and process.wait(_EXIT_SECONDS):
                 self._queue(post, Closed(process.ending()))
@@ -178,7 +185,7 @@ class HttpTransport:
                 self._follow_stream(post)
         else:
             post.answered.set()
-            self._deliver(post, whole(post.exchange.chunks()))
+            self._deliver(post, read_body(post.exchange.chunks()))
 
     def _follow_stream(self, post: Post) -> None:
         """Read a stream to its end. A legacy server may hang up early and expect the client to come back."""
@@ -190,13 +197,13 @@ class HttpTransport:
                     retry_ms = retry_ms if event.retry_ms is None else event.retry_ms
                     if event.is_message:
                         self._deliver(post, event.data, event)
-            except Failed:
+            except ExchangeFailed:
                 if not last_id or self._era == "modern":
                     raise
             if post.answered.is_set():
                 return
             if not last_id or self._era == "modern":
-                raise Failed("ended its stream without a response")
+                raise ExchangeFailed("ended its stream without a response")
             if post.dropped.wait(max(retry_ms / 1000, _POLL_SECONDS)):
                 return
             self._resume(post, last_id.decode("latin-1"))
@@ -204,12 +211,14 @@ class HttpTransport:
     def _resume(self, post: Post, last_id: str) -> None:
         post.exchange.release()
         headers = merged(self.endpoint.headers, self.headers(), {"Last-Event-ID": last_id})
-        post.exchange = Exchange("GET", self.endpoint.url, headers, None)
+        post.exchange = HttpExchange("GET", self.endpoint.url, headers, None)
         if post.dropped.is_set():
             post.exchange.close()
         head = self.rate_limit.open(post.exchange, self._timeout)
         if not head.ok or head.content_type != names.STREAM:
-            raise Failed(f"ended its stream without a response, and answered its resumption with {head}")
+            raise ExchangeFailed(
+                f"ended its stream without a response, and answered its resumption with {head}"
+            )
 
     def _deliver(self, post: Post, line: bytes, event: Event | None = None) -> None:
         message = json_object(line)
@@ -235,3 +244,67 @@ class HttpTransport:
         while not post.dropped.is_set():
             with contextlib.suppress(queue.Full):
                 return self._incoming.put(arrival, timeout=_POLL_SECONDS)
+
+
+class SseTransport(HttpTransport):
+    """HTTP+SSE, of revision 2024-11-05: one stream for all answers, and a POST for each message."""
+
+    def __init__(self, endpoint: Endpoint, era: Era, timeout: float) -> None:
+        super().__init__(endpoint, era, timeout)
+        self._address: str | None = None
+        """Where to post, once the stream has said so."""
+        self._refusal = Head(), "sent no `endpoint` event on its stream"
+        self._opened = threading.Event()
+        self._open_stream()
+
+    def listen(self) -> None:
+        """The stream is open from the start."""
+
+    def _send_and_read(self, post: Post) -> None:
+        if post.message:
+            return self._post(post)
+        try:
+            self._read_stream(post)
+        except ExchangeFailed as failure:
+            if self._address is None:
+                self._refusal = post.head, str(failure)
+        finally:
+            self._opened.set()
+        if self._address:
+            self._queue(post, Closed("closed its event stream"))
+
+    def _read_stream(self, stream: Post) -> None:
+        head = stream.head = stream.exchange.open(self._timeout)
+        if not head.ok or head.content_type != STREAM:
+            raise ExchangeFailed(f"answered a GET with {head} and no event stream")
+        for event in events(stream.exchange.chunks()):
+            if event.type == b"endpoint":
+                self._address = self._same_origin_url(event.data.decode(errors="replace").strip())
+                self._opened.set()
+            elif event.is_message:
+                self._deliver(stream, event.data, event)
+
+    def _same_origin_url(self, reference: str) -> str:
+        """Credentials belong to the stream's origin, so nothing is posted elsewhere."""
+        try:
+            address = urljoin(self.endpoint.url, reference)
+            if origin(address) == origin(self.endpoint.url):
+                return address
+        except ValueError:
+            raise ExchangeFailed("sent an `endpoint` event that holds no URL") from None
+        raise ExchangeFailed(
+            f"wants messages at {shown(address)}, another origin, where the gate sends nothing"
+        )
+
+    def _post(self, post: Post) -> None:
+        # This wait ends before the client's timeout, so that the client learns the cause.
+        self._opened.wait(0.9 * self._timeout)
+        if self._address is None:
+            post.head, cause = self._refusal
+            raise ExchangeFailed(cause)
+        post.exchange.url = self._address
+        post.head = self.rate_limit.open(post.exchange, self._timeout)
+        post.answered.set()
+        body = read_body(post.exchange.chunks())
+        if not post.head.ok:
+            self._deliver(post, body)

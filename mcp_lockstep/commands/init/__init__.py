@@ -9,22 +9,31 @@ from typing import Final
 
 from mcp_lockstep.checks.calling.leaks import SECRET_LEAKED, passed_secrets
 from mcp_lockstep.checks.calling.survey import Survey
-from mcp_lockstep.checks.contract.whole_offer import common_offer, whole_offers
-from mcp_lockstep.commands.host_servers import how_to_go_on, with_own_files
-from mcp_lockstep.commands.init.origin import installed_from, source_for_ci
+from mcp_lockstep.checks.contract.drift import common_offer, whole_offers
 from mcp_lockstep.commands.init.project import runtime_of, versions_for, with_build
-from mcp_lockstep.commands.init.settings import Settings, settings_for, variables_in
+from mcp_lockstep.commands.init.settings import StarterConfig, settings_for, variables_in
 from mcp_lockstep.commands.init.starter_cases import starter_cases
 from mcp_lockstep.commands.init.workflow import (
     SOURCE_VARIABLE,
     Workflow,
+    installed_from,
     path_of,
     scheduled_workflow_for,
     secret_name,
+    source_for_ci,
+    source_in,
+    updated,
+    with_record,
     workflow_for,
 )
-from mcp_lockstep.commands.init.workflow_update import source_in, updated, with_record
-from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
+from mcp_lockstep.commands.options import (
+    Selection,
+    add_server_options,
+    add_tool_option,
+    how_to_go_on,
+    select_servers,
+    with_own_files,
+)
 from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.host_files import host_entries
 from mcp_lockstep.config.servers import Server
@@ -35,8 +44,8 @@ from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Report
 from mcp_lockstep.git import repository_of
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
-from mcp_lockstep.launch.workers import concurrently
 from mcp_lockstep.reports import add_format_option, emit
 from mcp_lockstep.toolchain.builds import BuildError, build_line
 
@@ -255,7 +264,7 @@ def _about_server(server: Server, contract: Contract, tools: Sequence[str]) -> I
         yield "It has none of the tools that --tool names, so all of it is pinned."
 
 
-def _about_settings(settings: Settings, host_file: Path | None) -> Iterator[str]:
+def _about_settings(settings: StarterConfig, host_file: Path | None) -> Iterator[str]:
     if settings.variables:
         values = f", to the values that {display(host_file)} gives its servers" if host_file else ""
         names = ", ".join(settings.variables)

@@ -12,9 +12,8 @@ from mcp_lockstep import documents
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.git import git_answer
-from mcp_lockstep.toolchain.installs import read_pyproject, read_toml
+from mcp_lockstep.toolchain.installs import PYTHON_PROGRAM, read_pyproject, read_toml
 from mcp_lockstep.toolchain.newest_release import newest_release
-from mcp_lockstep.toolchain.own_project import PYTHON_PROGRAM
 
 _PYTHON_MINORS: Final = range(10, 15)
 _NODE_MAJORS: Final = (18, 20, 22, 24)

@@ -48,7 +48,7 @@ _PLACEHOLDER: Final = re.compile(r"\$\{\w+\}|\{(?:scratch|port|upstream)\}")
 
 
 @dataclass(frozen=True)
-class Settings:
+class StarterConfig:
     text: str
     entries: Mapping[str, str]
     """Each server's part of the text."""
@@ -65,7 +65,7 @@ def settings_for(
     repository: Path,
     versions: Mapping[str, Sequence[str]] = {},
     private: Mapping[str, Collection[str]] = {},
-) -> Settings:
+) -> StarterConfig:
     """`versions` is by runtime. `private` names, by server, the variables whose values are never copied.
 
     A server that has a `contract` comes from a host's file, and the others from the command line.
@@ -82,7 +82,7 @@ def settings_for(
         text += _VERSIONS + "".join(f"{key}: {flow(numbers)}\n" for key, numbers in versions.items())
     text += f"\nservers:\n{body}{_URL_ADVICE if all(server.url for server in servers) else _ADVICE}"
     paths = tuple(dict.fromkeys(writer.local_paths))
-    return Settings(text, entries, variables_in(body), paths, any(map(_is_local, servers)))
+    return StarterConfig(text, entries, variables_in(body), paths, any(map(_is_local, servers)))
 
 
 def variables_in(text: str) -> tuple[str, ...]:

@@ -7,13 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.contract.changes.pairing import PairQueue, partners
+from mcp_lockstep.contract.changes.outline import PairQueue, partners
 from mcp_lockstep.json_schema.limits import Undecided
-from mcp_lockstep.json_schema.paths import ValuePath
-from mcp_lockstep.json_schema.solver.branches import Branch, BranchIndex, branches, declared, unnamed
-from mcp_lockstep.json_schema.solver.goal import NONE
-from mcp_lockstep.json_schema.solver.interned import remembered
-from mcp_lockstep.json_schema.solver.locations import Location
+from mcp_lockstep.json_schema.solver.branches import (
+    Branch,
+    BranchIndex,
+    Location,
+    branches,
+    declared,
+    unnamed,
+)
+from mcp_lockstep.json_schema.solver.fitting import NONE, holds
 from mcp_lockstep.json_schema.solver.search import Solver
 from mcp_lockstep.json_schema.solver.terms import (
     FALSE,
@@ -35,9 +39,10 @@ from mcp_lockstep.json_schema.solver.terms import (
     not_,
     of_type,
     one_of_values,
+    remembered,
     with_field,
 )
-from mcp_lockstep.json_schema.solver.truth import holds
+from mcp_lockstep.json_schema.structure import ValuePath
 from mcp_lockstep.json_schema.tags import is_wide
 
 # Of the lost values of one list, this many get a search of their own. The message only counts the rest.

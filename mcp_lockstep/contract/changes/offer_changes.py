@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Final
 
-from mcp_lockstep.contract.changes.changed_words import new_words
 from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK
-from mcp_lockstep.contract.changes.sentences import edit
-from mcp_lockstep.contract.model import Contract
-from mcp_lockstep.contract.offer import CLIENT_NEEDS, Feature, Offer
+from mcp_lockstep.contract.changes.sentences import describe_edit, new_words
+from mcp_lockstep.contract.model import CLIENT_NEEDS, Contract, Feature, Offer
 from mcp_lockstep.contract.pins import NO_LONGER_PINNED
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.findings import Finding
@@ -91,7 +89,7 @@ def _instruction_changes(old: str | None, new: str | None, place: dict[str, Any]
         message = "the instructions are no longer pinned, or now differ between servers, eras or starts"
         yield INSTRUCTIONS_CHANGED.finding(message, path="instructions", **place)
     elif old is not None and dedented(old) != dedented(new):
-        message = edit("the text of the instructions", dedented(old), dedented(new))
+        message = describe_edit("the text of the instructions", dedented(old), dedented(new))
         yield INSTRUCTIONS_CHANGED.finding(
             message, path="instructions", new_words=new_words(old, new), **place
         )

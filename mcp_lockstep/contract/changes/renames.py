@@ -8,9 +8,9 @@ from difflib import SequenceMatcher
 from typing import Final
 
 from mcp_lockstep.contract.changes.outline import LoneField
-from mcp_lockstep.json_schema.paths import ValuePath
 from mcp_lockstep.json_schema.solver.branches import branches
 from mcp_lockstep.json_schema.solver.terms import Note
+from mcp_lockstep.json_schema.structure import ValuePath
 
 # Past this many pairs, only entries with equal traits are matched, which keeps the cost linear.
 MOST_PAIRS: Final = 2_500

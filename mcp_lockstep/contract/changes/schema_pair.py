@@ -1,27 +1,109 @@
-"""Two versions of one schema, and what the stages of their comparison share."""
+"""Two versions of one schema, with the budget and the state that the stages of their comparison share."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, Literal
 
-from mcp_lockstep.contract.changes.allowance import BudgetShare
-from mcp_lockstep.contract.changes.common_fields import without_common_fields
 from mcp_lockstep.contract.changes.counterexamples import Counterexample, counterexamples
 from mcp_lockstep.contract.changes.outline import LoneField, ObjectPair
 from mcp_lockstep.findings import NO_WITNESS, Level
-from mcp_lockstep.json_schema.limits import Undecided, budget
-from mcp_lockstep.json_schema.paths import ValuePath, spell_path
-from mcp_lockstep.json_schema.solver.goal import NONE
+from mcp_lockstep.json_schema.limits import STEPS, STEPS_PER_CHARACTER, Undecided, budget
+from mcp_lockstep.json_schema.solver.fitting import NONE, holds
 from mcp_lockstep.json_schema.solver.rewriting import without_notes
 from mcp_lockstep.json_schema.solver.search import Solver
 from mcp_lockstep.json_schema.solver.terms import Term
 from mcp_lockstep.json_schema.solver.translate import as_record, translate
-from mcp_lockstep.json_schema.solver.truth import holds
+from mcp_lockstep.json_schema.structure import ValuePath, spell_path
 from mcp_lockstep.json_schema.validation import Validator
+from mcp_lockstep.json_schema.values import count_parts
 from mcp_lockstep.rules import SPEC, Rule
+
+# Processor time for one whole diff. With reading the files and the report, a command stays under 20 s.
+SECONDS: Final = 13
+# A witness of more parts than this is large. Large ones share one limit, which keeps a report readable.
+SMALL_WITNESS: Final = 1_000
+LARGE_WITNESS_PARTS: Final = 200_000
+
+
+@dataclass
+class BudgetShare:
+    """The share of a budget that the next schema gets, so that costly ones leave time for the rest."""
+
+    share: float = 2
+    witness_parts: float = LARGE_WITNESS_PARTS
+
+    def steps(self, characters: int) -> float:
+        return STEPS * self.share + STEPS_PER_CHARACTER * characters
+
+    def reduce(self) -> None:
+        self.share = max(self.share / 4, 0.02)
+
+    def take_room_for(self, witness: Any) -> bool:
+        parts = count_parts(witness)
+        if parts > max(self.witness_parts, SMALL_WITNESS):
+            return False
+        self.witness_parts -= parts if parts > SMALL_WITNESS else 0
+        return True
+
+
+# With only these keywords, no field's fate depends on another's.
+_INDEPENDENT: Final = frozenset(
+    {"type", "properties", "required", "additionalProperties", "title", "description", "$schema"}
+    | {"$defs", "definitions"}
+)
+_MAY_NAME_A_FIELD: Final = re.compile(
+    r'"\$ref": "(?!#/(\$defs|definitions)/)|"\$(id|anchor|dynamic\w+|recursive\w+)"|"id": "'
+)
+
+
+def without_common_fields(old: Any, new: Any) -> tuple[Any, Any]:
+    """Both schemas without the optional top-level fields that they spell alike, if the verdict stays.
+
+    Most edits touch one field of many, so this saves most of the work.
+    """
+    if not (_has_independent_fields(old) and _has_independent_fields(new)) or _text(
+        _field_context(old)
+    ) != _text(_field_context(new)):
+        return old, new
+    before, after = old["properties"], new["properties"]
+    optional = (before.keys() & after.keys()) - {*old.get("required", ()), *new.get("required", ())}
+    common = {name for name in optional if _text(before[name]) == _text(after[name])}
+    if not (common and before.keys() - common and after.keys() - common):
+        return old, new
+    if _MAY_NAME_A_FIELD.search(_text([old, new])):
+        return old, new
+    return (
+        {**old, "properties": {name: field for name, field in before.items() if name not in common}},
+        {**new, "properties": {name: field for name, field in after.items() if name not in common}},
+    )
+
+
+def _has_independent_fields(schema: Any) -> bool:
+    return (
+        isinstance(schema, dict)
+        and schema.keys() <= _INDEPENDENT
+        and isinstance(schema.get("properties"), dict)
+        and isinstance(schema.get("additionalProperties", True), bool)
+        and isinstance(required := schema.get("required", []), list)
+        and all(isinstance(name, str) for name in required)
+    )
+
+
+def _field_context(schema: dict[str, Any]) -> dict[str, Any]:
+    """The keywords around a schema's fields, such as `$defs`, on which a field's meaning depends."""
+    return {
+        key: value for key, value in schema.items() if key not in ("properties", "required", "description")
+    }
+
+
+def _text(value: Any) -> str:
+    # Not `==`, for which 1 equals true.
+    return json.dumps(value, sort_keys=True)
+
 
 SchemaSide = Literal["input", "output"]
 

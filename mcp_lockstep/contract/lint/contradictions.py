@@ -6,9 +6,8 @@ from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.faults import LintFault, as_json
-from mcp_lockstep.contract.lint.subschemas import IN_PLACE, SchemaTree, Subschema
-from mcp_lockstep.json_schema.keywords import BOUNDS, SIZE_UNITS, SIZES, TYPE_NAMES, Trail
+from mcp_lockstep.contract.lint.subschemas import IN_PLACE, LintFault, SchemaTree, Subschema, as_json
+from mcp_lockstep.json_schema.structure import BOUNDS, SIZE_UNITS, SIZES, TYPE_NAMES, Trail
 from mcp_lockstep.rules import SPEC, Rule
 
 # References multiply the work. Past these limits a part is judged by fewer of the schemas that bind it.

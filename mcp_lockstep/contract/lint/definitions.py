@@ -1,15 +1,17 @@
-"""The fields of tools, prompts, resources and templates, as both eras define them."""
+"""Faults in the fields of tools, prompts, resources and templates, as both eras define them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.faults import LintFault, as_json
+from mcp_lockstep.contract.lint.subschemas import LintFault, as_json
 from mcp_lockstep.contract.lint.validity import errors, format_validator
 from mcp_lockstep.documents import spell
+from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.rules import SPEC, Rule
 
 
@@ -145,3 +147,39 @@ def definition_faults(kind: str, definition: Any) -> Iterator[LintFault]:
 @cache
 def _validator(kind: str) -> jsonschema_rs.Validator:
     return jsonschema_rs.validator_for(_SHAPES[kind], mask="the value")
+
+
+# The flags of England, Scotland and Wales are the only emoji that are spelled with tag characters.
+_FLAG_EMOJI: Final = [
+    "\U0001f3f4" + "".join(chr(0xE0000 + ord(letter)) for letter in f"gb{region}\x7f")
+    for region in ("eng", "sct", "wls")
+]
+_NO_WIDTH: Final = "\u200b-\u200f\u2060-\u2064\ufe00-\ufe0f\ufeff\U000e0100-\U000e01ef"
+# Scripts and emoji need a joiner or a selector here and there. It takes a run of them to carry a message.
+_HIDDEN: Final = re.compile(
+    f"[\U000e0000-\U000e007f\u202d\u202e]|[{_NO_WIDTH}]{{4}}|\x1b\\[|(?<=[A-Za-z])[{_NO_WIDTH}](?=[A-Za-z])"
+)
+
+
+HIDDEN_CHARACTERS: Final = Rule(
+    "hidden-characters",
+    "warning",
+    "A definition holds characters that are invisible, or that change how its text is shown",
+    group="lint",
+    why="The user who approves the tool, and whoever reviews the contract, see another text than the model "
+    "does. That is how instructions are smuggled in.",
+    fix="Remove them. If you did not put them there, find out who did.",
+    source="https://github.com/blitzcrieg1/agentmetry/issues/152",
+)
+
+
+def hidden_characters(definition: Any) -> Iterator[LintFault]:
+    """A fault for each text that holds a character which a model reads and a person does not see."""
+    for pointer, text in strings(definition):
+        for flag in () if text.isascii() else _FLAG_EMOJI:
+            text = text.replace(flag, "")
+        if hidden := _HIDDEN.search(text):
+            first = hidden.group()[0]
+            named = f"U+{ord(first):04X} {unicodedata.name(first, '')}".strip()
+            place = spell(pointer).encode("ascii", "backslashreplace").decode() or "a key"
+            yield LintFault(HIDDEN_CHARACTERS, tuple(pointer), f"{place} holds the hidden character {named}")

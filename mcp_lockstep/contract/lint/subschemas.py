@@ -1,17 +1,35 @@
-"""Every part of a schema, each visited once. References are looked up, never expanded or fetched."""
+"""The parts of a schema as lint walks them, and the faults that it finds there."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
-from mcp_lockstep.contract.lint.faults import LintFault
-from mcp_lockstep.json_schema.keywords import (
+from mcp_lockstep.json_schema.structure import (
+    References,
     Trail,
     children,
     map_subschemas,
 )
-from mcp_lockstep.json_schema.references import References
 from mcp_lockstep.rules import Rule
+
+
+@dataclass(frozen=True)
+class LintFault:
+    """What lint finds in one definition, before it is known whose that is or on which line it stands."""
+
+    rule: Rule
+    pointer: Trail
+    message: str
+    path: str = ""
+    """The argument or field, as a caller would name it."""
+
+
+def as_json(value: Any) -> str:
+    """A value for a message. A long one is left out whole: cut short, a secret in it could not be masked."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 200 else "a long value"
+
 
 DEFAULT_DIALECT: Final = "2020-12"
 DIALECTS: Final = {

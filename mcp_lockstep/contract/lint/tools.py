@@ -7,8 +7,7 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.lint import hosts, validity
 from mcp_lockstep.contract.lint.contradictions import contradictions
-from mcp_lockstep.contract.lint.faults import LintFault, as_json
-from mcp_lockstep.contract.lint.subschemas import SchemaTree, Subschema
+from mcp_lockstep.contract.lint.subschemas import LintFault, SchemaTree, Subschema, as_json
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 _NAME: Final = re.compile(r"[A-Za-z0-9_.-]{1,128}")

@@ -10,11 +10,17 @@ from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.faults import LintFault, as_json
-from mcp_lockstep.contract.lint.subschemas import DIALECTS, IN_PLACE, SchemaTree, Subschema, declared_dialect
+from mcp_lockstep.contract.lint.subschemas import (
+    DIALECTS,
+    IN_PLACE,
+    LintFault,
+    SchemaTree,
+    Subschema,
+    as_json,
+    declared_dialect,
+)
 from mcp_lockstep.documents import spell
-from mcp_lockstep.json_schema.keywords import Trail
-from mcp_lockstep.json_schema.references import resolve
+from mcp_lockstep.json_schema.structure import Trail, resolve
 from mcp_lockstep.rules import SPEC, Rule
 
 LONGEST_PATTERN: Final = 10_000

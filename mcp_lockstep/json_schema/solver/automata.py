@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Final
 
 from mcp_lockstep.json_schema.limits import Undecided, spend
 from mcp_lockstep.json_schema.patterns import Token, compiled, repeat_bounds, tokens
-from mcp_lockstep.json_schema.solver.interned import Interned, remembered
+from mcp_lockstep.json_schema.solver.terms import Interned, remembered
 
 if TYPE_CHECKING:
     import regex

@@ -1,14 +1,15 @@
-"""A term's structure: its alternatives, one JSON type each, and what they say of fields and items."""
+"""A term's structure: its alternatives, one JSON type each, and the locations inside their values."""
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final
 
 from mcp_lockstep.json_schema.limits import spend
-from mcp_lockstep.json_schema.solver.goal import Atom, Atoms
-from mcp_lockstep.json_schema.solver.interned import remembered
+from mcp_lockstep.json_schema.solver.fitting import Atom, Atoms, holds
+from mcp_lockstep.json_schema.solver.rewriting import by_kind, common_to, listed_values
 from mcp_lockstep.json_schema.solver.terms import (
     FALSE,
     TRUE,
@@ -37,9 +38,13 @@ from mcp_lockstep.json_schema.solver.terms import (
     not_,
     of_type,
     one_of_values,
+    remembered,
+    with_field,
+    with_item,
+    with_some_field,
+    with_some_item,
 )
-from mcp_lockstep.json_schema.solver.truth import holds
-from mcp_lockstep.json_schema.solver.unions import by_kind, common_to, listed_values
+from mcp_lockstep.json_schema.structure import Every, PathStep, ValuePath
 from mcp_lockstep.json_schema.tags import Aspect, Tag, TagIndex, is_wide
 
 BRANCH_TYPES: Final = ("string", "number", "boolean", "object", "array", "null")
@@ -369,3 +374,45 @@ def _says_nothing(term: Term) -> bool:
 def unnamed(branch: Branch, names: Term = TRUE) -> Term:
     """Of these names, those that are not fields of the branch."""
     return all_of(names, not_(one_of_values(branch.fields)))
+
+
+@dataclass(frozen=True)
+class Location:
+    path: ValuePath = ()
+    whole: Callable[[Term], Term] = lambda term: term
+    """Given a term for the value here, the term for a whole value that holds it here."""
+    conditions: tuple[Term, ...] = ()
+    """What a sentence about this location must add: `when mode is "a"`."""
+
+    def within(self, *context: Term) -> "Location":
+        return replace(self, whole=lambda term: self.whole(all_of(term, *context)))
+
+    def when(self, condition: Term) -> "Location":
+        return replace(self.within(condition), conditions=(*self.conditions, condition))
+
+    def field(self, name: str) -> "Location":
+        return self._below(name, lambda term: with_field(name, term))
+
+    def any_field(self, names: Term) -> "Location":
+        return self._below(Every.FIELD, lambda term: with_some_field(names, term))
+
+    def item(self, index: int, *, onward: bool) -> "Location":
+        if onward:
+            return self._below(Every.ITEM, lambda term: with_some_item(index, term))
+        return self._below(index, lambda term: with_item(index, term))
+
+    def _below(self, step: PathStep, hold: Callable[[Term], Term]) -> "Location":
+        return Location((*self.path, step), lambda term: self.whole(hold(term)), self.conditions)
+
+
+def location_of(path: ValuePath) -> Location:
+    """A path as a location that asks nothing else of the value around it."""
+    location = Location()
+    for step in path:
+        if isinstance(step, str):
+            location = location.field(step)
+        elif isinstance(step, int):
+            location = location.item(step, onward=False)
+        else:
+            location = location.item(0, onward=True) if step is Every.ITEM else location.any_field(TRUE)
+    return location

@@ -9,14 +9,16 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from mcp_lockstep.json_schema.limits import Undecided, spend
-from mcp_lockstep.json_schema.solver.arrays import build_array
 from mcp_lockstep.json_schema.solver.branches import as_union
-from mcp_lockstep.json_schema.solver.goal import NONE, Atoms, Goal, first_found
-from mcp_lockstep.json_schema.solver.interned import remembered
-from mcp_lockstep.json_schema.solver.numbers import build_number
-from mcp_lockstep.json_schema.solver.objects import build_object
-from mcp_lockstep.json_schema.solver.rewriting import opposite
-from mcp_lockstep.json_schema.solver.strings import build_string
+from mcp_lockstep.json_schema.solver.builders import build_array, build_number, build_object, build_string
+from mcp_lockstep.json_schema.solver.fitting import NONE, Atoms, Goal, first_found, holds
+from mcp_lockstep.json_schema.solver.rewriting import (
+    index_of,
+    listed_values,
+    opposite,
+    opposite_by_tag,
+    with_constants_merged,
+)
 from mcp_lockstep.json_schema.solver.terms import (
     FALSE,
     VALUE_KINDS,
@@ -37,13 +39,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     any_of,
     not_,
     of_type,
-)
-from mcp_lockstep.json_schema.solver.truth import holds
-from mcp_lockstep.json_schema.solver.unions import (
-    index_of,
-    listed_values,
-    opposite_by_tag,
-    with_constants_merged,
+    remembered,
 )
 from mcp_lockstep.json_schema.tags import Aspect, Tag, is_wide
 

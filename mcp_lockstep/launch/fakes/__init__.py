@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from mcp_lockstep.config import Identity
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.toolchain.libraries import ensure_library
+from mcp_lockstep.toolchain.toolbox import ensure_library
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.fakes.issuer import Issuer

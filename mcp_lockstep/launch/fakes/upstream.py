@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 from urllib.parse import parse_qsl
 
+from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.cases.matchers import differences
 from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.cases.upstream_script import ScriptedReply
 from mcp_lockstep.config.servers import Server, fill_in
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
 

@@ -12,8 +12,8 @@ from typing import Final
 
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.launch.child import Child
+from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.session import Sandbox, Walls
-from mcp_lockstep.launch.scratch import temporary_folder
 from mcp_lockstep.toolchain.runtimes import fetch
 from mcp_lockstep.toolchain.toolbox import SetupError
 

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.layer import Layer
 from mcp_lockstep.launch.sandbox.network import ClosedNetwork, address_of
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
-from mcp_lockstep.launch.scratch import temporary_folder
 
 # What lets root work on the files of other users, as it does outside.
 _ROOTS_RIGHTS: Final = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import LockstepError
-from mcp_lockstep.launch.signals import exit_code_after, interrupt_on_termination
+from mcp_lockstep.launch.cleanup import exit_code_after, interrupt_on_termination
 from mcp_lockstep.reports import emit_suites, print_error
 from mcp_lockstep.reports.suite_results import Suite
 from mcp_lockstep.secrets import register_config

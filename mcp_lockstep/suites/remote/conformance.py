@@ -16,8 +16,13 @@ from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.suites.remote import run_session
-from mcp_lockstep.suites.remote.expected_failures import refuse_unused_entries, with_expectations
-from mcp_lockstep.suites.remote.harness import FOLDER, Harness, required_scenarios
+from mcp_lockstep.suites.remote.harness import (
+    FOLDER,
+    Harness,
+    refuse_unused_entries,
+    required_scenarios,
+    with_expectations,
+)
 from mcp_lockstep.suites.remote.scenario_needs import SCENARIOS, offer, unmet_needs
 from mcp_lockstep.toolchain.installs import node_path, prepared
 

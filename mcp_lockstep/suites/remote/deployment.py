@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from mcp_lockstep.checks.contract.base_commit import NoBase
-from mcp_lockstep.checks.release.tags import release_at
+from mcp_lockstep.checks.release.changes import release_at
 from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.eras import ERAS, Era, selected_eras
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.cleanup import scratch_folder, temporary_folder
 from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of
-from mcp_lockstep.launch.scratch import scratch_folder, temporary_folder
 from mcp_lockstep.secrets.judge import names_a_secret
-from mcp_lockstep.suites.inspector_cli import Inspector, InspectorOutput
-from mcp_lockstep.suites.inspector_process import INSPECTOR_FOLDER
+from mcp_lockstep.suites.inspector_cli import INSPECTOR_FOLDER, Inspector, InspectorOutput
 from mcp_lockstep.toolchain.installs import node_path
 
 URL_VARIABLE: Final = "MCP_SMOKE_URL"

@@ -9,7 +9,7 @@ from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.reports.suite_results import Status, SuiteResult
 
 
-def judged(
+def result_of_findings(
     name: str, findings: Iterable[Finding], config: Config, failing: Collection[Level] = ("breaking", "error")
 ) -> SuiteResult:
     """The findings as one result, under the waivers and levels of lockstep.yml."""

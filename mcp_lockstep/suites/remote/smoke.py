@@ -11,7 +11,7 @@ from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.playback import Playback, unlisted
 from mcp_lockstep.checks.contract.approvals import unproven_as_breaking
-from mcp_lockstep.checks.contract.drift import FAILING, check_contract
+from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS, check_contract
 from mcp_lockstep.client.lists import KINDS
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract
@@ -21,7 +21,6 @@ from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.rules.registry import group_of
-from mcp_lockstep.suites.contract_outline import pinned_lists
 from mcp_lockstep.suites.inspector_cli import Exit, InspectorOutput
 from mcp_lockstep.suites.remote import run_session
 from mcp_lockstep.suites.remote.deployment import (
@@ -31,7 +30,8 @@ from mcp_lockstep.suites.remote.deployment import (
     inspecting,
     promised_at,
 )
-from mcp_lockstep.suites.remote.judging import judged
+from mcp_lockstep.suites.remote.judging import result_of_findings
+from mcp_lockstep.suites.server_in_era import pinned_lists
 
 # Cases opt in, since only the author knows whether a case holds on real data.
 _TAG: Final = "deployed"
@@ -109,13 +109,15 @@ class Canary:
         findings = [replace(finding, transport="http") for finding in drift]
         if self.release is None:
             name = f"the contract in {approved.document.name}" if approved.document else "the contract"
-            return judged(name, findings, self.config, FAILING)
+            return result_of_findings(name, findings, self.config, DRIFT_LEVELS)
         changes = (
             finding
             for finding in findings
             if finding.level != "compatible" and group_of(finding) == "contract"
         )
-        return judged(f"the contract of {self.release}", map(unproven_as_breaking, changes), self.config)
+        return result_of_findings(
+            f"the contract of {self.release}", map(unproven_as_breaking, changes), self.config
+        )
 
     def _cases(self, cases: Sequence[Case], live: Contract) -> Iterator[SuiteResult]:
         server, era = self.deployment.server.name, self.inspector.era

@@ -1,6 +1,6 @@
 import pytest
 
-from mcp_lockstep.checks.calling.error_text import Failure, is_passed_off
+from mcp_lockstep.checks.calling.error_text import ReportedFailure, is_disguised_failure
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from mcp_lockstep.checks.calling.error_text import Failure, is_passed_off
     ],
 )
 def test_a_bug_is_told_from_a_refusal_inside_a_frameworks_wrapping(text, internal):
-    assert Failure(text).is_internal == internal
+    assert ReportedFailure(text).is_internal == internal
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def test_a_bug_is_told_from_a_refusal_inside_a_frameworks_wrapping(text, interna
 )
 def test_a_success_that_reports_a_failure_is_told_from_one_that_speaks_of_errors(text, passed_off):
     result = {"content": [{"type": "text", "text": text}]}
-    assert is_passed_off({"result": result}) == passed_off
-    assert not is_passed_off({"result": {**result, "isError": True}})
+    assert is_disguised_failure({"result": result}) == passed_off
+    assert not is_disguised_failure({"result": {**result, "isError": True}})
 
 
 @pytest.mark.parametrize(
@@ -63,4 +63,4 @@ def test_a_success_that_reports_a_failure_is_told_from_one_that_speaks_of_errors
     ],
 )
 def test_only_a_denial_of_the_very_name_disowns_it(text, disowned):
-    assert Failure(text).disowns("tool", "find") == disowned
+    assert ReportedFailure(text).disowns("tool", "find") == disowned

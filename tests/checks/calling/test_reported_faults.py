@@ -8,7 +8,7 @@ import pytest
 from checks.calling.library import KEY, cases, rules
 
 from mcp_lockstep.checks.calling.survey import survey
-from mcp_lockstep.checks.cases.play import check_cases
+from mcp_lockstep.checks.cases.run_cases import check_cases
 from mcp_lockstep.checks.generate.generated_calls import check_generated
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server

@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 from repos import ROOT, commit, git
 
-from mcp_lockstep.checks.compare.base_tree import base_tree
-from mcp_lockstep.checks.compare.since_base import untouched_servers
+from mcp_lockstep.checks.compare.since_base import base_tree, untouched_servers
 from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError

@@ -4,7 +4,7 @@ import pytest
 from checks.contract.builders import TEXT, arguments, at_least, tool
 
 from mcp_lockstep.checks.contract.drift import (
-    FAILING,
+    DRIFT_LEVELS,
     advice,
     check_contract,
     disagreements,
@@ -49,7 +49,7 @@ def test_even_a_compatible_change_is_drift_and_fails():
         ("compatible", "legacy"),
         ("compatible", "modern"),
     ]
-    assert findings[0].level in FAILING
+    assert findings[0].level in DRIFT_LEVELS
     assert group_of(findings[0]) == "contract"
     assert advice(findings)[0].endswith("run: mcp-lockstep approve")
     drifted = [each.server for each in findings]

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 from checks.calling.library import contract, generate, journal, library, play, rules
 
-from mcp_lockstep.checks.calling.error_text import Failure
+from mcp_lockstep.checks.calling.error_text import ReportedFailure
 from mcp_lockstep.checks.generate.generated_calls import plan
 from mcp_lockstep.checks.generate.harmless import is_harmless
 from mcp_lockstep.checks.generate.trials import MOST_TRIALS, trials_for
@@ -95,7 +95,7 @@ def test_a_tool_that_hangs_is_called_once_and_the_next_still_runs(tmp_path):
     ],
 )
 def test_a_refusal_for_reasons_of_the_domain_is_honest(text, code):
-    failure = Failure(text, code)
+    failure = ReportedFailure(text, code)
     assert (failure.is_internal, failure.blames_the_shape(["limit"])) == (False, False)
 
 
@@ -111,7 +111,7 @@ def test_a_refusal_for_reasons_of_the_domain_is_honest(text, code):
     ],
 )
 def test_what_languages_say_of_a_bug_is_an_internal_error(text, code):
-    assert Failure(text, code).is_internal
+    assert ReportedFailure(text, code).is_internal
 
 
 def test_the_same_seed_gives_the_same_calls_and_another_gives_others():

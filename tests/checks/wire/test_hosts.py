@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from mcp_lockstep.checks.calling import late_lists
-from mcp_lockstep.checks.wire import host_limits, own_time
-from mcp_lockstep.checks.wire.own_time import OwnTime
+from mcp_lockstep.checks.wire import hosts, stopwatch
+from mcp_lockstep.checks.wire.stopwatch import Stopwatch
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -33,7 +33,7 @@ def patient(monkeypatch):
     [("SlowToInitialize", ["legacy"]), ("SlowToLaunch", ["legacy", "modern"]), ("Correct", [])],
 )
 def test_a_slow_start_is_a_warning(name, eras, check, monkeypatch):
-    monkeypatch.setattr(host_limits, "START_SECONDS", 0.6)
+    monkeypatch.setattr(hosts, "START_SECONDS", 0.6)
 
     run = check(name)
 
@@ -53,7 +53,7 @@ def test_time_in_which_a_process_is_kept_from_running_is_not_its_own():
     with subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE) as child:
         process = psutil.Process(child.pid)
         process.suspend()
-        with OwnTime(lambda: [process], 0.02) as clock, pytest.raises(subprocess.TimeoutExpired):
+        with Stopwatch(lambda: [process], 0.02) as clock, pytest.raises(subprocess.TimeoutExpired):
             child.wait(0.5)
         child.kill()
 
@@ -62,12 +62,12 @@ def test_time_in_which_a_process_is_kept_from_running_is_not_its_own():
 
 @pytest.mark.parametrize("machine_idle", [True, False])
 def test_where_every_process_is_said_to_run_an_idle_processor_shows_that_it_sleeps(monkeypatch, machine_idle):
-    monkeypatch.setattr(own_time, "_THREADS_HAVE_STATUS", False)
+    monkeypatch.setattr(stopwatch, "_THREADS_HAVE_STATUS", False)
     monkeypatch.setattr(psutil, "cpu_times", lambda: SimpleNamespace(idle=time.monotonic() * machine_idle))
     steps = []
     sleeper = SimpleNamespace(cpu_times=lambda: (0, 0, 0, 0), status=lambda: psutil.STATUS_RUNNING)
 
-    with OwnTime(lambda: steps.append(1) or [sleeper], 0.01) as clock:
+    with Stopwatch(lambda: steps.append(1) or [sleeper], 0.01) as clock:
         while len(steps) < 5:
             time.sleep(0.01)
 

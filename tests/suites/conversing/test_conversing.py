@@ -11,7 +11,7 @@ from checks.calling.library import cases
 from suites.notes_repo import PYTHON_TESTS, ROOT
 
 from mcp_lockstep.checks.calling.caller import calling
-from mcp_lockstep.checks.cases.play import persona_for, play
+from mcp_lockstep.checks.cases.run_cases import play, profile_for
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.contract.contract_files import contract_from_lists
@@ -43,7 +43,7 @@ def played(server, era, text, transport="stdio"):
     found = {}
     with calling(server, era, contract_from_lists({}), Config(), transport) as caller:
         for case in (each for each in cases(text) if each.scope.covers(server.name, era)):
-            caller.freshen(case.files, persona=persona_for(case))
+            caller.freshen(case.files, persona=profile_for(case))
             found[case.name] = [each.message for each in play(caller, case, settle=5 * (text == PASSING))]
     return found
 

@@ -12,9 +12,9 @@ from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.checks.calling.serving import serving
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.reports.suite_results import Status
-from mcp_lockstep.suites.remote.proxy import long_call, usual_checks
+from mcp_lockstep.suites.remote.proxy import server_checks
+from mcp_lockstep.suites.remote.proxy.endpoint_checks import EndpointChecks
 from mcp_lockstep.suites.remote.proxy.proxy_file import load_proxy_file
-from mcp_lockstep.suites.remote.proxy.public_face import PublicFace
 from mcp_lockstep.suites.remote.proxy.replicas import Cluster
 from mcp_lockstep.suites.remote.proxy.route import find_route
 from mcp_lockstep.suites.remote.proxy.session import check_server, proxy
@@ -96,24 +96,26 @@ AUDIENCE = "resource: settings.audience,"
 def test_what_a_client_meets_first(cluster, check, edit, source, told):
     faulty = cluster("legacy", *edit, source=source)
     with serving(faulty.behind_proxy(), CONFIG) as served:
-        assert re.match(told, only(getattr(PublicFace(faulty, served), check)()))
+        assert re.match(told, only(getattr(EndpointChecks(faulty, served), check)()))
 
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_second_round_needs_a_key_that_the_replicas_share(cluster, shared):
     asking = [next(case for case in CASES if any(step.asks for step in case.steps))]
     replicas = cluster("modern", name="python", **({} if shared else {"REQUEST_STATE_KEYS": ""}))
-    found = list(usual_checks.second_rounds(replicas, CONTRACT, asking))
+    found = list(server_checks.second_rounds(replicas, CONTRACT, asking))
     assert found == [] if shared else re.match("proxy-round-refused: .* key for `requestState`", only(found))
 
 
 def test_progress_that_the_proxy_holds_back(cluster):
     faulty = cluster("modern", "proxy_buffering off;", "proxy_ignore_headers X-Accel-Buffering;")
-    call = long_call.find_long_call(faulty, CONTRACT, CASES)
-    assert only(long_call.progress(call)).startswith("proxy-buffers: progress arrives early from a replica")
+    call = server_checks.find_long_call(faulty, CONTRACT, CASES)
+    assert only(server_checks.progress(call)).startswith(
+        "proxy-buffers: progress arrives early from a replica"
+    )
 
 
 def test_a_replica_that_exits_without_finishing_its_calls(cluster):
     faulty = cluster("modern", source=("src/remote/http.ts", 'await once(call, "close")', "call.destroy()"))
-    call = long_call.find_long_call(faulty, CONTRACT, CASES)
-    assert re.match("not-drained: .* finish its calls before it exits", only(long_call.stopping(call)))
+    call = server_checks.find_long_call(faulty, CONTRACT, CASES)
+    assert re.match("not-drained: .* finish its calls before it exits", only(server_checks.stopping(call)))

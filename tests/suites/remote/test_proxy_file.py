@@ -6,7 +6,7 @@ from repos import ROOT
 from mcp_lockstep.config import Config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.reports.suite_results import Status
-from mcp_lockstep.suites.remote.proxy import forwarding, nginx
+from mcp_lockstep.suites.remote.proxy import file_checks, nginx
 from mcp_lockstep.suites.remote.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.suites.remote.proxy.route import find_route
 from mcp_lockstep.suites.remote.proxy.session import check_file
@@ -73,7 +73,7 @@ def test_the_shipped_file_passes_also_with_windows_line_endings(route):
     ],
 )
 def test_one_wrong_line_is_found_with_its_cause(route, monkeypatch, old, new, rule, cause):
-    monkeypatch.setattr(forwarding, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(file_checks, "PATIENCE_SECONDS", 1)
     results = check_file(route(with_line(old, new)), Config(), 30)
     found = next((each for each in results if rule in each.detail), None)
     assert found
@@ -103,7 +103,7 @@ def test_a_broken_file_gets_nginxs_own_error_at_the_owners_line(route, old, new,
 def test_a_part_for_conf_d_runs_and_reaches_no_address_that_it_names(route):
     found = route(PART)
     assert found.entrance.url == "https://notes.example.com/mcp"
-    assert list(forwarding.streams(found, Config())) == []
+    assert list(file_checks.streams(found, Config())) == []
     assert ["options-ssl-nginx.conf (not in the repo)" in each for each in found.file.left_out] == [True]
     with found.to(["127.0.0.1:1"]) as running:
         written = (running.folder / "nginx.conf").read_text().splitlines()

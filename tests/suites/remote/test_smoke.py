@@ -15,7 +15,7 @@ from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.suites.remote.deployment import deployment_of
-from mcp_lockstep.suites.remote.proxy.certificate import throwaway_certificate
+from mcp_lockstep.suites.remote.proxy.nginx import throwaway_certificate
 from mcp_lockstep.suites.remote.smoke import smoke
 
 TOKEN = "t" + os.urandom(8).hex()

@@ -9,7 +9,7 @@ from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.suites.remote.conformance import conformance
-from mcp_lockstep.suites.remote.expected_failures import refuse_unused_entries, with_expectations
+from mcp_lockstep.suites.remote.harness import refuse_unused_entries, with_expectations
 
 REQUIRED = {"legacy": ["ping", "tools-list"], "modern": ["caching", "tools-list"]}
 RESULTS = [

@@ -8,17 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Any, Final
 
-from mcp_lockstep.cases.one_offs import words_of
 from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.checks.generate.harmless import is_harmless_reuse, name_at, subject_of
 from mcp_lockstep.checks.generate.sequences import vocabulary
-from mcp_lockstep.checks.generate.sequences.harvest import is_id_name
-from mcp_lockstep.checks.generate.sequences.memory import Known, Memory, recent
-from mcp_lockstep.checks.generate.sequences.operations import Operation
-from mcp_lockstep.checks.generate.sequences.sequence import SCRATCH, Start, names_used
+from mcp_lockstep.checks.generate.sequences.memory import Known, Memory, is_id_name, recent
+from mcp_lockstep.checks.generate.sequences.sequence import SCRATCH, Operation, Start, names_used
 from mcp_lockstep.checks.generate.trials import Trial, trials_for
 from mcp_lockstep.documents.walk import values
-from mcp_lockstep.json_schema.references import References
+from mcp_lockstep.json_schema.structure import References
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 
 _DEEPEST: Final = 5
@@ -38,7 +36,7 @@ _Source = tuple[str, float, Callable[[], Any]]
 
 
 @dataclass
-class Experience:
+class KnownValues:
     """The argument values that all operations of a server share, from one sequence to the next."""
 
     given: dict[str, list[Any]] = field(default_factory=dict)
@@ -56,7 +54,7 @@ class Experience:
 
 
 class ArgumentMaker:
-    def __init__(self, operation: Operation, experience: Experience, seed: str) -> None:
+    def __init__(self, operation: Operation, experience: KnownValues, seed: str) -> None:
         self.operation, self._experience, self._seed = operation, experience, seed
         self._references = References(operation.schema)
         self._tries: Counter[tuple[str, str]] = Counter()
@@ -218,7 +216,7 @@ class ArgumentMaker:
         return is_harmless_reuse(name, value)
 
     def _is_path(self, name: str) -> bool:
-        return vocabulary.is_path(name, self.operation.about)
+        return vocabulary.names_a_path(name, self.operation.about)
 
     def _merged_schema(self, schema: Any, chance: random.Random | None = None) -> dict[str, Any]:
         """The schema with its references and `allOf` merged in, and one alternative of each union."""
@@ -304,7 +302,7 @@ class ArgumentMaker:
     @cached_property
     def _samples(self) -> dict[str, list[Any]]:
         """Values from the solver, which alone can satisfy a pattern."""
-        found = Experience()
+        found = KnownValues()
         for trial in self.trials:
             if trial.kind != "invalid":
                 found.note(trial.arguments)

@@ -13,9 +13,8 @@ from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result
 from mcp_lockstep.cases.placeholders import with_variables
 from mcp_lockstep.cases.playback import StepRequest
 from mcp_lockstep.checks.calling.permission import harms_nothing
-from mcp_lockstep.checks.generate.sequences.arguments import ArgumentMaker, Arguments, Experience
+from mcp_lockstep.checks.generate.sequences.arguments import ArgumentMaker, Arguments, KnownValues
 from mcp_lockstep.checks.generate.sequences.memory import Memory
-from mcp_lockstep.checks.generate.sequences.operations import operations_of
 from mcp_lockstep.checks.generate.sequences.sequence import (
     SCRATCH,
     Consent,
@@ -23,6 +22,7 @@ from mcp_lockstep.checks.generate.sequences.sequence import (
     Sequence,
     Start,
     names_used,
+    operations_of,
     succeeded,
 )
 from mcp_lockstep.checks.generate.sequences.vocabulary import SAMPLE_FILES
@@ -100,7 +100,7 @@ class Explorer:
         self.converses = converses
         self.questioned: list[Case | None] = []
         """Where the sequences began in which a server asked a question. Whoever runs them notes that."""
-        self.experience = Experience(disposable=server.uses_scratch or harms_nothing(server))
+        self.experience = KnownValues(disposable=server.uses_scratch or harms_nothing(server))
         self.cases = [with_variables(case, server.env) for case in cases]
         self.focus, self._chance = focus, random.Random(seed)
         self.makers = {

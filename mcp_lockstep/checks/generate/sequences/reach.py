@@ -7,7 +7,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.checks.cases.coverage import some_of
 from mcp_lockstep.checks.generate.sequences.explorer import Explorer, Tally
-from mcp_lockstep.checks.generate.sequences.operations import why_left_out
+from mcp_lockstep.checks.generate.sequences.sequence import why_left_out
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.secrets import mask
 
@@ -16,7 +16,7 @@ _MOST_COUNTS: Final = 40
 
 
 @dataclass(frozen=True)
-class Reach:
+class ToolReach:
     tools: dict[str, Tally]
     others: dict[str, Tally]
     """The counts of the prompts and resources."""
@@ -59,9 +59,9 @@ def counts_json(tallies: Mapping[str, Tally]) -> dict[str, Any]:
     return {name: {"calls": tally.calls, "succeeded": tally.succeeded} for name, tally in tallies.items()}
 
 
-def reach_of(explorer: Explorer, contract: Contract, allowed: Collection[str]) -> Reach:
+def reach_of(explorer: Explorer, contract: Contract, allowed: Collection[str]) -> ToolReach:
     tools = contract.by_key("tools")
-    return Reach(
+    return ToolReach(
         {name: explorer.tallies.get(("tool", name), Tally()) for name in tools},
         {name: tally for (kind, name), tally in explorer.tallies.items() if kind != "tool"},
         {name: reason for name, tool in tools.items() if (reason := why_left_out(tool, allowed))},

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import WithMode
-from mcp_lockstep.cases.one_offs import words_of
+from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.checks.generate.harmless import HOST, is_address, made_up, subject_of
 from mcp_lockstep.checks.generate.sequences.sequence import SCRATCH, Start
 from mcp_lockstep.checks.generate.trials import NON_ASCII
@@ -69,7 +69,7 @@ def is_search(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def is_path(name: str, about: str = "") -> bool:
+def names_a_path(name: str, about: str = "") -> bool:
     """Whether an argument is a path. The tool's description, `about`, decides for a name like `source`."""
     last = words_of(name)[-2:]
     if _PATHS.fullmatch(last[-1]) or _PATHS.fullmatch("".join(last)):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_lockstep.checks.calling.late_lists import Doubt
+from mcp_lockstep.checks.calling.late_lists import ShouldWaitForLists
 from mcp_lockstep.checks.calling.serving import shared_server
 from mcp_lockstep.checks.plan import ServerReport
 from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
@@ -18,7 +18,7 @@ from mcp_lockstep.launch.process import Process
 
 
 def check_http(
-    server: Server, required: Sequence[Era], config: Config, doubt: Doubt, *, heavy_probes: bool
+    server: Server, required: Sequence[Era], config: Config, doubt: ShouldWaitForLists, *, heavy_probes: bool
 ) -> ServerReport:
     """`heavy_probes` matters only for a server at a URL, which others may be using."""
     skip_heavy = bool(server.url) and not heavy_probes

@@ -1,4 +1,4 @@
-"""Probes of methods, media types and statuses."""
+"""Probes of HTTP itself: chunked bodies, reused connections, methods, media types and statuses."""
 
 from typing import Final
 
@@ -6,12 +6,67 @@ from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.http.mirrored_headers import HTTP_HEADER_REFUSED
 from mcp_lockstep.checks.wire.probing import Turn, probe
 from mcp_lockstep.client.client import encode
+from mcp_lockstep.client.http.exchange import HUNG_UP
 from mcp_lockstep.client.http.fetch import Fetch
 from mcp_lockstep.client.http.headers import JSON, STREAM
-from mcp_lockstep.client.http.http_observer import HTTP_NOTIFICATION, HTTP_STATUS
+from mcp_lockstep.client.http.http_client import HTTP_NOTIFICATION, HTTP_STATUS
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcp_lockstep.client.shapes import META
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
+
+HTTP_CHUNKED_REFUSED: Final = Rule(
+    "http-chunked-refused",
+    "error",
+    "A request whose body comes in chunks is not served",
+    group="http",
+    why="The official .NET client sends its requests that way, without a Content-Length.",
+    fix="Decode `Transfer-Encoding: chunked`, as HTTP/1.1 requires. An HTTP library does it for you.",
+    source="https://github.com/witchan/ios-mcp/issues/1",
+)
+
+
+@probe("second", transport="http", turn=Turn.LATE)
+def chunked_body(context: HttpProbeContext) -> None:
+    message = context.harmless_message()
+    headers = context.client.transport.headers(message) | {"Transfer-Encoding": "chunked"}
+    attempt = context.send("a POST in chunks", "POST", headers, in_chunks(encode(message)))
+    if not attempt.response.served and context.post("a POST", {}).response.served:
+        context.fault(HTTP_CHUNKED_REFUSED, attempt)
+
+
+def in_chunks(body: bytes) -> bytes:
+    return b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+
+
+HTTP_KEEP_ALIVE: Final = Rule(
+    "http-keep-alive",
+    "error",
+    "A connection is left open, but cannot carry the next request",
+    group="http",
+    why="Clients keep a pool of connections, so the request after the handshake hangs or is refused.",
+    fix="Read each request's whole body, and give each answer its exact Content-Length, an empty 202 too. "
+    "Or send `Connection: close` and close.",
+    source="https://www.rfc-editor.org/rfc/rfc9112#section-9.3",
+)
+
+
+@probe("second", transport="http", turn=Turn.LATE)
+def reused_connection(context: HttpProbeContext) -> None:
+    """A hang-up is not reported, since a server may close a connection at any time."""
+    client = context.client
+    earlier = [] if context.has(HTTP_STREAM_OPEN) else [context.harmless_message()]
+    if client.era == "legacy" and not context.has(HTTP_NOTIFICATION):
+        earlier.append({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": -1}})
+    message, posts = (
+        context.harmless_message(),
+        [(client.transport.headers(sent), encode(sent)) for sent in earlier],
+    )
+    what = "a request on a connection that had carried others"
+    attempt = context.send(what, "POST", client.transport.headers(message), encode(message), after=posts)
+    failed = not attempt.response.served and attempt.response.failure != HUNG_UP
+    if failed and context.post("a POST", {}).response.served:
+        context.fault(HTTP_KEEP_ALIVE, attempt)
+
 
 # Some servers hold back the head of a stream until its first event, which is no fault.
 STREAM_HEAD_SECONDS: Final = 2

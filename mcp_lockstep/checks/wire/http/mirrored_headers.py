@@ -5,7 +5,7 @@ from typing import Final
 from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.probing import probe
 from mcp_lockstep.client.http.headers import METHOD, NAME, REVISION, SESSION, in_base64
-from mcp_lockstep.client.http.http_observer import HTTP_SESSION_MODERN
+from mcp_lockstep.client.http.http_client import HTTP_SESSION_MODERN
 from mcp_lockstep.client.observer import REVISION_NEGOTIATION
 from mcp_lockstep.client.reply import HEADER_MISMATCH, UNSUPPORTED_REVISION
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule

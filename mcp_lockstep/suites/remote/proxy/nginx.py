@@ -1,5 +1,7 @@
 """Finding nginx, and running the owner's file in it on loopback."""
 
+import datetime
+import ipaddress
 import json
 import os
 import re
@@ -16,15 +18,46 @@ from typing import Any, Final
 from mcp_lockstep.client.http.fetch import json_object
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.cleanup import temporary_folder
+from mcp_lockstep.launch.endpoint import trust
 from mcp_lockstep.launch.listener import reserved_port
 from mcp_lockstep.launch.process import Process
-from mcp_lockstep.launch.scratch import temporary_folder
-from mcp_lockstep.launch.trust import trust
-from mcp_lockstep.suites.remote.proxy.certificate import throwaway_certificate
-from mcp_lockstep.suites.remote.proxy.directives import Directive, Edit, edited, parse, render
-from mcp_lockstep.suites.remote.proxy.proxy_file import CERTIFICATE, ProxyFile
+from mcp_lockstep.suites.remote.proxy.proxy_file import (
+    CERTIFICATE,
+    Directive,
+    Edit,
+    ProxyFile,
+    edited,
+    parse,
+    render,
+)
 from mcp_lockstep.toolchain.runtimes import fetch
-from mcp_lockstep.toolchain.toolbox import SetupError
+from mcp_lockstep.toolchain.toolbox import SetupError, ensure_library
+
+
+@cache
+def throwaway_certificate() -> bytes:
+    """The certificate and its key, in one PEM file. It is RSA, which the most cipher lists allow."""
+    ensure_library("cryptography", lock="auth")
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import rsa
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    name = x509.Name.from_rfc4514_string("CN=mcp-lockstep")
+    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    certificate = (
+        x509.CertificateBuilder(
+            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        .add_extension(address, critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return certificate.public_bytes(Encoding.PEM) + private
+
 
 VERSION: Final = "1.30"
 PROGRAM_VARIABLE: Final = "MCP_LOCKSTEP_NGINX"
@@ -53,7 +86,7 @@ def find_nginx() -> str:
 
 
 @dataclass(frozen=True)
-class Passage:
+class AccessLogEntry:
     """A request that has been through nginx."""
 
     tried: tuple[str, ...]
@@ -72,12 +105,12 @@ class Nginx:
     def origin(self, listen: Directive) -> str:
         return f"{'https' if is_tls(listen) else 'http'}://127.0.0.1:{self.ports[address_of(listen)]}"
 
-    def passages(self) -> list[Passage]:
+    def passages(self) -> list[AccessLogEntry]:
         """Those that have ended."""
         lines = (self.folder / "trace.jsonl").read_text("utf-8", "replace").split("\n")[:-1]
         entries = {entry["id"]: entry for entry in map(json.loads, lines)}
         return [
-            Passage(
+            AccessLogEntry(
                 tuple(re.findall(r"[^\s,]+:\d+", each["tried"])),
                 float(each["seconds"]),
                 json_object(each["body"].encode()),

@@ -15,8 +15,8 @@ from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.launch.listener import launch
-from mcp_lockstep.suites.remote.proxy.directives import Edit
-from mcp_lockstep.suites.remote.proxy.nginx import Nginx, Passage, without_limits
+from mcp_lockstep.suites.remote.proxy.nginx import AccessLogEntry, Nginx, without_limits
+from mcp_lockstep.suites.remote.proxy.proxy_file import Edit
 from mcp_lockstep.suites.remote.proxy.route import Route
 
 
@@ -41,7 +41,7 @@ class Cluster:
     era: Era
     route: Route
     config: Config
-    passages: list[Passage] = field(default_factory=list)
+    passages: list[AccessLogEntry] = field(default_factory=list)
     complaints: str = ""
 
     def behind_proxy(self, *edits: Edit, count: int = 2) -> Server:

@@ -1,20 +1,78 @@
-"""Which name, port, path and upstreams of the owner's file lead to the endpoint. nginx itself is asked."""
+"""Finding the way through the owner's file to the endpoint, by calls to stand-ins for the replicas."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from email.message import Message
 from functools import partial
 from typing import Final
 
-from mcp_lockstep.client.http.headers import METHOD, REVISION, SESSION
+from mcp_lockstep.client.http.fetch import Fetch, Response
+from mcp_lockstep.client.http.headers import JSON, METHOD, POST, REVISION, SESSION
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.launch.endpoint import Endpoint
-from mcp_lockstep.suites.remote.proxy.directives import Directive, Edit, named
+from mcp_lockstep.launch.endpoint import Endpoint, Headers
+from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
 from mcp_lockstep.suites.remote.proxy.nginx import Nginx, address_of, is_tls, running_nginx, without_limits
-from mcp_lockstep.suites.remote.proxy.proxy_file import ProxyFile
-from mcp_lockstep.suites.remote.proxy.stand_ins import answer, call, standing_in
+from mcp_lockstep.suites.remote.proxy.proxy_file import Directive, Edit, ProxyFile, named
+
+CALL: Final = json.dumps(
+    {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x"}}
+).encode()
+ANSWER: Final = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": []}}).encode()
+# Some files turn away a request that has no token at all.
+HEADERS: Final = {**POST, "Authorization": "Bearer stand-in"}
+
+Behaviour = Callable[[OneRequestHandler], None]
+
+
+def answer(handler: OneRequestHandler, status: int = 200) -> None:
+    handler.begin(status, {"content-type": JSON, "content-length": str(len(ANSWER))})
+    handler.wfile.write(ANSWER)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    address: str
+    path: str
+    headers: Message
+
+
+@dataclass
+class StandIns:
+    addresses: list[str] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+    behaviour: Behaviour = answer
+
+    def serve(self, address: str, handler: OneRequestHandler) -> None:
+        handler.rfile.read(int(handler.headers.get("content-length", 0)))
+        self.arrivals.append(Arrival(address, re.sub(r"\?.*", "", handler.path), handler.headers))
+        self.behaviour(handler)
+
+
+@contextmanager
+def standing_in(count: int, behaviour: Behaviour = answer) -> Iterator[StandIns]:
+    stand_ins = StandIns(behaviour=behaviour)
+    with ExitStack() as stack:
+        for _ in range(count):
+            listener = stack.enter_context(listening())
+            stand_ins.addresses.append(listener.url.removeprefix("http://"))
+            listener.handle = partial(stand_ins.serve, stand_ins.addresses[-1])
+        yield stand_ins
+
+
+def begin_call(
+    endpoint: Endpoint, timeout: float, headers: Headers | None = None, body: bytes = CALL
+) -> Fetch:
+    return Fetch(endpoint, "POST", {**HEADERS, **(headers or {})}, body, timeout=timeout)
+
+
+def call(endpoint: Endpoint, timeout: float, headers: Headers | None = None, body: bytes = CALL) -> Response:
+    with begin_call(endpoint, timeout, headers, body) as request:
+        return request.response()
+
 
 # A file may send each of these to an upstream of its own.
 _KINDS_OF_REQUEST: Final = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.cases.selection import playable
+from mcp_lockstep.cases.selection import can_run
 from mcp_lockstep.checks.calling.serving import serving
 from mcp_lockstep.checks.calling.survey import survey_over
 from mcp_lockstep.checks.lost_files import refuse_if_lost
@@ -15,12 +15,12 @@ from mcp_lockstep.eras import ERAS, selected_eras
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
-from mcp_lockstep.suites.remote.proxy import forwarding, long_call, rate_limit, usual_checks
+from mcp_lockstep.suites.remote.proxy import file_checks, server_checks
+from mcp_lockstep.suites.remote.proxy.endpoint_checks import EndpointChecks
 from mcp_lockstep.suites.remote.proxy.proxy_file import load_proxy_file
-from mcp_lockstep.suites.remote.proxy.public_face import PublicFace
 from mcp_lockstep.suites.remote.proxy.replicas import Cluster
 from mcp_lockstep.suites.remote.proxy.route import Route, find_route
-from mcp_lockstep.suites.remote.proxy.verdicts import tried
+from mcp_lockstep.suites.remote.proxy.verdicts import run_check
 from mcp_lockstep.toolchain.installs import prepared
 
 
@@ -58,18 +58,18 @@ def _cases_of(config: Config) -> list[Case]:
 
 def check_file(route: Route, config: Config, longest: float) -> Iterator[SuiteResult]:
     checks: dict[str, Callable[[Route, Config], Iterable[Finding]]] = {
-        "streams are not held back": forwarding.streams,
-        f"a call may be silent for {longest:g} s": partial(forwarding.slow_calls, seconds=longest),
-        "a client's disconnect reaches the server": forwarding.disconnects,
-        "headers arrive, and forwarded ones cannot be forged": forwarding.headers,
-        "a large request gets through": forwarding.large_bodies,
-        "a call that a replica has received is not sent again": forwarding.repeats,
-        "with one replica down, the other serves": forwarding.failover,
-        "a caller over the rate limit gets 429 with Retry-After": rate_limit.over_the_limit,
-        "other callers are still served": rate_limit.other_callers,
+        "streams are not held back": file_checks.streams,
+        f"a call may be silent for {longest:g} s": partial(file_checks.slow_calls, seconds=longest),
+        "a client's disconnect reaches the server": file_checks.disconnects,
+        "headers arrive, and forwarded ones cannot be forged": file_checks.headers,
+        "a large request gets through": file_checks.large_bodies,
+        "a call that a replica has received is not sent again": file_checks.repeats,
+        "with one replica down, the other serves": file_checks.failover,
+        "a caller over the rate limit gets 429 with Retry-After": file_checks.over_the_limit,
+        "other callers are still served": file_checks.other_callers,
     }
     for name, check in checks.items():
-        yield tried(name, partial(check, route, config), config)
+        yield run_check(name, partial(check, route, config), config)
     if not route.entrance.tls:
         yield SuiteResult("TLS", Status.NOT_APPLICABLE, "the endpoint's `listen` has no `ssl`")
     if route.file.left_out:
@@ -78,9 +78,9 @@ def check_file(route: Route, config: Config, longest: float) -> Iterator[SuiteRe
 
 def check_server(cluster: Cluster, declared: Sequence[Case]) -> Iterator[SuiteResult]:
     config, era = cluster.config, cluster.era
-    attempt = partial(tried, config=config, server=cluster.server.name, era=era)
+    attempt = partial(run_check, config=config, server=cluster.server.name, era=era)
     with serving(cluster.behind_proxy(), config) as served:
-        public = PublicFace(cluster, served)
+        public = EndpointChecks(cluster, served)
         basics = {"a client connects": lambda: (*public.connection(), *public.unmarked_streams())}
         if era == "legacy":
             basics["a session stays with its replica"] = lambda: (*public.sessions(),)
@@ -92,7 +92,7 @@ def check_server(cluster: Cluster, declared: Sequence[Case]) -> Iterator[SuiteRe
         yield attempt("the auth metadata names the public URL, whatever a client sends", public.public_url)
         yield attempt("CORS survives", public.cors)
 
-    findings, cluster.server, contract = usual_checks.through_http(cluster)
+    findings, cluster.server, contract = server_checks.through_http(cluster)
     yield attempt("the HTTP checks", lambda: findings)
     if contract is None:
         yield SuiteResult(
@@ -100,20 +100,22 @@ def check_server(cluster: Cluster, declared: Sequence[Case]) -> Iterator[SuiteRe
         )
         return
     cases = [
-        usual_checks.without_process(c) for c in declared if playable(c, cluster.server, era, "http", config)
+        server_checks.without_process(c) for c in declared if can_run(c, cluster.server, era, "http", config)
     ]
     # The cases that send SIGTERM are run later, when a replica is stopped.
     ordinary = [case for case in cases if all(step.interrupt != "sigterm" for step in case.steps)]
     asking = [case for case in ordinary if era == "modern" and any(step.asks for step in case.steps)]
     others = [case for case in ordinary if case not in asking]
     name = f"the cases ({len(ordinary)} of {len(declared)})"
-    yield attempt(name, partial(usual_checks.through_cases, cluster, contract, others))
+    yield attempt(name, partial(server_checks.through_cases, cluster, contract, others))
     if era == "modern":
         name = "a question's second round succeeds on the other replica"
-        yield attempt(name, partial(usual_checks.second_rounds, cluster, contract, asking))
+        yield attempt(name, partial(server_checks.second_rounds, cluster, contract, asking))
     if not any(step.interrupt == "cancel" for case in ordinary for step in case.steps):
         reason = "needs a case with `interrupt: cancel`"
         yield SuiteResult("the server stops a cancelled call", Status.NOT_APPLICABLE, reason)
-    call = long_call.find_long_call(cluster, contract, cases)
-    yield attempt("progress arrives while a call runs", partial(long_call.progress, call))
-    yield attempt("a replica stopped under load loses and repeats nothing", partial(long_call.stopping, call))
+    call = server_checks.find_long_call(cluster, contract, cases)
+    yield attempt("progress arrives while a call runs", partial(server_checks.progress, call))
+    yield attempt(
+        "a replica stopped under load loses and repeats nothing", partial(server_checks.stopping, call)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 from mcp_lockstep.config import Config
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.reports.suite_results import Status, SuiteResult
-from mcp_lockstep.suites.remote.judging import judged
+from mcp_lockstep.suites.remote.judging import result_of_findings
 from mcp_lockstep.suites.remote.proxy.proxy_file import ProxyFile
 
 
@@ -15,7 +15,7 @@ class NotTried(Exception):
     """The check, or the rest of it, cannot be made with this file and server. The text says what it needs."""
 
 
-def tried(name: str, check: Callable[[], Iterable[Finding]], config: Config, **where: Any) -> SuiteResult:
+def run_check(name: str, check: Callable[[], Iterable[Finding]], config: Config, **where: Any) -> SuiteResult:
     findings: list[Finding] = []
     try:
         for finding in check():
@@ -23,10 +23,10 @@ def tried(name: str, check: Callable[[], Iterable[Finding]], config: Config, **w
     except NotTried as reason:
         if not findings:
             return SuiteResult(name, Status.NOT_APPLICABLE, str(reason))
-    return judged(name, findings, config)
+    return result_of_findings(name, findings, config)
 
 
-def at(file: ProxyFile, name: str, holding: str = "") -> dict[str, Any]:
+def place_in(file: ProxyFile, name: str, holding: str = "") -> dict[str, Any]:
     """A finding's place: the last directive of this name that holds the text, or else the file."""
     found = [
         directive

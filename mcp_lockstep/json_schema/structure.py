@@ -1,0 +1,209 @@
+"""Finding one's way in a schema: its keywords, dialect, references and the paths that it describes."""
+
+from collections.abc import Callable, Iterator
+from enum import Enum
+from functools import cached_property
+from typing import Any, Final
+from urllib.parse import unquote, urljoin
+
+Trail = tuple[str | int, ...]
+"""The keys and indexes that lead from a schema to a part of it."""
+
+TYPE_NAMES: Final = ("array", "boolean", "integer", "null", "number", "object", "string")
+BOUNDS: Final = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
+SIZE_UNITS: Final = {"string": "Length", "array": "Items", "object": "Properties"}
+SIZES: Final = {end + unit: json_type for json_type, unit in SIZE_UNITS.items() for end in ("min", "max")}
+HOLD_BY_NAME: Final = frozenset(
+    {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
+)
+HOLD_ONE_OR_A_LIST: Final = frozenset(
+    {"additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "contentSchema", "else", "if"}
+    | {"items", "not", "oneOf", "prefixItems", "propertyNames", "then"}
+    | {"unevaluatedItems", "unevaluatedProperties"}
+)
+
+
+def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A copy of a schema, with `change` applied to each schema directly inside it."""
+    copy = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in HOLD_BY_NAME and isinstance(value, dict):
+            copy[keyword] = {name: change(child) for name, child in value.items()}
+        elif keyword in HOLD_ONE_OR_A_LIST:
+            copy[keyword] = [change(child) for child in value] if isinstance(value, list) else change(value)
+    return copy
+
+
+def children(schema: dict[str, Any]) -> Iterator[tuple[Trail, dict[str, Any]]]:
+    """The schema objects directly inside a schema, each with the steps that lead to it."""
+    for keyword, value in schema.items():
+        if keyword in HOLD_BY_NAME and isinstance(value, dict):
+            yield from (((keyword, name), child) for name, child in value.items() if isinstance(child, dict))
+        elif keyword in HOLD_ONE_OR_A_LIST and isinstance(value, list):
+            yield from (((keyword, i), child) for i, child in enumerate(value) if isinstance(child, dict))
+        elif keyword in HOLD_ONE_OR_A_LIST and isinstance(value, dict):
+            yield (keyword,), value
+
+
+def subschemas(schema: Any, trail: Trail = ()) -> Iterator[tuple[Trail, dict[str, Any]]]:
+    """A schema and every schema inside it, each with its trail. References are not followed."""
+    if isinstance(schema, dict):
+        yield trail, schema
+        for steps, child in children(schema):
+            yield from subschemas(child, trail + steps)
+
+
+_DRAFTS: Final = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
+
+
+def stamped_dialect(schema: Any) -> int | None:
+    """The draft that `$schema` names: 4, 6, 7, 2019 or 2020. None for any other."""
+    stamp = schema.get("$schema") if isinstance(schema, dict) else None
+    return next(
+        (dialect for mark, dialect in _DRAFTS.items() if isinstance(stamp, str) and mark in stamp), None
+    )
+
+
+def dialect_of(schema: Any) -> int:
+    """A schema without `$schema` is read as 2020-12, unless it has a list under `items`."""
+    # Such a list means nothing in 2020-12, and 2019-09 differs from it in little else.
+    lists = (isinstance(part.get("items"), list) for _, part in subschemas(schema))
+    return stamped_dialect(schema) or (2019 if any(lists) else 2020)
+
+
+class References:
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        self._is_draft_4 = stamped_dialect(root) == 4
+
+    def follow(self, holder: dict[str, Any], reference: Any) -> tuple[Trail, Any] | None:
+        """The pointer and value that a reference in `holder` names, if the schema holds it."""
+        if not isinstance(reference, str):
+            return None
+        named = self._index[1]
+        address, fragment = resolve(self.base_of(holder), reference)
+        if not fragment.startswith("/"):
+            return named.get((address, fragment))
+        if (address, "") not in named:
+            return None
+        trail, target = named[address, ""]
+        for part in fragment.split("/")[1:]:
+            step: str | int = part.replace("~1", "/").replace("~0", "~")
+            try:
+                step = int(part) if isinstance(target, list) and part.isdecimal() else step
+                trail, target = (*trail, step), target[step]
+            except (LookupError, TypeError, ValueError):
+                return None
+        return trail, target
+
+    def base_of(self, holder: dict[str, Any]) -> str:
+        """The address against which the references in a subschema are resolved."""
+        bases = self._index[0]
+        return bases.get(id(holder), bases.get(id(self.root), ""))
+
+    def in_place(self, trail: Trail, schema: Any) -> Iterator[tuple[Trail, dict[str, Any]]]:
+        """A schema and the others that describe the same value, through references and combinators."""
+        pending, seen = [(trail, schema)], set()
+        for trail, schema in pending:
+            if not isinstance(schema, dict) or id(schema) in seen:
+                continue
+            seen.add(id(schema))
+            yield trail, schema
+            if target := self.follow(schema, schema.get("$ref")):
+                pending.append(target)
+            for keyword in ("allOf", "anyOf", "oneOf"):
+                if isinstance(schema.get(keyword), list):
+                    pending += [((*trail, keyword, i), option) for i, option in enumerate(schema[keyword])]
+            pending += [((*trail, keyword), schema.get(keyword)) for keyword in ("then", "else")]
+
+    @cached_property
+    def _dialect(self) -> int:
+        return dialect_of(self.root)
+
+    @cached_property
+    def _index(self) -> tuple[dict[int, str], dict[tuple[str, str], tuple[Trail, Any]]]:
+        """The base address of each subschema, and the subschemas that have an address or an anchor."""
+        bases: dict[int, str] = {}
+        named: dict[tuple[str, str], tuple[Trail, Any]] = {}
+        scopes: list[tuple[Trail, str]] = [((), "")]
+        for trail, schema in subschemas(self.root):
+            while trail[: len(scopes[-1][0])] != scopes[-1][0]:
+                scopes.pop()
+            base, anchors = scopes[-1][1], [schema.get("$anchor"), schema.get("$dynamicAnchor")]
+            identifier = schema.get("$id", schema.get("id") if self._is_draft_4 else None)
+            # Before 2019-09 a reference replaces all that stands beside it.
+            if isinstance(identifier, str) and not (trail and "$ref" in schema and self._dialect < 2019):
+                base, fragment = resolve(base, identifier)
+                anchors.append(fragment)
+                scopes.append((trail, base))
+            bases[id(schema)] = base
+            for anchor in ("", *anchors):
+                if isinstance(anchor, str):
+                    named.setdefault((base, anchor), (trail, schema))
+        return bases, named
+
+
+def resolve(base: str, reference: str) -> tuple[str, str]:
+    """The document that a reference names, and the fragment in it."""
+    document, _, fragment = reference.partition("#")
+    try:
+        return urljoin(base, document), unquote(fragment)
+    except ValueError:
+        return document, unquote(fragment)
+
+
+_LONGEST_TRACED: Final = 200
+_MOST_TRACED: Final = 20
+
+
+class Every(Enum):
+    ITEM = "[]"
+    FIELD = ".*"
+
+
+PathStep = str | int | Every
+ValuePath = tuple[PathStep, ...]
+
+
+def spell_path(path: ValuePath) -> str:
+    steps = (s.value if isinstance(s, Every) else f"[{s}]" if isinstance(s, int) else f".{s}" for s in path)
+    return "".join(steps).removeprefix(".")
+
+
+_Described = list[tuple[Trail, Any]]
+
+
+class TrailFinder:
+    """Finds the part of a schema that describes a given path into a value."""
+
+    def __init__(self, schema: Any) -> None:
+        self._references = References(schema)
+        self._children: dict[ValuePath, dict[PathStep, _Described]] = {}
+
+    def to(self, path: ValuePath) -> Trail:
+        """The trail to the path's schema, or to that of as much of the path as is described."""
+        here: _Described = [((), self._references.root)]
+        for depth, step in enumerate(path[:_LONGEST_TRACED]):
+            if (children := self._children.get(path[:depth])) is None:
+                children = self._children[path[:depth]] = {}
+                for trail, holder in (part for place in here for part in self._references.in_place(*place)):
+                    for child, more, part in _described_in(holder):
+                        children.setdefault(child, []).append((trail + more, part))
+            if not (below := children.get(step) or (isinstance(step, int) and children.get(Every.ITEM))):
+                break
+            here = below[:_MOST_TRACED]
+        return here[0][0]
+
+
+def _described_in(schema: dict[str, Any]) -> Iterator[tuple[PathStep, Trail, Any]]:
+    if isinstance(schema.get("properties"), dict):
+        yield from ((name, ("properties", name), field) for name, field in schema["properties"].items())
+    for keyword in ("additionalProperties", "patternProperties"):
+        if keyword in schema:
+            yield Every.FIELD, (keyword,), schema[keyword]
+    for keyword in ("prefixItems", "items"):
+        value = schema.get(keyword)
+        if isinstance(value, dict):
+            yield Every.ITEM, (keyword,), value
+        elif isinstance(value, list):
+            yield from ((index, (keyword, index), item) for index, item in enumerate(value))

@@ -135,14 +135,14 @@ def agent(cell: Cell) -> None:
 def conformance(cell: Cell) -> None:
     """The official harness, with the era's frozen requirements, on every server that has `http`."""
     report = cell.reports / f"conformance-{cell.era}.xml"
-    cell.run(sys.executable, "-m", "mcp_lockstep.suites.remote.conformance", f"--junit={report}")
+    cell.run(sys.executable, "-m", "mcp_lockstep.deployment.conformance", f"--junit={report}")
 
 
 @gate.session("release", over=["era"], servers=lambda server: server.http and server.http.proxy)
 def proxy(cell: Cell) -> None:
     """The cases and the HTTP checks through the repo's own nginx file, in front of two replicas."""
     report = cell.reports / f"proxy-{cell.era}.xml"
-    cell.run(sys.executable, "-m", "mcp_lockstep.suites.remote.proxy", f"--junit={report}")
+    cell.run(sys.executable, "-m", "mcp_lockstep.deployment.proxy", f"--junit={report}")
 
 
 @gate.session("deployed")
@@ -150,7 +150,7 @@ def smoke(cell: Cell) -> None:
     """A read-only canary, through the Inspector, against MCP_SMOKE_URL or `smoke.url`."""
     report = cell.reports / "smoke.xml"
     cell.run(
-        sys.executable, "-m", "mcp_lockstep.suites.remote.smoke", f"--junit={report}", *cell.session.posargs
+        sys.executable, "-m", "mcp_lockstep.deployment.smoke", f"--junit={report}", *cell.session.posargs
     )
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError, LockstepError
-from mcp_lockstep.suites.inspector_checks import stand_in_case
-from mcp_lockstep.suites.inspector_cli import Inspector, stdio_target
+from mcp_lockstep.inspector.checks import stand_in_case
+from mcp_lockstep.inspector.cli import Inspector, stdio_target
 from mcp_lockstep.suites.pytest_cells import parametrize, without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra
 from mcp_lockstep.toolchain.installs import prepared

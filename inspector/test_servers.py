@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from mcp_lockstep.cases.case import Case
-from mcp_lockstep.suites.inspector_checks import (
+from mcp_lockstep.inspector.checks import (
     check_handshake,
     check_strict_list,
     play_smoke_case,
     stand_in_case,
 )
-from mcp_lockstep.suites.inspector_cli import Inspector
+from mcp_lockstep.inspector.cli import Inspector
 from mcp_lockstep.suites.pytest_cells import without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, Final
 
 from mcp_lockstep.secrets import mask
@@ -41,3 +42,7 @@ def stderr_tail(stderr: str) -> str:
     """The last lines of stderr, to end a message with."""
     lines = log_excerpt(stderr).splitlines()
     return "\nits stderr ends with:\n" + "\n".join(f"  {line}" for line in lines) if lines else ""
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -5,8 +5,8 @@ import pytest
 from outcomes import Outcome
 
 from mcp_lockstep import secrets
-from mcp_lockstep.checks.calling import late_lists
 from mcp_lockstep.cli import main
+from mcp_lockstep.driver import late_lists
 
 # What a CI runner, a git hook or the gate around these tests has set.
 _OUTER = ("CI", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "NO_COLOR", "TERM")

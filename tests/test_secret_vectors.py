@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from recording.test_draft import differences, recorded
+from record.test_draft import differences, recorded
 from suites.conftest import node_on_path  # noqa: F401
 
 from mcp_lockstep import secrets
-from mcp_lockstep.commands.init.settings import settings_for
+from mcp_lockstep.adopt.settings import settings_for
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.secrets.judge import names_a_secret, secrets_in
 

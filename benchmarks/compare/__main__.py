@@ -20,14 +20,14 @@ import psutil
 
 from benchmarks.compare import public_servers
 from mcp_lockstep import documents
-from mcp_lockstep.checks.calling.connections import connect
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.driver.connections import connect
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.toolchain.installs import prepared
 
 ROOT: Final = Path(__file__).parents[2]
-TRACKER: Final = ROOT / "tests/checks/compare/tracker_server.py"
+TRACKER: Final = ROOT / "tests/compare/tracker_server.py"
 SECONDS: Final = 3600
 # The old release, the new one, and the tool and rule of each change between them.
 RELEASES: Final = (

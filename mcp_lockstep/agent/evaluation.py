@@ -16,10 +16,10 @@ from mcp_lockstep.agent.model_endpoint import Complete, Model, Tokens
 from mcp_lockstep.agent.runs import ScenarioRun, Series, check_fit, run_once
 from mcp_lockstep.agent.scenario import Scenario
 from mcp_lockstep.cases.matchers import show
-from mcp_lockstep.checks.calling.caller import Caller, calling, distinct
-from mcp_lockstep.checks.calling.survey import Survey
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import TransportName
+from mcp_lockstep.driver.caller import Caller, calling, distinct
+from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import write_atomically

@@ -12,10 +12,10 @@ from mcp_lockstep.agent.scoring import Miss, score
 from mcp_lockstep.cases.matchers import MATCHERS
 from mcp_lockstep.cases.outcomes import Outcome
 from mcp_lockstep.cases.selection import can_run
-from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED, Caller
 from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, play, unmatched_steps
 from mcp_lockstep.config.servers import TransportName
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import SPEC, Rule

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
-from mcp_lockstep.checks.calling.survey import Survey
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.contract.pins import narrowed
+from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 

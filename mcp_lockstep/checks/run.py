@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mcp_lockstep.checks.calling.permission import allowed_tools, server_for
-from mcp_lockstep.checks.calling.survey import Listings, Snapshot, Survey, survey_over, tested_note
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS, advice
 from mcp_lockstep.checks.contract.offered import check_identities, check_lists
 from mcp_lockstep.checks.plan import Plan, Results, ServerReport
@@ -18,8 +16,11 @@ from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.contract_files import refuse_unknown_tools
 from mcp_lockstep.contract.model import KEYS, Entry
 from mcp_lockstep.contract.pins import refuse_unlisted
+from mcp_lockstep.driver.permission import allowed_tools, server_for
+from mcp_lockstep.driver.survey import Listings, Snapshot, Survey, survey_over, tested_note
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import ServerError
+from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
@@ -35,8 +36,8 @@ def check_tokens(plan: Plan, runs: Sequence[Run]) -> list[Finding]:
     guarded = [run for run in runs if run[0].server.auth and run[0].transport == "http"]
     if not guarded:
         return []
-    from mcp_lockstep.checks.generate.trials import trials_for
     from mcp_lockstep.checks.wire.auth.tokens import check_auth
+    from mcp_lockstep.search.trials import trials_for
 
     def arguments_for(tool: Entry) -> dict[str, Any] | None:
         trials = trials_for(tool.get("inputSchema"), "auth", read_only=True)
@@ -47,12 +48,12 @@ def check_tokens(plan: Plan, runs: Sequence[Run]) -> list[Finding]:
 
 def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     from mcp_lockstep.cases.selection import can_run
-    from mcp_lockstep.checks.calling import leaks
-    from mcp_lockstep.checks.calling.caller import distinct
     from mcp_lockstep.checks.cases import run_cases
     from mcp_lockstep.checks.generate import generated_calls
     from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
-    from mcp_lockstep.checks.generate.sequences.reach import counts_json, counts_note
+    from mcp_lockstep.driver import leaks
+    from mcp_lockstep.driver.caller import distinct
+    from mcp_lockstep.search.reach import counts_json, counts_note
 
     # A server's eras and transports share its handlers, so its first run alone makes sequences.
     sequences: dict[str, tuple[Snapshot, SequenceCalls]] = {}
@@ -129,7 +130,7 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
             eras = tuple(dict.fromkeys(snapshot.era for snapshot in snapshots))
             add("coverage", coverage.coverage(contract, plan.cases, name, eras))
             if uncalled := results.data["coverage"][name]["without_case"]:
-                results.left_out.append(f"No case calls {coverage.some_of(uncalled)}.")
+                results.left_out.append(f"No case calls {some_of(uncalled)}.")
     if "generate" in plan.groups:
         add("generated", generated_calls.plan(contract, plan.config, for_made_up_calls(server)))
 

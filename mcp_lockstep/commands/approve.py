@@ -9,18 +9,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import get_args
 
-from mcp_lockstep.checks.compare.behaviour_approvals import (
-    LastRun,
-    ShownDifference,
-    accepting_command,
-    check_kind,
-    follows_from,
-    from_token,
-    is_approvable,
-    last_runs,
-    scope_of,
-    write_approvals,
-)
 from mcp_lockstep.checks.contract.approvals import (
     Reasons,
     names_of,
@@ -37,6 +25,18 @@ from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
 from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
 from mcp_lockstep.commands.proposals import Proposal, proposals_for, proposals_since, record_again
+from mcp_lockstep.compare.behaviour_approvals import (
+    LastRun,
+    ShownDifference,
+    accepting_command,
+    check_kind,
+    follows_from,
+    from_token,
+    is_approvable,
+    last_runs,
+    scope_of,
+    write_approvals,
+)
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.documents import display

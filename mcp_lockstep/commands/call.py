@@ -13,21 +13,21 @@ from typing import Any
 from mcp_lockstep import documents
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, as_task, fields
 from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.checks.calling.caller import Call, outcome_of
-from mcp_lockstep.checks.calling.connections import Connections
 from mcp_lockstep.checks.cases.coverage import misfits, misspelt_arguments
 from mcp_lockstep.client.client import Client, ClientProfile
 from mcp_lockstep.client.lists import TOOLS, read_list
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.driver.caller import Call, outcome_of
+from mcp_lockstep.driver.connections import Connections
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.fakes import with_fakes
-from mcp_lockstep.recording.given_answers import GivenAnswers
-from mcp_lockstep.recording.scratch import Scratch, add_scratch_option, copy_starting_files, scratch_for
-from mcp_lockstep.recording.traffic import RecordedCall
+from mcp_lockstep.record.given_answers import GivenAnswers
+from mcp_lockstep.record.scratch import Scratch, add_scratch_option, copy_starting_files, scratch_for
+from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.reports.answers import print_note, print_protocol_error, print_result
 
 
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     arguments = _json_object(args.arguments, "the arguments")
     answers = GivenAnswers([_json_object(answer, "--answer") for answer in args.answer])
     if args.save:
-        from mcp_lockstep.recording.saving import with_case
+        from mcp_lockstep.record.saving import with_case
 
         with_case(args.save, "- tool: any\n")  # A broken file is named before anything is called.
     selection = select_servers(args)
@@ -152,10 +152,10 @@ def _call(client: Client, tool: Mapping[str, Any], arguments: Any, answers: Give
 def _save(
     exchange: RecordedCall, scratch: Scratch, files: Path, ignored: list[str], args: argparse.Namespace
 ) -> None:
-    from mcp_lockstep.recording.draft import Draft
-    from mcp_lockstep.recording.redaction import REAL_DATA, register_environment
-    from mcp_lockstep.recording.saving import append_case
-    from mcp_lockstep.recording.starting_files import StartingFiles, ignored_note
+    from mcp_lockstep.record.draft import Draft
+    from mcp_lockstep.record.redaction import REAL_DATA, register_environment
+    from mcp_lockstep.record.saving import append_case
+    from mcp_lockstep.record.starting_files import StartingFiles, ignored_note
 
     register_environment()
     with closing(Draft(scratch, StartingFiles(files, exchange.began, ignored))) as draft:

@@ -4,14 +4,14 @@ import argparse
 from pathlib import Path
 
 from mcp_lockstep.checks.contract.base_commit import NoBase
-from mcp_lockstep.checks.release.changes import (
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.release.changes import (
     Release,
     previous_release,
     release_at,
     release_notes,
     tag_under_test,
 )
-from mcp_lockstep.errors import InputError
 from mcp_lockstep.reports import print_progress
 from mcp_lockstep.reports.policy import config_or_defaults
 from mcp_lockstep.reports.release_notes import FORMATS, print_release_notes

@@ -14,8 +14,15 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.checks.compare import since_base
-from mcp_lockstep.checks.compare.behaviour_approvals import (
+from mcp_lockstep.checks.contract.approvals import Reasons
+from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
+from mcp_lockstep.checks.contract.code_edits import code_edits
+from mcp_lockstep.commands.approve import add_kind_option
+from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
+from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.commands.proposals import contract_holds, record_again
+from mcp_lockstep.compare import since_base
+from mcp_lockstep.compare.behaviour_approvals import (
     BehaviourApprovals,
     LastRun,
     ShownDifference,
@@ -27,14 +34,7 @@ from mcp_lockstep.checks.compare.behaviour_approvals import (
     with_tokens,
     write_approvals,
 )
-from mcp_lockstep.checks.compare.comparison import CompareOptions, compare
-from mcp_lockstep.checks.contract.approvals import Reasons
-from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-from mcp_lockstep.checks.contract.code_edits import code_edits
-from mcp_lockstep.commands.approve import add_kind_option
-from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
-from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
-from mcp_lockstep.commands.proposals import contract_holds, record_again
+from mcp_lockstep.compare.comparison import CompareOptions, compare
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display

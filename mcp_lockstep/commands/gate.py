@@ -19,9 +19,9 @@ from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Report
 from mcp_lockstep.gate.summary import missing_secrets_hint
+from mcp_lockstep.inspector.checks import inspect_servers
 from mcp_lockstep.reports import add_format_option, emit, print_progress
 from mcp_lockstep.reports.policy import apply_policy
-from mcp_lockstep.suites.inspector_checks import inspect_servers
 from mcp_lockstep.toolchain.installs import on_version
 from mcp_lockstep.toolchain.runtimes import requested_python
 

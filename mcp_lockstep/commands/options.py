@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep import secrets
-from mcp_lockstep.checks.calling.survey import Survey, survey_over
 from mcp_lockstep.client.transport import set_tracing
 from mcp_lockstep.config import Config, load_config, nearest_config
 from mcp_lockstep.config.host_files import HostEntry, host_entries
 from mcp_lockstep.config.servers import Http, SandboxSettings, Server, TransportName, connect_mistake
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.driver.survey import Survey, survey_over
 from mcp_lockstep.eras import ERA_VARIABLE, ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.child import concurrently

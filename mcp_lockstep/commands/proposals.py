@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep import documents
+from mcp_lockstep.adopt.starter_cases import SNAPSHOT_TAG, refresh_cases
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.checks.calling.leaks import passed_secrets
-from mcp_lockstep.checks.calling.survey import Survey, contracts_of
 from mcp_lockstep.checks.contract.approvals import Approval, unproven_as_breaking
 from mcp_lockstep.checks.contract.base_branch import compare_with_base
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
@@ -22,7 +21,6 @@ from mcp_lockstep.checks.contract.drift import (
     worth_pinning,
 )
 from mcp_lockstep.checks.contract.offered import survey_identities
-from mcp_lockstep.commands.init.starter_cases import SNAPSHOT_TAG, refresh_cases
 from mcp_lockstep.commands.options import Selection
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import contract_from_document, load_contract
@@ -30,6 +28,8 @@ from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import Contract, dumps, key_of
 from mcp_lockstep.contract.pins import narrowed, pin_of, refuse_unlisted
 from mcp_lockstep.documents import display
+from mcp_lockstep.driver.leaks import passed_secrets
+from mcp_lockstep.driver.survey import Survey, contracts_of
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls

@@ -10,8 +10,8 @@ from pathlib import Path
 from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.fakes import with_fakes
-from mcp_lockstep.recording.scratch import add_scratch_option, scratch_for
-from mcp_lockstep.recording.tap import RecordingJob, Tap, log_line
+from mcp_lockstep.record.scratch import add_scratch_option, scratch_for
+from mcp_lockstep.record.tap import RecordingJob, Tap, log_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,12 +45,12 @@ def run(args: argparse.Namespace) -> int:
         tap = Tap(RecordingJob(args.out.expanduser().absolute(), server, scratch, args.name, args.era))
         stack.callback(tap.close)
         if selection.transports(server)[0] == "stdio":
-            from mcp_lockstep.recording.stdio_proxy import relay_stdio
+            from mcp_lockstep.record.stdio_proxy import relay_stdio
 
             code = relay_stdio(stack.enter_context(with_fakes(server, http=False)).server, scratch.path, tap)
         else:
-            from mcp_lockstep.checks.calling.serving import serving
-            from mcp_lockstep.recording.http_proxy import relay_http
+            from mcp_lockstep.driver.serving import serving
+            from mcp_lockstep.record.http_proxy import relay_http
 
             endpoint = stack.enter_context(serving(server, config, scratch.path)).endpoint
             code = relay_http(endpoint, config.timeout, tap)

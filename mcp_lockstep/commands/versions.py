@@ -3,8 +3,12 @@
 import argparse
 from dataclasses import replace
 
-from mcp_lockstep.checks.release.changes import overtaken_by, previous_release, release_notes, tag_under_test
-from mcp_lockstep.checks.release.versions import (
+from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.config import Config
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.release.changes import overtaken_by, previous_release, release_notes, tag_under_test
+from mcp_lockstep.release.versions import (
     mismatches,
     not_raised,
     package_versions,
@@ -12,10 +16,6 @@ from mcp_lockstep.checks.release.versions import (
     server_info_versions,
     too_small,
 )
-from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
-from mcp_lockstep.config import Config
-from mcp_lockstep.errors import InputError
-from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.reports import add_format_option, emit
 from mcp_lockstep.reports.policy import apply_policy, check_policy
 from mcp_lockstep.reports.release_notes import verdict

@@ -11,7 +11,6 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.checks.release.registry_entry import Package, filled_in
 from mcp_lockstep.config import FILE_NAME, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display, read
@@ -19,6 +18,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.cell import Cell
 from mcp_lockstep.launch.cleanup import temporary_folder
+from mcp_lockstep.release.registry_entry import Package, filled_in
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find
 from mcp_lockstep.toolchain.toolbox import BIN

@@ -29,7 +29,7 @@ def run_script(root: Path, words: Sequence[str]) -> int:
         os.environ.pop(name, None)
     if words and words[0] == "inspect" and "inspect" not in session_names():
         sys.argv = list(words)
-        runpy.run_module("mcp_lockstep.suites.inspector_page", run_name="__main__")  # It does not return.
+        runpy.run_module("mcp_lockstep.inspector.page", run_name="__main__")  # It does not return.
     split = words.index("--") if "--" in words else len(words)
     args = _parser().parse_intermixed_args(words[:split])
     order = RunRequest(args.sessions, words[split + 1 :], args.matrix, args.jobs, args.verbose)

@@ -320,7 +320,7 @@ def installed_inspector() -> tuple[Path, str]:
     version = version_on_path(NODE)
     if not version or tuple(int(number) for number in version.partition("-")[0].split(".")) < _OLDEST_NODE:
         version = ".".join(map(str, _OLDEST_NODE))
-    folder = _copy_in_cache(_ENGINE / "inspector") if (_ENGINE / "inspector").is_dir() else None
+    folder = _copy_in_cache(_ENGINE / "inspector/pins") if (_ENGINE / "inspector/pins").is_dir() else None
     folder = folder or _ENGINE.parent / "inspector"  # A checkout has it beside the engine.
     if not (folder / "package-lock.json").is_file():
         raise SetupError(

@@ -9,9 +9,9 @@ import pytest
 from agent.scripted import call, say
 
 from mcp_lockstep.agent.scenario import load_scenarios
-from mcp_lockstep.checks.calling.serving import serving
 from mcp_lockstep.config import load_config
 from mcp_lockstep.documents import read
+from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.toolchain.installs import prepared
 
 ROOT = Path(__file__).parents[2]

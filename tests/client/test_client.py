@@ -5,11 +5,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mcp_lockstep.checks.calling.connections import connect
 from mcp_lockstep.client.observer import Observer
 from mcp_lockstep.client.reply import Request
 from mcp_lockstep.client.shapes import NOTIFICATION_PARAMS
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.driver.connections import connect
 from mcp_lockstep.errors import ServerError
 
 pytestmark = pytest.mark.usefixtures("folder")

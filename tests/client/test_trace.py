@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from recording.hosting import PLAIN, Host, record
+from record.hosting import PLAIN, Host, record
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 SECRET = "k3Yq8Zr2Vw7Lm4Xp"

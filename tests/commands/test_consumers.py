@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from checks.calling.library import KEY, SCRIPT, journal
 from checks.contract.builders import (
     TEXT,
     at_least,
@@ -18,6 +17,7 @@ from checks.contract.builders import (
     write,
     write_config,
 )
+from driver.library import KEY, SCRIPT, journal
 
 from mcp_lockstep import documents
 

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from checks.compare.test_base_tree import PYTHON, SERVE, write
+from compare.test_base_tree import PYTHON, SERVE, write
 from repos import commit, git
 
 from mcp_lockstep import documents

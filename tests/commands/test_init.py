@@ -5,16 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from checks.calling.library import KEY, SCRIPT, journal
+from driver.library import KEY, SCRIPT, journal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from repos import git
 
 from mcp_lockstep import documents
+from mcp_lockstep.adopt.project import with_build
+from mcp_lockstep.adopt.settings import settings_for
+from mcp_lockstep.adopt.workflow import source_for_ci, updated, with_record, workflow_for
 from mcp_lockstep.cli import main
-from mcp_lockstep.commands.init.project import with_build
-from mcp_lockstep.commands.init.settings import settings_for
-from mcp_lockstep.commands.init.workflow import source_for_ci, updated, with_record, workflow_for
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.yaml_writer import flow
 

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from checks.calling.library import SCRIPT
+from driver.library import SCRIPT
 
 from mcp_lockstep import documents
-from mcp_lockstep.commands.init.workflow import scheduled_workflow_for, workflow_for
+from mcp_lockstep.adopt.workflow import scheduled_workflow_for, workflow_for
 from mcp_lockstep.config.servers import Server
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,8 @@ import pytest
 from examples.running import ARCHIVE, SAVE, TIMEOUT, events, eventually, running, text
 
 from mcp_lockstep.cases.case import ScriptedReply
-from mcp_lockstep.checks.calling.connections import connect
 from mcp_lockstep.client.http.exchange import HttpExchange
+from mcp_lockstep.driver.connections import connect
 from mcp_lockstep.launch.fakes.upstream import fake_upstream
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from examples.running import CONFIG, SAVE, SEARCH, TIMEOUT, URL, eventually, text
 
-from mcp_lockstep.checks.calling.connections import connect
+from mcp_lockstep.driver.connections import connect
 from mcp_lockstep.toolchain.installs import prepared
 
 HELD = "https://example.com/held"

@@ -67,7 +67,7 @@ def test_a_local_repo_gets_every_engine_file_at_any_depth_and_under_any_name(tmp
     commit(template)
     generated = contents(generate(template, tmp_path / "repo", languages=["python"]))
     engine = [name for name in source_files(template) if name.startswith("mcp_lockstep/")]
-    remote_only = [name for name in engine if name.startswith("mcp_lockstep/suites/remote/")]
+    remote_only = [name for name in engine if name.startswith("mcp_lockstep/deployment/")]
     assert [name for name in engine if name not in generated] == remote_only
 
 

@@ -13,6 +13,7 @@ from mcp_lockstep.documents.spelling import likely_meant
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.eras import ERAS, Era
+from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.json_schema.validation import Undecided, violations
 
 
@@ -115,7 +116,3 @@ def _slips(cases: Sequence[Case], contract: Contract) -> Iterator[str]:
             schema = tools.get(step.target, {}).get("inputSchema")
             for misspelling in misspelt_arguments(schema, step.arguments):
                 yield f"In the case {name!r}, {step.target} has no argument {misspelling}"
-
-
-def some_of(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

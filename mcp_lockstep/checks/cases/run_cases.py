@@ -13,14 +13,14 @@ from mcp_lockstep.cases.observations import GLANCE_SECONDS, SETTLE_SECONDS, obse
 from mcp_lockstep.cases.playback import SUBSCRIBE, Playback, StepRequest, unlisted
 from mcp_lockstep.cases.questions import Questions, capabilities_for
 from mcp_lockstep.cases.selection import can_run
-from mcp_lockstep.checks.calling.caller import Answer, Call, Caller, calling, distinct
-from mcp_lockstep.checks.calling.permission import server_for
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.client.opening import subscribe
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.driver.caller import Answer, Call, Caller, calling, distinct
+from mcp_lockstep.driver.permission import server_for
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import log_excerpt, stderr_tail

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.caller import calling
-from mcp_lockstep.checks.calling.survey import Snapshot, Survey
 from mcp_lockstep.checks.contract.approvals import approve_command
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.client.lists import TOOLS, read_list
@@ -18,6 +16,8 @@ from mcp_lockstep.contract.dates import with_pinned_dates
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.lint import in_era, lint
 from mcp_lockstep.contract.model import Contract, Entry, Offer, features_of, key_of
+from mcp_lockstep.driver.caller import calling
+from mcp_lockstep.driver.survey import Snapshot, Survey
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import LEVELS, Finding, Level

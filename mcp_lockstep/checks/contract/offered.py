@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
-from mcp_lockstep.checks.calling.survey import Survey, contracts_of, survey
 from mcp_lockstep.checks.contract.approvals import approve_command
 from mcp_lockstep.checks.contract.drift import (
     Snapshots,
@@ -22,6 +21,7 @@ from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.documents import display
+from mcp_lockstep.driver.survey import Survey, contracts_of, survey
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
@@ -128,8 +128,8 @@ def _survey_as_each(server: Server, eras: Sequence[Era], config: Config) -> dict
     others = [other for other in config.identities.values() if other != default]
     if not others:
         return {}
-    from mcp_lockstep.checks.calling.serving import serving
     from mcp_lockstep.client.http.http_client import attach
+    from mcp_lockstep.driver.serving import serving
 
     with serving(server, config) as served:
 

@@ -5,12 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.caller import Answer, Caller, LoggedCalls, calling, distinct
-from mcp_lockstep.checks.calling.error_text import failure_in
-from mcp_lockstep.checks.calling.permission import allowed_tools, harms_nothing
-from mcp_lockstep.checks.calling.structured import OUTPUT_SCHEMA_VIOLATED
-from mcp_lockstep.checks.cases.coverage import some_of
-from mcp_lockstep.checks.generate.harmless import made_up
 from mcp_lockstep.checks.generate.listed import (
     JudgedAnswer,
     apps_of,
@@ -23,8 +17,6 @@ from mcp_lockstep.checks.generate.listed import (
 )
 from mcp_lockstep.checks.generate.running_calls import check_running_calls
 from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
-from mcp_lockstep.checks.generate.sequences.sequence import why_left_out
-from mcp_lockstep.checks.generate.trials import Trial, trials_for
 from mcp_lockstep.checks.generate.verdicts import (
     HANDLER_RAISED,
     INVALID_CALL_ACCEPTED,
@@ -44,9 +36,17 @@ from mcp_lockstep.contract.model import Contract, Entry, is_read_only
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.driver.caller import Answer, Caller, LoggedCalls, calling, distinct
+from mcp_lockstep.driver.error_text import failure_in
+from mcp_lockstep.driver.permission import allowed_tools, harms_nothing
+from mcp_lockstep.driver.structured import OUTPUT_SCHEMA_VIOLATED
 from mcp_lockstep.eras import Era
+from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import NO_WITNESS, Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
+from mcp_lockstep.search.harmless import made_up
+from mcp_lockstep.search.sequence import why_left_out
+from mcp_lockstep.search.trials import Trial, trials_for
 
 _NO_CALL: Final = "no harmless arguments were found that fit the input schema"
 

@@ -3,7 +3,6 @@
 One that does not will run the tool, so this is tried only on those that `--generate` may call.
 """
 
-from mcp_lockstep.checks.calling.caller import calling
 from mcp_lockstep.checks.generate import generated_calls
 from mcp_lockstep.checks.wire.http.mirrored_headers import HTTP_HEADER_UNCHECKED
 from mcp_lockstep.client.http.headers import mirrors
@@ -12,6 +11,7 @@ from mcp_lockstep.client.reply import HEADER_MISMATCH
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.driver.caller import calling
 from mcp_lockstep.findings import Finding
 
 

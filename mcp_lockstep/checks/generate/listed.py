@@ -8,17 +8,17 @@ from typing import Any, Final
 from urllib.parse import quote
 
 from mcp_lockstep.cases.outcomes import text_of
-from mcp_lockstep.checks.calling.caller import Answer, Caller, LoggedCalls
-from mcp_lockstep.checks.calling.error_text import ReportedFailure, failure_in
-from mcp_lockstep.checks.calling.result_content import RESULT_TOO_LARGE
-from mcp_lockstep.checks.generate.harmless import is_harmless, made_up
 from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quote_failure
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.client.lists import PROMPTS, RESOURCES, TOOLS, ListKind, read_list
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RESOURCE_NOT_FOUND
 from mcp_lockstep.contract.model import Entry
+from mcp_lockstep.driver.caller import Answer, Caller, LoggedCalls
+from mcp_lockstep.driver.error_text import ReportedFailure, failure_in
+from mcp_lockstep.driver.result_content import RESULT_TOO_LARGE
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.rules import Rule
+from mcp_lockstep.search.harmless import is_harmless, made_up
 
 FIRST_RESOURCES: Final = 10
 FURTHER_RESOURCES: Final = 20

@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.caller import Caller
-from mcp_lockstep.checks.generate.harmless import made_up
 from mcp_lockstep.checks.generate.listed import required_arguments
-from mcp_lockstep.checks.generate.trials import Trial
 from mcp_lockstep.checks.wire.spellings import HOST_METADATA
 from mcp_lockstep.checks.wire.stopwatch import Stopwatch, processes_of
 from mcp_lockstep.client.reply import Reply, Request
 from mcp_lockstep.contract.model import is_read_only
+from mcp_lockstep.driver.caller import Caller
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import LEGACY_SPEC, Rule
+from mcp_lockstep.search.harmless import made_up
+from mcp_lockstep.search.trials import Trial
 
 # A call that is unanswered after this long has reached its handler.
 _UNDER_WAY_SECONDS: Final = 0.08

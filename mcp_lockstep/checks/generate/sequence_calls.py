@@ -7,19 +7,6 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import Outcome
-from mcp_lockstep.checks.calling.caller import CALL_CRASHED, CALL_UNANSWERED, Answer, Caller
-from mcp_lockstep.checks.calling.permission import allowed_tools, may_repeat
-from mcp_lockstep.checks.generate.sequences.evidence import Shrinker, case_text, outcome_demand
-from mcp_lockstep.checks.generate.sequences.explorer import (
-    Explorer,
-    Tally,
-    Walk,
-    can_start_from,
-    must_succeed,
-)
-from mcp_lockstep.checks.generate.sequences.reach import reach_of
-from mcp_lockstep.checks.generate.sequences.sequence import Replay, Sequence, succeeded
-from mcp_lockstep.checks.generate.trials import Trial
 from mcp_lockstep.checks.generate.verdicts import (
     HANDLER_RAISED,
     NON_ASCII_BROKEN,
@@ -28,8 +15,21 @@ from mcp_lockstep.checks.generate.verdicts import (
     judge_tool_honesty,
     judge_valid,
 )
+from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Answer, Caller
+from mcp_lockstep.driver.permission import allowed_tools, may_repeat
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
+from mcp_lockstep.search.evidence import Shrinker, case_text, outcome_demand
+from mcp_lockstep.search.explorer import (
+    Explorer,
+    Tally,
+    Walk,
+    can_start_from,
+    must_succeed,
+)
+from mcp_lockstep.search.reach import reach_of
+from mcp_lockstep.search.sequence import Replay, Sequence, succeeded
+from mcp_lockstep.search.trials import Trial
 
 CALLS_FOR_EACH_TOOL: Final = 20
 MOST_CALLS: Final = 300

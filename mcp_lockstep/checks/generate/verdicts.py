@@ -6,32 +6,32 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import text_of
-from mcp_lockstep.checks.calling.caller import Answer
-from mcp_lockstep.checks.calling.error_text import (
+from mcp_lockstep.client.reply import MISSING_CAPABILITY
+from mcp_lockstep.documents.walk import strings
+from mcp_lockstep.driver.caller import Answer
+from mcp_lockstep.driver.error_text import (
     ReportedFailure,
     failure_in,
     is_disguised_failure,
     stack_trace,
 )
-from mcp_lockstep.checks.calling.leaks import STACK_TRACE_LEAKED
-from mcp_lockstep.checks.calling.result_content import (
+from mcp_lockstep.driver.leaks import STACK_TRACE_LEAKED
+from mcp_lockstep.driver.result_content import (
     HOST_IMAGE_REFUSED,
     HOST_TEXT_EMPTY,
     blocks_of,
     fault_matcher,
     refused_by_models,
 )
-from mcp_lockstep.checks.calling.structured import (
+from mcp_lockstep.driver.structured import (
     INTEGER_ROUNDED,
     OUTPUT_SCHEMA_VIOLATED,
     TEXT_FALLBACK_MISSING,
     rounded_integers,
 )
-from mcp_lockstep.checks.generate.trials import Trial
-from mcp_lockstep.client.reply import MISSING_CAPABILITY
-from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import SPEC, Rule
+from mcp_lockstep.search.trials import Trial
 from mcp_lockstep.secrets import mask, unmasked_parts
 
 _CODE_PAGES: Final = ("ascii", "latin-1", "cp1250", "cp1251", "cp1252", "cp437", "cp850", "cp932", "gbk")

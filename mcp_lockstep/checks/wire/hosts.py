@@ -5,12 +5,12 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.survey import Survey
 from mcp_lockstep.checks.wire.probing import ProbeContext, probe
 from mcp_lockstep.checks.wire.stopwatch import Stopwatch, processes_of
 from mcp_lockstep.client.client import ClientProfile, encode
 from mcp_lockstep.client.lists import TOOLS, is_visible_to_model
 from mcp_lockstep.client.reply import Reply
+from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.survey import ERA_NOT_SPOKEN, Survey
 from mcp_lockstep.checks.wire.probing import ConnectionLost, ProbeContext
 from mcp_lockstep.client.observer import REVISION_NEGOTIATION
 from mcp_lockstep.client.reply import HEADER_MISMATCH, INVALID_PARAMS, UNSUPPORTED_REVISION, Reply
 from mcp_lockstep.client.shapes import META, REFUSED_REVISION, shape_mismatches
+from mcp_lockstep.driver.survey import ERA_NOT_SPOKEN, Survey
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding

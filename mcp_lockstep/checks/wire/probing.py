@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Final, Literal, TypeVar
 
-from mcp_lockstep.checks.calling.survey import CAPABILITY_NOT_SERVED, REQUEST_UNANSWERED, Listings, unanswered
 from mcp_lockstep.client.client import Client
 from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply, Request
 from mcp_lockstep.client.revision import UNSOLICITED_MESSAGE
 from mcp_lockstep.config import Limits
 from mcp_lockstep.config.servers import TransportName
+from mcp_lockstep.driver.survey import CAPABILITY_NOT_SERVED, REQUEST_UNANSWERED, Listings, unanswered
 from mcp_lockstep.eras import Era
 from mcp_lockstep.rules import SPEC, Rule
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling.survey import REQUEST_UNANSWERED
 from mcp_lockstep.checks.wire.capabilities import plain_prompt, small_resource
 from mcp_lockstep.checks.wire.hosts import HOST_CAPABILITIES
 from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
@@ -12,6 +11,7 @@ from mcp_lockstep.checks.wire.stdio_process import FRAMING
 from mcp_lockstep.client.client import Client, encode
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.client.shapes import META
+from mcp_lockstep.driver.survey import REQUEST_UNANSWERED
 from mcp_lockstep.rules import Rule
 
 _Spelling = tuple[str, dict[str, Any], bytes]

@@ -13,9 +13,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling import leaks
-from mcp_lockstep.checks.calling.late_lists import ShouldWaitForLists, await_late_lists, with_late_lists
-from mcp_lockstep.checks.calling.survey import REQUEST_UNANSWERED, Listings, Opener, Survey, on_stdio, survey
 from mcp_lockstep.checks.plan import ServerReport
 from mcp_lockstep.checks.wire import negotiation
 from mcp_lockstep.checks.wire.hosts import check_host_handshake, check_second_copy, timed_start
@@ -30,6 +27,9 @@ from mcp_lockstep.checks.wire.probing import (
 from mcp_lockstep.client.client import Client, greet
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
+from mcp_lockstep.driver import leaks
+from mcp_lockstep.driver.late_lists import ShouldWaitForLists, await_late_lists, with_late_lists
+from mcp_lockstep.driver.survey import REQUEST_UNANSWERED, Listings, Opener, Survey, on_stdio, survey
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.child import concurrently

@@ -1,5 +1,5 @@
 import pytest
-from recording.hosting import PLAIN
+from record.hosting import PLAIN
 
 
 @pytest.mark.parametrize(("name", "noted"), [("mesage", True), ("message", False)])

@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from checks.calling.library import cases, contract, journal, library, play, rules
+from driver.library import cases, contract, journal, library, play, rules
 
 from mcp_lockstep.checks.cases.coverage import coverage
 from mcp_lockstep.errors import ServerError

@@ -2,14 +2,14 @@ import json
 
 import jsonschema
 import pytest
-from checks.calling.library import contract, generate, journal, library, play, rules
+from driver.library import contract, generate, journal, library, play, rules
 
-from mcp_lockstep.checks.calling.error_text import ReportedFailure
 from mcp_lockstep.checks.generate.generated_calls import plan
-from mcp_lockstep.checks.generate.harmless import is_harmless
-from mcp_lockstep.checks.generate.trials import MOST_TRIALS, trials_for
 from mcp_lockstep.config import Config, Generate
 from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.driver.error_text import ReportedFailure
+from mcp_lockstep.search.harmless import is_harmless
+from mcp_lockstep.search.trials import MOST_TRIALS, trials_for
 
 TEXT = {"type": "string"}
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from mcp_lockstep.checks.calling import late_lists
 from mcp_lockstep.checks.wire import hosts, stopwatch
 from mcp_lockstep.checks.wire.stopwatch import Stopwatch
+from mcp_lockstep.driver import late_lists
 
 pytestmark = pytest.mark.usefixtures("folder")
 

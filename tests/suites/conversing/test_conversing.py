@@ -7,14 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from checks.calling.library import cases
+from driver.library import cases
 from suites.notes_repo import PYTHON_TESTS, ROOT
 
-from mcp_lockstep.checks.calling.caller import calling
 from mcp_lockstep.checks.cases.run_cases import play, profile_for
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.contract.contract_files import contract_from_lists
+from mcp_lockstep.driver.caller import calling
 
 HERE = Path(__file__).parent
 PASSING, FAILING = ((HERE / f"{name}.yml").read_text() for name in ("passing", "failing"))

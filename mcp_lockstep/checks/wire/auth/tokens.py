@@ -14,8 +14,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from mcp_lockstep.checks.calling import leaks
-from mcp_lockstep.checks.calling.serving import serving
 from mcp_lockstep.checks.wire.auth.discovery import (
     FIRST_WITH_METADATA,
     SCOPE_NOT_NAMED,
@@ -31,6 +29,8 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.documents.walk import member
+from mcp_lockstep.driver import leaks
+from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.endpoint import Endpoint

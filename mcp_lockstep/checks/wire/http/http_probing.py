@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from mcp_lockstep.checks.calling import leaks
-from mcp_lockstep.checks.calling.survey import unanswered
 from mcp_lockstep.checks.wire.probing import ConnectionLost, ProbeContext, RequestRefused
 from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.http.exchange import Posts
 from mcp_lockstep.client.http.fetch import Response, fetch
 from mcp_lockstep.client.http.http_client import HttpClient
 from mcp_lockstep.client.reply import Reply
+from mcp_lockstep.driver import leaks
+from mcp_lockstep.driver.survey import unanswered
 from mcp_lockstep.launch.endpoint import Headers
 from mcp_lockstep.rules import Rule
 

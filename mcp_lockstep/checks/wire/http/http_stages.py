@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcp_lockstep.checks.calling.late_lists import ShouldWaitForLists
-from mcp_lockstep.checks.calling.serving import shared_server
 from mcp_lockstep.checks.plan import ServerReport
 from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.probing import Turn
@@ -12,6 +10,8 @@ from mcp_lockstep.checks.wire.stages import ProbeRunner, probes_for
 from mcp_lockstep.checks.wire.stdio_process import IGNORES_SIGTERM
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.driver.late_lists import ShouldWaitForLists
+from mcp_lockstep.driver.serving import shared_server
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.process import Process

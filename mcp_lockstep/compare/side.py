@@ -1,0 +1,250 @@
+"""Running sequences on one of the two servers as its client, and keeping all that each call did."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Final, Literal
+
+from mcp_lockstep.cases.case import Case
+from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
+from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import StepRequest
+from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
+from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
+from mcp_lockstep.client.client import ClientProfile
+from mcp_lockstep.contract.model import Entry
+from mcp_lockstep.documents.walk import member
+from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller, outcome_of
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.git import repository_of
+from mcp_lockstep.search.harmless import made_up
+from mcp_lockstep.search.sequence import Replay, Sequence, Start, succeeded
+from mcp_lockstep.search.stored import DELETED, Files, FolderWatch, read_file
+
+ANSWERED: Final[tuple[QuestionKind, ...]] = ("elicitation", "sampling")
+_COMPLETION: Final = {"role": "assistant", "content": {"type": "text", "text": "lockstep"}, "model": "none"}
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: QuestionKind
+    params: Mapping[str, Any]
+    answer: Mapping[str, Any]
+
+
+class AutoAnswerer:
+    def __init__(self, scratch: str) -> None:
+        self.asked: list[Question] = []
+        """The questions of this step. Roots are left out, since a server may ask for those at any time."""
+        self.gave_roots = False
+        self._start, self._scratch = Start(), scratch
+        self._given: list[Ask] = []
+
+    def persona(self, start: Start) -> ClientProfile:
+        self._start = start
+        kinds: list[QuestionKind] = [*(ANSWERED if start.consent else ())]
+        kinds += ["roots"] if start.roots else []
+        return ClientProfile(capabilities_for(Ask(kind, {}, {}) for kind in kinds), answer=self._answer)
+
+    def begin_step(self, given: Iterable[Ask]) -> None:
+        """A user who accepts gives the answers of the case that the step came from."""
+        self.asked.clear()
+        self.gave_roots = False
+        self._given = list(given) if self._start.consent == "accept" else []
+
+    def _answer(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        kind = QUESTION_KINDS.get(method)
+        if kind == "roots" and self._start.roots:
+            self.gave_roots = True
+            return dict(fill(self._start.roots, {"scratch": self._scratch}))
+        if not self._start.consent or kind is None or kind not in ANSWERED:
+            return None
+        if given := next((ask for ask in self._given if ask.kind == kind), None):
+            self._given.remove(given)
+        answer = given.answer if given else self._made_up_answer(kind, params)
+        shown = {key: value for key, value in params.items() if key not in ("_meta", "mode", "elicitationId")}
+        self.asked.append(Question(kind, shown, answer))
+        return answer
+
+    def _made_up_answer(self, kind: QuestionKind, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        if kind == "sampling":
+            return _COMPLETION
+        if self._start.consent == "decline" or params.get("mode") == "url":  # Nobody goes to that URL.
+            return {"action": "decline"}
+        fields = member(member(params, "requestedSchema"), "properties")
+        content = {name: _filled_in(name, member(fields, name)) for name in fields}
+        return {"action": "accept", "content": content}
+
+
+def _filled_in(name: str, field: Mapping[str, Any]) -> Any:
+    if field.get("type") == "boolean":
+        return True
+    if "default" in field:
+        return field["default"]
+    if isinstance(members := field.get("enum"), list) and members:
+        return members[0]
+    if field.get("type") in ("integer", "number"):
+        return field.get("minimum", 1)
+    return [] if field.get("type") == "array" else made_up(name, "lockstep")
+
+
+_FAILURES: Final = (CASE_FAILED.id, CASE_UNMATCHED.id, CALL_CRASHED.id, CALL_UNANSWERED.id)
+# The files and requests were there when the call was answered, so there is little to wait for.
+_SETTLE_SECONDS: Final = 0.2
+
+Status = Literal["success", "error text", "tool error", "protocol error", "no answer"]
+
+
+@dataclass(frozen=True)
+class Observation:
+    outcome: Outcome
+    before: Files = field(default_factory=dict)
+    after: Files = field(default_factory=dict)
+    requests: tuple[Mapping[str, Any], ...] = ()
+    """The requests that the fake upstream got during the call."""
+    earlier_requests: int = 0
+    asked: tuple[Question, ...] = ()
+    gave_roots: bool = False
+    seconds: float = 0
+    hung: bool = False
+    at: float = field(default_factory=time.time)
+    """When the answer came, by the wall clock."""
+    as_found: Callable[[str], Path | None] = field(default=lambda _: None, compare=False)
+    """Finds the machine's file of a name such as `~/notes.json`."""
+
+    def files_after(self, names: Iterable[str]) -> Files:
+        """`after`, and those of the named files outside {scratch} that the run has left as they were."""
+        outside = (name for name in names if name not in self.after and name.startswith(OUTSIDE_SCRATCH))
+        untouched = {name: read_file(path) for name in outside if (path := self.as_found(name))}
+        return {name: file for name, file in {**untouched, **self.after}.items() if file != DELETED}
+
+    @cached_property
+    def status(self) -> Status:
+        if isinstance(self.outcome, NoAnswer):
+            return "no answer"
+        if isinstance(self.outcome, ProtocolError):
+            return "protocol error"
+        if self.outcome.value.get("isError"):
+            return "tool error"
+        return "success" if succeeded(self.outcome) else "error text"
+
+
+@dataclass(frozen=True)
+class Transcript:
+    steps: Mapping[int, Observation]
+    """The steps by position, less any that wanted a missing capture, and all after one with no answer."""
+    values: Mapping[str, Any]
+    """The captures, and `scratch`."""
+    places: tuple[str, ...] = ()
+    """Texts that only say where this server runs."""
+
+
+class Side:
+    def __init__(self, caller: Caller, *, restarts: bool) -> None:
+        """The caller's server has `restart: false`: `restarts` says what was declared."""
+        self.caller = caller
+        self.timeout = caller.config.timeout
+        self.resets_without_restart = self.declared_no_restart = not restarts
+        """Emptying {scratch} is enough for fresh state, with no new process."""
+        self._last: Start | None = None
+        self._untouched = False
+        """Nothing has been called since the last start."""
+        self._answerer = AutoAnswerer(str(caller.scratch))
+        self._folders = (str(caller.server.cwd), str(repository_of(caller.server.cwd) or caller.server.cwd))
+
+    @property
+    def calls(self) -> int:
+        """How many calls the server was sent, replays included."""
+        return self.caller.calls
+
+    def tools_at(self, start: Start) -> Mapping[str, Entry]:
+        """The tools that the client of such a sequence is shown. Raises ServerError."""
+        self._begin(start, restart=False)
+        self.caller.relist("tools", None)
+        return self.caller.listed("tools", None)
+
+    def replay(self, sequence: Sequence, *, restart: bool = False) -> Transcript:
+        return self.play(Replay(sequence), restart=restart)
+
+    def play(self, replay: Replay, *, restart: bool = False) -> Transcript:
+        caller, steps = self.caller, {}
+        try:
+            self._begin(replay.sequence.start, restart=restart)
+        except ServerError as error:
+            caller.disconnect()
+            return Transcript({0: Observation(NoAnswer(str(error)))}, {"scratch": str(caller.scratch)})
+        self._untouched = False
+        watch = FolderWatch(caller.scratch, caller.written)
+        files = watch.files()
+        for index, request in enumerate(replay.requests(str(caller.scratch))):
+            if request is not None:
+                self._answerer.begin_step(
+                    replace(ask, answer=fill(ask.answer, replay.values)) for ask in request.step.asks
+                )
+                seen = steps[index] = self._observe(request, files, watch)
+                files = seen.after
+                replay.take(request.step, seen.outcome)
+                if isinstance(seen.outcome, NoAnswer):
+                    break
+        places = (caller.upstream.url.partition("//")[2],) if caller.upstream else ()
+        return Transcript(steps, replay.values, (*places, *self._folders))
+
+    def passes(self, case: Case) -> bool:
+        """Whether the case passes on a new process, through the runner that `check --cases` uses."""
+        caller, self._untouched = self.caller, False
+        try:
+            caller.disconnect()
+            caller.freshen(case.files, case.env, profile_for(case))
+            return not any(
+                finding.rule in _FAILURES for finding in play(caller, case, settle=_SETTLE_SECONDS)
+            )
+        except ServerError:
+            return False
+        finally:
+            caller.disconnect()
+
+    def _begin(self, start: Start, *, restart: bool) -> None:
+        server = self.caller.server
+        # Another side may have written to a database that the two share.
+        if self._untouched and start == self._last and not (server.reset or server.url):
+            return
+        # A server may read its files only as it starts.
+        same_files = self._last is not None and start.files == self._last.files
+        same_roots = self._last is not None and start.roots == self._last.roots
+        if restart or not (
+            self.resets_without_restart and same_roots and (same_files or self.declared_no_restart)
+        ):
+            self.caller.disconnect()
+        self._last, self._untouched = start, False
+        self.caller.freshen(start.files, start.env, self._answerer.persona(start))
+        self.caller.findings.clear()
+        self.caller.client()
+        self._untouched = True
+
+    def _observe(self, request: StepRequest, before: Files, watch: FolderWatch) -> Observation:
+        caller, upstream = self.caller, self.caller.upstream
+        if request.script:
+            caller.script(request.script)
+        earlier, sent = len(upstream.exchanges) if upstream else 0, time.monotonic()
+        call = caller.send(request.method, request.params)
+        process = caller.connections.process
+        reply = call.wait(self.timeout)
+        seconds = time.monotonic() - sent
+        if reply.silence is not None:
+            call.client.close(0)
+            caller.disconnect()
+        return Observation(
+            outcome_of(reply),
+            before,
+            after=watch.files(),
+            requests=tuple(exchange.request for exchange in upstream.exchanges[earlier:]) if upstream else (),
+            earlier_requests=earlier,
+            asked=tuple(self._answerer.asked),
+            gave_roots=self._answerer.gave_roots,
+            seconds=seconds,
+            hung=reply.silence is not None and not reply.closed,
+            as_found=process.as_found if process else lambda _: None,
+        )

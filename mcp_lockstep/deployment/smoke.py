@@ -1,0 +1,196 @@
+"""The `smoke` session: a canary that only reads, through the Inspector, against a deployed server."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Final
+
+from mcp_lockstep.cases.case import Case
+from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.cases.playback import Playback, unlisted
+from mcp_lockstep.checks.contract.approvals import unproven_as_breaking
+from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS, check_contract
+from mcp_lockstep.client.lists import KINDS
+from mcp_lockstep.config import Config
+from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract
+from mcp_lockstep.contract.model import Contract, Entry, is_read_only
+from mcp_lockstep.deployment import run_session
+from mcp_lockstep.deployment.deployment import (
+    Deployment,
+    TimedInspector,
+    deployment_of,
+    inspecting,
+    promised_at,
+)
+from mcp_lockstep.deployment.judging import result_of_findings
+from mcp_lockstep.documents import display
+from mcp_lockstep.eras import REVISIONS, Era
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.inspector.cli import Exit, InspectorOutput
+from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
+from mcp_lockstep.rules.registry import group_of
+from mcp_lockstep.suites.server_in_era import pinned_lists
+
+# Cases opt in, since only the author knows whether a case holds on real data.
+_TAG: Final = "deployed"
+_LATENCY: Final = "Each latency covers a new connection, its handshake, the call and hanging up."
+# The Inspector's SDK drops any other field of an entry, or of its annotations.
+_FIELDS: Final = {
+    *("name", "title", "description", "icons", "_meta", "annotations", "uriTemplate", "mimeType"),
+    *("inputSchema", "outputSchema", "execution", "arguments"),
+    *("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"),
+    *("audience", "priority", "lastModified"),
+}
+
+
+def smoke(config: Config, base: str | None = None) -> Iterator[Suite]:
+    """Check the deployment at MCP_SMOKE_URL, or else at `smoke.url` in lockstep.yml."""
+    with nullcontext(config) if base is None else promised_at(base, config) as promised:
+        deployment = deployment_of(promised)
+        identity = promised.smoke.identity
+        if promised.smoke.server:
+            promised = promised.for_server(promised.servers[promised.smoke.server])
+        approved = load_contract(promised.identities[identity].contract if identity else promised.contract)
+        loaded = load_cases(promised.cases, promised.servers, promised.identities)
+    cases = [case for case in loaded if _TAG in case.tags]
+    clients = "" if base is None else f", for the clients of {base}"
+    for era in deployment.eras:
+        with inspecting(deployment.endpoint, era, config) as inspector:
+            results = Canary(promised, deployment, inspector, base).run(_visible(approved), cases)
+            yield Suite.of(f"{deployment.endpoint}, {era} era{clients}", results, _LATENCY)
+
+
+@dataclass(frozen=True)
+class Canary:
+    config: Config
+    deployment: Deployment
+    inspector: TimedInspector
+    release: str | None
+    """An earlier release. The deployment may offer more than that did, but may break nothing."""
+
+    def run(self, approved: Contract, cases: Sequence[Case]) -> Iterator[SuiteResult]:
+        yield self._handshake()
+        yield self._refusal()
+        lists = {}
+        for kind in KINDS:
+            if kind.key in pinned_lists(approved):
+                lists[kind.key] = self.inspector.call(kind.method).succeeded()[kind.key]
+                yield self._timed(kind.method)
+        live = contract_from_lists(lists)
+        yield self._contract(approved, _visible(live))
+        yield from self._cases(cases, live)
+
+    def _handshake(self) -> SuiteResult:
+        era, reply = self.inspector.era, self.inspector.handshake()
+        if reply.exit == Exit.AUTH_REQUIRED:
+            raise ServerError(
+                f"the handshake was refused: is the token in `smoke.headers` good?\n{reply.stderr}"
+            )
+        if (revision := reply.succeeded()["protocolVersion"]) not in REVISIONS[era]:
+            raise ServerError(f"asked for the {era} era, the deployment speaks {revision}")
+        return self._timed(f"handshake ({revision})")
+
+    def _refusal(self) -> SuiteResult:
+        name = "a call without a token is refused"
+        if self.deployment.without_token is None:
+            return SuiteResult(name, Status.NOT_APPLICABLE, "needs `auth: true`")
+        return self._timed(
+            name,
+            _not_refused(self.inspector.with_headers_of(self.deployment.without_token).call("tools/list")),
+        )
+
+    def _contract(self, approved: Contract, live: Contract) -> SuiteResult:
+        live = replace(live, tools=tuple(approved.shown_to_all(live.tools)))
+        drift = check_contract(
+            {(self.deployment.server.name, self.inspector.era): live}, approved, self.config
+        )
+        findings = [replace(finding, transport="http") for finding in drift]
+        if self.release is None:
+            name = f"the contract in {approved.document.name}" if approved.document else "the contract"
+            return result_of_findings(name, findings, self.config, DRIFT_LEVELS)
+        changes = (
+            finding
+            for finding in findings
+            if finding.level != "compatible" and group_of(finding) == "contract"
+        )
+        return result_of_findings(
+            f"the contract of {self.release}", map(unproven_as_breaking, changes), self.config
+        )
+
+    def _cases(self, cases: Sequence[Case], live: Contract) -> Iterator[SuiteResult]:
+        server, era = self.deployment.server.name, self.inspector.era
+        applying = [case for case in cases if case.applies(server, era, self.config.offers)]
+        for case in applying:
+            if cause := _why_not_runnable(case, server, era, live):
+                yield SuiteResult(case.name, Status.FAILED, f"{case.file}:{case.line}: not played: {cause}")
+            else:
+                yield from self._run_case(case)
+        if not applying and any(map(is_read_only, live.tools)):
+            cause = f"no case with `tags: [{_TAG}]` applies; tag one that only reads, and holds on any state"
+            yield SuiteResult("cases", Status.FAILED, f"{display(self.config.cases)}: {cause}")
+        elif not applying:
+            yield SuiteResult("cases", Status.NOT_APPLICABLE, "needs a tool with readOnlyHint")
+
+    def _run_case(self, case: Case) -> Iterator[SuiteResult]:
+        server = self.deployment.server
+        playback = Playback(case, server.name, self.inspector.era, "{scratch}", env=server.env)
+        while request := playback.next_request():
+            differences = playback.take(self.inspector.send(request).outcome())
+            step = f"step {case.steps.index(request.step) + 1}, " if len(case.steps) > 1 else ""
+            failure = request.report(differences) if differences else ""
+            yield self._timed(f"{case.name} ({step}{request.step.target})", failure)
+
+    def _timed(self, name: str, failure: str = "") -> SuiteResult:
+        status = Status.FAILED if failure else Status.PASSED
+        failure = failure and failure + self.inspector.how_to_repeat()
+        return SuiteResult(name, status, failure, self.inspector.take_latency())
+
+
+def _why_not_runnable(case: Case, server: str, era: Era, live: Contract) -> str:
+    """Why a case must not be run on a deployment. Empty if every step of it may be sent."""
+    writing = {tool["name"] for tool in live.tools if not is_read_only(tool)}
+    advice = f"; take the tag `{_TAG}` off it"
+    for step in case.steps:
+        if step.kind == "tool" and step.target in writing:
+            return f"the deployment does not mark {step.target} with readOnlyHint{advice}"
+        if "error" in step.expectation(server, era):
+            return f"it expects a protocol error, whose code the Inspector does not report{advice}"
+    if case.files or "{scratch}" in json.dumps([[step.target, step.arguments] for step in case.steps]):
+        return f"it needs the scratch folder, which a deployment does not have{advice}"
+    if case.left_to_check or case.converses:
+        return f"only `mcp-lockstep check` can play it{advice}"
+    unknown = (unlisted(step, "the deployment", era, live.by_key(f"{step.subject}s")) for step in case.steps)
+    return next(filter(None, unknown), "")
+
+
+def _visible(contract: Contract) -> Contract:
+    """The fields that the Inspector reports, and no resources: on a deployment those are users' data."""
+    return replace(
+        contract,
+        tools=tuple(map(_standard, contract.tools)),
+        prompts=tuple(map(_standard, contract.prompts)),
+        resources=(),
+        resource_templates=tuple(map(_standard, contract.resource_templates)),
+    )
+
+
+def _standard(entry: Entry) -> Entry:
+    return {
+        name: _standard(value) if name == "annotations" and isinstance(value, dict) else value
+        for name, value in entry.items()
+        if name in _FIELDS
+    }
+
+
+def _not_refused(reply: InspectorOutput) -> str:
+    if reply.exit == Exit.AUTH_REQUIRED:
+        return ""
+    if reply.exit == Exit.OK:
+        return "the deployment answered tools/list without a token: anyone can use it"
+    return f"expected HTTP 401 or 403, but {reply.describe()}"
+
+
+if __name__ == "__main__":
+    sys.exit(run_session(smoke, base="hold it to the contract and cases of this earlier release"))

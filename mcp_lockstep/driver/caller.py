@@ -1,0 +1,394 @@
+"""Calling a server from fresh state, with every answer held to the rules on results and leaks."""
+
+import itertools
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.cases.case import ScriptedReply
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, Rounds, as_task
+from mcp_lockstep.cases.questions import Answerer
+from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile
+from mcp_lockstep.client.lists import KINDS, read_list
+from mcp_lockstep.client.opening import ask_for_logs
+from mcp_lockstep.client.reply import Reply, Request
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server, TransportName
+from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract
+from mcp_lockstep.contract.model import Contract, Entry
+from mcp_lockstep.documents.walk import strings
+from mcp_lockstep.driver import leaks, result_content
+from mcp_lockstep.driver.connections import Connections
+from mcp_lockstep.driver.writes import WriteWatch
+from mcp_lockstep.eras import Era
+from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.cleanup import scratch_folder
+from mcp_lockstep.launch.fakes import Fakes, with_fakes
+from mcp_lockstep.launch.sandbox.policy import traces_of
+from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.rules import SPEC, Rule
+from mcp_lockstep.rules.registry import rule_named
+from mcp_lockstep.snapshot import Entry as FileEntry
+
+# Time to read an answer that arrived while another call was awaited.
+_LAST_LOOK_SECONDS: Final = 0.05
+
+
+@dataclass(frozen=True)
+class Call:
+    client: Client
+    request: Request
+    identity: str | None
+    sent: float
+
+    def wait(
+        self, seconds: float, *, follow: bool = True, give_up: Callable[[], object] = lambda: False
+    ) -> Reply:
+        """The final reply, within `seconds` of the sending. Without `follow`, the first reply is final."""
+        client, persona = self.client, self.client.persona
+        reply = self._reply_to(self.request, seconds, give_up)
+        if not follow:
+            return reply
+        rounds = Rounds(self.request.method, self.request.params, persona.capabilities, persona.answer)
+        while further := rounds.after(outcome_of(reply)):
+            client.until(lambda: False, further.delay)
+            if self._left(seconds) < 0:
+                return _timed_out(seconds)
+            reply = self._reply_to(
+                client.send(client.message(further.method, further.params)), seconds, give_up
+            )
+        match rounds.outcome:
+            case Result(value):
+                return replace(reply, result=dict(value))
+            case ProtocolError(error):
+                return replace(reply, result=None, error=dict(error))
+            case NoAnswer(reason):
+                return reply if reply.silence else Reply(silence=reason)
+
+    def _left(self, seconds: float) -> float:
+        return self.sent + seconds + self.client.paused_since(self.request) - time.monotonic()
+
+    def _reply_to(self, request: Request, seconds: float, give_up: Callable[[], object]) -> Reply:
+        left = max(self._left(seconds), _LAST_LOOK_SECONDS)
+        self.client.until(lambda: request.reply is not None or bool(give_up()), left)
+        reply = self.client.wait(request, 0)
+        if request.reply is None and not reply.closed:
+            return _timed_out(seconds)
+        self.client.stop_if_rate_limited(request.method, reply)
+        if reply.status in (401, 403):  # The protocol's own way to refuse a caller, which a case may expect.
+            error = {"message": str(reply.head), **(reply.error or {}), "status": reply.status}
+            return replace(reply, silence=None, error=error, result=None)
+        return reply
+
+
+def outcome_of(reply: Reply) -> Outcome:
+    if reply.result is not None:
+        return Result(reply.result)
+    if reply.error is not None:
+        return ProtocolError(reply.error)
+    return NoAnswer(f"the server {reply.silence}")
+
+
+def _timed_out(seconds: float) -> Reply:
+    return Reply(silence=f"gave no answer within {round(seconds, 1):g} s")
+
+
+_KEPT_NOTIFICATIONS: Final = 10_000
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    subject: Mapping[str, Any]
+    """The fields of a finding that say where this was: server, era, and tool, prompt or resource."""
+    silence: Finding | None = None
+    faults: tuple[Finding, ...] = ()
+    """What is wrong with the answer, whatever was expected of it."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.reply)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        return _message(self.reply)
+
+
+TOKEN_PASSED_ON: Final = Rule(
+    "token-passed-on",
+    "error",
+    "The caller's token was sent to the upstream service",
+    group="cases",
+    needs=("http",),
+    why="The upstream, and whoever reads its logs, can then call this server as that user.",
+    fix="Call the upstream with a credential that was issued for it.",
+    source=f"{SPEC}/basic/authorization/security-considerations#access-token-privilege-restriction",
+)
+CALL_UNANSWERED: Final = Rule(
+    "call-unanswered",
+    "error",
+    "A call got no answer within the timeout",
+    group="calls",
+    why="The host waits, and the user with it, until one of them gives up.",
+    fix="Answer every call, with `isError: true` where the work cannot be done, and give whatever the "
+    "handler waits for a deadline. Raise `timeout` for a tool that is honestly slow.",
+    source=f"{SPEC}/basic#responses",
+)
+CALL_CRASHED: Final = Rule(
+    "call-crashed",
+    "error",
+    "The server went away in the middle of a call",
+    group="calls",
+    why="One bad call takes every tool from the user, and most hosts do not start the server again.",
+    fix="Catch the failure in the handler and return it with `isError: true`.",
+    source=f"{SPEC}/server/tools#error-handling",
+)
+
+
+class Caller:
+    """Makes calls, and starts the server whenever one needs it, also after it has died or hung."""
+
+    def __init__(
+        self,
+        fakes: Fakes,
+        era: Era,
+        transport: TransportName,
+        contract: Contract,
+        config: Config,
+        scratch: Path,
+    ) -> None:
+        self.server, self.era, self.contract, self.config = fakes.server, era, contract, config
+        self.transport: TransportName = transport
+        self.scratch, self.upstream = scratch, fakes.upstream
+        self.tools = contract.by_key("tools")
+        self.findings: list[Finding] = []
+        """The findings of the connections that have ended, which belong to no one call."""
+        self.heard: deque[dict[str, Any]] = deque(maxlen=_KEPT_NOTIFICATIONS)
+        """The notifications since the state was fresh, as far as `listen` or `judge` has taken them in."""
+        self.calls = 0
+        self._fakes = fakes
+        self._writes = WriteWatch(scratch, self.written)
+        self._persona = PLAIN_PROFILE
+        self._env: Mapping[str, str] = {}
+        self._connections: Connections | None = None
+        self._relisted: dict[str, Mapping[str, Entry]] = {}
+        self._baselines: dict[Path, Contract] = {}
+        self._scanned = 0
+        """How many of the upstream's requests have been searched for a caller's token."""
+        self._tokens = itertools.count(1)
+        self._sent: set[str] = set()
+        """The text of every file and request so far, which the server may repeat without leaking."""
+
+    @property
+    def connections(self) -> Connections:
+        if self._connections is None:
+            self._connections = Connections(
+                self._fakes, self.era, self.transport, self.config, self.scratch, self._env, self._persona
+            )
+        return self._connections
+
+    def freshen(
+        self,
+        files: Mapping[str, Any] | None = None,
+        env: Mapping[str, str] | None = None,
+        persona: ClientProfile = PLAIN_PROFILE,
+    ) -> None:
+        # A connection keeps the capabilities that opened it, and whatever it has subscribed to.
+        is_other = (env or {}) != self._env or persona != self._persona or persona.listens
+        # Only a new sandbox undoes a write outside {scratch}.
+        if self.server.restart or is_other or self.connections.has_written:
+            self.disconnect()
+        self._env, self._persona = env or {}, persona
+        self._writes = WriteWatch(self.scratch, self.written)
+        self.heard.clear()
+        self._relisted.clear()
+        if self.upstream:
+            self.upstream.reset()
+            self._scanned = 0
+        freshen(self.server, self.scratch, files or {}, self.config.timeout)
+        self._sent.update(text for _, text in strings(files))
+
+    def written(self) -> Mapping[str, FileEntry | None]:
+        return self._connections.written() if self._connections else {}
+
+    def answer_with(self, answer: Answerer) -> None:
+        """Set who answers the server's questions, until the next fresh state."""
+        self._persona = replace(self._persona, answer=answer)
+
+    def script(self, responses: Sequence[ScriptedReply]) -> None:
+        """Set the fake upstream's replies, until the next script or the next fresh state."""
+        assert self.upstream
+        self.upstream.script(responses)
+
+    def client(self, identity: str | None = None) -> Client:
+        """The identity's client. Raises ServerError if the server does not start."""
+        client = self.connections.client(identity)
+        client.persona = self._persona  # The same as it was opened with, but for who answers.
+        return client
+
+    def listen(self, identity: str | None, seconds: float) -> None:
+        """Take in what the server sends between calls."""
+        client = self.client(identity)
+        client.until(lambda: False, seconds)
+        self.findings += (replace(leak, **client.observer.where) for leak in self._scan_notifications(client))
+
+    def relist(self, kind: str, identity: str | None) -> None:
+        """Read a list again, since a call or this client's capabilities may have added to it."""
+        list_kind = next(known for known in KINDS if known.key == kind)
+        items = read_list(self.client(identity), list_kind).items
+        self._relisted[kind] = contract_from_lists({kind: items}).by_key(kind)
+
+    def listed(self, kind: str, identity: str | None) -> Mapping[str, Entry]:
+        """What the default caller is offered, and whatever else is in the identity's own contract."""
+        common = self.tools if kind == "tools" else self.contract.by_key(kind)
+        common = {**common, **self._relisted[kind]} if kind in self._relisted else common
+        path = self.config.identities[identity].contract if identity else self.config.contract
+        if path == self.config.contract or not path.exists():
+            return common
+        if path not in self._baselines:
+            self._baselines[path] = load_contract(path)
+        own = self._baselines[path]
+        return {**own.by_key(kind), **common} if own.short else {**common, **own.by_key(kind)}
+
+    def call(self, method: str, params: Mapping[str, Any], timeout: float | None = None) -> Answer:
+        call = self.send(method, params)
+        return self.judge(call, call.wait(timeout or self.config.timeout))
+
+    def send(self, method: str, params: Mapping[str, Any], identity: str | None = None) -> Call:
+        client = self.client(identity)
+        self.calls += 1
+        self._sent.update(text for _, text in strings(params))
+        # With a token, a tool that reports progress does so, and the wire checks see it.
+        own = {**params.get("_meta", {}), "progressToken": next(self._tokens)}
+        meta = {"_meta": own} if method == "tools/call" else {}
+        self._writes.before(client, self.listed("tools", identity).get(params["name"], {}) if meta else None)
+        if method == "tools/call" and self.era == "legacy" and "tasks" in client.capabilities:
+            params = as_task(self.listed("tools", identity).get(params["name"]), params)
+        return Call(
+            client, client.send(client.message(method, {**params, **meta})), identity, time.monotonic()
+        )
+
+    def judge(self, call: Call, reply: Reply) -> Answer:
+        client, method, params = call.client, call.request.method, call.request.params
+        named = params.get("ref", params)  # A completion names its prompt or resource there.
+        kind = "tool" if method == "tools/call" else "prompt" if "name" in named else "resource"
+        subject = {**client.observer.where, kind: named.get("name", named.get("uri"))}
+        if reply.silence is not None:
+            client.close(0)  # A server that is stuck would fail every later call too.
+            rule = CALL_CRASHED if reply.closed else CALL_UNANSWERED
+            evidence = stderr_tail(client.stderr()).strip() or None
+            silence = rule.finding(f"the server {reply.silence}", evidence=evidence, **subject)
+            self.disconnect()
+            return Answer(reply, subject, None if reply.explained else silence)
+        faults = [*leaks.scan_message(method, _message(reply), self._sent), *self._scan_notifications(client)]
+        faults += (*self._scan_upstream(), *call.request.faults, *self._writes.after())
+        if reply.result is not None:
+            tool = self.listed("tools", call.identity).get(subject.get("tool", ""))
+            faults += [
+                replace(finding, evidence=reply.evidence)
+                for finding in self._check(client, tool, reply.result)
+            ]
+        return Answer(reply, subject, faults=tuple(replace(fault, **subject) for fault in faults))
+
+    def disconnect(self, *exception: Any) -> None:
+        connections, self._connections = self._connections, None
+        if connections is None:
+            return
+        connections.__exit__(*(exception or (None, None, None)))
+        made = traces_of(self.server).in_working_folder
+        made -= {name for name in made.copy() if self._was_asked_for(name)}
+        logged = leaks.scan_stderr(connections.log(), self._sent)
+        for client in connections.clients.values():
+            self.findings += client.findings
+            logged += self._scan_notifications(client)
+        where: dict[str, Any] = {"server": self.server.name, "era": self.era, "transport": self.transport}
+        self.findings += (replace(finding, **where) for finding in logged)
+
+    def _was_asked_for(self, file: str) -> bool:
+        """Whether a call named the file. The server may have changed its ending, case or punctuation."""
+
+        def letters(path: str) -> str:
+            return "".join(filter(str.isalnum, path.partition("/")[0].partition(".")[0].lower()))
+
+        return letters(file) in {letters(text.removeprefix("./")) for text in self._sent}
+
+    def _scan_upstream(self) -> Iterator[Finding]:
+        exchanges = self.upstream.exchanges[self._scanned :] if self.upstream else []
+        self._scanned += len(exchanges)
+        for request in (exchange.request for exchange in exchanges):
+            if any(token in json.dumps(request) for token in self.connections.tokens):
+                yield TOKEN_PASSED_ON.finding(f"the upstream's {request['method']} holds the caller's token")
+
+    def _scan_notifications(self, client: Client) -> Iterator[Finding]:
+        while client.notifications:
+            notification = client.notifications.popleft()
+            self.heard.append(notification)
+            yield from leaks.scan_message(notification["method"], notification, self._sent)
+
+    def _check(
+        self, client: Client, tool: Mapping[str, Any] | None, result: Mapping[str, Any]
+    ) -> Iterator[Finding]:
+        yield from result_content.check_result(
+            result, self.config.limits.result_bytes, client.persona.capabilities
+        )
+        if tool is not None:
+            yield from result_content.check_tool_result(tool, result, client.revision, client.capabilities)
+
+
+@contextmanager
+def calling(
+    server: Server, era: Era, contract: Contract, config: Config, transport: TransportName | None = None
+) -> Iterator[Caller]:
+    """A caller with its own scratch folder and fakes. The default is stdio, if the server has it."""
+    transport = transport or ("stdio" if server.command else "http")
+    with (
+        turn([server]),
+        scratch_folder() as scratch,
+        with_fakes(server, http=transport == "http") as fakes,
+        ExitStack() as stack,
+    ):
+        caller = Caller(fakes, era, transport, contract, config, scratch)
+        stack.push(caller.disconnect)
+        yield caller
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """The first finding of each cause."""
+    first: dict[object, Finding] = {}
+    for finding in findings:
+        details = (getattr(finding, field) for field in rule_named(finding.rule).told_apart_by)
+        first.setdefault((finding.rule, finding.tool, finding.prompt, finding.path, *details), finding)
+    return list(first.values())
+
+
+def _message(reply: Reply) -> dict[str, Any]:
+    return {"id": 0, "error": reply.error} if reply.result is None else {"id": 0, "result": reply.result}
+
+
+class LoggedCalls:
+    """Calls to one tool, prompt or resource, with logs turned on."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._asked: dict[Client, dict[str, Any]] = {}
+        self._tried_without = False
+
+    def call(self, method: str, params: Mapping[str, Any]) -> Answer:
+        client = self._caller.client()
+        if client not in self._asked:
+            self._asked[client] = ask_for_logs(client)
+        meta, before = self._asked[client], client.observer.log_messages
+        answer = self._caller.call(method, {**params, "_meta": meta} if meta else params)
+        if not meta or self._tried_without or answer.reply.silence or client.observer.log_messages == before:
+            return answer
+        # A modern server that logs must also keep quiet when it is not asked to.
+        self._tried_without = True
+        again = self._caller.call(method, params)
+        return again if again.reply.silence else replace(answer, faults=(*answer.faults, *again.faults))

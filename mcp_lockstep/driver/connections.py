@@ -1,0 +1,182 @@
+"""Starting a server and connecting to it: with one client on stdio, or with one for each identity."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, greet
+from mcp_lockstep.client.observer import Watcher
+from mcp_lockstep.client.opening import prepare_client
+from mcp_lockstep.client.stdio import StdioTransport
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server, TransportName
+from mcp_lockstep.driver.late_lists import await_late_lists
+from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.cleanup import scratch_folder
+from mcp_lockstep.launch.fakes import Fakes
+from mcp_lockstep.launch.process import Process
+from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.secrets import register_server
+from mcp_lockstep.snapshot import Entry, stamp
+
+if TYPE_CHECKING:
+    from mcp_lockstep.launch.endpoint import Endpoint
+
+# Servers may share what they reset, such as a database.
+_resetting: Final = threading.Lock()
+
+
+@contextmanager
+def initial_scratch(server: Server, timeout: float) -> Iterator[Path]:
+    """A scratch folder for a start outside any case. The server may need what its `reset` makes."""
+    with turn([server]), scratch_folder() as scratch:
+        if server.reset:
+            with _resetting:
+                freshen(server, scratch, {}, timeout)
+        yield scratch
+
+
+@contextmanager
+def start(
+    server: Server,
+    era: Era,
+    *,
+    timeout: float,
+    scratch: Path | None = None,
+    grace: float = 1,
+    watcher: Watcher | None = None,
+) -> Iterator[Client]:
+    """A stdio client that has sent nothing yet. On leaving, the server has `grace` seconds to exit."""
+    if not server.command:
+        raise InputError(f"{server.name}: has no 'command' that starts it on stdio")
+    register_server(server)
+    with ExitStack() as stack:
+        scratch = scratch or stack.enter_context(initial_scratch(server, timeout))
+        transport = StdioTransport(Process(server, server.command, {"scratch": str(scratch)}, stdio=True))
+        stack.callback(transport.close, 0)
+        client = Client(server, era, transport, timeout, watcher)
+        yield client
+        client.close(grace)
+
+
+@contextmanager
+def connect(
+    server: Server,
+    era: Era,
+    *,
+    timeout: float,
+    scratch: Path | None = None,
+    grace: float = 1,
+    persona: ClientProfile = PLAIN_PROFILE,
+) -> Iterator[Client]:
+    """A client that has done its era's handshake. Raises ServerError if the server does not get that far."""
+    with start(server, era, timeout=timeout, scratch=scratch, grace=grace) as client:
+        greet(client, persona)
+        yield client
+
+
+class Connections(ExitStack):
+    """Starts the server when a client is first asked for. Leaving ends every session, and the server."""
+
+    def __init__(
+        self,
+        fakes: Fakes,
+        era: Era,
+        transport: TransportName,
+        config: Config,
+        scratch: Path,
+        env: Mapping[str, str],
+        persona: ClientProfile,
+    ) -> None:
+        super().__init__()
+        self.clients: dict[str, Client] = {}
+        self.process: Process | None = None
+        """The server's process, once it runs and if the gate started it."""
+        self.tokens: set[str] = set()
+        """The tokens that the local issuer signed for the clients."""
+        self._fakes, self._transport, self._config = fakes, transport, config
+        self._era: Era = era
+        self._scratch, self._env, self._persona = scratch, env, persona
+        self._endpoint: Endpoint | None = None
+        self._written_at_start: Mapping[str, object] = {}
+
+    def client(self, identity: str | None = None) -> Client:
+        """The identity's client. Raises ServerError if the server does not start, or refuses the identity."""
+        name = self._config.identity(self._fakes.server, identity).name
+        if name not in self.clients:
+            self.clients[name] = (
+                self._over_http(identity) if self._transport == "http" else self._over_stdio()
+            )
+            await_late_lists(self.clients[name])
+            prepare_client(self.clients[name])
+            if len(self.clients) == 1:
+                self._written_at_start = self._stamps()
+        return self.clients[name]
+
+    def written(self) -> Mapping[str, Entry | None]:
+        """What the server has changed or (None) deleted outside {scratch}. Only a sandbox shows that."""
+        sandbox = self.process and self.process.sandbox
+        return sandbox.layer.written() if sandbox else {}
+
+    @property
+    def has_written(self) -> bool:
+        """Whether the server has written outside {scratch} since it started."""
+        return self._stamps() != self._written_at_start
+
+    def locate(self, name: str) -> Path | None:
+        """Where the file is that the server sees under a name such as `~/notes.json`."""
+        written = self.written()
+        if name in written:
+            entry = written[name]
+            return Path(entry.path) if entry else None
+        return self.process.as_found(name) if self.process else None
+
+    def refused(self) -> list[str]:
+        """The addresses that the sandbox has kept the server from."""
+        sandbox = self.process and self.process.sandbox
+        return sandbox.network.refused() if sandbox and sandbox.network else []
+
+    def log(self) -> str:
+        return self.process.log() if self.process else ""
+
+    def _stamps(self) -> dict[str, object]:
+        return {name: entry and stamp(entry.status) for name, entry in self.written().items()}
+
+    def _over_stdio(self) -> Client:
+        server = replace(self._fakes.server, env={**self._fakes.server.env, **self._env})
+        client = self.enter_context(
+            connect(
+                server, self._era, timeout=self._config.timeout, scratch=self._scratch, persona=self._persona
+            )
+        )
+        assert isinstance(client.transport, StdioTransport)
+        self.process = client.transport.process
+        return client
+
+    def _over_http(self, identity: str | None) -> Client:
+        from mcp_lockstep.client.http.http_client import connect_to
+        from mcp_lockstep.driver.serving import on_http
+        from mcp_lockstep.launch.endpoint import endpoint_of
+
+        server, timeout = self._fakes.server, self._config.timeout
+        if server.url:
+            return self.enter_context(
+                connect_to(server, self._era, endpoint_of(server), timeout=timeout, persona=self._persona)
+            )
+        if self._endpoint is None:
+            register_server(replace(server, env=self._env))
+            self._endpoint = self.enter_context(on_http(self._fakes, self._scratch, self._config, self._env))
+            self.process = self._endpoint.process
+        endpoint = self._endpoint
+        if issuer := self._fakes.issuer:
+            token = issuer.token(self._config.identity(server, identity), endpoint.audience)
+            self.tokens.add(token)
+            endpoint = endpoint.with_token(token)
+        return self.enter_context(
+            connect_to(server, self._era, endpoint, timeout=timeout, persona=self._persona)
+        )

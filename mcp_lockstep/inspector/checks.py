@@ -1,0 +1,153 @@
+"""What the Inspector, a client that shares no code with the gate, makes of a server.
+
+inspector/test_servers.py runs these checks in a generated repo, and `mcp-lockstep gate` anywhere else.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.cases.case import Case, expects_failure
+from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.cases.playback import Playback
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.contract.contract_files import load_contract
+from mcp_lockstep.eras import ERAS
+from mcp_lockstep.errors import InputError, LockstepError
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.inspector.cli import Exit, Inspector, stdio_target
+from mcp_lockstep.launch.cleanup import scratch_folder
+from mcp_lockstep.launch.endpoint import endpoint_of
+from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.rules import Rule
+from mcp_lockstep.suites.server_in_era import ServerInEra
+from mcp_lockstep.toolchain.installs import installed_inspector
+
+
+def check_handshake(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+    with inspector.on_fresh_state(cell.server, scratch) as fresh:
+        cell.require_era([fresh.handshake().succeeded()["protocolVersion"]])
+
+
+def check_strict_list(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+    contract = load_contract(cell.config.contract) if cell.config.contract.exists() else None
+    with inspector.on_fresh_state(cell.server, scratch) as fresh:
+        listed = fresh.list_tools()
+        if contract is None:
+            listed.succeeded()
+            return
+        if contract.pinned and listed.unportable and listed.unportable.isdisjoint(contract.pinned):
+            listed = replace(listed, exit=Exit.OK)  # A pin promises nothing about the other tools.
+        cell.require_contract(contract, {"tools": contract.shown_to_all(listed.succeeded()["tools"])})
+
+
+def play_smoke_case(cell: ServerInEra, scratch: Path, inspector: Inspector, case: Case) -> None:
+    with inspector.on_fresh_state(cell.server, scratch, case) as fresh:
+        playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
+        while request := playback.next_request():
+            if "error" in request.expect:
+                cause = "the Inspector does not report a protocol error's code"
+                raise InputError(request.report([f"{cause}; take the smoke tag off this case"]))
+            output = fresh.send(request)
+            if differences := playback.take(output.outcome()):
+                raise LockstepError(request.report([*differences, *output.logged()]))
+
+
+def stand_in_case(cell: ServerInEra) -> Case | None:
+    """If no smoke case can be run, the shortest other case that expects only successes."""
+    playable = [case for case in _applying(cell) if _playable(cell, case)]
+    if any("smoke" in case.tags for case in playable):
+        return None
+    succeeding = (
+        case
+        for case in playable
+        if not any(expects_failure(step.expectation(cell.server.name, cell.era)) for step in case.steps)
+    )
+    return min(succeeding, key=lambda case: len(case.steps), default=None)
+
+
+def _applying(cell: ServerInEra) -> list[Case]:
+    loaded = load_cases(cell.config.cases) if cell.config.cases.exists() else []
+    return [case for case in loaded if case.applies(cell.server.name, cell.era, cell.config.offers)]
+
+
+def _playable(cell: ServerInEra, case: Case) -> bool:
+    return not (case.left_to_check or case.converses or cell.why_unsafe(case))
+
+
+INSPECTOR_FAILED: Final = Rule(
+    "inspector-failed",
+    "error",
+    "The official Inspector cannot connect, refuses the list of tools, or fails a smoke case",
+    group="review",
+    why="It is built on the TypeScript SDK, as many hosts are, and shares no code with the gate. What it "
+    "refuses, those hosts are likely to refuse too.",
+    fix="Read its output in the message. To accept a fault, waive this rule with the `path` handshake, "
+    "strict-list or smoke.",
+    source="https://github.com/modelcontextprotocol/inspector",
+)
+
+
+def inspect_servers(
+    servers: Sequence[Server], spoken: Collection[tuple[str, str]], config: Config
+) -> tuple[list[Finding], list[str]]:
+    """The findings, and notes on what was checked. `spoken` holds the server and era of each run."""
+    findings: list[Finding] = []
+    notes = [
+        f"{server.name}: left out of the Inspector checks, which need a `command` or a `url`."
+        for server in servers
+        if not (server.command or server.url)
+    ]
+    with turn(servers), scratch_folder() as home, scratch_folder() as scratch:
+        for server in (server for server in servers if server.command or server.url):
+            for era in (era for era in ERAS if (server.name, era) in spoken):
+                cell = ServerInEra(config.for_server(server), server, era)
+                inspector = Inspector(
+                    _target(server, scratch), era, home, config.timeout, *installed_inspector()
+                )
+                findings += _findings(cell, scratch, inspector, notes)
+    return findings, notes
+
+
+def _target(server: Server, scratch: Path) -> dict[str, Any]:
+    if server.url:
+        endpoint = endpoint_of(server)
+        return {
+            "type": "sse" if server.sse else "http",
+            "url": endpoint.url,
+            "headers": dict(endpoint.headers),
+        }
+    target = stdio_target(server, scratch)
+    # Otherwise the server would inherit the Inspector's own Node.
+    return {**target, "env": {"PATH": os.pathsep.join(os.get_exec_path()), **target["env"]}}
+
+
+def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: list[str]) -> Iterator[Finding]:
+    name = cell.server.name
+    tagged = [case for case in _applying(cell) if "smoke" in case.tags]
+    cases = [case for case in tagged if _playable(cell, case)]
+    stand_ins = list(filter(None, [stand_in_case(cell)]))
+    checks: list[tuple[str, str | None, Callable[[ServerInEra, Path, Inspector], None]]] = [
+        ("handshake", None, check_handshake),
+        ("strict-list", None, check_strict_list),
+        *(
+            ("smoke", smoke_case.name, partial(play_smoke_case, case=smoke_case))
+            for smoke_case in cases + stand_ins
+        ),
+    ]
+    for path, case, check in checks:
+        try:
+            check(cell, scratch, inspector)
+        except LockstepError as error:
+            yield INSPECTOR_FAILED.finding(str(error), server=name, era=cell.era, path=path, case=case)
+            if path == "handshake":
+                return
+    notes.append(
+        f"{name}, {cell.era}: the Inspector made the handshake, listed the tools, "
+        f"and played {len(cases)} of {len(tagged)} smoke cases."
+        + "".join(f" In their place it played {case.name}." for case in stand_ins)
+    )

@@ -1,0 +1,99 @@
+"""`bash test.sh inspect`: the pinned Inspector's page, on loopback, set to one server and a scratch state."""
+
+import argparse
+import json
+import sys
+import webbrowser
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final, NoReturn
+
+from mcp_lockstep.config import FILE_NAME, Config, load_config
+from mcp_lockstep.config.servers import Http, Server
+from mcp_lockstep.driver.serving import serving
+from mcp_lockstep.eras import ERAS, requested_era
+from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.inspector.cli import inspector_environment, published_bin, stdio_target
+from mcp_lockstep.launch.cleanup import interrupt_on_termination, scratch_folder, temporary_folder
+from mcp_lockstep.launch.fakes import with_fakes
+from mcp_lockstep.launch.listener import launch
+from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.reports.sanitizing import printable
+from mcp_lockstep.secrets import mask, register_config
+from mcp_lockstep.toolchain.installs import node_path, prepared
+
+_START_SECONDS: Final = 60
+_ON_LOOPBACK: Final = {
+    "HOST": "127.0.0.1",
+    "CLIENT_PORT": "{port}",
+    "MCP_SANDBOX_PORT": "0",
+    "MCP_APP_ORIGIN_PORT": "0",
+    "MCP_AUTO_OPEN_ENABLED": "false",
+}
+
+
+def open_page(root: Path, words: Sequence[str]) -> NoReturn:
+    """Serve the Inspector's page until the user interrupts it."""
+    config = load_config(root / FILE_NAME)
+    register_config(config)
+    args = _parser(config).parse_args(words)
+    server = config.servers[args.name or args.server or next(iter(config.servers))]
+    era = args.era or requested_era() or (server.eras or ERAS)[0]
+    transport = args.transport or server.transports[0]
+    if era not in (server.eras or ERAS) or transport not in server.transports:
+        raise InputError(f"{config.file} does not declare {server.name} for the {era} era on {transport}")
+    interrupt_on_termination()
+    server = replace(server, sandbox=None)  # The user makes these calls, and means them.
+    folder = root / "inspector"
+    path, server = node_path(folder, config.node[0]), prepared(server, config)
+    with temporary_folder() as home, scratch_folder() as scratch, ExitStack() as stack:
+        target = {**_target(server, transport, config, scratch, stack), "protocolEra": era}
+        (home / "servers.json").write_text(json.dumps({"mcpServers": {server.name: target}}), "utf-8")
+        command = ("node", str(published_bin(folder)), "--web", "--config", "{scratch}/servers.json")
+        env = {**inspector_environment(home, target.get("url")), "PATH": path}
+        inspector = Server(
+            "Inspector", cwd=folder, env=env, http=Http(command, _ON_LOOPBACK, "/"), sandbox=None
+        )
+        page = stack.enter_context(launch(inspector, home, timeout=_START_SECONDS))
+        state = "It has its own state" if server.url else f"Its state is in {scratch}"
+        print(printable(f"{server.name}, in the {era} era, on {transport}. {state}"))
+        print(f"The Inspector is at {page.url}\nCtrl-C ends it.", flush=True)
+        if sys.stdout.isatty():
+            webbrowser.open(page.url)
+        assert page.process
+        while not page.process.wait(1):
+            pass
+        raise ServerError(mask(f"the Inspector {page.process.ending()}{stderr_tail(page.process.log())}"))
+
+
+def _target(
+    server: Server, transport: str, config: Config, scratch: Path, stack: ExitStack
+) -> dict[str, Any]:
+    """The server as the Inspector's settings name it. One on HTTP is started here."""
+    if not server.url:
+        freshen(server, scratch, {}, config.timeout)
+    if transport == "stdio":
+        return stdio_target(stack.enter_context(with_fakes(server, http=False)).server, scratch)
+    endpoint = stack.enter_context(serving(server, config, scratch)).endpoint
+    kind = "sse" if server.sse else "streamable-http"
+    return {"type": kind, "url": endpoint.url, "headers": dict(endpoint.headers)}
+
+
+def _parser(config: Config) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bash test.sh inspect",
+        allow_abbrev=False,
+        description="Open the Inspector's page on a server with a scratch state, until Ctrl-C.",
+    )
+    parser.add_argument("name", nargs="?", choices=config.servers, help="the default is the first server")
+    parser.add_argument("--server", choices=config.servers, help="the same, spelt as for `mcp-lockstep`")
+    parser.add_argument("--era", choices=ERAS, help="the default is the server's first")
+    parser.add_argument("--transport", choices=("stdio", "http"), help="the default is stdio, if it has that")
+    return parser
+
+
+if __name__ == "__main__":
+    open_page(Path.cwd(), sys.argv[1:])

@@ -1,0 +1,82 @@
+"""Standing between a host and the server that it meant to start, so that neither can tell."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Final
+
+import psutil
+
+from mcp_lockstep.config.servers import Server, expand
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.launch.child import CHUNK_BYTES, Child
+from mcp_lockstep.launch.state import environment
+from mcp_lockstep.record.tap import Tap, write_all
+
+_PASSED_ON: Final = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_POLL_SECONDS: Final = 0.2
+# For a host to read what the server wrote before it exited.
+_DRAIN_SECONDS: Final = 60
+
+
+def relay_stdio(server: Server, scratch: Path, tap: Tap) -> int:
+    """Relay until the server exits. Returns its exit code, or minus the signal that ended it."""
+    with _started(server, scratch) as child, _signals_passed_to(child):
+        threading.Thread(target=_to_server, args=(child.stdin, tap), daemon=True).start()
+        answers = threading.Thread(target=_to_host, args=(child.stdout, tap), daemon=True)
+        answers.start()
+        while not child.wait(_POLL_SECONDS):
+            pass
+    answers.join(_DRAIN_SECONDS)
+    return child.exit_code or 0
+
+
+def _started(server: Server, scratch: Path) -> Child:
+    # As the host passed it: Python adds LC_CTYPE to `os.environ` where no locale is set.
+    env = psutil.Process().environ() | environment(server, scratch)
+    command = [expand(word, {"scratch": str(scratch)}) for word in server.command]
+    try:
+        return Child(command, cwd=server.cwd, env=env, stdio=True, on_output=_to_log)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ServerError(f"{server.name}: cannot start {server.command[0]!r}: {cause}") from error
+
+
+@contextlib.contextmanager
+def _signals_passed_to(child: Child) -> Iterator[None]:
+    def pass_on(number: int, frame: object) -> None:
+        for member in child.family():
+            with contextlib.suppress(psutil.Error, ValueError):
+                if member.ppid() == os.getpid():
+                    member.send_signal(number)
+
+    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+    before = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _to_server(pipe: IO[bytes], tap: Tap) -> None:
+    with contextlib.suppress(OSError), pipe:
+        while data := os.read(0, CHUNK_BYTES):
+            tap.copy("host", data)
+            write_all(pipe.fileno(), data)
+
+
+def _to_host(pipe: IO[bytes], tap: Tap) -> None:
+    with contextlib.suppress(OSError), pipe:
+        while data := pipe.read(CHUNK_BYTES):
+            tap.copy("server", data)
+            write_all(1, data)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The host sees the end of the output at once.
+
+
+def _to_log(data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        write_all(2, data)

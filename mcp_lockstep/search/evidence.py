@@ -1,0 +1,237 @@
+"""Turning a sequence into evidence: shrinking it, then writing it down as a case that needs no other file."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.cases.case import Capture, ScriptedReply, Step, WithMode
+from mcp_lockstep.cases.outcomes import Outcome, ProtocolError, Result
+from mcp_lockstep.documents.walk import strings
+from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.search.explorer import Explorer
+from mcp_lockstep.search.sequence import Sequence, filled, names_used
+from mcp_lockstep.search.stored import content_of, contents
+
+MOST_ATTEMPTS: Final = 45
+_LONG: Final = 70
+
+
+class Shrinker:
+    """Shrinks a sequence. `shows` runs a candidate, and says whether its last call still shows the fault."""
+
+    def __init__(
+        self,
+        sequence: Sequence,
+        shows: Callable[[Sequence], bool],
+        explorer: Explorer,
+        steady: Mapping[str, Any],
+        attempts: int = MOST_ATTEMPTS,
+    ) -> None:
+        """`steady` holds the captures that have the same value in every run."""
+        self.best, self._shows, self._explorer, self._steady = sequence, shows, explorer, steady
+        self._failed: list[Sequence] = []
+        self._attempts = attempts
+
+    def shrunk(self, hints: Collection[str] = ()) -> Sequence:
+        """The smallest sequence found. `hints` are words of the difference that may point to its cause."""
+        self._keep_likely_steps(hints)
+        whole = self.best
+        self._keep_needed(len(whole.steps) - 1, lambda kept: self._only(whole, kept))
+        for index in range(len(self.best.steps))[-3:]:
+            while any(self._try(candidate) for candidate in self._with_smaller_arguments(index)):
+                pass
+        self._shorten_texts()
+        self._drop_files()  # Last, since other files can cost a new process.
+        self._try(replace(self.best, start=replace(self.best.start, env={})))
+        return self.best
+
+    def _try(self, candidate: Sequence | None) -> bool:
+        """Keep the candidate as the best if it still shows the fault, and attempts are left to find out."""
+        if candidate is None or candidate in self._failed:
+            return False
+        if candidate != self.best:
+            self._attempts -= 1
+            if self._attempts < 0 or not self._shows(candidate):
+                self._failed.append(candidate)
+                return False
+            self.best = candidate
+        return True
+
+    def _keep_likely_steps(self, hints: Collection[str]) -> None:
+        """Try the last call alone, then with the writes that name the same things, then with all writes."""
+        whole, steps = self.best, self.best.steps
+        writes = {index for index, step in enumerate(steps[:-1]) if self._explorer.writes(step)}
+        named = _mentions(steps[-1]) | {hint.strip("{}") for hint in hints}
+        related = {index for index in writes if named & _mentions(steps[index])}
+        scripted = {index for index, step in enumerate(steps) if step.script}
+        for kept in (set(), related, set(sorted(writes)[-1:]), writes | scripted):
+            if self._try(self._only(whole, kept)):
+                return
+
+    def _keep_needed(self, count: int, only: Callable[[set[int]], Sequence | None]) -> None:
+        """Finds the last part that is needed by halving, then the last before that, and so on."""
+        needed: set[int] = set()
+        in_a_row = False
+        while count and not self._try(only(needed)) and self._attempts > 0:
+            low, high = 0, count  # The first `high` parts are enough, and the first `low` are not.
+            while high - low > 1:
+                middle = high - 1 if in_a_row and high == count else (low + high) // 2
+                low, high = (low, middle) if self._try(only({*range(middle), *needed})) else (middle, high)
+            needed.add(high - 1)
+            count, in_a_row = high - 1, high == count
+        self._try(only(needed))
+
+    def _only(self, whole: Sequence, kept: set[int]) -> Sequence:
+        """The kept steps, the last one, and those whose captures they need. A steady capture is filled in."""
+        steps: list[Step] = []
+        needed: set[str] = set()
+        for index, step in reversed(list(enumerate(whole.steps))):
+            if index in kept or not steps or any(capture.name in needed for capture in step.captures):
+                steps.insert(0, step)
+                needed |= names_used(step) - self._steady.keys()
+        captured = {capture.name for step in steps for capture in step.captures}
+        spelt = {name: value for name, value in self._steady.items() if name not in captured}
+        return replace(whole, steps=tuple(filled(step, spelt) for step in steps))
+
+    def _drop_files(self) -> None:
+        whole, names = self.best, list(self.best.start.files)
+        said = " ".join(text for step in whole.steps for _, text in strings(step.arguments))
+
+        def only(kept: set[int]) -> Sequence:
+            gone = (name for index, name in enumerate(names) if index not in kept)
+            return replace(whole, start=whole.start.without(gone))
+
+        named = {index for index, name in enumerate(names) if name in said}
+        if not self._try(only(set())) and not self._try(only(named)):
+            self._keep_needed(len(names), only)
+
+    def _shorten_texts(self) -> None:
+        texts = {text for step in self.best.steps for _, text in strings(step.arguments)}
+        for text in sorted((text for text in texts if len(text) > _LONG), key=len)[-2:]:
+            for size in (size for size in (12, _LONG, 260) if size < len(text) and not names_used(text)):
+                steps = (replace(s, arguments=_cut(s.arguments, text, size)) for s in self.best.steps)
+                shorter = replace(self.best, steps=tuple(steps))
+                # A call that only a case may make keeps its arguments.
+                changed = [new for new, old in zip(shorter.steps, self.best.steps, strict=True) if new != old]
+                if all(map(self._is_allowed, changed)) and self._try(shorter):
+                    break
+
+    def _is_allowed(self, step: Step) -> bool:
+        maker = self._explorer.maker_of(step)
+        holds_an_id = names_used(step.arguments) - {"scratch"}
+        return maker is not None and bool(holds_an_id or maker.is_valid(dict(step.arguments)))
+
+    def _with_smaller_arguments(self, index: int) -> Iterator[Sequence]:
+        steps = self.best.steps
+        step, maker = steps[index], self._explorer.maker_of(steps[index])
+        if maker is None:
+            return
+        given = dict(step.arguments)
+        optional = [name for name in given if name not in maker.required]
+        smaller = [
+            {name: given[name] for name in given if name not in gone} for gone in (optional, *zip(optional))
+        ]
+        for name, value in given.items():
+            if isinstance(value, list) and value[1:]:
+                smaller += [
+                    {**given, name: part} for part in (value[:1], value[-1:], value[: len(value) // 2])
+                ]
+        for changed in (replace(step, arguments=arguments) for arguments in smaller if arguments != given):
+            if self._is_allowed(changed):
+                yield replace(self.best, steps=(*steps[:index], changed, *steps[index + 1 :]))
+
+
+def _mentions(step: Step) -> set[str]:
+    texts = {text for at, text in strings([step.arguments]) if at[1:]}
+    return texts | names_used(step) - {"scratch"} | {capture.name for capture in step.captures}
+
+
+def _cut(value: Any, text: str, size: int) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _cut(child, text, size) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_cut(item, text, size) for item in value]
+    return text[:size] if value == text else value
+
+
+# A larger fixture, or one that is not text, is named under `copy`, by its path from the working folder.
+LARGEST_INLINED: Final = 1 << 20
+
+
+def case_text(name: str, sequence: Sequence, demands: Iterable[Mapping[str, Any]]) -> str:
+    """The sequence as a case in YAML. `demands` holds each step's further keys, such as `expect`."""
+    demands = list(demands)
+    scripts = [list(map(_reply_entry, step.script)) for step in sequence.steps]
+    used = names_used([demands, scripts]).union(*map(names_used, sequence.steps))
+    steps = [
+        {
+            step.kind: step.target,
+            "arguments": step.arguments,
+            "upstream": script,
+            **demand,
+            "capture": {
+                capture.name: _capture_entry(capture) for capture in step.captures if capture.name in used
+            },
+        }
+        for step, script, demand in zip(sequence.steps, scripts, demands, strict=True)
+    ]
+    start = sequence.start
+    entry = {"name": name, **_seed_keys(start.files), "env": start.env}
+    return list_item(_without_empty({**entry, "steps": list(map(_without_empty, steps))})) + "\n"
+
+
+def outcome_demand(outcome: Outcome) -> dict[str, Any]:
+    """The step keys that expect no more than that the call ends as it did."""
+    if isinstance(outcome, ProtocolError):
+        key = "status" if "status" in outcome.error else "code"
+        return {"expect": {"error": {key: outcome.error.get(key)}}}
+    return (
+        {"expect": {"isError": True}} if isinstance(outcome, Result) and outcome.value.get("isError") else {}
+    )
+
+
+def _seed_keys(files: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    keys: dict[str, dict[str, Any]] = {"copy": {}, "files": {}, "modes": {}}
+    flat: dict[str, Any] = {}
+    for name, content in files.items():
+        if not isinstance(content, Path):
+            flat[name] = content
+        elif not _can_be_inlined(content):
+            keys["copy"][name] = Path(os.path.relpath(content)).as_posix()
+        elif content.is_dir():
+            flat |= {f"{name}/{below}": seed for below, seed in contents(content).items()} or {f"{name}/": ""}
+        else:
+            flat[name] = content_of(content)
+    for name, seed in flat.items():
+        if not is_binary(seed):
+            keys["files"][name] = seed.content if isinstance(seed, WithMode) else seed
+            keys["modes"] |= {name: f"{seed.mode:03o}"} if isinstance(seed, WithMode) else {}
+    return keys
+
+
+def _can_be_inlined(fixture: Path) -> bool:
+    files = [path for path in (fixture, *fixture.rglob("*")) if path.is_file()]
+    is_small = sum(path.stat().st_size for path in files) <= LARGEST_INLINED
+    return is_small and not any(is_binary(content_of(path)) for path in files)
+
+
+def is_binary(seed: Any) -> bool:
+    return isinstance(seed.content if isinstance(seed, WithMode) else seed, bytes)
+
+
+def _without_empty(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if value}
+
+
+def _capture_entry(capture: Capture) -> Any:
+    if capture.regex is None:
+        return capture.path
+    entry = {"regex": capture.regex} | ({} if capture.path == "text" else {"path": capture.path})
+    return entry | ({} if capture.type == "string" else {"type": capture.type})
+
+
+def _reply_entry(reply: ScriptedReply) -> dict[str, Any]:
+    optional = _without_empty({"headers": reply.headers, "when": reply.when})
+    return {"status": reply.status, "body": reply.body} | optional

@@ -1,0 +1,288 @@
+"""The server at the base runs the base's code, and sees all else as the branch does."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from repos import ROOT, commit, git
+
+from mcp_lockstep.checks.contract.base_commit import find_base
+from mcp_lockstep.compare.since_base import base_tree, untouched_servers
+from mcp_lockstep.config import load_config
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.toolchain.builds import RUN_VARIABLE, built, reusing_builds
+
+SERVE = Path(__file__).with_name("one_tool_server.py").read_text()
+PYTHON = [sys.executable, "-S"]
+
+
+def answering(expression):
+    return f"{SERVE}\nimport os, pathlib, subprocess\nserve(lambda: {expression})\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    folder = tmp_path / "their repo"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def start(repo):
+    """Commits the files and a lockstep.yml with that server, and starts a branch."""
+
+    def run(files, **server):
+        settings = {"eras": ["legacy"], "servers": {"main": {"command": [*PYTHON, "server.py"], **server}}}
+        write(repo, {"README.md": "Old", "lockstep.yml": json.dumps(settings), **files})
+        commit(repo)
+        git(repo, "switch", "--quiet", "--create", "work")
+
+    return run
+
+
+@pytest.fixture
+def compare(lockstep):
+    return lambda: lockstep("compare", "--base=main", "--calls=5", "--fail-on=review", "--format=json")
+
+
+@pytest.mark.parametrize("build", ["mkdir -p dist && cp source.py dist/server.py", [*PYTHON, "build.py"]])
+def test_each_side_is_built_from_its_own_source(repo, start, compare, build):
+    script = "import os, shutil; os.makedirs('dist', 0o777, True); shutil.copy('source.py', 'dist/server.py')"
+    files = {".gitignore": "dist/\n", "source.py": answering("'old'"), "build.py": script}
+    start(files, command=[*PYTHON, "dist/server.py"], build=build)
+    assert compare().code == 0
+    write(repo, {"source.py": answering("'new'")})
+    assert compare().rules == ["result-changed"]
+
+
+def test_an_ignored_program_without_a_build_is_named_and_not_copied(start, compare):
+    start({".gitignore": "dist/\n", "dist/server.py": answering("'a'")}, command=[*PYTHON, "dist/server.py"])
+    run = compare()
+    assert run.code == 2
+    assert "git ignores dist/server.py" in run.err
+    assert "build:" in run.err
+
+
+def test_a_build_that_the_branch_declares_also_builds_an_older_base(repo, start, compare):
+    start({".gitignore": "out.py\n", "source.py": answering("'a'")}, command=[*PYTHON, "out.py"])
+    settings = json.loads((repo / "lockstep.yml").read_text())
+    settings["servers"]["main"]["build"] = "cp source.py out.py"
+    write(repo, {"lockstep.yml": json.dumps(settings)})
+    assert compare().findings == []
+
+
+def test_the_cells_of_one_run_share_one_build_and_the_next_run_builds_again(repo, start):
+    start({".gitignore": "count\n"}, build="echo x >> count")
+    program = (
+        "from pathlib import Path; from mcp_lockstep.config import load_config\n"
+        "from mcp_lockstep.toolchain.builds import built\n"
+        "config = load_config(Path('lockstep.yml')); built(config.servers['main'], config)"
+    )
+
+    def cell(run):
+        env = {**os.environ, RUN_VARIABLE: run, "PYTHONPATH": str(ROOT)}
+        subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=120)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(cell, ["first"] * 3))
+    assert (repo / "count").read_text() == "x\n"
+    cell("second")
+    assert (repo / "count").read_text() == "x\nx\n"
+
+
+def test_a_follow_up_reuses_the_last_build_until_a_source_changes(repo, start, monkeypatch):
+    start({".gitignore": "count\n"}, build="echo x >> count")
+    config = load_config(repo / "lockstep.yml")
+    built(config.servers["main"], config)
+    monkeypatch.setenv(RUN_VARIABLE, "another")
+    with reusing_builds():
+        write(repo, {"contract/approvals/new.json": "{}"})
+        built(config.servers["main"], config)
+        assert (repo / "count").read_text() == "x\n"
+        write(repo, {"source.py": ""})
+        built(config.servers["main"], config)
+    assert (repo / "count").read_text() == "x\nx\n"
+
+
+def test_a_build_that_fails_on_the_branch_shows_its_output(start, lockstep):
+    start({}, build="echo no compiler; exit 1")
+    run = lockstep("check")
+    assert run.code == 3
+    assert "no compiler" in run.err
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_readme_edit_is_green_on_a_server_that_reports_its_surroundings(repo, start, compare, committed):
+    asked = "git rev-parse HEAD; git describe --tags --dirty; git branch --show-current; git log -1"
+    answer = (
+        f"subprocess.getoutput({asked!r}) + open('.env').read() + open('data/words.txt').read()"
+        " + open('fixtures/a').read() + pathlib.Path.cwd().name"
+    )
+    files = {".gitignore": ".env\ndata/\n", ".env": "REGION=north", "data/words.txt": "one"}
+    files |= {".gitattributes": "fixtures export-ignore\n", "fixtures/a": "a", "server.py": answering(answer)}
+    start(files)
+    git(repo, "tag", "v1.0.0")
+    write(repo, {"README.md": "New"})
+    if committed:
+        commit(repo, "Reword")
+    before = git(repo, "status", "--porcelain", "--ignored"), git(repo, "for-each-ref")
+    run = compare()
+    assert (run.code, run.findings) == (0, [])
+    after = git(repo, "status", "--porcelain", "--ignored", "--", ":!.lockstep"), git(repo, "for-each-ref")
+    assert after == before
+
+
+def test_a_submodule_is_at_the_commit_that_the_base_had(repo, tmp_path, start, compare):
+    write(tmp_path / "library", {"word": "old"})
+    commit(tmp_path / "library")
+    git(repo, "init", "--quiet", "--initial-branch=main")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "vendor/library")
+    start({"server.py": answering("open('vendor/library/word').read()")})
+    assert compare().code == 0
+    write(repo, {"vendor/library/word": "new"})
+    commit(repo / "vendor/library")
+    assert compare().rules == ["result-changed"]
+
+
+@pytest.fixture
+def environment(repo):
+    """The site-packages of the repo's own .venv."""
+    venv.create(repo / ".venv", symlinks=True)
+    return Path(sysconfig.get_path("purelib", vars={"base": repo / ".venv", "platbase": repo / ".venv"}))
+
+
+def record_install(repo, environment, *, editable):
+    origin = {"url": repo.as_uri(), "dir_info": {"editable": editable}}
+    files = {"METADATA": "Name: notes\nVersion: 1\n", "direct_url.json": json.dumps(origin)}
+    files |= {"top_level.txt": "notes\n", "entry_points.txt": "[console_scripts]\nnotes = notes.main:run\n"}
+    write(environment / "notes-1.dist-info", files)
+
+
+FINDER = """\
+import importlib.machinery, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.machinery.PathFinder.find_spec(name, [{source!r}]) if name == "notes" else None
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("hook", ["path", "finder"])
+def test_an_editable_install_runs_the_code_of_the_base(repo, start, compare, environment, hook):
+    source = str(repo / "src")
+    write(environment, {"notes.pth": source if hook == "path" else "import _notes_finder"})
+    write(environment, {"_notes_finder.py": FINDER.format(source=source)})
+    record_install(repo, environment, editable=True)
+    files = {
+        ".gitignore": ".venv\n*.pyc\n",
+        "src/notes/__init__.py": "",
+        "src/notes/main.py": answering("'old'"),
+    }
+    start(files, command=[".venv/bin/python", "-m", "notes.main"])
+    assert compare().findings == []
+    write(repo, {"src/notes/main.py": answering("'newer'")})
+    assert compare().rules == ["result-changed"]
+
+
+def test_a_copy_that_was_installed_from_the_repo_is_an_error(repo, start, compare, environment):
+    write(environment, {"notes/__init__.py": answering("'a'")})
+    record_install(repo, environment, editable=False)
+    start({".gitignore": ".venv\n", "server.py": "import notes"}, command=[".venv/bin/python", "server.py"])
+    run = compare()
+    assert (run.code, run.rules) == (1, ["same-files"])
+
+
+def test_a_program_outside_the_repo_is_an_error_and_the_base_is_not_built(tmp_path, start, compare):
+    write(tmp_path, {"installed.py": answering("'a'")})
+    start({}, command=[*PYTHON, str(tmp_path / "installed.py")], build=f"echo x >> '{tmp_path}/builds'")
+    run = compare()
+    assert (run.code, run.rules) == (1, ["same-files"])
+    assert "installed.py" in run.message
+    assert (tmp_path / "builds").read_text() == "x\n"
+
+
+def test_an_absolute_path_into_the_repo_leads_into_the_base(repo, start, compare):
+    files = {"server.py": answering("open(os.environ['WORD']).read()"), "word": "old"}
+    start(files, command=[*PYTHON, str(repo / "server.py")], env={"WORD": str(repo / "word")})
+    write(repo, {"word": "new"})
+    assert compare().rules == ["result-changed"]
+
+
+def test_the_base_gets_its_own_copy_of_node_modules(repo, start, compare):
+    files = {".gitignore": "node_modules\n", "package.json": "{}", "packages/own/word": "old"}
+    start({**files, "server.py": answering("open('node_modules/own/word').read()")})
+    (repo / "node_modules").mkdir()
+    (repo / "node_modules/own").symlink_to(repo / "packages/own")
+    assert compare().findings == []
+    write(repo, {"packages/own/word": "new"})
+    assert compare().rules == ["result-changed"]
+
+
+@pytest.mark.parametrize("server", [{}, {"build": [*PYTHON, "-m", "py_compile", "server.py"]}])
+def test_a_base_that_does_not_start_or_build_is_a_finding(repo, start, compare, server):
+    start({"server.py": "def ("}, **server)
+    write(repo, {"server.py": answering("'a'")})
+    run = compare()
+    assert (run.code, run.rules) == (1, ["base-unusable"])
+    assert "SyntaxError" in run.findings[0]["evidence"]
+
+
+def test_the_base_is_not_blamed_if_the_branch_does_not_start_either(start, compare):
+    start({"server.py": "def ("})
+    assert compare().code == 3
+
+
+def test_a_server_that_is_as_new_as_lockstep_yml_has_no_base(repo, compare):
+    write(repo, {"README.md": "Old"})
+    commit(repo)
+    settings = {"servers": {"main": {"command": [*PYTHON, "server.py"]}}}
+    write(repo, {"lockstep.yml": json.dumps(settings), "server.py": answering("'a'")})
+    assert compare().findings == []
+
+
+def test_a_file_that_cannot_be_written_at_the_base_is_one_message(repo, start):
+    start({})
+    blob = git(repo, "hash-object", "-w", "README.md").strip()
+    git(repo, "update-index", "--add", "--cacheinfo", f"100644,{blob},{'n' * 300}")
+    git(repo, "commit", "--quiet", "--no-gpg-sign", "--message", "Add a name that no folder can hold")
+    with pytest.raises(InputError, match="cannot be written to"), base_tree(find_base(repo, "HEAD")):
+        pass
+
+
+def test_a_git_hook_keeps_its_index(repo, start, monkeypatch):
+    start({})
+    write(repo, {"README.md": "New"})
+    git(repo, "add", "README.md")
+    monkeypatch.setenv("GIT_INDEX_FILE", str(repo / ".git/index"))
+    monkeypatch.setenv("GIT_DIR", str(repo / ".git"))
+    with base_tree(find_base(repo, "main")) as tree:
+        assert (tree.folder / "README.md").read_text() == "Old"
+    assert git(repo, "status", "--porcelain") == "M  README.md\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "untouched"),
+    [
+        (["npx", "-y", "books@1.0"], {"README.md": "New"}, {"main"}),
+        (["npx", "-y", "books@1.0"], {"lockstep.yml": "servers: {main: {command: [npx, books@2]}}"}, set()),
+        (["npx", "books"], {"package.json": '{"name": "books"}'}, set()),
+        (["docker", "run", "-i", "books"], {"Dockerfile": ""}, set()),
+    ],
+)
+def test_a_published_server_changes_only_with_its_entry(repo, start, command, files, untouched):
+    start({}, command=command)
+    write(repo, files)
+    assert untouched_servers(find_base(repo, "main"), load_config(repo / "lockstep.yml")) == untouched

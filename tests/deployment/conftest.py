@@ -1,0 +1,24 @@
+import signal
+
+import pytest
+from deployment.sessions import Run
+
+from mcp_lockstep.deployment import run_session
+
+
+@pytest.fixture
+def session(tmp_path, monkeypatch, capsys):
+    """Runs a session's command line in this process, from `tmp_path` unless the test goes elsewhere."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("MCP_PROTOCOL_ERA", "MCP_SMOKE_URL", "MCP_SMOKE_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)
+
+    def run(judge, **options):
+        report = tmp_path / "report.xml"
+        code = run_session(
+            judge, [f"--junit={report}", *(f"--{k}={v}" for k, v in options.items())], **options
+        )
+        return Run(code, "".join(capsys.readouterr()), report.read_text("utf-8"))
+
+    return run

@@ -40,7 +40,7 @@ def requests_in(folder):
 
 
 def test_a_correct_server_passes_and_none_of_its_tools_is_called(session, tmp_path):
-    write_config(tmp_path, eras=["legacy", "modern"])
+    write_config(tmp_path, eras=["legacy", "modern"], sandbox=False)  # The server keeps a journal.
     run = session(conformance)
     assert run.code == 0, run.output
     for era in ERAS:

@@ -12,6 +12,7 @@ import copier
 
 ROOT = Path(__file__).parent.parent
 FIRST_RELEASE = "6184967a64af1b4dc1f487854a665ef2a40a7322"
+SECOND_RELEASE = "0258ac27a5d94f32c33fba9cb1d0893b9af63b1d"
 # Prefixes of the variables that the run around these tests sets, and a user's shell does not.
 TEST_RUN_VARIABLES = (
     "CI",

@@ -1,4 +1,4 @@
-"""Repos that the first release generated take `copier update` to the working tree, and need no edit."""
+"""Repos that a release generated take `copier update` to the working tree, and need no edit."""
 
 import compileall
 import shutil
@@ -9,6 +9,7 @@ import yaml
 from repos import (
     FIRST_RELEASE,
     ROOT,
+    SECOND_RELEASE,
     all_passed,
     belongs_to_owner,
     commit,
@@ -60,7 +61,7 @@ DELETED = "contract/scenarios"
 
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
-    return copy_template(tmp_path_factory.mktemp("template"), parent=FIRST_RELEASE)
+    return copy_template(tmp_path_factory.mktemp("template"), parent=SECOND_RELEASE)
 
 
 def append(path, text):
@@ -83,12 +84,18 @@ def work_as_an_owner(repo):
 
 
 @pytest.mark.parametrize(
-    ("deployment", "era", "copier_version"), [("local", "legacy", OLDEST_COPIER), ("remote", "modern", None)]
+    ("release", "deployment", "era", "copier_version"),
+    [
+        (SECOND_RELEASE, "local", "legacy", OLDEST_COPIER),
+        pytest.param(SECOND_RELEASE, "remote", "modern", None, marks=pytest.mark.lengthy),
+        pytest.param(FIRST_RELEASE, "local", "legacy", OLDEST_COPIER, marks=pytest.mark.lengthy),
+        pytest.param(FIRST_RELEASE, "remote", "modern", None, marks=pytest.mark.lengthy),
+    ],
 )
 def test_the_owners_files_stay_the_rest_is_as_in_a_new_repo_and_the_gate_passes(
-    template, tmp_path, deployment, era, copier_version
+    template, tmp_path, release, deployment, era, copier_version
 ):
-    repo = generate(template, tmp_path / "repo", ref=FIRST_RELEASE, deployment=deployment)
+    repo = generate(template, tmp_path / "repo", ref=release, deployment=deployment)
     commit(repo)
     work_as_an_owner(repo)
     commit(repo)

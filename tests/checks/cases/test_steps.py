@@ -122,6 +122,7 @@ def test_steps_together_overlap_and_each_keeps_its_own_deadline(tmp_path, fault,
 
 def test_every_rule_has_a_planted_fault():
     tested = {rule for _, _, rule, _ in PLANTED} | {"cancellation-ignored"}
+    tested |= {"case-unmatched", "case-arguments-invalid"}  # In driver/test_rule_pairs.py.
     assert {
         rule.id for rule in rules_by_group()["cases"] if rule_modules()[rule.id] == run_cases.__name__
     } <= tested

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final, Literal
+from urllib.parse import urlsplit
 
 from mcp_lockstep.documents import Mistakes, Pointer
 from mcp_lockstep.documents.spelling import likely_meant
@@ -97,6 +98,10 @@ class Server:
     def transports(self) -> tuple[TransportName, ...]:
         declared: dict[TransportName, object] = {"stdio": self.command, "http": self.http or self.url}
         return tuple(name for name, settings in declared.items() if settings)
+
+    def reaching(self, url: str) -> "Server":
+        """The server with a way out of its sandbox to the fake at this URL."""
+        return replace(self, fakes=(*self.fakes, urlsplit(url).netloc))
 
     def on_sse(self, sse: bool) -> "Server":
         """A copy with `sse` set. That transport has only the legacy era."""

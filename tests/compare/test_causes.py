@@ -173,7 +173,14 @@ def test_ctrl_c_reports_what_was_found_so_far(small, tmp_path):
         "--format=json",
     ]
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    with subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        words,
+        cwd=tmp_path,
+        env=environment,
+        stdout=subprocess.PIPE,
+        # A test run in the background inherits SIGINT as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
         (tmp_path / "fifo").read_text()
         child.send_signal(signal.SIGINT)
         report = json.loads(child.communicate(timeout=60)[0])

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from mcp_lockstep.config import Identity
 from mcp_lockstep.config.servers import Server
@@ -36,19 +35,11 @@ def with_fakes(server: Server, *, http: bool = True) -> Iterator[Fakes]:
             from mcp_lockstep.launch.fakes.upstream import fake_upstream
 
             upstream = stack.enter_context(fake_upstream(server.upstream.idempotency_header))
-            found = replace(
-                found, server=_reaching(upstream.used_by(found.server), upstream.url), upstream=upstream
-            )
+            found = replace(found, server=upstream.used_by(found.server), upstream=upstream)
         if server.auth and http:
             ensure_library("cryptography", lock="auth")
             from mcp_lockstep.launch.fakes.issuer import local_issuer
 
             issuer = stack.enter_context(local_issuer())
-            found = replace(
-                found, server=_reaching(issuer.trusted_by(found.server), issuer.url), issuer=issuer
-            )
+            found = replace(found, server=issuer.trusted_by(found.server), issuer=issuer)
         yield found
-
-
-def _reaching(server: Server, url: str) -> Server:
-    return replace(server, fakes=(*server.fakes, urlsplit(url).netloc))

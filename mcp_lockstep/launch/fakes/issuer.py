@@ -41,7 +41,7 @@ class Issuer:
         assert server.auth
         assert server.http
         env = fill_in(server.auth.env, {"issuer": self.url, "jwks_url": self.jwks_url})
-        return replace(server, http=replace(server.http, env={**server.http.env, **env}))
+        return replace(server.reaching(self.url), http=replace(server.http, env={**server.http.env, **env}))
 
     def headers(self, identity: Identity, audience: str) -> dict[str, str]:
         return bearer(self.token(identity, audience))

@@ -55,7 +55,7 @@ class FakeUpstream:
         assert server.upstream
         env = fill_in(server.upstream.env, {"upstream": self.url})
         http = server.http and replace(server.http, env={**server.http.env, **env})
-        return replace(server, env={**server.env, **env}, http=http)
+        return replace(server.reaching(self.url), env={**server.env, **env}, http=http)
 
     def script(self, responses: Sequence[ScriptedReply]) -> None:
         """A request gets the first unused response that fits it, or else the last that fits, or else `{}`."""

@@ -1,6 +1,7 @@
 """The metrics of both examples, read after real calls."""
 
 import urllib.request
+from dataclasses import replace
 
 import pytest
 from examples.running import ARCHIVE, SAVE, SEARCH, TIMEOUT, URL, eventually, running
@@ -25,7 +26,10 @@ def values(text, name, *labels):
 
 
 def test_calls_are_counted_by_tool_and_error_and_a_caller_adds_no_label(server, tmp_path):
-    with reserved_port() as port, running(server, tmp_path, METRICS_PORT=str(port)) as example:
+    with (
+        reserved_port() as port,
+        running(replace(server, sandbox=None), tmp_path, METRICS_PORT=str(port)) as example,
+    ):
         for count, era in enumerate(("legacy", "modern"), 1):
             with example.connect(era) as client:
                 for call in (SAVE, SEARCH, {**SEARCH, "arguments": {"made_up": 1}}):

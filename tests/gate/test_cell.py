@@ -274,11 +274,11 @@ def test_on_a_terminal_colours_and_prompts_arrive_and_other_escapes_do_not(tmp_p
     program = r"""
 import os, sys
 from pathlib import Path
-from mcp_lockstep.gate.output import Relay
+from mcp_lockstep.gate.output import OutputRelay
 from mcp_lockstep.launch.child import Child
 
 script = r"test -t 1 && printf '\033[32mgreen\033[0m\nname? '; read a; printf '\033[2Jwiped\n'"
-relay = Relay(annotations=False)
+relay = OutputRelay(annotations=False)
 with Child(["sh", "-c", script], cwd=Path(), env=os.environ, interactive=True, on_output=relay.feed) as child:
     child.wait(60)
 """

@@ -243,7 +243,7 @@ def test_an_answer_that_no_case_can_hold_leaves_a_file_that_loads(answer):
 
 
 def test_the_draft_stops_short_of_the_limit_of_a_case_file(monkeypatch):
-    for module in ("recording.draft", "documents.yaml12"):
+    for module in ("record.draft", "documents.yaml12"):
         monkeypatch.setattr(f"mcp_lockstep.{module}.MAX_VALUES", 200)
     calls = [("echo", {"a": "b", "c": "d"}, "ok")] * 12
     assert documents.parse(recorded(*calls).encode(), "case.yml").data

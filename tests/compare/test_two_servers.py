@@ -144,4 +144,4 @@ def test_a_change_in_sorting_or_paging_is_found(edit, compare, tracker):
 
 @pytest.mark.slow
 def test_the_example_servers_behave_alike():
-    assert "no findings" in gate(ROOT, "mcp-lockstep", "compare", "--allow-all", "--calls=200")
+    assert gate(ROOT, "mcp-lockstep", "compare", "--calls=200").endswith("passed: 4 of 4 tools\n")

@@ -94,7 +94,7 @@ def test_without_a_uv_of_the_users_the_gates_own_gets_pips_mirror(tmp_path, monk
     monkeypatch.setenv("PATH", str(own))
     monkeypatch.setattr(script, "pip_mirror", installs.pip_mirror.__wrapped__)
     monkeypatch.setattr(script, "find", lambda *_: own / "python")
-    monkeypatch.setattr(script, "become", lambda command, env: sys.exit(env["UV_DEFAULT_INDEX"]))
+    monkeypatch.setattr(script, "exec_into", lambda command, env: sys.exit(env["UV_DEFAULT_INDEX"]))
     with pytest.raises(SystemExit, match=r"mirror\.invalid"):
         script.run_script(ROOT, ["uv", "lock"])
 

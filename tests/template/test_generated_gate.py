@@ -93,10 +93,11 @@ def test_the_break_in_the_readme_is_caught_as_shown(repo):
 def test_the_change_of_behaviour_in_the_readme_is_shown_once_with_its_case(repo):
     shown = documented("README.md", "Make the TypeScript server's search")[0]
     with edited(repo / SEARCH_TS, "query.toLowerCase()", "query"):
-        output = gate(repo, "compare")
-    assert shown in output
+        output = gate(repo, "compare", code=1)
+    assert shown in output, output
+    assert "approve --as fix --reason" in output
     assert output.count("\nreview ") == 1
-    assert re.search(r"^compare +warn", output, re.MULTILINE)
+    assert re.search(r"^compare +FAIL", output, re.MULTILINE)
 
 
 @pytest.mark.lengthy

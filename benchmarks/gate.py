@@ -6,7 +6,6 @@ commands take turns, and the median is reported.
 
 import json
 import os
-import resource
 import shutil
 import statistics
 import subprocess
@@ -17,6 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import copier
+import psutil
 
 ROOT = Path(__file__).parent.parent
 Command = tuple[Path, Sequence[str]]
@@ -30,14 +30,20 @@ assert "result" in subprocess.check_output(["node", "typescript/src/main.ts"], i
 """
 
 
+def busy_seconds() -> float:
+    """Of the whole machine, since a process that ends with its sandbox is counted for no parent."""
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
+
+
 def timed(folder: Path, command: Sequence[str]) -> tuple[float, float]:
     """Seconds on the clock, and of processor time."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(OUTER)}
-    began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    began, used = time.perf_counter(), busy_seconds()
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return time.perf_counter() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+    return time.perf_counter() - began, busy_seconds() - used
 
 
 def compare(commands: Mapping[str, Command], rounds: int) -> None:

@@ -96,6 +96,8 @@ class Runs:
     """Where `changes` saw the old runs differ, as a signature begins."""
     unsteady: bool = False
     """The old runs differed in an outcome or a size, as state that outlives a reset would make them."""
+    _timeless: dict[str, str] = field(default_factory=dict, compare=False)
+    """Texts without their times. Each round of replays compares all earlier runs again."""
 
     def changes(self) -> list[StepDiff]:
         """The changes that every new run shows, in order."""
@@ -128,7 +130,7 @@ class Runs:
 
     def _against(self, new: Transcript, made_up: Mapping[str, int]) -> Iterator[StepDiff]:
         runs = [*self.olds, new]
-        normalisers = [Normaliser(run, made_up) for run in runs]
+        normalisers = [Normaliser(run, made_up, self._timeless) for run in runs]
         differing: set[str] = set()
         """The files that an earlier step has left different."""
         for index, sent in self._steps_in(*runs):

@@ -45,12 +45,14 @@ class MadeUpNumber:
 class Normaliser:
     """Normalises one transcript. `made_up` has the step at which each id was captured, by its name."""
 
-    def __init__(self, transcript: Transcript, made_up: Mapping[str, int]) -> None:
+    def __init__(
+        self, transcript: Transcript, made_up: Mapping[str, int], timeless: dict[str, str] | None = None
+    ) -> None:
         scratch = transcript.values["scratch"]
         now = time.time()
         self._clock = Clock(now - _RUN_SECONDS, now, now)
         self._made_up, self._step = made_up, 0
-        self._timeless: dict[str, str] = {}
+        self._timeless = {} if timeless is None else timeless
         names = [name for name in reversed(list(made_up)) if name in transcript.values]
         self._names = {transcript.values[name]: name for name in names if _is_id(transcript.values[name])}
         folder = PurePath(scratch).name

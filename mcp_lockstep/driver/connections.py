@@ -139,7 +139,7 @@ class Connections(ExitStack):
     def refused(self) -> list[str]:
         """The addresses that the sandbox has kept the server from."""
         sandbox = self.process and self.process.sandbox
-        return sandbox.network.refused() if sandbox and sandbox.network else []
+        return sandbox.refused() if sandbox else []
 
     def log(self) -> str:
         return self.process.log() if self.process else ""

@@ -125,7 +125,7 @@ class Process(Child):
             with sandbox:
                 traces = traces_of(self._server)
                 traces.in_working_folder |= sandbox.layer.made_in(self._server.cwd)
-                traces.refused |= dict.fromkeys(sandbox.network.refused() if sandbox.network else ())
+                traces.refused |= dict.fromkeys(sandbox.refused())
 
     def _start_contained(
         self, words: list[str], env: dict[str, str], scratch: str | None, *, stdio: bool

@@ -36,7 +36,7 @@ def main(settings: str, kept: str, program: str, *arguments: str) -> int:
             signal.signal(number, pass_on)
         sandbox.started()
         code = child.wait()  # The runner has the deadline.
-        for address in sandbox.network.refused() if sandbox.network else ():
+        for address in sandbox.refused():
             print(f"The sandbox refused a connection to {address}: see `sandbox.connect`.", file=sys.stderr)
     return code
 

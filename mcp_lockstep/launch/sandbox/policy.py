@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.excerpts import some_of
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.sandbox.session import Walls
@@ -121,11 +122,10 @@ def summary(servers: Sequence[Server]) -> tuple[list[str], dict[str, Any]]:
 
 
 def refusal_advice(addresses: Sequence[str]) -> str:
-    shown = addresses[:5]
-    more = f" and {len(addresses) - 5} more" if addresses[5:] else ""
     return (
-        f"The sandbox refused a connection to {', '.join(shown)}{more}. If that is a service for tests, "
-        f"allow it in lockstep.yml with `sandbox: {{connect: [{', '.join(shown)}]}}`, or with --connect."
+        f"The sandbox refused a connection to {some_of(addresses, 5)}. If that is a service for tests, "
+        f"allow it in lockstep.yml with `sandbox: {{connect: [{', '.join(addresses[:5])}]}}`, "
+        "or with --connect."
     )
 
 

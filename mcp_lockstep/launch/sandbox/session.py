@@ -67,6 +67,10 @@ class Sandbox(ExitStack):
             return int(json.loads(self._report.read_bytes())["child-pid"])
         return None
 
+    def refused(self) -> list[str]:
+        """The addresses that it has kept the server from. An open network refuses none."""
+        return self.network.refused() if self.network else []
+
     def signal(self, number: int) -> bool:
         """Signal the server's process group. False if there is none yet, or none any more."""
         with suppress(OSError):

@@ -10,7 +10,7 @@ from typing import Final
 
 from mcp_lockstep import secrets
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.documents.yaml_writer import flow
+from mcp_lockstep.documents.yaml12 import flow
 from mcp_lockstep.secrets.judge import (
     SCHEME,
     looks_like_a_key,

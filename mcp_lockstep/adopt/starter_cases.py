@@ -26,7 +26,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.model import Contract, is_read_only
 from mcp_lockstep.documents.walk import member, strings
-from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.documents.yaml12 import list_item
 from mcp_lockstep.driver.caller import Caller, calling
 from mcp_lockstep.driver.error_text import failure_in
 from mcp_lockstep.driver.permission import harms_nothing

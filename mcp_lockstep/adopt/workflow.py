@@ -22,7 +22,7 @@ from mcp_lockstep import documents
 from mcp_lockstep.adopt.project import is_in_checkouts, workspace_root
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import member
-from mcp_lockstep.documents.yaml_writer import flow
+from mcp_lockstep.documents.yaml12 import flow
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.toolchain.builds import NODE_INSTALLS
 from mcp_lockstep.toolchain.newest_release import newest_release

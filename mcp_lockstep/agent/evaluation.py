@@ -11,8 +11,7 @@ from textwrap import wrap
 from typing import Any, Final
 
 from mcp_lockstep import documents
-from mcp_lockstep.agent.host import Trajectory
-from mcp_lockstep.agent.model_endpoint import Complete, Model, Tokens
+from mcp_lockstep.agent.host import Complete, Model, Tokens, Trajectory
 from mcp_lockstep.agent.runs import ScenarioRun, Series, check_fit, run_once
 from mcp_lockstep.agent.scenario import Scenario
 from mcp_lockstep.cases.matchers import show

@@ -22,8 +22,7 @@ from mcp_lockstep.cases.case import (
 from mcp_lockstep.cases.mistakes import case_mistakes
 from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask
 from mcp_lockstep.documents import MAX_VALUES, Document, Pointer, display, read_text
-from mcp_lockstep.documents.spelling import likely_meant
-from mcp_lockstep.documents.validate import suggestion, validate
+from mcp_lockstep.documents.validate import likely_meant, suggestion, validate
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.errors import InputError
 

@@ -10,7 +10,7 @@ from typing import Any, Final, Literal
 from mcp_lockstep.cases import portable_regex
 from mcp_lockstep.cases.portable_regex import RegexTimer
 from mcp_lockstep.documents import Pointer, spell
-from mcp_lockstep.documents.spelling import likely_meant
+from mcp_lockstep.documents.validate import likely_meant
 from mcp_lockstep.secrets import mask
 
 MATCHERS: Final = ("exact", "subset", "contains", "regex", "length", "is", "json", "not")

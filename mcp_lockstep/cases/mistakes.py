@@ -15,8 +15,7 @@ from mcp_lockstep.cases.matchers import JSON_TYPES, MATCHERS, NOTHING_TO_CONTAIN
 from mcp_lockstep.cases.placeholders import PLACEHOLDER
 from mcp_lockstep.config.servers import misspelt_placeholders
 from mcp_lockstep.documents import Mistakes, Pointer
-from mcp_lockstep.documents.spelling import likely_meant
-from mcp_lockstep.documents.validate import TYPE_WORDS, load_schema
+from mcp_lockstep.documents.validate import TYPE_WORDS, likely_meant, load_schema
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.eras import ERAS
 

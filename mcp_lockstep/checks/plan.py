@@ -1,16 +1,20 @@
 """What one run of `check` is to do, and what it has found so far."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
-from mcp_lockstep.contract.model import Contract
-from mcp_lockstep.contract.pins import narrowed
+from mcp_lockstep.contract.model import Contract, narrowed
+from mcp_lockstep.documents import display
 from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.git import git_answer, repository_of
 
 if TYPE_CHECKING:
     from mcp_lockstep.cases.case import Case
@@ -63,3 +67,29 @@ class Results:
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
+
+
+def refuse_if_lost(key: str, path: Path, config: Config) -> None:
+    """`path` is the default of that key in lockstep.yml, and does not exist."""
+    name = path.relative_to(config.root).as_posix()
+    repository = repository_of(config.root)
+    if moved := _near_miss(name, config.root):
+        cause = f"but there is {display(config.root / moved)}; move that back, or name it"
+    elif repository and git_answer(config.root, "ls-tree", "HEAD", "--", name):
+        cause = "though the last commit has it; restore it, commit its removal, or name its new place"
+    else:
+        return
+    raise InputError(f"there is no {display(path)}, {cause} under `{key}` in {config.file}")
+
+
+def _near_miss(name: str, root: Path) -> str | None:
+    """Both defaults lie one folder down, so that is where a renamed folder or file would be."""
+    if name.count("/") > 1:
+        return None  # It is a server's own, and the files of other servers look much like it.
+    others = [path.relative_to(root).as_posix() for path in root.glob("[!.]*/*")]
+    moved = (
+        other
+        for other in others
+        if other.endswith("/tools.contract.json") and other.endswith(Path(name).name)
+    )
+    return next(moved, None) or next(iter(difflib.get_close_matches(name, others, 1, 0.9)), None)

@@ -14,8 +14,7 @@ from mcp_lockstep.client.reply import UNEXPECTED_RESPONSE
 from mcp_lockstep.client.revision import INVALID_MESSAGE
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.contract_files import refuse_unknown_tools
-from mcp_lockstep.contract.model import KEYS, Entry
-from mcp_lockstep.contract.pins import refuse_unlisted
+from mcp_lockstep.contract.model import KEYS, Entry, refuse_unlisted
 from mcp_lockstep.driver.permission import allowed_tools, server_for
 from mcp_lockstep.driver.survey import Listings, Snapshot, Survey, survey_over, tested_note
 from mcp_lockstep.eras import ERAS
@@ -25,8 +24,7 @@ from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.reports.policy import WAIVER_STALE, RunScope, apply_policy
-from mcp_lockstep.rules import Condition, Group
-from mcp_lockstep.rules.registry import group_of
+from mcp_lockstep.rules import Condition, Group, group_of
 
 Run = tuple[Survey, Snapshot]
 """One server on one transport in one era."""
@@ -197,7 +195,7 @@ def _visit(plan: Plan, server: Server, transport: TransportName) -> ServerReport
         note = f"{server.name}: the old HTTP+SSE transport gets no wire probe; its messages are still judged."
         return ServerReport(found, found.findings, [note] if "wire" in plan.groups else [])
     if transport == "http":
-        from mcp_lockstep.checks.wire.http.http_stages import check_http
+        from mcp_lockstep.checks.wire.http.http_probing import check_http
 
         return check_http(server, eras, plan.config, should_wait, heavy_probes=plan.heavy)
     from mcp_lockstep.checks.wire.stages import check_stdio

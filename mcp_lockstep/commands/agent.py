@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from mcp_lockstep import secrets
 from mcp_lockstep.agent.evaluation import MODEL_UNAVAILABLE, Evaluation
-from mcp_lockstep.agent.model_endpoint import EndpointError, Model, is_openai, open_endpoint
+from mcp_lockstep.agent.host import EndpointError, Model, is_openai, open_endpoint
 from mcp_lockstep.agent.scenario import load_scenarios
 from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
 from mcp_lockstep.config import Agent, Config

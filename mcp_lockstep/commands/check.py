@@ -8,8 +8,7 @@ from functools import reduce
 from pathlib import Path
 
 from mcp_lockstep import documents
-from mcp_lockstep.checks.lost_files import refuse_if_lost
-from mcp_lockstep.checks.plan import GROUPS, Plan
+from mcp_lockstep.checks.plan import GROUPS, Plan, refuse_if_lost
 from mcp_lockstep.checks.run import run_checks
 from mcp_lockstep.commands.options import (
     Selection,
@@ -22,7 +21,7 @@ from mcp_lockstep.commands.options import (
 from mcp_lockstep.config import Generate
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
-from mcp_lockstep.contract.pins import narrowed, refuse_unlisted, tool_names
+from mcp_lockstep.contract.model import narrowed, refuse_unlisted, tool_names
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import requested_era
 from mcp_lockstep.errors import InputError

@@ -8,7 +8,7 @@ from typing import Final
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
-from mcp_lockstep.contract.pins import refuse_unlisted
+from mcp_lockstep.contract.model import refuse_unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Level, Report

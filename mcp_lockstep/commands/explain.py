@@ -5,7 +5,7 @@ import argparse
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.reports import catalogue
 from mcp_lockstep.reports.policy import unknown_rule
-from mcp_lockstep.rules.registry import all_rules
+from mcp_lockstep.rules import all_rules
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

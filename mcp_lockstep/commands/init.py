@@ -35,8 +35,7 @@ from mcp_lockstep.commands.options import (
 from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.host_files import host_entries
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.contract.model import Contract, dumps
-from mcp_lockstep.contract.pins import narrowed, pin_of, refuse_unlisted, tool_names
+from mcp_lockstep.contract.model import Contract, dumps, narrowed, pin_of, refuse_unlisted, tool_names
 from mcp_lockstep.documents import display
 from mcp_lockstep.driver.leaks import SECRET_LEAKED, passed_secrets
 from mcp_lockstep.driver.survey import Survey

@@ -6,8 +6,7 @@ from operator import attrgetter
 
 from mcp_lockstep.checks.contract.drift import disagreements, merged, whole_offers
 from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
-from mcp_lockstep.contract.model import dumps
-from mcp_lockstep.contract.pins import narrowed, pin_of, refuse_unlisted
+from mcp_lockstep.contract.model import dumps, narrowed, pin_of, refuse_unlisted
 from mcp_lockstep.driver.survey import REQUEST_UNANSWERED, SERVER_EXITED
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Report

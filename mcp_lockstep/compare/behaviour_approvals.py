@@ -36,8 +36,7 @@ from mcp_lockstep.findings import ChangeKind, Finding
 from mcp_lockstep.git import Base, commit_of, git_answer, repository_of
 from mcp_lockstep.reports.policy import relevelled, unknown_rule
 from mcp_lockstep.reports.wording import typed_program
-from mcp_lockstep.rules import Rule
-from mcp_lockstep.rules.registry import rule_modules, rule_named
+from mcp_lockstep.rules import Rule, rule_modules, rule_named
 from mcp_lockstep.secrets import mask
 
 _KINDS_OF_SUBJECT: Final = ("tool", "prompt", "resource")

@@ -30,7 +30,7 @@ from mcp_lockstep.compare.values import (
     pattern_of,
     type_of,
 )
-from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.documents.yaml12 import list_item
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.search.evidence import case_text, outcome_demand
 

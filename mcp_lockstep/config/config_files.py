@@ -31,8 +31,7 @@ from mcp_lockstep.config.servers import (
     misspelt_placeholders,
 )
 from mcp_lockstep.documents import Document, Mistakes, Pointer
-from mcp_lockstep.documents.spelling import likely_meant
-from mcp_lockstep.documents.validate import suggestion, validate
+from mcp_lockstep.documents.validate import likely_meant, suggestion, validate
 from mcp_lockstep.errors import InputError
 
 # The keys of a server in which placeholders are filled in, each with those that only it has.

@@ -9,7 +9,7 @@ from typing import Any, Final, Literal
 from urllib.parse import urlsplit
 
 from mcp_lockstep.documents import Mistakes, Pointer
-from mcp_lockstep.documents.spelling import likely_meant
+from mcp_lockstep.documents.validate import likely_meant
 from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError

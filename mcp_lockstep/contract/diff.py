@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mcp_lockstep.contract.model import KEYS, Contract, Entry, Offer
-from mcp_lockstep.contract.pins import left_out_of, pin_of
+from mcp_lockstep.contract.model import KEYS, Contract, Entry, Offer, left_out_of, pin_of
 from mcp_lockstep.findings import LEVELS, Finding
 
 

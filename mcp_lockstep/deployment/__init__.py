@@ -3,14 +3,16 @@
 import argparse
 import io
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
-from mcp_lockstep.config import nearest_config
+from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.findings import Finding, Level
 from mcp_lockstep.launch.cleanup import exit_code_after, interrupt_on_termination
-from mcp_lockstep.reports import emit_suites, print_error
-from mcp_lockstep.reports.suite_results import Suite
+from mcp_lockstep.reports import emit_suites, print_error, wording
+from mcp_lockstep.reports.policy import apply_policy
+from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.secrets import register_config
 
 
@@ -41,3 +43,19 @@ def run_session(
         return error.exit_code
     except KeyboardInterrupt as interrupt:
         return exit_code_after(interrupt)
+
+
+def result_of_findings(
+    name: str, findings: Iterable[Finding], config: Config, failing: Collection[Level] = ("breaking", "error")
+) -> SuiteResult:
+    """The findings as one result, under the waivers and levels of lockstep.yml."""
+    standing, notes = apply_policy(findings, config)
+    failed = any(finding.level in failing for finding in standing)
+    status = Status.FAILED if failed else Status.WARNING if standing else Status.PASSED
+    lines = [_line(entry.finding) for entry in wording.entries(standing)]
+    return SuiteResult(name, status, "\n".join([*lines, *notes]))
+
+
+def _line(finding: Finding) -> str:
+    parts = (wording.subject(finding) or wording.location(finding), wording.explanation(finding))
+    return ": ".join(filter(None, (f"{finding.level} {finding.rule}", *parts)))

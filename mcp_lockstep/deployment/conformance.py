@@ -1,30 +1,174 @@
-"""The `conformance` session: the official harness on every server that the gate can start on HTTP."""
+"""The `conformance` session: the pinned official harness on every server, one scenario at a time.
 
+The harness's `--requirements` also runs scenarios that a revision does not require, and two of those call a
+tool that they pick from the server's list. So the frozen set is read here, and only what it requires is run.
+"""
+
+import json
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Final
 
+from mcp_lockstep import documents
 from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.client.lists import KINDS, read_list
-from mcp_lockstep.config import Config
+from mcp_lockstep.config import Config, ExpectedFailure
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_lists
 from mcp_lockstep.deployment import run_session
-from mcp_lockstep.deployment.harness import (
-    FOLDER,
-    Harness,
-    refuse_unused_entries,
-    required_scenarios,
-    with_expectations,
-)
-from mcp_lockstep.deployment.scenario_needs import SCENARIOS, offer, unmet_needs
+from mcp_lockstep.deployment.scenario_needs import REVIEWED, SCENARIOS, offer, unmet_needs
+from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.inspector.cli import INSPECTOR_FOLDER
+from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.endpoint import Endpoint
+from mcp_lockstep.launch.process import Process
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
-from mcp_lockstep.toolchain.installs import node_path, prepared
+from mcp_lockstep.toolchain.installs import compile_cache, node_path, prepared
+
+FOLDER: Final = INSPECTOR_FOLDER / "remote"
+PACKAGE: Final = FOLDER / "node_modules/@modelcontextprotocol/conformance"
+
+# The worst comes last.
+_STATUSES: Final = {
+    "SKIPPED": Status.NOT_APPLICABLE,
+    "INFO": Status.NOT_APPLICABLE,
+    "SUCCESS": Status.PASSED,
+    "WARNING": Status.WARNING,
+    "FAILURE": Status.FAILED,
+}
+# `server-stateless` waits this long to see that no unwanted message arrives.
+_LISTENING_SECONDS: Final = 7
+_START_SECONDS: Final = 30
+
+
+def required_scenarios(era: Era, package: Path = PACKAGE) -> list[str]:
+    """What the era's newest revision requires. A harness that SCENARIOS does not describe is refused."""
+    table = documents.display(Path(__file__).with_name("scenario_needs.py"))
+    required: list[str] = documents.read(package / f"requirements/{REVISIONS[era][0]}.yaml").data["server"]
+    if unknown := [name for name in required if name not in SCENARIOS]:
+        raise InputError(f"{table}: does not say what {', '.join(unknown)} needs; read its source and add it")
+    if (version := documents.read(package / "package.json").data["version"]) != REVIEWED:
+        raise InputError(
+            f"{table}: describes the harness {REVIEWED}, but {version} is installed; "
+            "read what changed in its server scenarios, then set REVIEWED"
+        )
+    return required
+
+
+@dataclass(frozen=True)
+class Harness:
+    endpoint: Endpoint
+    era: Era
+    path: str
+    """A PATH that leads with Node."""
+    timeout: float
+
+    def run(self, scenario: str) -> list[SuiteResult]:
+        """A result for each check. A check that ran several times gets its worst status."""
+        worst: dict[str, Mapping[str, Any]] = {}
+        for check in self._checks(scenario):
+            made = (worst.get(check["id"], check), check)
+            worst[check["id"]] = max(made, key=lambda run: list(_STATUSES).index(run["status"]))
+        return [
+            SuiteResult(name, _STATUSES[check["status"]], _reason(check), part_of=scenario)
+            for name, check in worst.items()
+        ]
+
+    def _checks(self, scenario: str) -> list[dict[str, Any]]:
+        seconds = self.timeout + _LISTENING_SECONDS
+        env = {"PATH": self.path, **compile_cache()}
+        if authorization := self.endpoint.headers.get("Authorization"):
+            env["NODE_OPTIONS"] = f"--import={(FOLDER / 'authorize.mjs').as_uri()}"
+            env |= {"LOCKSTEP_URL": self.endpoint.url, "LOCKSTEP_AUTHORIZATION": authorization}
+        command = [
+            *("node", "{entry}", "server", "--url={url}", "--output-dir=."),
+            *(f"--scenario={scenario}", f"--spec-version={REVISIONS[self.era][0]}", "--force"),
+            f"--timeout={round(seconds * 1000)}",
+        ]
+        values = {"entry": str(PACKAGE / "dist/index.js"), "url": self.endpoint.url}
+        with scratch_folder() as folder:
+            with Process(
+                Server("the harness", cwd=folder, env=env, sandbox=None), command, values
+            ) as process:
+                ending = process.ending() if process.wait(seconds + _START_SECONDS) else "did not end"
+            files = folder.glob("*/checks.json")
+            checks = [check for file in files for check in json.loads(file.read_bytes())]
+        no_verdict = f"the harness {ending}, and gave no verdict{stderr_tail(process.log())}"
+        return checks or [{"id": scenario, "status": "FAILURE", "errorMessage": no_verdict}]
+
+
+def _reason(check: Mapping[str, Any]) -> str:
+    if check["status"] == "SUCCESS":
+        return ""
+    details = check.get("details") or {}
+    cause = check.get("errorMessage") or details.get("message") or details.get("note") or ""
+    if _STATUSES[check["status"]] is Status.NOT_APPLICABLE:
+        return cause or "the harness found nothing to judge"
+    sources = [reference["url"] for reference in check.get("specReferences", []) if "url" in reference]
+    return "\n".join(filter(None, (cause, check.get("description"), *sources[:1])))
+
+
+Required = Mapping[Era, Collection[str]]
+
+
+def refuse_unused_entries(config: Config, required: Required) -> None:
+    """Refuse an entry for a scenario that never runs, since no run could report it as stale."""
+    known = {name for names in required.values() for name in names}
+    cells = [
+        (server.name, era) for server in config.servers.values() if server.http for era in server.eras or ERAS
+    ]
+    for entry in config.expected_failures:
+        place = f"{config.file}:{entry.line}"
+        if entry.scenario not in known:
+            hint = suggestion(entry.scenario, known)
+            raise InputError(f"{place}: no revision requires a scenario {entry.scenario!r}; {hint}")
+        if not any(_covers(entry, server, era, required) for server, era in cells):
+            raise InputError(
+                f"{place}: {entry.scenario} is never run on this server and era; remove the entry"
+            )
+
+
+def with_expectations(
+    results: Iterable[SuiteResult], config: Config, server: str, era: Era, required: Required
+) -> Iterator[SuiteResult]:
+    """The results with the known failures excused, and then a failure for each stale entry."""
+    entries = [entry for entry in config.expected_failures if _covers(entry, server, era, required)]
+    used = set()
+    for result in results:
+        matching = [entry for entry in entries if _matches(entry, result)]
+        used.update(matching)
+        if matching:
+            excuse = f"{config.file}:{matching[0].line}: {matching[0].reason}"
+            result = replace(result, status=Status.EXPECTED, detail=f"{excuse}\n{result.detail}")
+        yield result
+    for entry in entries:
+        if entry not in used:
+            yield SuiteResult("stale expected failure", Status.FAILED, _stale(entry, config, server, era))
+
+
+def _covers(entry: ExpectedFailure, server: str, era: Era, required: Required) -> bool:
+    return entry.server in (None, server) and entry.era in (None, era) and entry.scenario in required[era]
+
+
+def _matches(entry: ExpectedFailure, result: SuiteResult) -> bool:
+    # Only an entry with `check:` excuses a warning. Otherwise a warning would hide that an entry is stale.
+    if entry.check is None:
+        return entry.scenario == result.part_of and result.status is Status.FAILED
+    named = (entry.scenario, entry.check) == (result.part_of, result.name)
+    return named and result.status in (Status.FAILED, Status.WARNING)
+
+
+def _stale(entry: ExpectedFailure, config: Config, server: str, era: Era) -> str:
+    subject = ": ".join(filter(None, (entry.scenario, entry.check)))
+    keys = " or ".join(f"`{key}:`" for key in ("server", "era") if getattr(entry, key) is None)
+    advice = f"remove the entry{f', or narrow it with {keys}' if keys else ''}"
+    return f"{config.file}:{entry.line}: {subject} does not fail on {server} in the {era} era; {advice}"
 
 
 def conformance(config: Config) -> Iterator[Suite]:

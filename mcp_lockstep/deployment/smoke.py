@@ -1,9 +1,11 @@
-"""The `smoke` session: a canary that only reads, through the Inspector, against a deployed server."""
+"""The `smoke` session: a canary that only reads, through the Inspector, on a deployed server."""
 
 import json
+import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -11,27 +13,141 @@ from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.playback import Playback, unlisted
 from mcp_lockstep.checks.contract.approvals import unproven_as_breaking
+from mcp_lockstep.checks.contract.base_commit import NoBase
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS, check_contract
 from mcp_lockstep.client.lists import KINDS
-from mcp_lockstep.config import Config
+from mcp_lockstep.config import FILE_NAME, Config, load_config
+from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
-from mcp_lockstep.deployment import run_session
-from mcp_lockstep.deployment.deployment import (
-    Deployment,
-    TimedInspector,
-    deployment_of,
-    inspecting,
-    promised_at,
-)
-from mcp_lockstep.deployment.judging import result_of_findings
+from mcp_lockstep.deployment import result_of_findings, run_session
 from mcp_lockstep.documents import display
-from mcp_lockstep.eras import REVISIONS, Era
-from mcp_lockstep.errors import ServerError
-from mcp_lockstep.inspector.cli import Exit, InspectorOutput
+from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
+from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.inspector.cli import INSPECTOR_FOLDER, Exit, Inspector, InspectorOutput
+from mcp_lockstep.launch.cleanup import scratch_folder, temporary_folder
+from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of
+from mcp_lockstep.release.changes import release_at
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
-from mcp_lockstep.rules.registry import group_of
+from mcp_lockstep.rules import group_of
+from mcp_lockstep.secrets.judge import names_a_secret
 from mcp_lockstep.suites.server_in_era import pinned_lists
+from mcp_lockstep.toolchain.installs import node_path
+
+URL_VARIABLE: Final = "MCP_SMOKE_URL"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    server: Server
+    """The server of lockstep.yml that is deployed there. It decides which eras, tools and cases apply."""
+    endpoint: Endpoint
+    eras: tuple[Era, ...]
+    without_token: Endpoint | None
+    """Set by `auth: true`: the deployment must refuse a call made through this."""
+
+
+def deployment_of(config: Config) -> Deployment:
+    smoke = config.smoke
+    # CI hands over a variable that was never set as an empty one.
+    url = os.environ.get(URL_VARIABLE, "").strip() or smoke.url
+    if not url:
+        raise InputError(
+            f"no deployment to check: set {URL_VARIABLE}=https://example.com/mcp (on GitHub, as a variable "
+            f"of the repository), or `smoke: {{url: ...}}` in {config.file}"
+        )
+    variables = re.findall(r"\$\{(\w+)\}", " ".join([url, *smoke.headers.values()]))
+    if unset := [name for name in variables if not os.environ.get(name, "").strip()]:
+        raise InputError(f"{config.file}: `smoke` needs {unset[0]}, which is not set in the environment")
+    endpoint = endpoint_of(Server("smoke", url=url, headers=smoke.headers, ca_file=smoke.ca_file))
+    tokens = _token_headers(endpoint, smoke.headers)
+    if tokens and not (endpoint.url.startswith("https:") or endpoint.loopback):
+        raise InputError(f"{endpoint} would get the header {tokens[0]} unencrypted; use https")
+    if smoke.auth and not tokens:
+        raise InputError(
+            f"{config.file}: `smoke` has `auth: true` but no token; "
+            'add `headers: {Authorization: "Bearer ${MCP_SMOKE_TOKEN}"}`'
+        )
+    server = _server(config)
+    without_token = endpoint.with_headers(dict.fromkeys(tokens)) if smoke.auth else None
+    return Deployment(server, endpoint, _eras(server, config), without_token)
+
+
+@contextmanager
+def promised_at(ref: str, config: Config) -> Iterator[Config]:
+    """A release's own eras, contracts and cases, with today's way to reach the deployment."""
+    try:
+        base = release_at(config.root, ref).base
+    except NoBase as error:
+        raise InputError(f"--base {ref}: {error}") from error
+    file = base.former_path(config.root / FILE_NAME)
+    if file is None:
+        raise InputError(f"{base} has no {FILE_NAME}, so what it promised is not known")
+    with temporary_folder(f"lockstep-{base.commit[:8]}-") as tree:
+        base.extract_to(tree)
+        then = load_config(tree / file.resolve().relative_to(base.repository))
+        # The token is today's. If its identity is newer than the release, the one of that time stands in.
+        identity = config.smoke.identity if config.smoke.identity in then.identities else then.smoke.identity
+        server = config.smoke.server if config.smoke.server in then.servers else then.smoke.server
+        smoke = replace(config.smoke, identity=identity if config.smoke.identity else None, server=server)
+        yield replace(then, file=config.file, smoke=smoke, waivers=config.waivers, rules=config.rules)
+
+
+def _server(config: Config) -> Server:
+    if config.smoke.server:
+        return config.servers[config.smoke.server]
+    servers = list(config.servers.values())
+    return next((server for server in servers if server.http or server.url), servers[0])
+
+
+def _eras(server: Server, config: Config) -> tuple[Era, ...]:
+    eras = selected_eras(server.eras or ERAS)
+    if config.smoke.transport == "http":
+        return eras
+    if "legacy" not in eras:
+        raise InputError(f"{config.file}: `smoke` has `transport: sse`, which only the legacy era has")
+    return ("legacy",)
+
+
+def _token_headers(endpoint: Endpoint, declared: Mapping[str, str]) -> list[str]:
+    """The headers that carry the token: Authorization if it is sent, or else every secret one.
+
+    A gateway's key is kept, since a refusal by the gateway would say nothing about the server.
+    """
+    standard = [name for name in endpoint.headers if name.lower() == "authorization"]
+    return standard or [name for name, text in declared.items() if "${" in text or names_a_secret(name)]
+
+
+@dataclass(frozen=True)
+class TimedInspector(Inspector):
+    def with_headers_of(self, endpoint: Endpoint) -> "TimedInspector":
+        return replace(self, target={**self.target, "headers": dict(endpoint.headers)})
+
+    def call(self, method: str, *options: str) -> InspectorOutput:
+        self.commands.clear()  # The calls only read, so a failure needs only the last.
+        return super().call(method, *options)
+
+    def take_latency(self) -> float:
+        """The seconds from the last call's first request to its end; 0 if it sent none."""
+        file = self.home / "latency-ms"
+        seconds = float(file.read_text("utf-8")) / 1000 if file.exists() else 0
+        file.unlink(missing_ok=True)
+        return seconds
+
+    def environment(self) -> dict[str, str]:
+        stopwatch = (INSPECTOR_FOLDER / "remote/stopwatch.mjs").as_uri()
+        return super().environment() | {"NODE_OPTIONS": f"--import={stopwatch}"}
+
+
+@contextmanager
+def inspecting(endpoint: Endpoint, era: Era, config: Config) -> Iterator[TimedInspector]:
+    path = node_path(INSPECTOR_FOLDER, config.node[0])
+    target = {"type": config.smoke.transport, "url": endpoint.url, "headers": dict(endpoint.headers)}
+    with scratch_folder() as home:
+        inspector = TimedInspector(target, era, home, config.timeout, path=path)
+        with inspector.showing_commands():
+            yield inspector
+
 
 # Cases opt in, since only the author knows whether a case holds on real data.
 _TAG: Final = "deployed"

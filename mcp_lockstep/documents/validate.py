@@ -1,6 +1,7 @@
-"""Validating a document against one of the JSON Schemas in schemas/, with errors that name the line."""
+"""Validating a document against one of the JSON Schemas in schemas/, and telling a typo from another word."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
@@ -8,11 +9,43 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 from mcp_lockstep.documents import Document, Pointer
-from mcp_lockstep.documents.spelling import likely_meant
 from mcp_lockstep.errors import InputError
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
+
+
+def likely_meant(word: str, names: Iterable[str], *, cautious: bool = False) -> str | None:
+    """The first name that the word is one slip away from: letter case, or one letter swapped, added,
+    dropped or changed.
+
+    Use `cautious` where the names are someone's data. It lets `date` stand beside `data`, and `errors`
+    beside `error`.
+    """
+    return next((name for name in names if name != word and _is_slip(word, name, cautious)), None)
+
+
+def _is_slip(word: str, name: str, cautious: bool) -> bool:
+    if abs(len(word) - len(name)) > 4:
+        return False
+    word, name = (re.sub("[-_]", "", text.lower()) for text in (word, name))
+    start = _shared_start(word, name)
+    end = _shared_start(word[start:][::-1], name[start:][::-1])
+    typed, meant = word[start : len(word) - end], name[start : len(name) - end]
+    if re.search("[0-9]", typed + meant):
+        return False
+    if len(typed) <= 2 and typed == meant[::-1]:
+        return True
+    longest = max(len(word), len(name))
+    if start and len(typed + meant) == 1:
+        return (longest >= 5 and end > 0) if cautious else longest >= 3
+    return start > 0 and len(typed) == len(meant) == 1 and longest >= 5 and not cautious
+
+
+def _shared_start(one: str, other: str) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
+
 
 _SCHEMAS: Final = Path(__file__).parent.parent / "schemas"
 _MOST_ERRORS: Final = 10

@@ -33,8 +33,7 @@ from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.launch.turns import turn
-from mcp_lockstep.rules import SPEC, Rule
-from mcp_lockstep.rules.registry import rule_named
+from mcp_lockstep.rules import SPEC, Rule, rule_named
 from mcp_lockstep.snapshot import Entry as FileEntry
 
 # Time to read an answer that arrived while another call was awaited.

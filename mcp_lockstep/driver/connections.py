@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final
 from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, greet
 from mcp_lockstep.client.observer import Watcher
 from mcp_lockstep.client.opening import prepare_client
-from mcp_lockstep.client.stdio import StdioTransport
+from mcp_lockstep.client.transport import StdioTransport
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.driver.late_lists import await_late_lists

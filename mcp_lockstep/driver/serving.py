@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcp_lockstep.client.client import encode
-from mcp_lockstep.client.http.fetch import fetch
+from mcp_lockstep.client.http.exchange import fetch
 from mcp_lockstep.client.http.headers import JSON, STREAM
 from mcp_lockstep.client.http.http_client import HttpClient, attach
 from mcp_lockstep.client.observer import Watcher

@@ -11,7 +11,7 @@ from mcp_lockstep.gate.failures import Failure, FailureKind
 from mcp_lockstep.gate.plan import PlannedCell
 from mcp_lockstep.reports import formats, wording
 from mcp_lockstep.reports.wording import MergedFinding, grouped_entries
-from mcp_lockstep.rules.registry import group_of, rule_named
+from mcp_lockstep.rules import group_of, rule_named
 
 CellFailure = tuple[PlannedCell, Failure]
 

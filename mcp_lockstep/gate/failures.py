@@ -15,7 +15,7 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.reports.sanitizing import printable, sanitize_junit
 from mcp_lockstep.reports.wording import some_names
-from mcp_lockstep.rules.registry import group_of
+from mcp_lockstep.rules import group_of
 
 
 @dataclass(frozen=True)

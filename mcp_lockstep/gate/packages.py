@@ -18,7 +18,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.cell import Cell
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.release.registry_entry import Package, filled_in
+from mcp_lockstep.release.versions import Package, filled_in
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find
 from mcp_lockstep.toolchain.toolbox import BIN

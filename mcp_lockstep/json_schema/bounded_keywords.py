@@ -13,8 +13,15 @@ from referencing import Registry
 
 from mcp_lockstep.json_schema.limits import current_budget, spend
 from mcp_lockstep.json_schema.patterns import matches
-from mcp_lockstep.json_schema.structure import BOUNDS, References, subschemas
-from mcp_lockstep.json_schema.tags import Aspect, TagIndex, is_wide, tags_of_value
+from mcp_lockstep.json_schema.structure import (
+    BOUNDS,
+    Aspect,
+    References,
+    TagIndex,
+    is_wide,
+    subschemas,
+    tags_of_value,
+)
 from mcp_lockstep.json_schema.values import canonical, exact
 
 _Errors = Iterator[ValidationError]

@@ -20,7 +20,7 @@ from mcp_lockstep.cases.volatile import Clock, words_of
 from mcp_lockstep.client.reply import INVALID_PARAMS, RESOURCE_NOT_FOUND
 from mcp_lockstep.documents import MAX_BYTES, MAX_VALUES, Document
 from mcp_lockstep.documents.walk import member, values
-from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.documents.yaml12 import list_item
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.record.matcher_builder import MatcherBuilder

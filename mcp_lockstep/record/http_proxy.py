@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from mcp_lockstep.client.client import encode
-from mcp_lockstep.client.http.fetch import is_response, json_object
+from mcp_lockstep.client.http.exchange import is_response, json_object
 from mcp_lockstep.client.http.http_transport import HttpTransport
 from mcp_lockstep.client.reply import INTERNAL_ERROR
 from mcp_lockstep.client.transport import Closed, Delivery, Oversized, RequestId

@@ -13,7 +13,7 @@ from mcp_lockstep.cases.placeholders import PLACEHOLDER
 from mcp_lockstep.cases.portable_regex import compile_pattern, escape
 from mcp_lockstep.cases.volatile import parsed_json
 from mcp_lockstep.documents import Pointer, spell
-from mcp_lockstep.documents.spelling import likely_meant
+from mcp_lockstep.documents.validate import likely_meant
 from mcp_lockstep.record.origins import Origin, OriginKind, SpanFinder, TextSpan
 from mcp_lockstep.record.redaction import holds_secret
 

@@ -11,7 +11,7 @@ from typing import Final, Literal
 from mcp_lockstep import secrets
 from mcp_lockstep.cases import volatile
 from mcp_lockstep.cases.volatile import Clock, words_of
-from mcp_lockstep.documents.spelling import likely_meant
+from mcp_lockstep.documents.validate import likely_meant
 from mcp_lockstep.record.scratch import Scratch
 
 OriginKind = Literal["sent", "secret", "random", "reading", "id", "plain"]

@@ -5,8 +5,7 @@ import textwrap
 from dataclasses import asdict
 from typing import Final
 
-from mcp_lockstep.rules import Rule
-from mcp_lockstep.rules.registry import all_rules, rules_by_group
+from mcp_lockstep.rules import Rule, all_rules, rules_by_group
 
 FORMATS: Final = ("text", "json", "markdown")
 

@@ -10,8 +10,7 @@ from mcp_lockstep.config import Config, Waiver, find_config, load_config
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.rules import Condition, Group, Rule
-from mcp_lockstep.rules.registry import rule_modules, rule_named
+from mcp_lockstep.rules import Condition, Group, Rule, rule_modules, rule_named
 
 _NARROWING_KEYS: Final = ("server", "era", "transport", "tool", "path")
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Capture, ScriptedReply, Step, WithMode
 from mcp_lockstep.cases.outcomes import Outcome, ProtocolError, Result
 from mcp_lockstep.documents.walk import strings
-from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.documents.yaml12 import list_item
 from mcp_lockstep.search.explorer import Explorer
 from mcp_lockstep.search.sequence import Sequence, filled, names_used
 from mcp_lockstep.search.stored import content_of, contents

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 from agent.scripted import call, say, status
 
-from mcp_lockstep.rules.registry import rules_by_group
+from mcp_lockstep.rules import rules_by_group
 
 FINDS = "expect: {calls: [find_notes]}"
 GOOD, BAD = [call("find_notes"), say()], [say()]

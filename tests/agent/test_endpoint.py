@@ -8,7 +8,7 @@ import sys
 import pytest
 from agent.scripted import call, completion, hang, say, status, trickle
 
-from mcp_lockstep.agent import model_endpoint as endpoint_module
+from mcp_lockstep.agent import host as endpoint_module
 from mcp_lockstep.commands import agent
 from mcp_lockstep.config import Config
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from docs.generate_rules import PAGE, page
-from mcp_lockstep.rules.registry import all_rules, rules_by_group
+from mcp_lockstep.rules import all_rules, rules_by_group
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -16,7 +16,7 @@ from mcp_lockstep.adopt.settings import settings_for
 from mcp_lockstep.adopt.workflow import source_for_ci, updated, with_record, workflow_for
 from mcp_lockstep.cli import main
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.documents.yaml_writer import flow
+from mcp_lockstep.documents.yaml12 import flow
 
 FILES = [
     ".github/workflows/mcp-lockstep.yml",

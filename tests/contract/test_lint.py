@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mcp_lockstep.contract.contract_files import contract_from_lists
 from mcp_lockstep.contract.lint import in_era, lint
-from mcp_lockstep.rules.registry import rules_by_group
+from mcp_lockstep.rules import rules_by_group
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

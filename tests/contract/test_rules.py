@@ -3,7 +3,7 @@
 import pytest
 from contract.contracts import INTEGER, NUMBER, STRING, closed, compare, record, tool
 
-from mcp_lockstep.rules.registry import rules_by_group
+from mcp_lockstep.rules import rules_by_group
 
 
 def tools(*entries):

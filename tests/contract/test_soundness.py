@@ -11,7 +11,7 @@ from contract.contracts import accepts, compare_schemas
 
 from contract import random_schemas
 from mcp_lockstep.findings import NO_WITNESS
-from mcp_lockstep.json_schema import tags
+from mcp_lockstep.json_schema import structure
 from mcp_lockstep.json_schema.limits import budget
 from mcp_lockstep.json_schema.samples import invalid_samples, valid_samples
 from mcp_lockstep.json_schema.solver import terms
@@ -31,7 +31,7 @@ WITH_STRANGERS = random_schemas.objects(Random(0), 3000, names=("a", "b", "x0"))
 def _either_way(request, monkeypatch):
     """The generated schemas are small, so the code for wide unions is only reached if all count as wide."""
     if request.param == "indexed":
-        monkeypatch.setattr(tags, "NARROW", 1)
+        monkeypatch.setattr(structure, "NARROW", 1)
     monkeypatch.setattr(terms, "MOST_REMEMBERED", 0)
     terms.trim_caches()
 

@@ -13,8 +13,7 @@ from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.deployment.proxy import server_checks
 from mcp_lockstep.deployment.proxy.endpoint_checks import EndpointChecks
 from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
-from mcp_lockstep.deployment.proxy.replicas import Cluster
-from mcp_lockstep.deployment.proxy.route import find_route
+from mcp_lockstep.deployment.proxy.route import Cluster, find_route
 from mcp_lockstep.deployment.proxy.session import check_server, proxy
 from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.reports.suite_results import Status

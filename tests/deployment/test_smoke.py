@@ -13,9 +13,8 @@ from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.client.lists import KINDS, read_list
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.deployment.deployment import deployment_of
 from mcp_lockstep.deployment.proxy.nginx import throwaway_certificate
-from mcp_lockstep.deployment.smoke import smoke
+from mcp_lockstep.deployment.smoke import deployment_of, smoke
 from mcp_lockstep.launch.endpoint import Endpoint
 
 TOKEN = "t" + os.urandom(8).hex()

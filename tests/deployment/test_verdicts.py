@@ -6,8 +6,7 @@ import pytest
 from deployment.sessions import write_config
 
 from mcp_lockstep.config import load_config
-from mcp_lockstep.deployment.conformance import conformance
-from mcp_lockstep.deployment.harness import refuse_unused_entries, with_expectations
+from mcp_lockstep.deployment.conformance import conformance, refuse_unused_entries, with_expectations
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 

@@ -3,7 +3,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mcp_lockstep import documents
-from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.documents.yaml12 import list_item
 
 TEXTS = st.text(" \n\t\r#:-'\"\\|{}a1\u2028é", max_size=12) | st.sampled_from(
     ["no", "1e3", "<<", "a\n---\nb"]

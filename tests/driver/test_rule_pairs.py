@@ -6,7 +6,7 @@ from driver.test_reported_faults import REPORTED
 
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.driver.leaks import check_case_files
-from mcp_lockstep.rules.registry import rules_by_group
+from mcp_lockstep.rules import rules_by_group
 
 FIND = "{tool: find_books, arguments: {query: Emma}}"
 MISSING = "{tool: get_book, arguments: {title: Emma}, expect: {isError: true}}"

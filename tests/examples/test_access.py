@@ -10,7 +10,7 @@ import jwt
 import pytest
 from examples.running import SAVE, SEARCH, TIMEOUT, URL, running, text
 
-from mcp_lockstep.client.http.fetch import fetch
+from mcp_lockstep.client.http.exchange import fetch
 from mcp_lockstep.launch.endpoint import Endpoint
 
 PAGE = "https://app.example.com"

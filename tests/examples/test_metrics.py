@@ -8,7 +8,7 @@ from examples.running import ARCHIVE, SAVE, SEARCH, TIMEOUT, URL, eventually, ru
 from prometheus_client.parser import text_string_to_metric_families
 
 from mcp_lockstep.cases.case import ScriptedReply
-from mcp_lockstep.client.http.fetch import fetch
+from mcp_lockstep.client.http.exchange import fetch
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.launch.listener import listeners, reserved_port
 

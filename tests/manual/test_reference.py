@@ -8,7 +8,7 @@ import pytest
 from repos import ROOT
 
 from mcp_lockstep.cli import COMMANDS, main
-from mcp_lockstep.rules.registry import all_rules
+from mcp_lockstep.rules import all_rules
 
 REFERENCE = ROOT / "docs/reference"
 SHARED_OPTIONS = {

@@ -6,7 +6,7 @@ from repos import ROOT
 
 from mcp_lockstep import documents
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.release.registry_entry import Package, filled_in
+from mcp_lockstep.release.versions import Package, filled_in
 
 NAME = "com.example/bookmarks"
 BUILT = [

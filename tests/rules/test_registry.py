@@ -9,8 +9,7 @@ import sys
 import pytest
 from repos import ROOT
 
-from mcp_lockstep.rules import DEFINED, Rule
-from mcp_lockstep.rules.registry import all_rules, rule_modules
+from mcp_lockstep.rules import DEFINED, Rule, all_rules, rule_modules
 
 
 def test_every_rule_is_named_after_its_id_and_used_in_the_file_that_defines_it():
@@ -35,7 +34,7 @@ def test_a_second_rule_cannot_take_an_id():
 
 def test_looking_one_rule_up_imports_no_other_group():
     script = (
-        "import sys; from mcp_lockstep.rules.registry import rule_named\n"
+        "import sys; from mcp_lockstep.rules import rule_named\n"
         "assert rule_named('stdout-noise').level == 'error'\n"
         "assert not [name for name in sys.modules if name.startswith('mcp_lockstep.checks')]"
     )

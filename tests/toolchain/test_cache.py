@@ -56,7 +56,7 @@ def test_cryptography_is_installed_only_for_a_server_with_auth():
 import importlib.util
 from mcp_lockstep.config.servers import Auth, Http, Server
 from mcp_lockstep.launch.fakes import with_fakes
-from mcp_lockstep.rules.registry import all_rules
+from mcp_lockstep.rules import all_rules
 
 all_rules()
 with with_fakes(Server("stdio")):

@@ -9,8 +9,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Case, expects_failure
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.documents import Pointer, spell
-from mcp_lockstep.documents.spelling import likely_meant
-from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.documents.validate import likely_meant, suggestion
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.excerpts import some_of

@@ -23,7 +23,7 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import ChangeKind, Finding
 from mcp_lockstep.git import Base, git_output
 from mcp_lockstep.reports.wording import typed_program
-from mcp_lockstep.rules.registry import rule_modules
+from mcp_lockstep.rules import rule_modules
 from mcp_lockstep.secrets import mask, mask_name
 
 _FOLDER: Final = "approvals"

@@ -26,8 +26,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.child import concurrently
-from mcp_lockstep.rules import SPEC, Rule
-from mcp_lockstep.rules.registry import group_of
+from mcp_lockstep.rules import SPEC, Rule, group_of
 
 
 def check_lists(plan: Plan, surveys: Sequence[Survey], results: Results) -> None:

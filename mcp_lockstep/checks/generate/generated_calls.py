@@ -35,7 +35,7 @@ from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.documents.walk import member
-from mcp_lockstep.documents.yaml_writer import list_item
+from mcp_lockstep.documents.yaml12 import list_item
 from mcp_lockstep.driver.caller import Answer, Caller, LoggedCalls, calling, distinct
 from mcp_lockstep.driver.error_text import failure_in
 from mcp_lockstep.driver.permission import allowed_tools, harms_nothing

@@ -10,8 +10,8 @@ from itertools import cycle, islice
 from typing import Any, Final
 
 from mcp_lockstep.checks.generate.listed import required_arguments
+from mcp_lockstep.checks.wire.probing import Stopwatch, processes_of
 from mcp_lockstep.checks.wire.spellings import HOST_METADATA
-from mcp_lockstep.checks.wire.stopwatch import Stopwatch, processes_of
 from mcp_lockstep.client.reply import Reply, Request
 from mcp_lockstep.contract.model import is_read_only
 from mcp_lockstep.driver.caller import Caller

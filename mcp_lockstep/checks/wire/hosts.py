@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from mcp_lockstep.checks.wire.probing import ProbeContext, probe
-from mcp_lockstep.checks.wire.stopwatch import Stopwatch, processes_of
+from mcp_lockstep.checks.wire.probing import ProbeContext, Stopwatch, probe, processes_of
 from mcp_lockstep.client.client import ClientProfile, encode
 from mcp_lockstep.client.lists import TOOLS, is_visible_to_model
 from mcp_lockstep.client.reply import Reply

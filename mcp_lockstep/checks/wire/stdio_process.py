@@ -11,7 +11,7 @@ from mcp_lockstep.checks.wire.hosts import SECOND_COPY_FAILS
 from mcp_lockstep.checks.wire.jsonrpc import NON_ASCII, UTF8_MISHANDLED
 from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.client.client import encode
-from mcp_lockstep.client.stdio import StdioTransport
+from mcp_lockstep.client.transport import StdioTransport
 from mcp_lockstep.driver.connections import start
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.launch.listener import listeners

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, encode, greet
-from mcp_lockstep.client.http.fetch import Response, fetch, is_response, json_object
+from mcp_lockstep.client.http.exchange import Response, fetch, is_response, json_object
 from mcp_lockstep.client.http.headers import JSON, SESSION, STREAM
 from mcp_lockstep.client.http.http_transport import HttpTransport, SseTransport
 from mcp_lockstep.client.lists import TOOLS, read_list

@@ -14,9 +14,11 @@ from mcp_lockstep.client.http.exchange import (
     HttpExchange,
     RateLimit,
     events,
+    fetch,
+    is_response,
+    json_object,
     read_body,
 )
-from mcp_lockstep.client.http.fetch import fetch, is_response, json_object
 from mcp_lockstep.client.http.headers import STREAM
 from mcp_lockstep.client.transport import Closed, Delivery, Head, Message, Oversized, RequestId
 from mcp_lockstep.eras import REVISIONS, Era

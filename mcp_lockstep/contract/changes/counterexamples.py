@@ -42,8 +42,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     remembered,
     with_field,
 )
-from mcp_lockstep.json_schema.structure import ValuePath
-from mcp_lockstep.json_schema.tags import is_wide
+from mcp_lockstep.json_schema.structure import ValuePath, is_wide
 
 # Of the lost values of one list, this many get a search of their own. The message only counts the rest.
 MOST_PROVED: Final = 20

@@ -5,8 +5,7 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.changes.schema_pair import APPROVE, APPROVE_BREAK
 from mcp_lockstep.contract.changes.sentences import describe_edit, new_words
-from mcp_lockstep.contract.model import CLIENT_NEEDS, Contract, Feature, Offer
-from mcp_lockstep.contract.pins import NO_LONGER_PINNED
+from mcp_lockstep.contract.model import CLIENT_NEEDS, NO_LONGER_PINNED, Contract, Feature, Offer
 from mcp_lockstep.eras import ERAS, Era
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.values import dedented

@@ -6,8 +6,13 @@ from typing import Any, Final
 
 from mcp_lockstep.contract.changes import sentences
 from mcp_lockstep.contract.changes.counterexamples import Counterexample
-from mcp_lockstep.contract.changes.outline import LoneField, NoteEdit, ObjectPair, outline_changes
-from mcp_lockstep.contract.changes.renames import renamed_fields
+from mcp_lockstep.contract.changes.outline import (
+    LoneField,
+    NoteEdit,
+    ObjectPair,
+    outline_changes,
+    renamed_fields,
+)
 from mcp_lockstep.contract.changes.schema_pair import (
     APPROVE,
     APPROVE_BREAK,

@@ -5,10 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Final
 
-from mcp_lockstep.contract.lint.definitions import NAME_DUPLICATE, definition_faults, hidden_characters
+from mcp_lockstep.contract.lint.definitions import (
+    NAME_DUPLICATE,
+    SCHEMA_MODERN_ONLY,
+    definition_faults,
+    hidden_characters,
+    name_faults,
+    tool_faults,
+)
 from mcp_lockstep.contract.lint.hosts import as_clients_compile
-from mcp_lockstep.contract.lint.subschemas import LintFault, as_json
-from mcp_lockstep.contract.lint.tools import SCHEMA_MODERN_ONLY, name_faults, tool_faults
+from mcp_lockstep.contract.lint.validity import LintFault, as_json
 from mcp_lockstep.contract.model import KEYS, SUBJECTS, Contract, Entry, key_of
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 import jsonschema_rs
 
-from mcp_lockstep.contract.lint.subschemas import IN_PLACE, LintFault, SchemaTree, Subschema, as_json
+from mcp_lockstep.contract.lint.validity import IN_PLACE, LintFault, SchemaTree, Subschema, as_json
 from mcp_lockstep.json_schema.structure import BOUNDS, SIZE_UNITS, SIZES, TYPE_NAMES, Trail
 from mcp_lockstep.rules import SPEC, Rule
 

@@ -5,13 +5,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Final
 
-from mcp_lockstep.contract.lint.subschemas import DEFAULT_DIALECT, LintFault, SchemaTree, Subschema, as_json
 from mcp_lockstep.contract.lint.validity import (
+    DEFAULT_DIALECT,
     DIALECT_UNSUPPORTED,
     LONGEST_PATTERN,
     PATTERN_UNPORTABLE,
     REF_REMOTE,
     SCHEMA_INVALID,
+    LintFault,
+    SchemaTree,
+    Subschema,
+    as_json,
     dialect_errors,
     patterns,
     python_error,

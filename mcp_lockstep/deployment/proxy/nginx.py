@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.client.http.fetch import json_object
+from mcp_lockstep.client.http.exchange import json_object
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.deployment.proxy.proxy_file import (
     CERTIFICATE,

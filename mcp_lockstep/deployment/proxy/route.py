@@ -1,22 +1,36 @@
-"""Finding the way through the owner's file to the endpoint, by calls to stand-ins for the replicas."""
+"""The way through the owner's nginx file to the endpoint, and two replicas of a server at its end."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from email.message import Message
 from functools import partial
+from pathlib import Path
 from typing import Final
+from urllib.parse import urlsplit
 
-from mcp_lockstep.client.http.fetch import Fetch, Response
+from mcp_lockstep.client.http.exchange import Fetch, Response
 from mcp_lockstep.client.http.headers import JSON, METHOD, POST, REVISION, SESSION
-from mcp_lockstep.deployment.proxy.nginx import Nginx, address_of, is_tls, running_nginx, without_limits
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Http, Server
+from mcp_lockstep.deployment.proxy.nginx import (
+    AccessLogEntry,
+    Nginx,
+    address_of,
+    is_tls,
+    running_nginx,
+    without_limits,
+)
 from mcp_lockstep.deployment.proxy.proxy_file import Directive, Edit, ProxyFile, named
-from mcp_lockstep.eras import REVISIONS
-from mcp_lockstep.errors import InputError
+from mcp_lockstep.driver.serving import Deployed
+from mcp_lockstep.eras import REVISIONS, Era
+from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.launch.endpoint import Endpoint, Headers
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
+from mcp_lockstep.launch.listener import launch
 
 CALL: Final = json.dumps(
     {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x"}}
@@ -189,3 +203,73 @@ def _sharing_an_address(own: Sequence[Directive], upstreams: Sequence[Directive]
         for upstream in upstreams
         if any(server.first in addresses for server in upstream.own("server"))
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proxied(Endpoint):
+    """An endpoint whose `url` is nginx on loopback, and whose Host header is the public name."""
+
+    public_url: str
+    replicas: tuple[Endpoint, ...]
+    nginx: Nginx
+
+    @property
+    def audience(self) -> str:
+        return self.public_url
+
+
+@dataclass
+class Cluster:
+    """One server in one era. It gathers what nginx has to say from every start."""
+
+    server: Server
+    era: Era
+    route: Route
+    config: Config
+    passages: list[AccessLogEntry] = field(default_factory=list)
+    complaints: str = ""
+
+    def behind_proxy(self, *edits: Edit, count: int = 2) -> Server:
+        """The server as replicas behind nginx. They share {scratch}, as deployed ones share a database."""
+        assert self.server.http
+        settings = {setting.name: getattr(self.server.http, setting.name) for setting in fields(Http)}
+        return replace(self.server, http=Deployed(**settings, start=partial(self._start, edits, count)))
+
+    @contextmanager
+    def _start(
+        self, edits: Sequence[Edit], count: int, server: Server, scratch: Path, env: Mapping[str, str] | None
+    ) -> Iterator[Endpoint]:
+        entrance, timeout = self.route.entrance, self.config.timeout
+        with ExitStack() as stack:
+            replicas: list[Endpoint] = []
+            while len(replicas) < count:
+                replica = launch(server, scratch, timeout=timeout, env=env, values={"audience": entrance.url})
+                try:
+                    replicas.append(stack.enter_context(replica))
+                except ServerError as error:
+                    if not replicas:
+                        raise
+                    cause = "a second replica does not start; do both want one port or lock?"
+                    raise ServerError(f"{cause}\n{error}") from error
+            addresses = [address_of_replica(started) for started in replicas]
+            nginx = stack.enter_context(self.route.to(addresses, (without_limits, *edits)))
+            front = entrance.through(nginx)
+            try:
+                yield Proxied(
+                    front.url, front.headers, public_url=entrance.url, replicas=tuple(replicas), nginx=nginx
+                )
+            finally:
+                self.passages += nginx.passages()
+                said = [nginx.complaints(), *map(_death, replicas), self.complaints]
+                self.complaints = "\n".join(dict.fromkeys(filter(None, said)))
+
+
+def address_of_replica(replica: Endpoint) -> str:
+    return urlsplit(replica.url).netloc
+
+
+def _death(replica: Endpoint) -> str:
+    process = replica.process
+    if process is None or process.exit_code is None:
+        return ""
+    return f"a replica {process.ending()}{stderr_tail(process.log())}"

@@ -16,14 +16,14 @@ from mcp_lockstep.cases.playback import Playback
 from mcp_lockstep.checks.cases.run_cases import NOT_DRAINED, check_cases, play, profile_for
 from mcp_lockstep.checks.wire.auth.tokens import check_auth
 from mcp_lockstep.checks.wire.http.exposure import HTTP_HOST
-from mcp_lockstep.checks.wire.http.http_stages import check_http
+from mcp_lockstep.checks.wire.http.http_probing import check_http
 from mcp_lockstep.client.http.http_client import HTTP_STREAM_BUFFERED, HttpClient, attach
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.deployment.proxy.file_checks import PATIENCE_SECONDS, PROXY_BUFFERS, PROXY_REPEATS_WRITE
 from mcp_lockstep.deployment.proxy.proxy_file import Directive
-from mcp_lockstep.deployment.proxy.replicas import Cluster, Proxied, address_of_replica
+from mcp_lockstep.deployment.proxy.route import Cluster, Proxied, address_of_replica
 from mcp_lockstep.deployment.proxy.verdicts import NotTried, place_in
 from mcp_lockstep.driver.caller import Call, Caller, calling
 from mcp_lockstep.driver.late_lists import always

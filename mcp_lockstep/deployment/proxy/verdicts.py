@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mcp_lockstep.config import Config
-from mcp_lockstep.deployment.judging import result_of_findings
+from mcp_lockstep.deployment import result_of_findings
 from mcp_lockstep.deployment.proxy.proxy_file import ProxyFile
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.reports.suite_results import Status, SuiteResult

@@ -44,8 +44,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     with_some_field,
     with_some_item,
 )
-from mcp_lockstep.json_schema.structure import Every, PathStep, ValuePath
-from mcp_lockstep.json_schema.tags import Aspect, Tag, TagIndex, is_wide
+from mcp_lockstep.json_schema.structure import Aspect, Every, PathStep, Tag, TagIndex, ValuePath, is_wide
 
 BRANCH_TYPES: Final = ("string", "number", "boolean", "object", "array", "null")
 

@@ -33,7 +33,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     Unreadable,
     Values,
 )
-from mcp_lockstep.json_schema.tags import is_wide, tags_of_value
+from mcp_lockstep.json_schema.structure import is_wide, tags_of_value
 from mcp_lockstep.json_schema.values import canonical, exact, json_type_of, kind_of
 
 _COMPARISONS: Final = {

@@ -41,7 +41,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     of_type,
     remembered,
 )
-from mcp_lockstep.json_schema.tags import Aspect, Tag, is_wide
+from mcp_lockstep.json_schema.structure import Aspect, Tag, is_wide
 
 
 class _Facts(NamedTuple):

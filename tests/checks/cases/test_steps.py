@@ -6,7 +6,7 @@ import pytest
 from checks.wire.auth.parcels import CELLS, play, repo, rules
 
 from mcp_lockstep.checks.cases import run_cases
-from mcp_lockstep.rules.registry import rule_modules, rules_by_group
+from mcp_lockstep.rules import rule_modules, rules_by_group
 
 SHIP = "tool: ship_parcel, arguments: {key: k1}"
 FAILS = "expect: {isError: true}"

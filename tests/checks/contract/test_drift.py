@@ -15,7 +15,7 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_document, contract_from_lists
 from mcp_lockstep.documents import parse
-from mcp_lockstep.rules.registry import group_of, rules_by_group
+from mcp_lockstep.rules import group_of, rules_by_group
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from mcp_lockstep.checks.wire import hosts, stopwatch
-from mcp_lockstep.checks.wire.stopwatch import Stopwatch
+from mcp_lockstep.checks.wire import hosts, probing
+from mcp_lockstep.checks.wire.probing import Stopwatch
 from mcp_lockstep.driver import late_lists
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -62,7 +62,7 @@ def test_time_in_which_a_process_is_kept_from_running_is_not_its_own():
 
 @pytest.mark.parametrize("machine_idle", [True, False])
 def test_where_every_process_is_said_to_run_an_idle_processor_shows_that_it_sleeps(monkeypatch, machine_idle):
-    monkeypatch.setattr(stopwatch, "_THREADS_HAVE_STATUS", False)
+    monkeypatch.setattr(probing, "_THREADS_HAVE_STATUS", False)
     monkeypatch.setattr(psutil, "cpu_times", lambda: SimpleNamespace(idle=time.monotonic() * machine_idle))
     steps = []
     sleeper = SimpleNamespace(cpu_times=lambda: (0, 0, 0, 0), status=lambda: psutil.STATUS_RUNNING)

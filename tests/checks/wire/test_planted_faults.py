@@ -3,7 +3,7 @@
 import pytest
 from checks.wire.planted import FAULTS, RIGHT
 
-from mcp_lockstep.rules.registry import all_rules, rules_by_group
+from mcp_lockstep.rules import all_rules, rules_by_group
 
 pytestmark = pytest.mark.usefixtures("folder")
 

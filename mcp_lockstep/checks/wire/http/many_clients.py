@@ -12,7 +12,7 @@ from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.http.methods import HTTP_METHOD, in_chunks
 from mcp_lockstep.checks.wire.probing import ConnectionLost, RequestRefused, Turn, probe
 from mcp_lockstep.client.client import encode
-from mcp_lockstep.client.http.fetch import Fetch
+from mcp_lockstep.client.http.exchange import Fetch
 from mcp_lockstep.client.http.headers import SESSION
 from mcp_lockstep.client.http.http_client import attach
 from mcp_lockstep.client.reply import Request

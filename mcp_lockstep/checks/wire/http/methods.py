@@ -6,8 +6,7 @@ from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.http.mirrored_headers import HTTP_HEADER_REFUSED
 from mcp_lockstep.checks.wire.probing import Turn, probe
 from mcp_lockstep.client.client import encode
-from mcp_lockstep.client.http.exchange import HUNG_UP
-from mcp_lockstep.client.http.fetch import Fetch
+from mcp_lockstep.client.http.exchange import HUNG_UP, Fetch
 from mcp_lockstep.client.http.headers import JSON, STREAM
 from mcp_lockstep.client.http.http_client import HTTP_NOTIFICATION, HTTP_STATUS
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND

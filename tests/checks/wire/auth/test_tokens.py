@@ -5,7 +5,7 @@ from checks.wire.auth.parcels import play, repo, rules
 
 from mcp_lockstep.checks.wire.auth.tokens import check_auth
 from mcp_lockstep.reports.policy import apply_policy
-from mcp_lockstep.rules.registry import rules_by_group
+from mcp_lockstep.rules import rules_by_group
 
 ACCEPTED = "bad-token-accepted"
 PLANTED = [

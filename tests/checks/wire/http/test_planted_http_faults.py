@@ -5,7 +5,7 @@ import sys
 import pytest
 from checks.wire.http.planted import FAULTS, RIGHT, SERVERS, STARTED
 
-from mcp_lockstep.rules.registry import all_rules, rules_by_group
+from mcp_lockstep.rules import all_rules, rules_by_group
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -1,7 +1,14 @@
-"""What a rule is. Each rule is a constant right above the code that detects it; `registry` finds them."""
+"""What a rule is, and finding all of them. Each rule is a constant right above the code that detects it.
 
+A rule is found by searching the source, since importing the whole engine would slow down every command.
+"""
+
+import importlib
+import re
 from dataclasses import dataclass
-from typing import Any, Final, Literal
+from functools import cache
+from pathlib import Path
+from typing import Any, Final, Literal, get_args
 
 from mcp_lockstep.findings import Finding, Level
 
@@ -62,3 +69,37 @@ class Rule:
 
     def finding(self, message: str, **where: Any) -> Finding:
         return Finding(rule=self.id, message=message, **{"level": self.level, **where})
+
+
+_ENGINE: Final = Path(__file__).parent
+_DEFINITION: Final = re.compile(r'= Rule\(\s*"([\w-]+)"')
+
+
+@cache
+def rule_modules() -> dict[str, str]:
+    """The name of the module that defines each rule, by the rule's id."""
+    return {
+        rule: ".".join(file.relative_to(_ENGINE.parent).with_suffix("").parts).removesuffix(".__init__")
+        for file in sorted(_ENGINE.rglob("*.py"))
+        for rule in _DEFINITION.findall(file.read_text("utf-8"))
+    }
+
+
+def rule_named(id: str) -> Rule:
+    if id not in DEFINED:
+        importlib.import_module(rule_modules()[id])
+    return DEFINED[id]
+
+
+def group_of(finding: Finding) -> Group:
+    return rule_named(finding.rule).group
+
+
+def all_rules() -> dict[str, Rule]:
+    """Every rule by its id, in the order of the groups."""
+    return {rule.id: rule for rules in rules_by_group().values() for rule in rules}
+
+
+def rules_by_group() -> dict[Group, list[Rule]]:
+    rules = [rule_named(id) for id in rule_modules()]
+    return {group: [rule for rule in rules if rule.group == group] for group in get_args(Group)}

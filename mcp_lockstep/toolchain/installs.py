@@ -310,30 +310,39 @@ def on_version(server: Server, version: str, root: Path) -> Server:
     return replace(server, command=by_name(server.command), http=http, env=env)
 
 
-_OLDEST_NODE: Final = (22, 19, 0)
-_ENGINE: Final = Path(__file__).absolute().parents[1]
+@cache
+def installed_inspector() -> tuple[Path, str]:
+    """The pinned Inspector's folder, and a PATH that leads with a Node that the Inspector supports."""
+    folder = inspector_folder()
+    supported = _setting(folder / "package.json", "engines")["node"]
+    return folder, node_path(folder, supported_node(supported, version_on_path(NODE)))
+
+
+def supported_node(supported: str, at_hand: str | None) -> str:
+    """`at_hand` if it is in a range such as `^22.23.4 || >=26.0.0`, and else the range's first version."""
+    floors = re.findall(r"(\^|>=)(\d+)\.(\d+)\.(\d+)", supported)
+    version = tuple(map(int, re.findall(r"\d+", at_hand or "")))
+    for operator, *numbers in floors:
+        floor = tuple(map(int, numbers))
+        if at_hand and version >= floor and (operator == ">=" or version[0] == floor[0]):
+            return at_hand
+    return ".".join(floors[0][1:])
 
 
 @cache
-def installed_inspector() -> tuple[Path, str]:
-    """The pinned Inspector's folder, and a PATH that leads with a Node that is new enough for it."""
-    version = version_on_path(NODE)
-    if not version or tuple(int(number) for number in version.partition("-")[0].split(".")) < _OLDEST_NODE:
-        version = ".".join(map(str, _OLDEST_NODE))
-    folder = _copy_in_cache(_ENGINE / "inspector/pins") if (_ENGINE / "inspector/pins").is_dir() else None
-    folder = folder or _ENGINE.parent / "inspector"  # A checkout has it beside the engine.
-    if not (folder / "package-lock.json").is_file():
-        raise SetupError(
-            "this copy of mcp-lockstep was built without its inspector/ folder; install it again"
-        )
-    return folder, node_path(folder, version)
+def inspector_folder() -> Path:
+    """The folder with the Inspector's pins and suite, in which npm may install.
 
-
-def _copy_in_cache(packaged: Path) -> Path:
-    """Copy the Inspector's folder to the cache: an installed package may be read-only."""
-    files = sorted(file for file in packaged.iterdir() if file.is_file())
+    A checkout has it beside the engine. A wheel may be installed read-only, so its copy goes to the cache.
+    """
+    engine = Path(__file__).absolute().parents[1]
+    packaged = engine / "inspector" / "pins"
+    if not packaged.is_dir():
+        return engine.parent / "inspector"
+    files = sorted(file for file in packaged.rglob("*") if file.is_file() and file.suffix != ".pyc")
     folder = cache_folder() / "tools" / f"inspector-{digest(*files)}"
     with using_cache():
-        for file in (file for file in files if not (folder / file.name).exists()):
-            write_atomically(folder / file.name, file.read_text("utf-8"))
+        for file in files:
+            if not (copy := folder / file.relative_to(packaged)).exists():
+                write_atomically(copy, file.read_text("utf-8"))
     return folder

@@ -10,7 +10,9 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-WITHOUT_AUTH = [f"--no-emit-package={name}" for name in ("pyjwt", "cryptography", "cffi", "pycparser")]
+WITHOUT_AUTH = [
+    f"--no-emit-package={name}" for name in ("pyjwt", "trustme", "cryptography", "cffi", "pycparser")
+]
 LOCKS = {
     "mcp_lockstep/toolchain/locks/gate.txt": ["pyproject.toml", "--group=gate", *WITHOUT_AUTH],
     "mcp_lockstep/toolchain/locks/agent.txt": [
@@ -20,6 +22,12 @@ LOCKS = {
         *WITHOUT_AUTH,
     ],
     "mcp_lockstep/toolchain/locks/auth.txt": ["--group=auth"],
+    # The gate's own libraries come first on the import path, so this lock must agree with them.
+    "mcp_lockstep/toolchain/locks/openapi.txt": [
+        "--group=openapi",
+        "--constraints=mcp_lockstep/toolchain/locks/gate.txt",
+    ],
+    "mcp_lockstep/toolchain/locks/mongodb.txt": ["--group=mongodb"],
     "mcp_lockstep/toolchain/locks/fetch.txt": ["--group=fetch"],
     "mcp_lockstep/toolchain/locks/watch.txt": ["--group=watch"],
     "template/requirements.txt": ["--group=new"],

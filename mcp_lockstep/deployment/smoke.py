@@ -24,7 +24,7 @@ from mcp_lockstep.deployment import result_of_findings, run_session
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, ServerError
-from mcp_lockstep.inspector.cli import INSPECTOR_FOLDER, Exit, Inspector, InspectorOutput
+from mcp_lockstep.inspector.cli import Exit, Inspector, InspectorOutput
 from mcp_lockstep.launch.cleanup import scratch_folder, temporary_folder
 from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of
 from mcp_lockstep.release.changes import release_at
@@ -32,7 +32,6 @@ from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.rules import group_of
 from mcp_lockstep.secrets.judge import names_a_secret
 from mcp_lockstep.suites.server_in_era import pinned_lists
-from mcp_lockstep.toolchain.installs import node_path
 
 URL_VARIABLE: Final = "MCP_SMOKE_URL"
 
@@ -135,16 +134,15 @@ class TimedInspector(Inspector):
         return seconds
 
     def environment(self) -> dict[str, str]:
-        stopwatch = (INSPECTOR_FOLDER / "remote/stopwatch.mjs").as_uri()
+        stopwatch = (self.folder / "remote/stopwatch.mjs").as_uri()
         return super().environment() | {"NODE_OPTIONS": f"--import={stopwatch}"}
 
 
 @contextmanager
 def inspecting(endpoint: Endpoint, era: Era, config: Config) -> Iterator[TimedInspector]:
-    path = node_path(INSPECTOR_FOLDER, config.node[0])
     target = {"type": config.smoke.transport, "url": endpoint.url, "headers": dict(endpoint.headers)}
     with scratch_folder() as home:
-        inspector = TimedInspector(target, era, home, config.timeout, path=path)
+        inspector = TimedInspector(target, era, home, config.timeout)
         with inspector.showing_commands():
             yield inspector
 

@@ -3,7 +3,6 @@
 inspector/test_servers.py runs these checks in a generated repo, and `mcp-lockstep gate` anywhere else.
 """
 
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,7 +24,6 @@ from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.suites.server_in_era import ServerInEra
-from mcp_lockstep.toolchain.installs import installed_inspector
 
 
 def check_handshake(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
@@ -106,9 +104,7 @@ def inspect_servers(
         for server in (server for server in servers if server.command or server.url):
             for era in (era for era in ERAS if (server.name, era) in spoken):
                 cell = ServerInEra(config.for_server(server), server, era)
-                inspector = Inspector(
-                    _target(server, scratch), era, home, config.timeout, *installed_inspector()
-                )
+                inspector = Inspector(_target(server, scratch), era, home, config.timeout)
                 findings += _findings(cell, scratch, inspector, notes)
     return findings, notes
 
@@ -121,9 +117,7 @@ def _target(server: Server, scratch: Path) -> dict[str, Any]:
             "url": endpoint.url,
             "headers": dict(endpoint.headers),
         }
-    target = stdio_target(server, scratch)
-    # Otherwise the server would inherit the Inspector's own Node.
-    return {**target, "env": {"PATH": os.pathsep.join(os.get_exec_path()), **target["env"]}}
+    return stdio_target(server, scratch)
 
 
 def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: list[str]) -> Iterator[Finding]:

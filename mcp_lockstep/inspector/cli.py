@@ -28,19 +28,14 @@ from mcp_lockstep.launch.sandbox.policy import launcher
 from mcp_lockstep.launch.state import environment, freshen
 from mcp_lockstep.secrets import mask
 from mcp_lockstep.secrets.judge import names_a_secret
-from mcp_lockstep.toolchain.installs import compile_cache
+from mcp_lockstep.toolchain.installs import compile_cache, installed_inspector
 
-INSPECTOR_FOLDER: Final = Path(__file__).absolute().parents[2] / "inspector"
 _PACKAGE: Final = "@modelcontextprotocol/inspector"
 
 
 def published_bin(folder: Path) -> Path:
     """The script that `npx` runs, of the Inspector that is installed in `folder`."""
     manifest = folder / "node_modules" / _PACKAGE / "package.json"
-    if not manifest.is_file():
-        raise InputError(
-            "the Inspector is not installed; run `npm ci` in inspector/, or `bash test.sh inspector`"
-        )
     script: str = json.loads(manifest.read_bytes())["bin"]["mcp-inspector"]
     return manifest.parent / script
 
@@ -146,7 +141,8 @@ class InspectorOutput:
 
 def stdio_target(server: Server, scratch: Path) -> dict[str, Any]:
     command = [expand(word, {"scratch": str(scratch)}) for word in server.command]
-    env = environment(server, scratch)
+    # Without a PATH of its own, the server would inherit the Inspector's Node.
+    env = {"PATH": os.pathsep.join(os.get_exec_path()), **environment(server, scratch)}
     if sandbox := launcher(server, str(scratch)):
         env |= download(command, server.cwd, inherited() | env)[0]
     program, *arguments = (*sandbox, *command)
@@ -162,14 +158,15 @@ class Inspector:
     home: Path
     """An empty folder that stands in for the user's own settings and tokens."""
     timeout: float
-    folder: Path = INSPECTOR_FOLDER
-    path: str | None = None
-    """A PATH with the Inspector's Node, if ours lacks that."""
     server: Server | None = None
     scratch: Path | None = None
     relay: Relay | None = None
     commands: list[str] = field(default_factory=list)
     """The calls so far, as lines for a shell."""
+
+    @property
+    def folder(self) -> Path:
+        return installed_inspector()[0]
 
     @contextmanager
     def on_fresh_state(
@@ -262,7 +259,7 @@ class Inspector:
         return _output(code, stdout, stderr)
 
     def environment(self) -> dict[str, str]:
-        path = {"PATH": self.path} if self.path else {}
+        path = {"PATH": installed_inspector()[1]}
         return compile_cache() | inspector_environment(self.home, self.target.get("url")) | path
 
 

@@ -23,7 +23,7 @@ from mcp_lockstep.launch.listener import launch
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.reports.sanitizing import printable
 from mcp_lockstep.secrets import mask, register_config
-from mcp_lockstep.toolchain.installs import node_path, prepared
+from mcp_lockstep.toolchain.installs import installed_inspector, prepared
 
 _START_SECONDS: Final = 60
 _ON_LOOPBACK: Final = {
@@ -47,8 +47,7 @@ def open_page(root: Path, words: Sequence[str]) -> NoReturn:
         raise InputError(f"{config.file} does not declare {server.name} for the {era} era on {transport}")
     interrupt_on_termination()
     server = replace(server, sandbox=None)  # The user makes these calls, and means them.
-    folder = root / "inspector"
-    path, server = node_path(folder, config.node[0]), prepared(server, config)
+    (folder, path), server = installed_inspector(), prepared(server, config)
     with temporary_folder() as home, scratch_folder() as scratch, ExitStack() as stack:
         target = {**_target(server, transport, config, scratch, stack), "protocolEra": era}
         (home / "servers.json").write_text(json.dumps({"mcpServers": {server.name: target}}), "utf-8")

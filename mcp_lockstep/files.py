@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.waiting import take_lock, wait_until
 
 _BUSY_SECONDS: Final = 2 if os.name == "nt" else 0
 _TURN_SECONDS: Final = 120
@@ -36,30 +36,26 @@ def write_atomically(path: Path, text: str) -> None:
 @contextmanager
 def only_writer(folder: Path) -> Iterator[None]:
     """Wait for other processes that read and then write files in the folder, and keep them out meanwhile."""
-    import filelock
-
-    lock = folder / ".mcp-lockstep.lock"
+    file = folder / ".mcp-lockstep.lock"
+    busy = InputError(f"{folder}: another run is still writing there; if none is, delete {file}")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        held = filelock.SoftFileLock(lock).acquire(timeout=_TURN_SECONDS)
-    except filelock.Timeout as error:
-        raise InputError(
-            f"{folder}: another run is still writing there; if none is, delete {lock}"
-        ) from error
+        lock = take_lock(file, _TURN_SECONDS, busy, leave_no_file=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}") from error
-    with held:
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def move(source: Path, target: Path) -> None:
     """Rename a file. On Windows, try again while a reader or a virus scanner has either file open."""
-    deadline = time.monotonic() + _BUSY_SECONDS
-    while True:
-        try:
+
+    def moved() -> bool:
+        with suppress(PermissionError):
             source.replace(target)
-            return
-        except PermissionError:
-            if time.monotonic() >= deadline:
-                raise
-            time.sleep(0.01)
+            return True
+        return False
+
+    if not wait_until(moved, _BUSY_SECONDS):
+        source.replace(target)

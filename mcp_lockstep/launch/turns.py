@@ -4,11 +4,13 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.toolchain.toolbox import announce, cache_folder, digest, using_cache
+from mcp_lockstep.waiting import take_lock
 
 if TYPE_CHECKING:
     import filelock
@@ -16,7 +18,6 @@ if TYPE_CHECKING:
 HELD_VARIABLE: Final = "MCP_LOCKSTEP_HAS_TURN"
 """Set for a command whose caller holds the turn for it."""
 _WAIT_MINUTES: Final = 25
-_QUIET_SECONDS: Final = 2
 
 _guard: Final = threading.Lock()
 _locks: Final[dict[str, "filelock.BaseFileLock"]] = {}
@@ -38,20 +39,15 @@ def turn(servers: Iterable[Server]) -> Iterator[None]:
 
 
 def _acquire(state: str) -> "filelock.BaseFileLock":
-    import filelock
-
+    late = LockstepError(f"another run with the same `reset` did not end within {_WAIT_MINUTES} minutes")
+    say = partial(announce, "Waiting for another run that has the same `reset`")
     with _guard, using_cache():
-        if state not in _locks:
+        if state in _locks and _locks[state].is_locked:
+            _locks[state].acquire()
+        else:
             file = cache_folder() / "locks" / f"reset-{digest(state)}"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            _locks[state] = filelock.FileLock(file, thread_local=False)
-        for seconds in (_QUIET_SECONDS, _WAIT_MINUTES * 60):
-            try:
-                _locks[state].acquire(timeout=seconds)
-                return _locks[state]
-            except filelock.Timeout:
-                announce("Waiting for another run that has the same `reset`")
-    raise LockstepError(f"another run with the same `reset` did not end within {_WAIT_MINUTES} minutes")
+            _locks[state] = take_lock(file, _WAIT_MINUTES * 60, late, on_delay=say)
+        return _locks[state]
 
 
 def _release(lock: "filelock.BaseFileLock") -> None:

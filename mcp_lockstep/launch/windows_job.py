@@ -5,9 +5,10 @@ import ctypes
 import subprocess
 import sys
 import threading
-import time
 from ctypes import wintypes
 from typing import TYPE_CHECKING, Final
+
+from mcp_lockstep.waiting import wait_until
 
 assert sys.platform == "win32"
 
@@ -88,9 +89,7 @@ class Job:
         finally:
             with self._lock:
                 _kernel.TerminateJobObject(self._handle, 1)
-            deadline = time.monotonic() + _KILL_SECONDS
-            while self._process_ids() and time.monotonic() < deadline:  # Until then they hold their files.
-                time.sleep(0.005)
+            wait_until(lambda: not self._process_ids(), _KILL_SECONDS)  # Until then they hold their files.
 
     def release(self) -> None:
         """Let the members that are left run on."""

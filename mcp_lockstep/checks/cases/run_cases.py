@@ -27,6 +27,7 @@ from mcp_lockstep.excerpts import log_excerpt, stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.validation import Undecided, violations
 from mcp_lockstep.rules import SPEC, Rule
+from mcp_lockstep.waiting import wait_until
 
 _POLL_SECONDS: Final = 0.01
 _REQUESTS_SHOWN: Final = 5
@@ -87,10 +88,11 @@ class SideEffects:
 
     def differences(self, expected: Any, seconds: float) -> list[str]:
         """How the side effects differ from what is expected, after up to `seconds` for them to match."""
-        deadline = time.monotonic() + seconds
-        while (found := differences(expected, self._view(expected))) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        return found
+
+        def look() -> list[str]:
+            return differences(expected, self._view(expected))
+
+        return [] if wait_until(lambda: not look(), seconds, every=_POLL_SECONDS) else look()
 
     def beside(self, failure: Finding) -> Finding:
         """The failure of a case, with the log and the upstream's requests that may explain it."""

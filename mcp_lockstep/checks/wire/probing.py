@@ -21,6 +21,7 @@ from mcp_lockstep.config.servers import TransportName
 from mcp_lockstep.driver.survey import CAPABILITY_NOT_SERVED, REQUEST_UNANSWERED, Listings, unanswered
 from mcp_lockstep.eras import Era
 from mcp_lockstep.rules import SPEC, Rule
+from mcp_lockstep.waiting import wait_until
 
 # These waits run out only with a faulty server. A correct one answers, which ends the wait.
 _BEFORE_BARRIER_SECONDS: Final = 1
@@ -138,14 +139,13 @@ class ProbeContext:
 
     def within_budget(self, done: Callable[[], bool]) -> bool:
         """Wait for `done()` within the budget, and keep reading: a server with a full pipe cannot exit."""
-        deadline = time.monotonic() + self.budget
-        while not done():
-            if time.monotonic() > deadline:
-                return False
+
+        def read(seconds: float) -> None:
+            self.client.until(lambda: False, seconds)
             if self.client.closed:
-                time.sleep(_POLL_SECONDS)
-            self.client.until(lambda: False, _POLL_SECONDS)
-        return True
+                time.sleep(seconds)
+
+        return wait_until(done, self.budget, every=_POLL_SECONDS, pause=read)
 
     def expect_code(self, what: str, reply: Reply, *codes: int) -> None:
         """Report a reply that has none of the codes. The specification recommends the first."""

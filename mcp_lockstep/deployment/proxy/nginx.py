@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -33,6 +32,7 @@ from mcp_lockstep.launch.listener import reserved_port
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.toolchain.runtimes import fetch
 from mcp_lockstep.toolchain.toolbox import SetupError, ensure_library
+from mcp_lockstep.waiting import wait_until
 
 
 @cache
@@ -158,12 +158,12 @@ def running_nginx(
         command = ["{program}", "-e", "stderr", "-p", "{folder}", "-c", "nginx.conf"]
         values = {"program": find_nginx(), "folder": str(folder)}
         process = stack.enter_context(Process(Server("nginx", cwd=folder, sandbox=None), command, values))
-        deadline = time.monotonic() + _START_SECONDS
         # It writes this file once it has accepted its configuration, and listens on every port.
-        while not (folder / "nginx.pid").exists():
-            if process.wait(0.005) or time.monotonic() > deadline:
-                process.kill()
-                raise InputError(_refusal(file, process.log(), origins, folder))
+        started = (folder / "nginx.pid").exists
+        wait_until(lambda: started() or process.exit_code is not None, _START_SECONDS)
+        if not started():
+            process.kill()
+            raise InputError(_refusal(file, process.log(), origins, folder))
         for port in ports.values():
             trust(f"https://127.0.0.1:{port}", folder / CERTIFICATE)
         yield Nginx(process, ports, folder)

@@ -30,6 +30,7 @@ from mcp_lockstep.driver.late_lists import always
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.rules import SPEC, Rule
+from mcp_lockstep.waiting import wait_until
 
 # A deployment is not on loopback, and nginx takes X-Accel-Buffering for itself.
 _NOT_BEHIND_A_PROXY: Final = (HTTP_HOST.id, HTTP_STREAM_BUFFERED.id)
@@ -360,12 +361,8 @@ class _Load(ExitStack):
 
     def await_round(self) -> None:
         """Wait until each caller has begun and ended a request."""
-        goal, deadline = (
-            [count + 2 for count in self._counts],
-            time.monotonic() + self._cluster.config.timeout,
-        )
-        while any(map(int.__lt__, self._counts, goal)) and time.monotonic() < deadline:
-            time.sleep(_GLANCE_SECONDS)
+        goal = [count + 2 for count in self._counts]
+        wait_until(lambda: all(map(int.__ge__, self._counts, goal)), self._cluster.config.timeout)
 
     def _keep_calling(self, number: int) -> None:
         cluster = self._cluster

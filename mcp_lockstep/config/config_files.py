@@ -34,6 +34,7 @@ from mcp_lockstep.documents import Document, Mistakes, Pointer
 from mcp_lockstep.documents.validate import likely_meant, suggestion, validate
 from mcp_lockstep.errors import InputError
 
+_PATHS: Final = ("ca_file", "proxy", "openapi")
 # The keys of a server in which placeholders are filled in, each with those that only it has.
 _PLACEHOLDERS: Final[dict[str, tuple[str, ...]]] = {
     "command": (),
@@ -136,7 +137,7 @@ def _frozen(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_paths(entry: Mapping[str, Any], root: Path) -> dict[str, Any]:
-    return {key: root / value if key in ("ca_file", "proxy") else value for key, value in entry.items()}
+    return {key: root / value if key in _PATHS else value for key, value in entry.items()}
 
 
 def _identity(name: str, entry: Mapping[str, Any], contract: Path) -> Identity:
@@ -167,7 +168,7 @@ def _server(document: Document, name: str, root: Path) -> Server:
     if "auth" in entry:
         entry["auth"] = Auth(**_frozen(entry["auth"]))
     if "upstream" in entry:
-        entry["upstream"] = Upstream(**entry["upstream"])
+        entry["upstream"] = Upstream(**_with_paths(entry["upstream"], root))
     entry["sandbox"] = _sandbox(document, name, root)
     return Server(name=name, **_frozen(entry)).on_sse(entry.get("sse", False))
 

@@ -38,8 +38,9 @@ class Auth:
 
 @dataclass(frozen=True)
 class Upstream:
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(default_factory=dict)
     idempotency_header: str = "Idempotency-Key"
+    openapi: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,13 @@ class Server:
     """The server's own, or else the one at the top of lockstep.yml. None for a server on the command line."""
     sandbox: SandboxSettings | None = SandboxSettings()
     """None if the sandbox is turned off."""
-    calls: Literal["written", "recorded", "made-up"] = "written"
-    """The kind of calls that the server is started for, which decides how tight its sandbox is."""
+    calls: Literal["written", "recorded", "made-up", "live"] = "written"
+    """The kind of calls that the server is started for, which decides how tight its sandbox is.
+
+    Live calls are the user's own, made in order to be recorded.
+    """
+    fake_upstream: str = ""
+    """The `HOST:PORT` of the running fake upstream, to which a sandbox takes every HTTP request."""
     fakes: tuple[str, ...] = ()
     """The `HOST:PORT` of each fake service that runs for the server."""
 

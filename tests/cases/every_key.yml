@@ -95,7 +95,7 @@ lockstep:
       sandbox: {connect: ["a:1"], read: [a]}
       http: {command: [a], env: {A: b}, path: /a, proxy: a.conf}
       auth: {env: {A: "{issuer}"}, scopes: [a]}
-      upstream: {env: {A: "{upstream}"}, idempotency_header: A}
+      upstream: {env: {A: "{upstream}"}, idempotency_header: A, openapi: api.yml}
     two: {url: "http://127.0.0.1:1/mcp", headers: {A: b}, sse: true, ca_file: a.pem}
     three: {command: [a], runtime: node, contract: b.json, cases: more}
   sandbox: {connect: ["a:1"], read: [a]}

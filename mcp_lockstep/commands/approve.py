@@ -23,7 +23,7 @@ from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
 from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
-from mcp_lockstep.commands.options import Selection, add_server_options, add_tool_option, select_servers
+from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
 from mcp_lockstep.commands.proposals import Proposal, proposals_for, proposals_since, record_again
 from mcp_lockstep.compare.behaviour_approvals import (
     LastRun,
@@ -40,6 +40,7 @@ from mcp_lockstep.compare.behaviour_approvals import (
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.documents import display
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import LEVELS, ChangeKind, Finding, Report

@@ -16,11 +16,12 @@ from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.checks.cases.coverage import misfits, misspelt_arguments
 from mcp_lockstep.client.client import Client, ClientProfile
 from mcp_lockstep.client.lists import TOOLS, read_list
-from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.caller import Call, outcome_of
 from mcp_lockstep.driver.connections import Connections
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.launch.cleanup import temporary_folder

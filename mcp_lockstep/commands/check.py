@@ -10,19 +10,13 @@ from pathlib import Path
 from mcp_lockstep import documents
 from mcp_lockstep.checks.plan import GROUPS, Plan, refuse_if_lost
 from mcp_lockstep.checks.run import run_checks
-from mcp_lockstep.commands.options import (
-    Selection,
-    add_server_options,
-    add_tool_option,
-    sandbox_options,
-    select_servers,
-    with_own_files,
-)
+from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers, typed
 from mcp_lockstep.config import Generate
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.model import narrowed, refuse_unlisted, tool_names
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.driver.selection import Selection, ServerOptions, with_own_files
 from mcp_lockstep.eras import requested_era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding, Report
@@ -231,7 +225,7 @@ def _approve_options(args: argparse.Namespace) -> list[str]:
     named = ("contract", "config", "transport")
     words = [f"--{name}={getattr(args, name)}" for name in named if getattr(args, name)]
     words += [f"--env={name}={value}" for name, value in args.env]
-    words += sandbox_options(args)
+    words += typed(ServerOptions, args).sandbox_words()
     if args.url:
         from mcp_lockstep.launch.endpoint import shown
 

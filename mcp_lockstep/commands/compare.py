@@ -19,7 +19,7 @@ from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
 from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.commands.approve import add_kind_option
 from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
-from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.commands.proposals import contract_holds, record_again
 from mcp_lockstep.compare import since_base
 from mcp_lockstep.compare.behaviour_approvals import (
@@ -38,6 +38,7 @@ from mcp_lockstep.compare.comparison import CompareOptions, compare
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.files import only_writer, write_atomically
 from mcp_lockstep.findings import Finding, Report

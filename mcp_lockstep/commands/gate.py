@@ -11,10 +11,11 @@ from typing import Any, Final
 
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS
 from mcp_lockstep.commands import check, compare, diff
-from mcp_lockstep.commands.options import Selection, add_sandbox_options, sandbox_options, select_servers
+from mcp_lockstep.commands.options import add_sandbox_options, select_servers, typed
 from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.driver.selection import Selection, ServerOptions
 from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Report
@@ -131,7 +132,7 @@ def _since_base(args: argparse.Namespace) -> Report:
     contract = diff.report_of(_parse_options(diff, "--base=auto"))
     if contract.data["base"] is None:
         return replace(contract, left_out=("the comparison, since there is no base",))
-    options = _parse_options(compare, "--base=auto", *sandbox_options(args))
+    options = _parse_options(compare, "--base=auto", *typed(ServerOptions, args).sandbox_words())
     selection = select_servers(options)
     started = tuple(server for server in selection.servers if not server.url)
     left_out = [f"comparing {server.name}, which runs at a URL" for server in selection.servers if server.url]
@@ -161,7 +162,7 @@ def _run_cell(cell: GateCell, args: argparse.Namespace) -> Report:
         words.append(f"--era={cell.era}")
     if args.generate:
         words.append("--generate")
-    options = _parse_options(check, *words, *sandbox_options(args))
+    options = _parse_options(check, *words, *typed(ServerOptions, args).sandbox_words())
     selection = select_servers(options)
     config = selection.config
     if cell.runtime:

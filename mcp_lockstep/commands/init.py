@@ -24,20 +24,14 @@ from mcp_lockstep.adopt.workflow import (
     workflow_for,
 )
 from mcp_lockstep.checks.contract.drift import common_offer, whole_offers
-from mcp_lockstep.commands.options import (
-    Selection,
-    add_server_options,
-    add_tool_option,
-    how_to_go_on,
-    select_servers,
-    with_own_files,
-)
+from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
 from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.host_files import host_entries
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract, dumps, narrowed, pin_of, refuse_unlisted, tool_names
 from mcp_lockstep.documents import display
 from mcp_lockstep.driver.leaks import SECRET_LEAKED, passed_secrets
+from mcp_lockstep.driver.selection import Selection, how_to_go_on, with_own_files
 from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import write_atomically

@@ -21,13 +21,13 @@ from mcp_lockstep.checks.contract.drift import (
     worth_pinning,
 )
 from mcp_lockstep.checks.contract.offered import survey_identities
-from mcp_lockstep.commands.options import Selection
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import contract_from_document, load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import Contract, dumps, key_of, narrowed, pin_of, refuse_unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.driver.leaks import passed_secrets
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.driver.survey import Survey, contracts_of
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Finding

@@ -3,8 +3,9 @@
 import argparse
 from dataclasses import replace
 
-from mcp_lockstep.commands.options import Selection, add_server_options, select_servers
+from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.config import Config
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.release.changes import overtaken_by, previous_release, release_notes, tag_under_test

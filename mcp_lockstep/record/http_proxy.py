@@ -19,6 +19,7 @@ from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.record.tap import Tap, log_line, write_all
 from mcp_lockstep.record.traffic import era_of
 from mcp_lockstep.secrets import mask
+from mcp_lockstep.waiting import wait_until
 
 _POLL_SECONDS: Final = 0.05
 # A server may hold back the head of its stream, which must not hold up the host.
@@ -32,9 +33,7 @@ def relay_http(endpoint: Endpoint, timeout: float, tap: Tap) -> int:
         for line in sys.stdin.buffer:
             if line.strip():
                 relay.send(line.rstrip(b"\r\n"))
-        deadline = time.monotonic() + timeout
-        while relay.is_busy() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        wait_until(lambda: not relay.is_busy(), timeout)
     finally:
         relay.close()
     return 0

@@ -19,6 +19,7 @@ from typing import Final, NoReturn
 
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.files import write_atomically
+from mcp_lockstep.waiting import take_lock
 
 SETUP_PREFIX: Final = "[setup] "
 INSTALL_SECONDS: Final = 900
@@ -193,17 +194,13 @@ def _install(folder: Path, lock: Path) -> None:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Let one process at a time install into a folder, across the cells of a run and across runs."""
-    import filelock
-
-    lock = cache_folder() / "locks" / digest(str(folder))
+    late = SetupError(f"gave up waiting for another run to finish installing into {folder}")
     with using_cache():
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(lock).acquire(timeout=2 * INSTALL_SECONDS)
-        except filelock.Timeout as error:
-            raise SetupError(f"gave up waiting for another run to finish installing into {folder}") from error
-    with held:
+        lock = take_lock(cache_folder() / "locks" / digest(str(folder)), 2 * INSTALL_SECONDS, late)
+    try:
         yield
+    finally:
+        lock.release()
 
 
 def ensure_library(module: str, *, lock: str) -> None:

@@ -16,12 +16,15 @@ from mcp_lockstep.gate import open_gate  # noqa: E402
 
 if TYPE_CHECKING:
     from mcp_lockstep.gate.cell import Cell
+    from mcp_lockstep.gate.plan import Input
 
 gate = open_gate(ROOT)
+CALLS: list[Input] = ["code", "contract", "cases"]
+SUITE: list[Input] = [*CALLS, "tests"]
 
 
 # >>> python
-@gate.session("pr", over=["python", "era"], servers=lambda server: server.install == "uv")
+@gate.session("pr", over=["python", "era"], servers=lambda server: server.install == "uv", reads=SUITE)
 def tests(cell: Cell) -> None:
     """pytest: handlers, then the contract and the cases through the in-process client."""
     for project in cell.python_projects():
@@ -30,7 +33,7 @@ def tests(cell: Cell) -> None:
 
 # <<< python
 # >>> typescript
-@gate.session("pr", over=["node", "era"], servers=lambda server: server.install == "npm")
+@gate.session("pr", over=["node", "era"], servers=lambda server: server.install == "npm", reads=SUITE)
 def typescript(cell: Cell) -> None:
     """node:test: handlers, then the contract and the cases over stdio."""
     for project in cell.node_projects():
@@ -38,33 +41,33 @@ def typescript(cell: Cell) -> None:
 
 
 # <<< typescript
-@gate.session("pr", over=["node", "era"], servers=lambda server: server.command)
+@gate.session("pr", over=["node", "era"], servers=lambda server: server.command, reads=CALLS, seconds=15)
 def inspector(cell: Cell) -> None:
     """Inspector CLI on every server: the handshake, a strict list and the smoke cases."""
     cell.pytest(cell.node_project("inspector"), python=sys.executable)
 
 
-@gate.session("pr")
+@gate.session("pr", reads=["code", "contract", "base"], seconds=5)
 def contract(cell: Cell) -> None:
     """Every server and era against the contract; schema lint; breaks since the base branch."""
     cell.lockstep("check", "--only=lint,contract")
     cell.lockstep("diff", "--base=auto")
 
 
-@gate.session("pr", over=["era"])
+@gate.session("pr", over=["era"], reads=CALLS, seconds=20)
 def transport(cell: Cell) -> None:
     """Wire checks, the cases and generated calls over each declared transport."""
     cell.lockstep("check", "--only=wire,cases,generate", "--skip-tag=slow", *cell.session.posargs)
 
 
-@gate.session("pr", servers=lambda server: not server.url)
+@gate.session("pr", servers=lambda server: not server.url, reads=[*CALLS, "base"], seconds=30)
 def compare(cell: Cell) -> None:
     """The same calls on each server and on its copy at the base branch; each reads what the other stored."""
     servers = [f"--server={server.name}" for server in cell.servers]
     cell.lockstep("compare", "--base=auto", *servers, *cell.session.posargs)
 
 
-@gate.session("pr", servers=lambda server: server.install)
+@gate.session("pr", servers=lambda server: server.install, reads=["code", "tests"])
 def lint(cell: Cell) -> None:
     """Linters and type checkers."""
     codes: list[int] = []
@@ -104,7 +107,7 @@ def docs(cell: Cell) -> None:
     cell.lockstep("docs", "--check")
 
 
-@gate.session("release", servers=lambda server: server.publish)
+@gate.session("release", servers=lambda server: server.publish, ubuntu_only=True)
 def package(cell: Cell) -> None:
     """Build each server's package into dist/, install that file alone, and check it."""
     from mcp_lockstep.gate.packages import build_release
@@ -124,28 +127,30 @@ def versions(cell: Cell) -> None:
     cell.lockstep("versions", *cell.session.posargs)
 
 
-@gate.session("release" if gate.config.agent else None)
+@gate.session("release" if gate.config.agent else None, shows_output=True, ubuntu_only=True)
 def agent(cell: Cell) -> None:
     """The scenarios, played by the model that lockstep.yml names."""
     cell.lockstep("agent", *cell.session.posargs, tools="agent")
 
 
 # >>> remote
-@gate.session("release", over=["era"], servers=lambda server: server.http)
+@gate.session("release", over=["era"], servers=lambda server: server.http, seconds=60, shows_output=True)
 def conformance(cell: Cell) -> None:
     """The official harness, with the era's frozen requirements, on every server that has `http`."""
     report = cell.reports / f"conformance-{cell.era}.xml"
     cell.run(sys.executable, "-m", "mcp_lockstep.deployment.conformance", f"--junit={report}")
 
 
-@gate.session("release", over=["era"], servers=lambda server: server.http and server.http.proxy)
+@gate.session(
+    "release", over=["era"], servers=lambda server: server.http and server.http.proxy, ubuntu_only=True
+)
 def proxy(cell: Cell) -> None:
     """The cases and the HTTP checks through the repo's own nginx file, in front of two replicas."""
     report = cell.reports / f"proxy-{cell.era}.xml"
     cell.run(sys.executable, "-m", "mcp_lockstep.deployment.proxy", f"--junit={report}")
 
 
-@gate.session("deployed")
+@gate.session("deployed", shows_output=True, ubuntu_only=True)
 def smoke(cell: Cell) -> None:
     """A read-only canary, through the Inspector, against MCP_SMOKE_URL or `smoke.url`."""
     report = cell.reports / "smoke.xml"

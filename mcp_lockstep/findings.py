@@ -1,16 +1,35 @@
-"""What every check returns: findings, each an instance of a rule."""
+"""What every check and runner returns: findings, in a report or in a suite that also lists what passed."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any, Final, Literal
 
 from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import LockstepError
 
 # A change is breaking, review or compatible; a fault is an error or a warning.
 Level = Literal["breaking", "error", "review", "warning", "compatible"]
 LEVELS: Final[tuple[Level, ...]] = ("breaking", "error", "review", "warning", "compatible")
 # What a person says that a change is, as they approve it.
 ChangeKind = Literal["fix", "feature", "break", "internal"]
+FAIL_ON_LEVELS: Final[dict[str, frozenset[Level]]] = {
+    "breaking": frozenset({"breaking", "error"}),
+    "review": frozenset({"breaking", "error", "review"}),
+    "compatible": frozenset({"breaking", "error", "review", "compatible"}),
+    "never": frozenset(),
+}
+
+# For test.sh, whatever else fails a cell is a finding too. These stand in the place of its rule.
+BAD_INPUT: Final = "(bad input)"
+NO_START: Final = "(no start)"
+OUTLINE_DIFFERS: Final = "(outline)"
+"""A suite's own, shorter comparison with the contract. `shows_in` has the tools whose calls may now fail."""
+SUITE_CASE_FAILED: Final = "(case)"
+TEST_FAILED: Final = "(test)"
+OUTPUT: Final = "(output)"
+"""All that is known is what the cell printed."""
 
 
 class _Absent(Enum):
@@ -72,7 +91,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
-    """The outcome of one command, ready for any reporter."""
+    """The outcome of one command or test runner, ready for any reporter."""
 
     title: str
     findings: tuple[Finding, ...] = ()
@@ -85,6 +104,14 @@ class Report:
     """Show each finding, even those that are usually folded into another."""
     left_out: tuple[str, ...] = ()
     """One short sentence for each thing that the run did not cover. A summary of many runs shows them."""
+    base: str = ""
+    """The sentence that names the commit with which the run compared. It is shown before the notes."""
+    accept: tuple[str, ...] = ()
+    """The sentences that give the command which accepts the findings. They are shown after the notes."""
+
+    @property
+    def all_notes(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.base, *self.notes, *self.accept)))
 
     @property
     def failed(self) -> bool:
@@ -113,4 +140,66 @@ class Report:
             notes=tuple(dict.fromkeys((*self.notes, *other.notes))),
             data=data,
             left_out=tuple(dict.fromkeys((*self.left_out, *other.left_out))),
+            base=self.base or other.base,
+            accept=tuple(dict.fromkeys((*self.accept, *other.accept))),
+        )
+
+
+class Status(Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_APPLICABLE = "not applicable"
+    EXPECTED = "expected failure"
+    WARNING = "warning"
+
+
+_ALWAYS_COUNTED: Final = (Status.PASSED, Status.FAILED, Status.NOT_APPLICABLE)
+
+
+@dataclass(frozen=True)
+class SuiteResult:
+    name: str
+    status: Status
+    detail: str = ""
+    seconds: float = 0
+    part_of: str = ""
+    """The conformance scenario to which this check belongs, if any."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.part_of}: {self.name}" if self.part_of else self.name
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The results for one server in one era."""
+
+    title: str
+    results: Sequence[SuiteResult]
+    note: str = ""
+    brief: bool = False
+    """In text, list what passed or did not apply by name alone."""
+
+    @classmethod
+    def of(
+        cls, title: str, results: Iterable[SuiteResult], note: str = "", *, brief: bool = False
+    ) -> "Suite":
+        """An error becomes a last, failed result. A suite in which nothing applied fails too."""
+        found = []
+        try:
+            for result in results:
+                found.append(result)
+        except LockstepError as error:
+            found.append(SuiteResult("run", Status.FAILED, str(error)))
+        if all(result.status is Status.NOT_APPLICABLE for result in found):
+            found.append(SuiteResult("run", Status.FAILED, "nothing applied, so nothing was tested"))
+        return cls(title, found, note, brief)
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(result.status for result in self.results)
+        return ", ".join(
+            f"{counts[status]} {status.value}{'s' * (counts[status] > 1 and status not in _ALWAYS_COUNTED)}"
+            for status in Status
+            if counts[status] or status in _ALWAYS_COUNTED
         )

@@ -15,11 +15,12 @@ from mcp_lockstep import secrets
 from mcp_lockstep.agent.evaluation import MODEL_UNAVAILABLE, Evaluation
 from mcp_lockstep.agent.host import EndpointError, Model, is_openai, open_endpoint
 from mcp_lockstep.agent.scenario import load_scenarios
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.config import Agent, Config
 from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import check_policy
 from mcp_lockstep.reports.wording import one_line
 from mcp_lockstep.toolchain.installs import state_folder

@@ -10,6 +10,7 @@ from pathlib import Path
 from mcp_lockstep import documents
 from mcp_lockstep.checks.plan import GROUPS, Plan, refuse_if_lost
 from mcp_lockstep.checks.run import run_checks
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers, typed
 from mcp_lockstep.config import Generate
 from mcp_lockstep.config.servers import Server
@@ -20,7 +21,7 @@ from mcp_lockstep.driver.selection import Selection, ServerOptions, with_own_fil
 from mcp_lockstep.eras import requested_era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding, Report
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import check_policy
 from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.secrets import MASK

@@ -3,24 +3,17 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import Final
 
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import refuse_unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.findings import Level, Report
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.findings import FAIL_ON_LEVELS, Report
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
-
-FAIL_ON_LEVELS: Final[dict[str, frozenset[Level]]] = {
-    "breaking": frozenset({"breaking", "error"}),
-    "review": frozenset({"breaking", "error", "review"}),
-    "compatible": frozenset({"breaking", "error", "review", "compatible"}),
-    "never": frozenset(),
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +78,7 @@ def _since_base(args: argparse.Namespace, config: Config) -> Report:
         for path in dict.fromkeys([args.contract] if args.contract else declared):
             load_contract(path or config.contract)
         note = f"Base: none. There is no base to compare the contract with: {cause}."
-        return Report(title, notes=(note,), data={"base": None}, left_out=("no base to compare with",))
+        return Report(title, base=note, data={"base": None}, left_out=("no base to compare with",))
     comparisons = list(compare_with_base(config, base, args.contract))
     findings = tuple(finding for comparison in comparisons for finding in comparison.findings)
     if args.tool:
@@ -95,14 +88,19 @@ def _since_base(args: argparse.Namespace, config: Config) -> Report:
         refuse_unlisted(args.tool, known, "in the contract, now or at the base")
         # An era or a transport that lockstep.yml drops is lost to the users of every tool.
         findings = tuple(f for f in findings if f.tool in args.tool or (f.file == config.file and not f.tool))
-    notes = [f"Base: {base}{base.reason and f', {base.reason}'}."]
-    notes += (note for comparison in comparisons for note in comparison.notes)
+    notes = tuple(note for comparison in comparisons for note in comparison.notes)
+    report = Report(
+        title,
+        findings,
+        notes=notes,
+        data={"base": base.commit},
+        base=f"Base: {base}{base.reason and f', {base.reason}'}.",
+    )
     if any(finding.level == "breaking" for finding in findings):
         options = {"--base": base.ref, "--contract": args.contract, "--config": args.config}
         command = approve_command(
             [str(word) for pair in options.items() if pair[1] for word in pair], with_reason=True
         )
-        notes.append(
-            f"A break needs a recorded reason. If it is meant, run this and commit the result: {command}"
-        )
-    return Report(title, findings, notes=tuple(notes), data={"base": base.commit})
+        accept = f"A break needs a recorded reason. If it is meant, run this and commit the result: {command}"
+        return replace(report, accept=(accept,))
+    return report

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import REFERENCE_NAME
 from mcp_lockstep.contract.contract_files import load_contract
@@ -13,7 +14,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Report
 from mcp_lockstep.release.reference import FIRST_LINE, render_reference, staleness
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
 
 

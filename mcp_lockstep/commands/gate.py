@@ -1,5 +1,6 @@
 """`mcp-lockstep gate`: all that the workflow from `init` runs, from the installed package."""
 
+from functools import reduce
 import argparse
 import json
 import time
@@ -10,7 +11,7 @@ from types import ModuleType
 from typing import Any, Final
 
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS
-from mcp_lockstep.commands import check, compare, diff
+from mcp_lockstep.commands import add_format_option, check, compare, diff
 from mcp_lockstep.commands.options import add_sandbox_options, select_servers, typed
 from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.config.servers import Server
@@ -21,7 +22,7 @@ from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Report
 from mcp_lockstep.gate.summary import missing_secrets_hint
 from mcp_lockstep.inspector.checks import inspect_servers
-from mcp_lockstep.reports import add_format_option, emit, print_progress
+from mcp_lockstep.reports import emit, print_progress
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.toolchain.installs import on_version
 from mcp_lockstep.toolchain.runtimes import requested_python
@@ -201,4 +202,5 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
     if _BASE in reports:
         data |= {key: value for key, value in reports[_BASE].data.items() if key in ("base", "reach")}
     failing = DRIFT_LEVELS if failed else frozenset()
-    return Report("gate", tuple(findings), failing, tuple(notes), data, left_out=left_out)
+    every = reduce(Report.joined, reports.values())
+    return Report("gate", tuple(findings), failing, tuple(notes), data, False, left_out, every.base, every.accept)

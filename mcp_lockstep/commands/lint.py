@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.lint import lint
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Report
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
 
 

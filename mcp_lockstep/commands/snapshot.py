@@ -5,12 +5,13 @@ import sys
 from operator import attrgetter
 
 from mcp_lockstep.checks.contract.drift import disagreements, merged, whole_offers
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
 from mcp_lockstep.contract.model import dumps, narrowed, pin_of, refuse_unlisted
 from mcp_lockstep.driver.survey import REQUEST_UNANSWERED, SERVER_EXITED
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Report
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, check_policy
 from mcp_lockstep.secrets import mask_passed
 

@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import replace
 
+from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.options import add_server_options, select_servers
 from mcp_lockstep.config import Config
 from mcp_lockstep.driver.selection import Selection
@@ -17,7 +18,7 @@ from mcp_lockstep.release.versions import (
     server_info_versions,
     too_small,
 )
-from mcp_lockstep.reports import add_format_option, emit
+from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, check_policy
 from mcp_lockstep.reports.release_notes import verdict
 from mcp_lockstep.semver import VersionTag, parse_tag

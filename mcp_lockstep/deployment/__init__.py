@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.errors import LockstepError
-from mcp_lockstep.findings import Finding, Level
+from mcp_lockstep.findings import Finding, Level, Status, Suite, SuiteResult
 from mcp_lockstep.launch.cleanup import exit_code_after, interrupt_on_termination
 from mcp_lockstep.reports import emit_suites, print_error, wording
+from mcp_lockstep.reports.grouping import entries
 from mcp_lockstep.reports.policy import apply_policy
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.secrets import register_config
 
 
@@ -52,7 +52,7 @@ def result_of_findings(
     standing, notes = apply_policy(findings, config)
     failed = any(finding.level in failing for finding in standing)
     status = Status.FAILED if failed else Status.WARNING if standing else Status.PASSED
-    lines = [_line(entry.finding) for entry in wording.entries(standing)]
+    lines = [_line(entry.finding) for entry in entries(standing)]
     return SuiteResult(name, status, "\n".join([*lines, *notes]))
 
 

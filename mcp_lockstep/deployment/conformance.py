@@ -24,10 +24,10 @@ from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.findings import Status, Suite, SuiteResult
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.launch.process import Process
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.toolchain.installs import compile_cache, inspector_folder, node_path, prepared
 
 FOLDER: Final = inspector_folder() / "remote"

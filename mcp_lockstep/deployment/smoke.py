@@ -24,11 +24,11 @@ from mcp_lockstep.deployment import result_of_findings, run_session
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.findings import Status, Suite, SuiteResult
 from mcp_lockstep.inspector.cli import Exit, Inspector, InspectorOutput
 from mcp_lockstep.launch.cleanup import scratch_folder, temporary_folder
 from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of
 from mcp_lockstep.release.changes import release_at
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 from mcp_lockstep.rules import group_of
 from mcp_lockstep.secrets.judge import names_a_secret
 from mcp_lockstep.suites.server_in_era import pinned_lists

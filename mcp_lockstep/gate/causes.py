@@ -1,20 +1,44 @@
 """Describing the failures of all cells by their causes, so that one mistake is reported once."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import cached_property
-from typing import Final
+from typing import Final, NamedTuple
 
+from mcp_lockstep import findings
 from mcp_lockstep.findings import LEVELS, Finding, Report
-from mcp_lockstep.gate.failures import Failure, FailureKind
 from mcp_lockstep.gate.plan import PlannedCell
 from mcp_lockstep.reports import formats, wording
-from mcp_lockstep.reports.wording import MergedFinding, grouped_entries
+from mcp_lockstep.reports.grouping import MergedFinding, grouped_entries
 from mcp_lockstep.rules import group_of, rule_named
 
-CellFailure = tuple[PlannedCell, Failure]
 
+class FailureKind(IntEnum):
+    """A failure of an earlier kind may cause one of a later kind, and never the other way round."""
+
+    BAD_INPUT = 0
+    NO_START = 1
+    CHANGE = 2
+    OUTLINE = 3
+    FAULT = 4
+    SUITE_CASE = 5
+    TEST = 6
+    OUTPUT = 7
+    WARNING = 8
+
+
+# The findings that are of no rule, each with its kind and the heading of its block.
+_WITHOUT_RULE: Final = {
+    findings.BAD_INPUT: (FailureKind.BAD_INPUT, "a file or a setting cannot be used"),
+    findings.NO_START: (FailureKind.NO_START, "a server does not start or answer"),
+    findings.OUTLINE_DIFFERS: (FailureKind.OUTLINE, "a server differs from the contract"),
+    findings.SUITE_CASE_FAILED: (FailureKind.SUITE_CASE, "case {}"),
+    findings.TEST_FAILED: (FailureKind.TEST, "test {}"),
+    findings.OUTPUT: (FailureKind.OUTPUT, "session {}"),
+}
 _ERA: Final = re.compile(r"legacy|modern|on (?:initialize|server/discover)")
 _PLACE: Final = re.compile(r"([\w.-]+\.(?:ya?ml|json)):(\d+)")
 _SOURCE_FILE: Final = re.compile(r"[\w.-]+\.(?:py|[cm]?[jt]s)\b")
@@ -24,31 +48,40 @@ _SUITES: Final = (FailureKind.OUTLINE, FailureKind.SUITE_CASE, FailureKind.TEST)
 _MOST_COMPARED: Final = 100
 
 
+def has_rule(finding: Finding) -> bool:
+    return finding.rule not in _WITHOUT_RULE
+
+
+class CellFinding(NamedTuple):
+    cell: PlannedCell
+    finding: Finding
+    fails: bool
+
+
 @dataclass(eq=False)
 class FailureCause:
-    failure: Failure
-    """The failure that shows this cause best."""
+    entry: MergedFinding
+    fails: bool
     servers: set[str]
     cells: list[PlannedCell]
-    entry: MergedFinding | None = None
     effects: list["FailureCause"] = field(default_factory=list)
     """The failures that follow from this cause. The summary only names them."""
 
     @property
+    def finding(self) -> Finding:
+        return self.entry.same[0]
+
+    @cached_property
     def kind(self) -> FailureKind:
-        return self.failure.kind
+        if not self.fails:
+            return FailureKind.WARNING
+        if not has_rule(self.finding):
+            return _WITHOUT_RULE[self.finding.rule][0]
+        return FailureKind.FAULT if self.finding.level in ("error", "warning") else FailureKind.CHANGE
 
     @cached_property
     def text(self) -> str:
-        finding = self.failure.finding
-        parts = (finding.message, finding.evidence, finding.log) if finding else (self.failure.text,)
-        return "\n".join(filter(None, parts))
-
-    @property
-    def findings(self) -> list[Finding]:
-        """The findings of this cause, and then those of its effects."""
-        entries = [cause.entry for cause in (self, *self.effects) if cause.entry]
-        return [finding for entry in entries for finding in (*entry.same, *entry.alike)]
+        return "\n".join(filter(None, (self.finding.message, self.finding.evidence, self.finding.log)))
 
     @cached_property
     def gist(self) -> str:
@@ -64,15 +97,26 @@ class FailureCause:
     @cached_property
     def place(self) -> tuple[str, ...] | None:
         """The name of a case file or of settings, and a line in it."""
-        finding = self.failure.finding
-        found = _PLACE.search(f"{finding.file}:{finding.line}" if finding else self.text)
+        found = _PLACE.search(wording.location(self.finding) if has_rule(self.finding) else self.text)
         return found and found.groups()
 
+    @property
+    def is_from_compare(self) -> bool:
+        return has_rule(self.finding) and group_of(self.finding) == "compare"
 
-def causes_of(cell_failures: Sequence[CellFailure]) -> list[FailureCause]:
-    """Group the failures by cause, with the likeliest origin first. No failure is dropped."""
+    @property
+    def broken_tools(self) -> set[str | None]:
+        """The tools whose calls can fail for this cause."""
+        if self.kind is FailureKind.OUTLINE:
+            return set(self.finding.shows_in or ())
+        is_break = has_rule(self.finding) and self.finding.level in ("breaking", "error")
+        return {self.finding.tool} if is_break or self.kind is FailureKind.SUITE_CASE else set()
+
+
+def causes_of(found: Sequence[CellFinding]) -> list[FailureCause]:
+    """Group the findings by cause, with the likeliest origin first. None is dropped."""
     causes: list[FailureCause] = []
-    for candidate in sorted(_candidates(cell_failures), key=lambda cause: cause.kind):
+    for candidate in sorted(_candidates(found), key=lambda cause: cause.kind):
         earlier = causes[:_MOST_COMPARED]
         if root := next((root for root in earlier if _repeats(root, candidate)), None):
             root.servers |= candidate.servers
@@ -82,36 +126,30 @@ def causes_of(cell_failures: Sequence[CellFailure]) -> list[FailureCause]:
             causes.append(candidate)
             continue
         root.effects.append(candidate)
-        if candidate.kind is not FailureKind.WARNING:
+        if candidate.fails:
             root.cells += candidate.cells
     return causes
 
 
-def _candidates(cell_failures: Sequence[CellFailure]) -> Iterator[FailureCause]:
-    by_finding = {id(failure.finding): (cell, failure) for cell, failure in cell_failures if failure.finding}
-    for warnings in (False, True):
-        chosen = (
-            found for _, found in by_finding.values() if (found.kind is FailureKind.WARNING) == warnings
+def _candidates(found: Sequence[CellFinding]) -> Iterator[FailureCause]:
+    """The findings of all cells, grouped as those of one command are."""
+    cells = {id(finding): cell for cell, finding, _ in found}
+    for fails, of_rules in itertools.product((True, False), repeat=2):
+        chosen = tuple(
+            own.finding for own in found if (own.fails, has_rule(own.finding)) == (fails, of_rules)
         )
-        findings = tuple(found.finding for found in chosen if found.finding)
-        for entry in grouped_entries(Report("", findings, frozenset(() if warnings else LEVELS))):
-            seen = [by_finding[id(finding)] for finding in (*entry.same, *entry.alike)]
-            servers = {name for _, failure in seen for name in failure.servers}
-            yield FailureCause(seen[0][1], servers, [cell for cell, _ in seen], entry)
-    for cell, failure in cell_failures:
-        if not failure.finding:
-            yield FailureCause(failure, set(failure.servers), [cell])
+        report = Report("", chosen, frozenset(LEVELS if fails else ()), verbose=not of_rules)
+        for entry in grouped_entries(report):
+            servers = {finding.server for finding in entry.findings if finding.server}
+            yield FailureCause(entry, fails, servers, [cells[id(finding)] for finding in entry.findings])
 
 
 def _repeats(root: FailureCause, other: FailureCause) -> bool:
     """Whether `other` is the same failure as `root`, in another cell or on another server."""
-    if root.kind is not other.kind or root.entry or other.entry:
+    if root.kind is not other.kind or has_rule(root.finding) or has_rule(other.finding):
         return False
-    same_test = root.kind is FailureKind.TEST and (root.failure.title, root.servers) == (
-        other.failure.title,
-        other.servers,
-    )
-    return same_test or root.gist == other.gist
+    same_test = (root.finding.case, root.servers) == (other.finding.case, other.servers)
+    return (same_test and root.kind is FailureKind.TEST) or root.gist == other.gist
 
 
 def _explains(root: FailureCause, other: FailureCause) -> bool:
@@ -122,43 +160,26 @@ def _explains(root: FailureCause, other: FailureCause) -> bool:
         crashed = root.kind in (FailureKind.NO_START, FailureKind.TEST) and bool(root.exceptions)
         files = _SOURCE_FILE.findall(root.text)
         return crashed and any(name in other.text for name in files[:1] + files[-1:])
-    if not (other.servers and other.servers <= root.servers) or root.kind is FailureKind.WARNING:
+    if not (other.servers and other.servers <= root.servers and root.fails):
         return False
-    tool, finding = other.failure.tool, root.failure.finding
-    if other.kind is FailureKind.WARNING:
-        failing = root.kind is FailureKind.FINDING or (_is_from_compare(root) and tool in _broken_tools(root))
-        return bool(root.entry and failing and tool and tool == root.failure.tool)
+    tool, broken = other.finding.tool, root.broken_tools
+    same_tool = bool(tool) and tool == root.finding.tool
+    if not other.fails:
+        return same_tool and (root.kind is FailureKind.FAULT or (root.is_from_compare and tool in broken))
     if root.kind is FailureKind.NO_START or root.exceptions & other.exceptions:
         return True
-    if (
-        other.kind is FailureKind.CHANGE
-    ):  # One edit often changes a description too. Each break keeps its witness.
-        in_behaviour = _is_from_compare(other) and not _is_from_compare(root) and tool in _broken_tools(root)
-        return bool(tool) and tool == root.failure.tool and (in_behaviour or not _broken_tools(other))
+    # One edit often changes a description too. Each break keeps its witness.
+    if other.kind is FailureKind.CHANGE:
+        in_behaviour = other.is_from_compare and not root.is_from_compare and tool in broken
+        return same_tool and (in_behaviour or not other.broken_tools)
     if other.kind is FailureKind.OUTLINE:
         return root.kind is FailureKind.CHANGE
-    broken = _broken_tools(root)
     if other.kind is FailureKind.TEST:
         return bool(broken)
     if other.kind is FailureKind.SUITE_CASE:
         # A finding about no tool in particular is about the connection, which the suites need too.
-        return tool in broken or root.place == other.place or bool(finding and broken == {None})
-    in_a_case = other.failure.finding and other.failure.finding.case
-    return bool(in_a_case) and root.kind is FailureKind.OUTLINE and tool in broken
-
-
-def _is_from_compare(cause: FailureCause) -> bool:
-    return cause.failure.finding is not None and group_of(cause.failure.finding) == "compare"
-
-
-def _broken_tools(cause: FailureCause) -> set[str | None]:
-    """The tools whose calls can fail for this cause."""
-    finding = cause.failure.finding
-    if cause.kind is FailureKind.OUTLINE:
-        return set(re.findall(r"(?m)^ +tool (\S+): (?!.*description is|on the server)", cause.text))
-    if cause.kind is FailureKind.SUITE_CASE or (finding and finding.level in ("breaking", "error")):
-        return {cause.failure.tool}
-    return set()
+        return tool in broken or root.place == other.place or (has_rule(root.finding) and broken == {None})
+    return bool(other.finding.case) and root.kind is FailureKind.OUTLINE and tool in broken
 
 
 def _is_same_bad_input(other: FailureCause, error: FailureCause) -> bool:
@@ -171,18 +192,13 @@ def _is_same_bad_input(other: FailureCause, error: FailureCause) -> bool:
 MOST_LINES: Final = 34
 _MOST_HEADLINES: Final = 4
 _LONGEST_LINE: Final = 400
-_HEADINGS: Final = {
-    FailureKind.BAD_INPUT: "error  a file or a setting cannot be used",
-    FailureKind.NO_START: "error  a server does not start or answer",
-    FailureKind.OUTLINE: "error  a server differs from the contract",
-}
 
 
 def digest_lines(causes: Sequence[FailureCause], order: Sequence[PlannedCell]) -> Iterator[str]:
     """Each cause in full while there is room, and then by its first line. Warnings alone are never cut."""
     advised: set[str] = set()
     blocks = [["", *_block(cause, order, advised)] for cause in causes]
-    limited = any(cause.kind is not FailureKind.WARNING for cause in causes)
+    limited = any(cause.fails for cause in causes)
     room = MOST_LINES
     for index, block in enumerate(blocks):
         later = len(blocks) - index - 1
@@ -199,49 +215,43 @@ def digest_lines(causes: Sequence[FailureCause], order: Sequence[PlannedCell]) -
 
 
 def _block(cause: FailureCause, order: Sequence[PlannedCell], advised: set[str]) -> Iterator[str]:
-    failure = cause.failure
-    body = [line for line in failure.text.splitlines() if line.strip()]
-    if cause.entry:
-        yield from "\n".join(formats.entry_lines(_with_a_log(cause, cause.entry), colour=False)).splitlines()
-        if (
-            cause.kind is FailureKind.FINDING and not cause.entry.finding.rerun
-        ):  # A failed case speaks for itself.
-            body.append(f"fix: {rule_named(cause.entry.finding.rule).fix}")
-        body = [line for line in body if line not in advised]
-        advised.update(body)
-    elif cause.kind is FailureKind.WARNING:
+    finding = cause.finding
+    body = [] if has_rule(finding) else [line for line in finding.message.splitlines() if line.strip()]
+    if has_rule(finding):
+        yield from "\n".join(formats.entry_lines(_with_a_log(cause), colour=False)).splitlines()
+        # A failed case speaks for itself.
+        if cause.kind is FailureKind.FAULT and not finding.rerun:
+            body = [line for line in [f"fix: {rule_named(finding.rule).fix}"] if line not in advised]
+            advised.update(body)
+    elif cause.fails:
+        servers = f"  [{', '.join(sorted(cause.servers))}]" if cause.servers else ""
+        yield f"error  {_WITHOUT_RULE[finding.rule][1].format(finding.case)}{servers}"
+    else:
         yield from body
         return
-    else:
-        noun = {FailureKind.SUITE_CASE: "case", FailureKind.TEST: "test", FailureKind.OUTPUT: "session"}.get(
-            cause.kind
-        )
-        servers = f"  [{', '.join(sorted(cause.servers))}]" if cause.servers else ""
-        yield (f"error  {noun} {failure.title}" if noun else _HEADINGS[cause.kind]) + servers
     yield from (f"  {line[:_LONGEST_LINE]}{'...' * (len(line) > _LONGEST_LINE)}" for line in body)
     if along := _effects(cause):
         yield f"  along with it: {along}"
-    if cause.kind is not FailureKind.WARNING:
+    if cause.fails:
         yield f"  cells: {_cells([cell for cell in order if cell in cause.cells])}"
 
 
-def _with_a_log(cause: FailureCause, entry: wording.MergedFinding) -> wording.MergedFinding:
+def _with_a_log(cause: FailureCause) -> MergedFinding:
     """A finding of `compare` has no log, but a case that fails for the same reason may have the traceback."""
-    log = next((finding.log for finding in cause.findings if finding.log), None)
-    return replace(entry, same=(replace(entry.same[0], log=log), *entry.same[1:]))
+    logs = (finding.log for own in (cause, *cause.effects) for finding in own.entry.findings if finding.log)
+    return replace(cause.entry, same=(replace(cause.finding, log=next(logs, None)), *cause.entry.same[1:]))
 
 
 def _effects(cause: FailureCause) -> str:
     """A cause's effects as `2 cases (a, b); 1 test (c)`, without those that its finding has named."""
-    own = (*cause.entry.same, *cause.entry.alike) if cause.entry else ()
-    told = {cause.failure.title, *(finding.case for finding in own)}
+    told = {finding.case for finding in cause.entry.findings}
     names: dict[str, dict[str, None]] = {"case": {}, "test": {}, "finding": {}}
     for effect in cause.effects:
-        finding = effect.failure.finding
-        if finding:
-            noun, name = ("case", finding.case) if finding.rerun else ("finding", finding.rule)
+        finding = effect.finding
+        if finding.rerun or effect.kind is FailureKind.SUITE_CASE:
+            noun, name = "case", finding.case
         else:
-            noun, name = "case" if effect.kind is FailureKind.SUITE_CASE else "test", effect.failure.title
+            noun, name = ("finding", finding.rule) if has_rule(finding) else ("test", finding.case)
         if name and name not in told and effect.kind not in (FailureKind.OUTLINE, FailureKind.OUTPUT):
             names[noun][name] = None
     return "; ".join(

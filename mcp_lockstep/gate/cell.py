@@ -17,14 +17,15 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERA_VARIABLE, Era
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import Report
 from mcp_lockstep.gate import failures, stray_tests
-from mcp_lockstep.gate.failures import Failure, FailureKind, SuiteReport
-from mcp_lockstep.gate.output import OutputRelay, safe_text
+from mcp_lockstep.gate.failures import JUnitFile
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.policy import launcher, suite_variables
 from mcp_lockstep.launch.turns import HELD_VARIABLE, turn
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
+from mcp_lockstep.reports.sanitizing import OutputRelay, safe_text
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.builds import built
 from mcp_lockstep.toolchain.toolbox import tool_python
@@ -84,7 +85,7 @@ class Cell:
         code = self._show(command, project)
         # CI uploads that folder, so a report that the command was told to write there is made safe too.
         for name in re.findall(rf"{re.escape(str(self.reports))}[/\\](.+\.xml)", "\n".join(command)):
-            SuiteReport(self.reports / name).publish(self.reports / name)
+            JUnitFile(self.reports / name).publish(self.reports / name)
         return code
 
     def pytest(self, project: Project, *arguments: str, python: str = "python") -> None:
@@ -104,7 +105,8 @@ class Cell:
             ending = json.loads(plugin.with_suffix(".json").read_bytes())
             if ending["stopped"]:
                 self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
-            failures.record(failures.of_tests_left_out(ending["deselected"], "deselected"))
+            if ending["deselected"]:
+                self._left_out(failures.tests_left_out(ending["deselected"], "deselected"))
             if not arguments:
                 self._refuse_uncollected(project, pytest, report)
 
@@ -124,9 +126,7 @@ class Cell:
         # node:test does not report the tests that a filter left out.
         options = " ".join([os.environ.get("NODE_OPTIONS", ""), *self.session.posargs])
         for flag in _NODE_FILTER.findall(options):
-            failures.record(
-                [Failure(FailureKind.LEFT_OUT, text=f"Only the tests that {flag} selects were run.")]
-            )
+            self._left_out(f"Only the tests that {flag} selects were run.")
 
     def lockstep(self, command: str, *arguments: str, tools: str = "gate") -> None:
         """Run an `mcp-lockstep` command that gives a report. `tools` names the lock that it needs."""
@@ -138,7 +138,7 @@ class Cell:
             words = [*lockstep, f"--junit={folder / _JUNIT}", *arguments]
             code = self._show(words, None, {GATE_FILE_VARIABLE: str(folder / "findings.json")})
             failures.record(failures.of_command(folder / "findings.json", list(self.config.servers)))
-            self._conclude(SuiteReport(folder / _JUNIT), published, words, code)
+            self._conclude(JUnitFile(folder / _JUNIT), published, words, code)
 
     def _project_suite(
         self,
@@ -147,7 +147,7 @@ class Cell:
         folder: Path,
         env: Mapping[str, str] = {},
         not_tests: Collection[str] = (),
-    ) -> SuiteReport:
+    ) -> JUnitFile:
         """Run a test runner that writes JUnit XML into a temporary folder."""
         published = self._new_report_file(project.folder.name)
         own = [built(server, self.config) for server in self._servers_in(project)]
@@ -155,15 +155,16 @@ class Cell:
         env = {**env, **(suite_variables(own) if own else {}), "TMPDIR": str(folder), HELD_VARIABLE: "1"}
         with turn(self.servers):
             code = self._show(command, project, env)
-        report = SuiteReport(folder / _JUNIT)
-        failed_tests = list(report.failures())
-        failures.record(failures.of_tests(failed_tests, [server.name for server in own or self.servers]))
-        for reason, names in report.skipped().items():
-            failures.record(failures.of_tests_left_out(names, f"skipped ({reason})" if reason else "skipped"))
+        report = JUnitFile(folder / _JUNIT)
+        tests = failures.of_tests(report, [server.name for server in own or self.servers])
+        failures.record(tests)
         self._conclude(report, published, command, code, not_tests)
-        if failed_tests:
+        if tests.failed:
             self.session.error("a test failed, though its runner exited with code 0")
         return report
+
+    def _left_out(self, sentence: str) -> None:
+        failures.record(Report("tests", left_out=(sentence,)))
 
     def _servers_in(self, project: Project) -> list[Server]:
         """The servers that live in the project's folder, set to use this cell's runtime."""
@@ -180,7 +181,7 @@ class Cell:
 
     def _conclude(
         self,
-        report: SuiteReport,
+        report: JUnitFile,
         file: Path,
         command: Sequence[str],
         code: int,
@@ -204,7 +205,7 @@ class Cell:
             raise stray_tests.refusal(strays, f"Only {_NODE_TESTS} is run, so rename or move it.")
         return list(suite.values())
 
-    def _refuse_uncollected(self, project: Project, pytest: Sequence[str], report: SuiteReport) -> None:
+    def _refuse_uncollected(self, project: Project, pytest: Sequence[str], report: JUnitFile) -> None:
         folder, sources = project.folder, stray_tests.source_files(project.folder)
         reported = {f"{name}." for name in report.python_modules()}
 

@@ -1,21 +1,28 @@
-"""What went wrong in a cell, read from a test runner's JUnit XML or from a command's findings."""
+"""The reports of a cell, and making one from a test runner's JUnit XML."""
 
-import json
+import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from textwrap import indent
 from typing import Final
 from xml.etree import ElementTree
 
-from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import Finding
+from mcp_lockstep.findings import (
+    BAD_INPUT,
+    NO_START,
+    OUTLINE_DIFFERS,
+    SUITE_CASE_FAILED,
+    TEST_FAILED,
+    Finding,
+    Report,
+)
+from mcp_lockstep.reports import told_report
 from mcp_lockstep.reports.sanitizing import printable, sanitize_junit
 from mcp_lockstep.reports.wording import some_names
-from mcp_lockstep.rules import group_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class FailedTest:
     """What pytest captured while the test ran."""
 
 
-class SuiteReport:
+class JUnitFile:
     """A test runner's JUnit XML. A file that is missing or cut short counts as a report of no tests."""
 
     def __init__(self, file: Path) -> None:
@@ -95,113 +102,60 @@ def _failure_message(failure: str) -> str:
 # The first lines of what the suites in both languages say about a case and about the contract.
 _STEP: Final = re.compile(r"\S.*?:\d+: (?:setup: )?(?:tool (\S+)|\S+ lists no tool '(\S+)'|prompt|resource)")
 _OUTLINE: Final = re.compile(r"\S+ \(\w+\) differs from ")
+_DIFFERING_TOOL: Final = re.compile(r"(?m)^ +tool (\S+): (?!.*description is|on the server)")
+
+_recorded: Final[list[Report]] = []
 
 
-class FailureKind(IntEnum):
-    """A failure of an earlier kind may cause one of a later kind, and never the other way round."""
-
-    BAD_INPUT = 0
-    NO_START = 1
-    CHANGE = 2
-    """A finding that a server or a contract has changed."""
-    OUTLINE = 3
-    """A suite's own, shorter comparison with the contract."""
-    FINDING = 4
-    SUITE_CASE = 5
-    TEST = 6
-    OUTPUT = 7
-    """All that is known is what the cell printed."""
-    WARNING = 8
-    LEFT_OUT = 9
-    """No fault, but something that a pass does not cover."""
-    REACH = 10
-    """The share of the tools that a command reached."""
-    ACCEPTED = 11
-    """A difference that an approval covers."""
-    ADVICE = 12
-    """The command that accepts the differences."""
+def record(report: Report) -> None:
+    _recorded.append(report)
 
 
-@dataclass(frozen=True)
-class Failure:
-    """Something that went wrong in a cell. The kinds after WARNING are only notes for the summary."""
-
-    kind: FailureKind
-    servers: frozenset[str] = frozenset()
-    title: str = ""
-    """The name of a test."""
-    text: str = ""
-    tool: str | None = None
-    finding: Finding | None = None
-
-
-_recorded: Final[list[Failure]] = []
-
-
-def record(found: Iterable[Failure]) -> None:
-    _recorded.extend(found)
-
-
-def take_recorded() -> tuple[Failure, ...]:
-    """Return and forget the failures that this process has recorded."""
+def take_recorded() -> tuple[Report, ...]:
+    """Return and forget the reports of the commands that this process has run."""
     taken = tuple(_recorded)
     _recorded.clear()
     return taken
 
 
-def of_command(file: Path, servers: Sequence[str]) -> Iterator[Failure]:
-    """The failures in the file that an `mcp-lockstep` command wrote for the gate, if it wrote one."""
-    if not file.exists():
-        return
-    report = json.loads(file.read_bytes())
-    if message := report.get("error"):
-        named = frozenset(
-            name for name in servers if re.match(rf"(as \S+: )?{re.escape(name)}[,:] ", message)
-        )
-        kind = FailureKind.NO_START if report["exit_code"] == ServerError.exit_code else FailureKind.BAD_INPUT
-        yield Failure(kind, frozenset(named), text=message)
-        return
-    yield from (Failure(FailureKind.LEFT_OUT, text=sentence) for sentence in report["left_out"])
-    for kind, text in ((FailureKind.REACH, report["reach"]), (FailureKind.ADVICE, report["accept"])):
-        if text:
-            yield Failure(kind, text=text)
-    for finding in (Finding(**fields) for fields in report["findings"]):
-        about = frozenset(filter(None, [finding.server]))
-        if finding.approved:
-            subject = finding.tool or finding.prompt or finding.resource or finding.server
-            yield Failure(FailureKind.ACCEPTED, text=f"{subject} ({finding.approved})")
-            continue
-        if finding.level not in report["failing"]:
-            kind = FailureKind.WARNING
-        else:
-            kind = FailureKind.FINDING if finding.level in ("error", "warning") else FailureKind.CHANGE
-        # A changed contract shows in the diff of its file. Changed behaviour shows nowhere else.
-        to_review = finding.level == "review" and group_of(finding) == "compare"
-        if kind is not FailureKind.WARNING or finding.level == "warning" or to_review:
-            yield Failure(kind, about, tool=finding.tool, finding=finding)
+def of_command(file: Path, servers: Sequence[str]) -> Report:
+    """The report that an `mcp-lockstep` command wrote for the gate. An error starts with its server."""
+    report = told_report(file) if file.exists() else Report("")
+    for finding, name in itertools.product(report.findings, servers):
+        is_error = finding.rule in (BAD_INPUT, NO_START)
+        if is_error and re.match(rf"(as \S+: )?{re.escape(name)}[,:] ", finding.message):
+            return replace(report, findings=(replace(finding, server=name),))
+    return report
 
 
-def of_tests(tests: Iterable[FailedTest], servers: Sequence[str]) -> Iterator[Failure]:
-    """A failure for each failed test. If the suite has several `servers`, a test's id names one."""
-    for test in tests:
+def of_tests(junit: JUnitFile, servers: Sequence[str]) -> Report:
+    """A finding for each failed test and its server. Where there are several, a test's id may name one."""
+    findings = []
+    for test in junit.failures():
         named = [name for name in servers if re.search(rf"\[{re.escape(name)}-(legacy|modern)\b", test.name)]
-        about, text = frozenset(named or servers), test.message
-        if logged := log_excerpt(test.log):
-            text += "\nlogged meanwhile:\n" + "\n".join(f"  {line}" for line in logged.splitlines())
-        title = _without_era(test.name)
-        if step := _STEP.match(text):
-            title = re.sub(r"^test_\w+\[(.*)\]$", r"\1", title)
-            yield Failure(FailureKind.SUITE_CASE, about, title, text, step[1] or step[2])
-        else:
-            yield Failure(
-                FailureKind.OUTLINE if _OUTLINE.match(text) else FailureKind.TEST, about, title, text
-            )
+        finding = _finding(test)
+        findings += [replace(finding, server=name) for name in named or servers] or [finding]
+    skipped = junit.skipped().items()
+    left_out = (tests_left_out(names, f"skipped ({why})" if why else "skipped") for why, names in skipped)
+    return Report("tests", tuple(findings), left_out=tuple(left_out))
 
 
-def of_tests_left_out(names: Sequence[str], why: str) -> Iterator[Failure]:
-    if titles := list(dict.fromkeys(map(_without_era, names))):
-        count = "1 test was" if len(titles) == 1 else f"{len(titles)} tests were"
-        yield Failure(FailureKind.LEFT_OUT, text=f"{count} {why}: {some_names(titles)}")
+def _finding(test: FailedTest) -> Finding:
+    text, title = test.message, _without_era(test.name)
+    if logged := log_excerpt(test.log):
+        text += f"\nlogged meanwhile:\n{indent(logged, '  ')}"
+    if step := _STEP.match(text):
+        case = re.sub(r"^test_\w+\[(.*)\]$", r"\1", title)
+        return Finding(SUITE_CASE_FAILED, "error", text, case=case, tool=step[1] or step[2])
+    if _OUTLINE.match(text):
+        return Finding(OUTLINE_DIFFERS, "error", text, case=title, shows_in=(*_DIFFERING_TOOL.findall(text),))
+    return Finding(TEST_FAILED, "error", text, case=title)
+
+
+def tests_left_out(names: Sequence[str], why: str) -> str:
+    titles = list(dict.fromkeys(map(_without_era, names)))
+    count = "1 test was" if len(titles) == 1 else f"{len(titles)} tests were"
+    return f"{count} {why}: {some_names(titles)}"
 
 
 def _without_era(test: str) -> str:

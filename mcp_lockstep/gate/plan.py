@@ -1,30 +1,54 @@
-"""Which cells a run has: Nox's own list of sessions, less those that no changed file can affect."""
+"""The list of cells: for test.sh, less those that no changed file can affect, and for CI's matrix."""
 
 import contextlib
 import io
 import json
+import os
+import subprocess
 import sys
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 from mcp_lockstep.config import Config
+from mcp_lockstep.eras import ERA_VARIABLE
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.git import edited_files
+from mcp_lockstep.toolchain.runtimes import requested_python
+from mcp_lockstep.toolchain.toolbox import INSTALL_SECONDS, tool_python
 
 NOX_FILTERS: Final = ("NOXPYTHON", "NOXSESSION")
 """Variables with which Nox would leave sessions out in silence."""
 
 
+Input = Literal["code", "tests", "contract", "cases", "base"]
+UBUNTU_ONLY: Final = "ubuntu-only"
+"""The tag of a session that CI runs on no other system. It is a tag so that `nox --list` tells it."""
+_MOST_JOBS: Final = 256
+
+
+@dataclass(frozen=True)
+class SessionTraits:
+    """What a session says about itself in the noxfile. `Gate.session` explains each."""
+
+    servers: tuple[str, ...] = ()
+    reads: Collection[Input] = ()
+    seconds: int = 0
+    shows_output: bool = False
+    runs_alone: bool = False
+
+
 @dataclass(frozen=True)
 class PlannedCell:
     session: str
-    """What `nox -s` takes to run just this cell."""
+    """What `nox -s`, or `gate --cell`, takes to run just this cell."""
     name: str
     python: str | None = None
     node: str | None = None
     era: str | None = None
+    tags: tuple[str, ...] = ()
+    traits: SessionTraits = field(default=SessionTraits(), compare=False)
 
     @property
     def runtime(self) -> str:
@@ -44,9 +68,58 @@ def parse_listing(listing: str) -> list[PlannedCell]:
     cells = []
     for entry in json.loads(listing.splitlines()[-1]):
         parameters = {"python": entry["python"], **entry["call_spec"]}
-        axes = {axis: str(parameters[axis]) for axis in ("python", "node", "era") if parameters.get(axis)}
-        cells.append(PlannedCell(entry["session"], entry["name"], **axes))
+        python, node, era = (str(parameters.get(axis) or "") or None for axis in ("python", "node", "era"))
+        cells.append(PlannedCell(entry["session"], entry["name"], python, node, era, tuple(entry["tags"])))
     return cells
+
+
+def versions_of(config: Config) -> dict[str, Sequence[str]]:
+    """The versions of each runtime over which cells are made."""
+    python = requested_python()
+    return {"python": (python,) if python else config.python, "node": config.node}
+
+
+def ci_matrix(
+    cells: Iterable[PlannedCell], config: Config, job: Callable[[PlannedCell, str], dict[str, str]]
+) -> str:
+    """A matrix for GitHub Actions, with the `job` of each cell on each system."""
+    jobs = [
+        job(cell, system)
+        for cell in cells
+        for system in (["ubuntu"] if UBUNTU_ONLY in cell.tags else config.os)
+    ]
+    if len(jobs) > _MOST_JOBS:
+        raise InputError(f"{config.file} gives {len(jobs)} jobs, and GitHub runs at most {_MOST_JOBS}")
+    return json.dumps({"include": jobs})
+
+
+def sessions_matrix(config: Config, tags: Sequence[str]) -> str:
+    """The CI matrix of the sessions with these tags. It is whole, even if a variable narrows a run."""
+    narrowing = (ERA_VARIABLE, "UV_PYTHON", *NOX_FILTERS)
+    env = {name: value for name, value in os.environ.items() if name not in narrowing}
+    command = [str(tool_python("gate")), "-m", "nox", "--list", "--json", "--tags", *tags]
+    try:
+        done = subprocess.run(
+            command, cwd=config.root, env=env, capture_output=True, text=True, timeout=INSTALL_SECONDS
+        )
+    except subprocess.TimeoutExpired as error:
+        raise InputError(f"Nox did not list its sessions: {error}") from error
+    if done.returncode:
+        raise InputError(f"Nox could not list its sessions:\n{done.stderr.rstrip()}")
+    if not (cells := parse_listing(done.stdout)):
+        raise InputError(f"no Nox session has the tag {' or '.join(map(repr, tags))}")
+
+    def job(cell: PlannedCell, system: str) -> dict[str, str]:
+        # Every job gets both runtimes: the gate itself is Python, and the Inspector needs Node.
+        return {
+            "session": cell.session,
+            "name": cell.title,
+            "python": cell.python or config.python[0],
+            "node": cell.node or config.node[0],
+            "era": cell.era or "",
+        } | ({} if config.os == Config.os else {"name": f"{cell.title} on {system}", "os": system})
+
+    return ci_matrix(cells, config, job)
 
 
 def on_first_versions(cells: Sequence[PlannedCell], names: Collection[str]) -> list[PlannedCell]:
@@ -55,8 +128,8 @@ def on_first_versions(cells: Sequence[PlannedCell], names: Collection[str]) -> l
     return [cell for cell in cells if cell.name not in names or cell.runtime == first[cell.name]]
 
 
-def list_cells(sessions: Sequence[str]) -> tuple[list[PlannedCell], set[str]]:
-    """The cells of these sessions, or else of a pull request; and the sessions that must run alone."""
+def list_cells(sessions: Sequence[str]) -> list[PlannedCell]:
+    """The cells of these sessions, or else of a pull request."""
     import nox.registry
 
     sys.argv = ["nox", "--list", "--json", *(["--sessions", *sessions] if sessions else ["--tags", "pr"])]
@@ -72,9 +145,14 @@ def list_cells(sessions: Sequence[str]) -> tuple[list[PlannedCell], set[str]]:
     cells = parse_listing(listing.getvalue())
     if not cells:
         raise InputError("no session has the tag 'pr'")
-    return cells, {
-        name for name, session in nox.registry.get().items() if session.requires or not session.allow_parallel
+    traits = {
+        name: replace(
+            getattr(session, "traits", SessionTraits()),
+            runs_alone=bool(session.requires or not session.allow_parallel),
+        )
+        for name, session in nox.registry.get().items()
     }
+    return [replace(cell, traits=traits[cell.name]) for cell in cells]
 
 
 def session_names() -> set[str]:
@@ -82,12 +160,6 @@ def session_names() -> set[str]:
 
     list_cells([])
     return set(nox.registry.get())
-
-
-_SUITES: Final = {"uv": "tests", "npm": "typescript"}
-_ON_EVERY_SERVER: Final = frozenset({"inspector", "contract", "transport", "compare"})
-# A user's own session is never left out, since the gate cannot know which files it reads.
-_SKIPPABLE: Final = _ON_EVERY_SERVER | {"lint", *_SUITES.values()}
 
 
 def changed_files(root: Path, since: str) -> list[Path]:
@@ -100,28 +172,27 @@ def changed_files(root: Path, since: str) -> list[Path]:
         ) from error
 
 
-def untouched_sessions(files: Iterable[Path], config: Config) -> frozenset[str]:
-    return _SKIPPABLE.difference(*(_touched(file, config) for file in files))
+def is_touched(session: SessionTraits, files: Iterable[Path], config: Config) -> bool:
+    """A session that does not say what it reads, such as a user's own, is never left out."""
+    return not session.reads or any(_reads(session, file, config) for file in files)
 
 
-def _touched(file: Path, config: Config) -> frozenset[str]:
-    if any(server.cases and file.is_relative_to(server.cases) for server in config.servers.values()):
-        return _SKIPPABLE - {"lint", "contract"}
-    if any(file == server.contract for server in config.servers.values()):
-        return _SKIPPABLE - {"lint"}
-    touched: frozenset[str] = frozenset()
-    for server in config.servers.values():
-        if not file.is_relative_to(server.cwd):
-            continue
-        if server.install is None or server.cwd == config.root:
-            return _SKIPPABLE
-        only_a_test = file.relative_to(server.cwd).parts[0] in ("test", "tests")
-        touched |= {"lint", _SUITES[server.install], *(() if only_a_test else _ON_EVERY_SERVER)}
-    if touched:
-        return touched
-    if file.is_relative_to(config.root / "inspector"):
-        return frozenset({"inspector"})
-    return frozenset() if is_manual(file, config.root) else _SKIPPABLE
+def _reads(session: SessionTraits, file: Path, config: Config) -> bool:
+    servers = config.servers.values()
+    if any(server.cases and file.is_relative_to(server.cases) for server in servers):
+        return "cases" in session.reads
+    if any(file == server.contract for server in servers):
+        return "contract" in session.reads
+    owners = [server for server in servers if file.is_relative_to(server.cwd)]
+    if not owners:
+        return not is_manual(file, config.root)
+    if any(server.install is None or server.cwd == config.root for server in owners):
+        return True
+    return any(
+        ("tests" if file.relative_to(server.cwd).parts[0] in ("test", "tests") else "code") in session.reads
+        for server in owners
+        if server.name in session.servers
+    )
 
 
 def is_manual(file: Path, root: Path) -> bool:

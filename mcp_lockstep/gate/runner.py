@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -18,15 +18,13 @@ from mcp_lockstep.config import FILE_NAME, load_config
 from mcp_lockstep.gate import summary
 from mcp_lockstep.gate.cell import DEADLINE_SECONDS, GRACE_SECONDS
 from mcp_lockstep.gate.lost_edits import lost_edits_notice
-from mcp_lockstep.gate.plan import PlannedCell, list_cells, on_first_versions, untouched_sessions
+from mcp_lockstep.gate.plan import PlannedCell, is_touched, list_cells, on_first_versions
 from mcp_lockstep.gate.summary import CellOutcome, Progress
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import interrupted, temporary_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
 
 _POLL_SECONDS: Final = 0.02
-# Started first, so that the run does not end on one long cell and idle cores.
-_SLOWEST: Final = ("conformance", "compare", "transport", "inspector", "contract")
 
 
 class _Worker(Child):
@@ -62,52 +60,42 @@ class _RunningCell:
         self._began = time.monotonic()
         self._scanned = 0
         self._closing_line = f"{os.urandom(16).hex()}\n"
-        self._closed = False
         worker.send(cell.session, list(posargs), str(result), self._closing_line)
 
-    def setup_lines(self) -> list[str]:
-        """What the cell has said about installing since the last call."""
-        output = self.worker.output
-        start, self._scanned = self._scanned, output.rfind(b"\n") + 1
-        text = output[start : self._scanned].decode(errors="replace")
-        self._closed |= self._closing_line in text
-        return [line for line in text.split("\n") if line.startswith(SETUP_PREFIX)]
-
-    def outcome(self) -> CellOutcome | None:
-        """The cell's outcome, or None while it runs. Call `setup_lines` first."""
+    def outcome(self, say: Callable[[str], object]) -> CellOutcome | None:
+        """The cell's outcome, or None while it runs. What it says about installing is passed on meanwhile."""
+        start, self._scanned = self._scanned, self.worker.output.rfind(b"\n") + 1
+        text = self.worker.output[start : self._scanned].decode(errors="replace")
+        for line in text.split("\n"):
+            if line.startswith(SETUP_PREFIX):
+                say(line)
         seconds, worker = time.monotonic() - self._began, self.worker
-        if self._closed:
-            passed, failures = pickle.loads(self._result.read_bytes())
+        if self._closing_line in text:
+            passed, reports = pickle.loads(self._result.read_bytes())
         elif worker.exit_code is None and seconds < 2 * DEADLINE_SECONDS:
             return None
         else:
-            passed, failures = False, ()
+            passed, reports = False, ()
             late = worker.exit_code is None
             worker.kill()
             ending = f"was stopped after {seconds / 60:.0f} minutes" if late else worker.ending()
             worker.output.extend(f"\nNox {ending}".encode())
         output = worker.output.decode(errors="replace").partition(self._closing_line)[0]
         worker.output.clear()
-        return CellOutcome(self.cell, passed, seconds, output, failures)
+        return CellOutcome(self.cell, passed, seconds, output, reports)
 
 
 def run_cells(
-    root: Path,
-    cells: Sequence[PlannedCell],
-    *,
-    serial: Collection[str],
-    jobs: int,
-    posargs: Sequence[str],
+    root: Path, cells: Sequence[PlannedCell], jobs: int, posargs: Sequence[str]
 ) -> list[CellOutcome]:
-    """Run `jobs` cells at a time. Cells of the sessions in `serial` run last, and alone."""
-    ranks = {name: rank for rank, name in enumerate(_SLOWEST)}
-    waiting = sorted(cells, key=lambda cell: (cell.name in serial, ranks.get(cell.name, len(ranks))))
+    """Run `jobs` cells at a time, the longest first. Those that must run alone come last."""
+    waiting = sorted(cells, key=lambda cell: (cell.traits.runs_alone, -cell.traits.seconds))
     running: list[_RunningCell] = []
     idle: list[_Worker] = []
     outcomes: dict[PlannedCell, CellOutcome] = {}
     with Progress(len(cells)) as progress, temporary_folder() as results, contextlib.ExitStack() as started:
         while waiting or running:
-            while waiting and len(running) < (1 if waiting[0].name in serial else jobs):
+            while waiting and len(running) < (1 if waiting[0].traits.runs_alone else jobs):
                 worker = idle.pop() if idle else started.enter_context(_Worker(root))
                 running.append(_RunningCell(worker, waiting.pop(0), posargs, results / str(len(waiting))))
             progress.show([run.cell for run in running])
@@ -115,9 +103,7 @@ def run_cells(
             if interrupted.is_set():
                 raise KeyboardInterrupt
             for run in list(running):
-                for line in run.setup_lines():
-                    progress.say(line)
-                if outcome := run.outcome():
+                if outcome := run.outcome(progress.say):
                     running.remove(run)
                     if run.worker.exit_code is None:
                         idle.append(run.worker)
@@ -156,16 +142,18 @@ def run_gate(
     failed_before: Collection[PlannedCell] = (),
 ) -> RunResult:
     """Run the cells that the changed files touch, or all. Those that failed before must pass first."""
-    cells, serial = list_cells(order.sessions)
+    cells = list_cells(order.sessions)
     if not order.matrix:
         cells = on_first_versions(cells, order.sessions or {cell.name for cell in cells})
     config = load_config(root / FILE_NAME)
-    untouched = () if changed is None else untouched_sessions(changed, config)
+    untouched = {
+        cell.name for cell in cells if not (changed is None or is_touched(cell.traits, changed, config))
+    }
     first = [cell for cell in cells if cell in failed_before]
     rest = [cell for cell in cells if cell not in first and cell.name not in untouched]
-    outcomes = run_cells(root, first, serial=serial, jobs=order.jobs, posargs=order.posargs) if first else []
+    outcomes = run_cells(root, first, order.jobs, order.posargs) if first else []
     if complete := all(outcome.passed for outcome in outcomes):
-        outcomes += run_cells(root, rest, serial=serial, jobs=order.jobs, posargs=order.posargs)
+        outcomes += run_cells(root, rest, order.jobs, order.posargs)
     outcomes.sort(key=lambda outcome: cells.index(outcome.cell))
     summary.keep_logs(root, outcomes)
     print(lost_edits_notice(root), end="")

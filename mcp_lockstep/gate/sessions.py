@@ -5,7 +5,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, Final, Literal
 
@@ -19,12 +19,12 @@ from mcp_lockstep.documents import read_text
 from mcp_lockstep.eras import ERAS, selected_eras
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.gate.cell import Cell
-from mcp_lockstep.gate.output import safe_text
+from mcp_lockstep.gate.plan import UBUNTU_ONLY, Input, SessionTraits, versions_of
 from mcp_lockstep.launch.cleanup import interrupt_on_termination
+from mcp_lockstep.reports.sanitizing import safe_text
 from mcp_lockstep.secrets import register_config
 from mcp_lockstep.toolchain.builds import RUN_VARIABLE
 from mcp_lockstep.toolchain.installs import state_folder
-from mcp_lockstep.toolchain.runtimes import requested_python
 
 Axis = Literal["python", "node", "era"]
 Body = Callable[[Cell], None]
@@ -40,7 +40,7 @@ class Gate:
         self.config = load_config(root / FILE_NAME)
         register_config(self.config)
         self.servers = tuple(self.config.servers.values())
-        self.pythons = (python,) if (python := requested_python()) else self.config.python
+        self.pythons = versions_of(self.config)["python"]
         self.eras = selected_eras([era for era in ERAS if any(era in (s.eras or ERAS) for s in self.servers)])
         nox.options.error_on_missing_interpreters = True
         os.environ.setdefault(RUN_VARIABLE, os.urandom(8).hex())  # So that all cells share one build.
@@ -53,11 +53,23 @@ class Gate:
         return file.is_file() and "`mcp-lockstep docs`" in read_text(file)
 
     def session(
-        self, tag: str | None, *, over: Sequence[Axis] = (), servers: Callable[[Server], object] = bool
+        self,
+        tag: str | None,
+        *,
+        over: Sequence[Axis] = (),
+        servers: Callable[[Server], object] = bool,
+        reads: Collection[Input] = (),
+        seconds: int = 0,
+        shows_output: bool = False,
+        ubuntu_only: bool = False,
     ) -> Callable[[Body], Body]:
         """Register a session with one cell for each combination of the axes in `over`.
 
         `servers` picks the servers that the session is about. Without any, there is no session.
+        `reads` lets `--changed` leave it out when none of those files of its servers has changed.
+        `seconds` is its rough length: the longest start first, so that no run ends on idle cores.
+        `shows_output` prints all that it says, even when it passes, in place of a summary of its failures.
+        `ubuntu_only` keeps CI from running it on the other systems of lockstep.yml.
         """
         chosen = [server for server in self.servers if servers(server)]
         values = {
@@ -81,12 +93,14 @@ class Gate:
             if not values["era"]:
                 return body
             run.__doc__ = body.__doc__
+            names = tuple(server.name for server in chosen)
+            vars(run)["traits"] = SessionTraits(names, reads, seconds, shows_output)
             combinations = [nox.param(*row) for row in itertools.product(*(values[axis] for axis in axes))]
             nox.session(
                 name=body.__name__,
                 python=list(self.pythons) if "python" in over else None,
                 venv_backend=_SHARED,
-                tags=[tag] if tag else [],
+                tags=[name for name in (tag, ubuntu_only and UBUNTU_ONLY) if name],
                 default=tag == "pr",
                 allow_parallel=True,
             )(nox.parametrize(axes, combinations)(run) if axes else run)

@@ -9,25 +9,23 @@ import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.gate.causes import CellFailure, causes_of, digest_lines
-from mcp_lockstep.gate.failures import Failure, FailureKind
-from mcp_lockstep.gate.output import safe_text
+from mcp_lockstep.findings import OUTPUT, Finding, Report
+from mcp_lockstep.gate.causes import CellFinding, causes_of, digest_lines, has_rule
 from mcp_lockstep.gate.plan import PlannedCell
+from mcp_lockstep.reports.sanitizing import safe_text
 from mcp_lockstep.reports.wording import some_names
+from mcp_lockstep.rules import group_of
 from mcp_lockstep.toolchain.installs import state_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
 
 _WARNING: Final = re.compile(r"^warning .*(?:\n  .*)*", re.MULTILINE)
-_BASE: Final = re.compile(r"^Base: .*", re.MULTILINE)
-_COMMANDS_WITH_A_BASE: Final = {"contract": "diff", "compare": "compare"}
-# These sessions' output is shown even when they pass, for its tallies, latencies and token counts.
-_REPORTING: Final = ("conformance", "smoke", "agent")
 
 
 @dataclass(frozen=True)
@@ -36,21 +34,41 @@ class CellOutcome:
     passed: bool
     seconds: float
     output: str
-    failures: tuple[Failure, ...] = ()
+    reports: tuple[Report, ...] = ()
+
+    @cached_property
+    def findings(self) -> list[CellFinding]:
+        """The cell's failures and warnings. If its commands reported none, they are taken from its output."""
+        found = [
+            CellFinding(self.cell, finding, report.fails(finding))
+            for report in self.reports
+            for finding in report.findings
+            if report.fails(finding) or _is_worth_a_warning(finding)
+        ]
+        if not any(has_rule(own.finding) for own in found):
+            printed = (Finding(OUTPUT, "warning", text) for text in _WARNING.findall(self.output))
+            found += (CellFinding(self.cell, finding, False) for finding in printed)
+        if self.passed:  # The session may have expected a command to fail.
+            return [own for own in found if not own.fails]
+        if not any(own.fails for own in found):
+            output = Finding(OUTPUT, "error", "\n".join(_own_lines(self)), case=self.cell.name)
+            found.append(CellFinding(self.cell, output, True))
+        return found
 
     @property
     def warned(self) -> bool:
-        return bool(_WARNING.search(self.output)) or any(
-            failure.kind is FailureKind.WARNING for failure in self.failures
-        )
+        return any(not own.fails for own in self.findings)
 
     @property
     def verdict(self) -> str:
-        passed = "warn" if self.warned else "ok*" if self.texts_of(FailureKind.LEFT_OUT) else "ok"
+        passed = "warn" if self.warned else "ok*" if any(own.left_out for own in self.reports) else "ok"
         return f"{passed if self.passed else 'FAIL':<4} {self.seconds:5.1f}s"
 
-    def texts_of(self, kind: FailureKind) -> list[str]:
-        return [failure.text for failure in self.failures if failure.kind is kind]
+
+def _is_worth_a_warning(finding: Finding) -> bool:
+    # A changed contract shows in the diff of its file. Changed behaviour shows nowhere else.
+    to_review = finding.level == "review" and group_of(finding) == "compare"
+    return (finding.level == "warning" or to_review) and not finding.approved
 
 
 class Progress:
@@ -113,47 +131,45 @@ def conclude(
     """
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
-    print(f"\n{_base(outcomes)}")
-    if accepted := _distinct_texts(outcomes, FailureKind.ACCEPTED):
-        say(f"Accepted differences: {some_names(accepted)}")
-    for line in _not_covered(outcomes):
+    print(f"\n{safe_text(_base(outcomes))}")
+    found = [own for outcome in outcomes if not outcome.cell.traits.shows_output for own in outcome.findings]
+    for line in (*_not_judged(outcomes), *digest_lines(causes_of(found), [own.cell for own in outcomes])):
         say(line)
-    failed = [outcome for outcome in outcomes if not outcome.passed]
-    causes = causes_of([pair for outcome in outcomes for pair in _cell_failures(outcome)])
-    for line in digest_lines(causes, [outcome.cell for outcome in outcomes]):
-        say(line)
+    # The files of a CI job are gone by the time someone reads its log.
+    in_ci = bool(os.environ.get("CI") or os.environ.get("GITHUB_ACTIONS"))
     for outcome in outcomes:
-        # The files of a CI job are gone by the time someone reads its log.
-        needed = bool(os.environ.get("CI") or os.environ.get("GITHUB_ACTIONS"))
-        if verbose or outcome.cell.name in _REPORTING or (needed and (outcome.warned or not outcome.passed)):
+        if verbose or outcome.cell.traits.shows_output or (in_ci and (outcome.warned or not outcome.passed)):
             _show_output(outcome, verbose=verbose)
     print()
     if left_out:
         print(f"Left out, since no changed file touches them: {', '.join(left_out)}")
-    shares = _distinct_texts(outcomes, FailureKind.REACH)
+    failed = [outcome for outcome in outcomes if not outcome.passed]
+    if not failed:
+        print(_last_line(outcomes, whole=not left_out))
+        return 0
+    accept = dict.fromkeys(line for report in _reports(failed) for line in report.accept)
+    for line in filter(None, (*accept, hint)):
+        say(line)
+    more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
+    print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
+    by_name = set(whole) - {outcome.cell.name for outcome in outcomes if outcome.passed}
+    words = (own.cell.name if own.cell.name in by_name else _quoted(own.cell) for own in failed)
+    print(f"  bash test.sh {' '.join(dict.fromkeys(words))}")
+    return 1
+
+
+def _last_line(outcomes: Sequence[CellOutcome], *, whole: bool) -> str:
+    shares = dict.fromkeys(report.reach for report in _reports(outcomes) if report.reach)
     reach = safe_text(f": {'; '.join(shares)}") if shares else ""
-    if failed:
-        for line in filter(None, (*_distinct_texts(failed, FailureKind.ADVICE), hint)):
-            say(line)
-        more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
-        print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
-        passing = {outcome.cell.name for outcome in outcomes if outcome.passed}
-        by_name = set(whole) - passing
-        words = (
-            outcome.cell.name if outcome.cell.name in by_name else _quoted(outcome.cell) for outcome in failed
-        )
-        print(f"  bash test.sh {' '.join(dict.fromkeys(words))}")
-    elif left_out:
-        print(
+    if not whole:
+        return (
             f"The checks that ran passed{reach}"
             if outcomes
             else "Nothing ran. For commits too, use --since main"
         )
-    elif all(outcome.cell.name == "format" for outcome in outcomes):
-        print("Formatted. No check ran")
-    else:
-        print(f"All checks passed{reach}")
-    return 1 if failed else 0
+    if all(outcome.cell.name == "format" for outcome in outcomes):
+        return "Formatted. No check ran"
+    return f"All checks passed{reach}"
 
 
 def missing_secrets_hint(config: Config) -> str:
@@ -182,48 +198,30 @@ def _is_from_fork() -> bool:
         return False
 
 
-def _distinct_texts(outcomes: Sequence[CellOutcome], kind: FailureKind) -> list[str]:
-    """The texts of one kind, each once, however many cells gave it."""
-    return list(dict.fromkeys(text for outcome in outcomes for text in outcome.texts_of(kind)))
+def _reports(outcomes: Sequence[CellOutcome]) -> list[Report]:
+    return [report for outcome in outcomes for report in outcome.reports]
 
 
-def _not_covered(outcomes: Sequence[CellOutcome]) -> Iterator[str]:
+def _not_judged(outcomes: Sequence[CellOutcome]) -> Iterator[str]:
+    """The lines on differences that an approval covers, and on what the run left out."""
+    approved = [finding for report in _reports(outcomes) for finding in report.findings if finding.approved]
+    if names := [
+        f"{own.tool or own.prompt or own.resource or own.server} ({own.approved})" for own in approved
+    ]:
+        yield f"Accepted differences: {some_names(list(dict.fromkeys(names)))}"
     sessions: dict[str, dict[str, None]] = {}
     for outcome in outcomes:
-        for sentence in outcome.texts_of(FailureKind.LEFT_OUT):
+        for sentence in (sentence for report in outcome.reports for sentence in report.left_out):
             sessions.setdefault(sentence, {})[outcome.cell.name] = None
-    lines = [f"  {', '.join(names)}: {sentence}" for sentence, names in sessions.items()]
-    if lines:
-        yield from ("", "* Left out:", *lines)
-
-
-def _cell_failures(outcome: CellOutcome) -> Iterator[CellFailure]:
-    """A cell's failures and warnings. If its commands recorded none, they are taken from its output."""
-    if outcome.cell.name in _REPORTING:
-        return
-    found = [failure for failure in outcome.failures if failure.kind <= FailureKind.WARNING]
-    if not any(failure.finding for failure in found):
-        found += (Failure(FailureKind.WARNING, text=text) for text in _WARNING.findall(outcome.output))
-    if outcome.passed:  # The session may have expected a command to fail.
-        found = [failure for failure in found if failure.kind is FailureKind.WARNING]
-    elif all(failure.kind is FailureKind.WARNING for failure in found):
-        found.append(
-            Failure(FailureKind.OUTPUT, title=outcome.cell.name, text="\n".join(_own_lines(outcome)))
-        )
-    yield from ((outcome.cell, failure) for failure in found)
+    if sessions:
+        yield from ("", "* Left out:", *(f"  {', '.join(own)}: {text}" for text, own in sessions.items()))
 
 
 def _base(outcomes: Sequence[CellOutcome]) -> str:
-    """The line in which a command names the commit that it compared with."""
-    outputs = {outcome.cell.name: outcome.output for outcome in outcomes}
-    sessions = [name for name in _COMMANDS_WITH_A_BASE if name in outputs]
-    for name in sessions:
-        # What comes before the start of that command may quote a server.
-        _, started, output = outputs[name].rpartition(f"mcp_lockstep {_COMMANDS_WITH_A_BASE[name]} ")
-        if started and (line := _BASE.search(safe_text(output))):
-            return line[0]
-    if sessions:
-        return f"Base: none. The `{sessions[0]}` session stopped before it had compared with one."
+    if line := next((report.base for report in _reports(outcomes) if report.base), None):
+        return line
+    if name := next((own.cell.name for own in outcomes if "base" in own.cell.traits.reads), None):
+        return f"Base: none. The `{name}` session stopped before it had compared with one."
     return "Base: none. The `contract` session, which compares with it, was not part of this run."
 
 

@@ -13,12 +13,12 @@ from typing import Final, NoReturn
 from mcp_lockstep.documents import display
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.gate.cell import GRACE_SECONDS
-from mcp_lockstep.gate.output import safe_text
 from mcp_lockstep.gate.plan import PlannedCell, is_manual
 from mcp_lockstep.gate.runner import RunRequest, RunResult
 from mcp_lockstep.git import git_answer, repository_of
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import interrupt_on_termination, temporary_folder
+from mcp_lockstep.reports.sanitizing import safe_text
 from mcp_lockstep.reports.wording import some_names
 from mcp_lockstep.toolchain.toolbox import SetupError, ensure_library
 

@@ -9,18 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final, TextIO
 
-from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.findings import BAD_INPUT, NO_START, Finding, Report, Status, Suite
 from mcp_lockstep.reports import formats
 from mcp_lockstep.reports.sanitizing import printable
-from mcp_lockstep.reports.suite_results import Status, Suite
-from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.secrets import mask, mask_credentials, mask_json, mask_name
 
 FORMATS: Final = ("text", "json", "markdown", "junit", "github")
 GATE_FILE_VARIABLE: Final = "MCP_LOCKSTEP_GATE_FILE"
-"""Names a file through which a command tells test.sh its findings or its error."""
+"""Names a file through which a command tells test.sh its report."""
 # The fields of a finding that are masked. The others hold our own words, such as the rule and the level.
 _MASKERS: Final = {
     **dict.fromkeys(("message", "witness", "evidence", "resource", "log", "upstream", "rerun"), mask),
@@ -43,20 +41,22 @@ def emit(report: Report, format: str, junit: Path | None = None, *, stream: Text
         formats.append_summary(formats.render_markdown(report))
     if junit:
         write_atomically(junit, _render(report, "junit") + "\n")
-    _tell_gate(
-        findings=[finding.as_json() for finding in report.findings],
-        notes=report.notes,
-        failing=list(report.failing),
-        reach=report.reach,
-        left_out=report.left_out,
-        accept=next((note for note in report.notes if f"{typed_program()} approve" in note), None),
-    )
+    _tell_gate(report)
     return int(report.failed)
 
 
-def _tell_gate(**facts: object) -> None:
+def _tell_gate(report: Report) -> None:
     if file := os.environ.get(GATE_FILE_VARIABLE):
-        write_atomically(Path(file), json.dumps(facts))
+        findings = [finding.as_json() for finding in report.findings]
+        fields = {**vars(report), "findings": findings, "failing": list(report.failing)}
+        write_atomically(Path(file), json.dumps(fields))
+
+
+def told_report(file: Path) -> Report:
+    """The report that a command wrote to the file that GATE_FILE_VARIABLE named."""
+    fields = json.loads(file.read_bytes())
+    findings = tuple(Finding(**finding) for finding in fields.pop("findings"))
+    return Report(**fields | {"findings": findings, "failing": frozenset(fields["failing"])})
 
 
 def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
@@ -84,7 +84,8 @@ def print_progress(text: str) -> None:
 def print_error(error: LockstepError, format: str, junit: Path | None = None) -> None:
     message = mask(str(error))
     print(f"error: {printable(message)}", file=sys.stderr)
-    _tell_gate(error=message, exit_code=error.exit_code)
+    rule = NO_START if error.exit_code == ServerError.exit_code else BAD_INPUT
+    _tell_gate(Report("error", (Finding(rule, "error", message),)))
     if format == "github":
         print(formats.command("error", message, {"title": "mcp-lockstep"}))
     if junit:
@@ -101,7 +102,7 @@ def print_error(error: LockstepError, format: str, junit: Path | None = None) ->
 def _render(report: Report, format: str, colour: bool = False) -> str:
     if format == "json":
         findings = [finding.as_json() for finding in report.findings]
-        notes = {"notes": report.notes} if report.notes else {}
+        notes = {"notes": report.all_notes} if report.all_notes else {}
         left_out = {"left_out": report.left_out} if report.left_out else {}
         return json.dumps({"findings": findings, **notes, **left_out, **report.data}, indent=2)
     if format == "junit":
@@ -127,6 +128,8 @@ def _without_secrets(report: Report) -> Report:
         findings=tuple(map(_masked_finding, report.findings)),
         notes=tuple(map(mask, report.notes)),
         left_out=tuple(map(mask, report.left_out)),
+        base=mask(report.base),
+        accept=tuple(map(mask, report.accept)),
         data={key: mask_json(value, mask_name) for key, value in report.data.items()},
     )
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from textwrap import indent, wrap
 from typing import Final
 
-from mcp_lockstep.findings import Report
+from mcp_lockstep.findings import Report, Status, Suite, SuiteResult
 from mcp_lockstep.reports import wording
+from mcp_lockstep.reports.grouping import MergedFinding, grouped_entries
 from mcp_lockstep.reports.sanitizing import printable
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
-from mcp_lockstep.reports.wording import MergedFinding, one_line
+from mcp_lockstep.reports.wording import one_line
 
 _WIDTH: Final = 110
 _LABEL_WIDTH: Final = 17
@@ -32,8 +32,8 @@ _STYLES: Final = {
 
 
 def render_text(report: Report, colour: bool = False) -> str:
-    blocks = ["\n".join(entry_lines(entry, colour)) for entry in wording.grouped_entries(report)]
-    closing = [printable(note) for note in report.notes]
+    blocks = ["\n".join(entry_lines(entry, colour)) for entry in grouped_entries(report)]
+    closing = [printable(note) for note in report.all_notes]
     if report.findings:
         closing.append("`mcp-lockstep explain RULE` says why a rule exists and how to satisfy it.")
     verdict = f"{one_line(report.title)}: {wording.verdict(report)}"
@@ -50,10 +50,11 @@ def entry_lines(entry: MergedFinding, colour: bool) -> Iterator[str]:
     if entry.sdk_defaults:
         yield f"{paint(finding.level, finding.level)} {finding.rule}  ({finding.message})"
         return
+    seen = wording.seen_in(entry.same)
     heading = (
         f"{paint(finding.level, finding.level)} {paint(finding.rule, 'rule')}",
         one_line(wording.subject(finding)),
-        paint(one_line(f"[{entry.seen_in}]") if entry.seen_in else "", "aside"),
+        paint(one_line(f"[{seen}]") if seen else "", "aside"),
     )
     yield "  ".join(filter(None, heading))
     yield indent(printable(wording.shortened(finding.message)), "  ")
@@ -104,16 +105,14 @@ _LIST_NUMBER: Final = re.compile(r"^[0-9]+(?=[.)](?: |$))")
 
 def render_markdown(report: Report) -> str:
     blocks = [f"### {_text(report.title)}: {wording.verdict(report)}"]
-    blocks += [
-        "- " + indent("\n\n".join(_parts(entry)), "  ").lstrip() for entry in wording.grouped_entries(report)
-    ]
-    blocks += [_text(note) for note in report.notes]
+    blocks += ["- " + indent("\n\n".join(_parts(entry)), "  ").lstrip() for entry in grouped_entries(report)]
+    blocks += [_text(note) for note in report.all_notes]
     return "\n\n".join(blocks)
 
 
 def _parts(entry: MergedFinding) -> Iterator[str]:
     finding = entry.finding
-    places = (wording.subject(finding), entry.seen_in, wording.location(finding))
+    places = (wording.subject(finding), wording.seen_in(entry.same), wording.location(finding))
     yield " · ".join([f"**{finding.level}** `{finding.rule}`", *map(_text, filter(None, places))])
     yield _text(finding.message)
     for label, text in wording.details(finding):
@@ -155,7 +154,7 @@ _IN_PROPERTY: Final = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
 
 def annotations(report: Report) -> Iterator[str]:
-    for entry in wording.grouped_entries(report):
+    for entry in grouped_entries(report):
         finding = entry.finding
         harmless = "notice" if finding.level == "compatible" else "warning"
         properties = {
@@ -164,7 +163,7 @@ def annotations(report: Report) -> Iterator[str]:
             "title": f"{finding.level}: {finding.rule}",
         }
         lines = (
-            "; ".join(filter(None, (wording.subject(finding), entry.seen_in))),
+            "; ".join(filter(None, (wording.subject(finding), wording.seen_in(entry.same)))),
             wording.explanation(finding),
             wording.more_like_it(entry.alike) if entry.alike else "",
         )

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from mcp_lockstep.findings import Report
+from mcp_lockstep.findings import Report, Status, Suite
 from mcp_lockstep.reports import wording
+from mcp_lockstep.reports.grouping import entries
 from mcp_lockstep.reports.sanitizing import printable
-from mcp_lockstep.reports.suite_results import Status, Suite
 from mcp_lockstep.reports.wording import one_line
 
 
@@ -17,9 +17,9 @@ def render(report: Report) -> str:
     suite = Element("testsuite", name=title)
     if not report.failed:  # CI tools treat a file without tests as a broken run.
         SubElement(suite, "testcase", classname=title, name="passed")
-    for entry in wording.entries(report.findings):
+    for entry in entries(report.findings):
         finding = entry.finding
-        name = "; ".join(filter(None, (finding.rule, wording.subject(finding), entry.seen_in)))
+        name = "; ".join(filter(None, (finding.rule, wording.subject(finding), wording.seen_in(entry.same))))
         test = SubElement(suite, "testcase", classname=title, name=one_line(name))
         for key, value in (("file", finding.file), ("line", finding.line)):
             if value:
@@ -29,8 +29,8 @@ def render(report: Report) -> str:
             failure.text = wording.explanation(finding)
         else:
             SubElement(test, "system-out").text = f"{finding.level}: {wording.explanation(finding)}"
-    if report.notes:
-        SubElement(suite, "system-out").text = printable("\n".join(report.notes))
+    if report.all_notes:
+        SubElement(suite, "system-out").text = printable("\n".join(report.all_notes))
     return _document([suite], errors="error")
 
 

@@ -14,8 +14,8 @@ from mcp_lockstep.deployment.conformance import FOLDER, PACKAGE, Harness, confor
 from mcp_lockstep.deployment.scenario_needs import SCENARIOS
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import Status
 from mcp_lockstep.launch.endpoint import Endpoint
-from mcp_lockstep.reports.suite_results import Status
 from mcp_lockstep.toolchain.installs import node_path
 
 pytestmark = pytest.mark.slow

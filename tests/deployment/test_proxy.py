@@ -16,7 +16,7 @@ from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.deployment.proxy.route import Cluster, find_route
 from mcp_lockstep.deployment.proxy.session import check_server, proxy
 from mcp_lockstep.driver.serving import serving
-from mcp_lockstep.reports.suite_results import Status
+from mcp_lockstep.findings import Status
 from mcp_lockstep.toolchain.installs import prepared
 
 pytestmark = pytest.mark.slow

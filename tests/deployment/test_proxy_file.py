@@ -9,7 +9,7 @@ from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.deployment.proxy.route import find_route
 from mcp_lockstep.deployment.proxy.session import check_file
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.reports.suite_results import Status
+from mcp_lockstep.findings import Status
 from mcp_lockstep.toolchain.toolbox import SetupError
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")

@@ -8,7 +8,7 @@ from deployment.sessions import write_config
 from mcp_lockstep.config import load_config
 from mcp_lockstep.deployment.conformance import conformance, refuse_unused_entries, with_expectations
 from mcp_lockstep.errors import InputError, ServerError
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
+from mcp_lockstep.findings import Status, Suite, SuiteResult
 
 REQUIRED = {"legacy": ["ping", "tools-list"], "modern": ["caching", "tools-list"]}
 RESULTS = [

@@ -15,7 +15,7 @@ from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import Cell, Project
-from mcp_lockstep.gate.failures import FailureKind, take_recorded
+from mcp_lockstep.gate.failures import take_recorded
 from mcp_lockstep.launch.sandbox.policy import launcher
 from mcp_lockstep.toolchain.installs import lead_path
 from mcp_lockstep.toolchain.runtimes import NODE, find
@@ -99,8 +99,12 @@ def test_pytest_fails_when_no_test_ran(run_suite, text, posargs, cause):
         run_suite("pytest", {"tests/test_a.py": text}, *posargs)
 
 
-def recorded(kind):
-    return "\n".join(symptom.text for symptom in take_recorded() if symptom.kind is kind)
+def recorded_failures():
+    return "\n".join(finding.message for report in take_recorded() for finding in report.findings)
+
+
+def recorded_left_out():
+    return [sentence for report in take_recorded() for sentence in report.left_out]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +119,7 @@ def test_a_node_file_that_exits_fails_and_names_the_line(run_suite, leaving):
     text = f'{NODE_TEST}{leaving}\ntest("fails", () => {{ throw new Error("no"); }});'
     with pytest.raises(Aborted, match="exited with code 1"):
         run_suite("node_test", {"test/a.test.ts": text, "test/b.test.ts": NODE_TEST})
-    told = recorded(FailureKind.TEST)
+    told = recorded_failures()
     assert "process.exit() ended this file" in told
     assert "a.test.ts:3" in told
 
@@ -132,7 +136,7 @@ def test_an_exit_of_a_child_a_thread_or_the_runner_is_no_early_end(run_suite, po
     """
     files = {"test/a.test.ts": IMPORT + text, "test/empty.test.ts": "", "leaves.js": "process.exit(0);"}
     assert run_suite("node_test", files, *posargs)[:2] == ["forks", "threads"]
-    assert take_recorded() == ()
+    assert recorded_failures() == ""
 
 
 @pytest.mark.parametrize(
@@ -159,7 +163,7 @@ def test_pytests_exit_code_0_is_not_enough(run_suite, files, cause):
 def test_a_syntax_error_in_a_node_file_is_told(run_suite):
     with pytest.raises(Aborted):
         run_suite("node_test", {"test/a.test.ts": f"{IMPORT}test((("})
-    told = recorded(FailureKind.TEST)
+    told = recorded_failures()
     assert "SyntaxError" in told
     assert "a.test.ts:2" in told
 
@@ -171,7 +175,7 @@ def test_what_pytest_skips_or_deselects_is_told(run_suite, monkeypatch):
         "tests/test_b.py": f"import pytest\npytest.importorskip('absent')\n{PYTHON_TEST}",
     }
     run_suite("pytest", files)
-    assert recorded(FailureKind.LEFT_OUT).splitlines() == [
+    assert recorded_left_out() == [
         "1 test was skipped (could not import 'absent': No module named 'absent'): tests.test_b",
         "1 test was deselected: test_other",
     ]
@@ -180,7 +184,7 @@ def test_what_pytest_skips_or_deselects_is_told(run_suite, monkeypatch):
 def test_what_node_skips_or_filters_is_told(run_suite):
     text = NODE_TEST + 'test.skip("a", () => {}); test.todo("b", () => { throw new Error("soon"); });'
     run_suite("node_test", {"test/a.test.ts": text}, "--test-skip-pattern=slow")
-    assert recorded(FailureKind.LEFT_OUT).splitlines() == [
+    assert recorded_left_out() == [
         "2 tests were skipped: a; b",
         "Only the tests that --test-skip-pattern=slow selects were run.",
     ]
@@ -274,7 +278,7 @@ def test_on_a_terminal_colours_and_prompts_arrive_and_other_escapes_do_not(tmp_p
     program = r"""
 import os, sys
 from pathlib import Path
-from mcp_lockstep.gate.output import OutputRelay
+from mcp_lockstep.reports.sanitizing import OutputRelay
 from mcp_lockstep.launch.child import Child
 
 script = r"test -t 1 && printf '\033[32mgreen\033[0m\nname? '; read a; printf '\033[2Jwiped\n'"

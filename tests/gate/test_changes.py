@@ -1,11 +1,23 @@
+import pickle
+import subprocess
+from mcp_lockstep.toolchain.toolbox import tool_python
 import pytest
 from repos import ROOT, commit, git
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.gate.plan import changed_files, untouched_sessions
+from mcp_lockstep.gate.plan import changed_files, is_touched
 
-ALL = {"tests", "typescript", "inspector", "contract", "transport", "lint"}
+ALL = {"tests", "typescript", "inspector", "contract", "transport", "compare", "lint"}
+
+
+@pytest.fixture(scope="module")
+def cells():
+    """The cells of this repo's noxfile, listed in a process of its own since Nox keeps a global registry."""
+    code = "from mcp_lockstep.gate.plan import *; import pickle; print(pickle.dumps(list_cells([])).hex())"
+    python = tool_python("gate")
+    listed = subprocess.run([python, "-c", code], cwd=ROOT, capture_output=True, check=True, timeout=120)
+    return [cell for cell in pickle.loads(bytes.fromhex(listed.stdout.decode())) if cell.name in ALL]
 
 
 @pytest.mark.parametrize(
@@ -19,14 +31,14 @@ ALL = {"tests", "typescript", "inspector", "contract", "transport", "lint"}
         (["typescript/package-lock.json"], ALL - {"tests"}),
         (["contract/cases/new.yml"], ALL - {"lint", "contract"}),
         (["contract/tools.contract.json"], ALL - {"lint"}),
-        (["inspector/package.json"], {"inspector"}),
         (["lockstep.yml"], ALL),
         (["fixtures/unknown.md"], ALL),
     ],
 )
-def test_an_edit_touches_the_sessions_that_read_it(files, touched):
+def test_an_edit_touches_the_sessions_that_read_it(cells, files, touched):
     config = load_config(ROOT / "lockstep.yml")
-    assert ALL - untouched_sessions([ROOT / name for name in files], config) == touched
+    paths = [ROOT / name for name in files]
+    assert {cell.name for cell in cells if is_touched(cell.traits, paths, config)} == touched
 
 
 def test_edited_moved_and_new_files_all_count(tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
 from mcp_lockstep import secrets
-from mcp_lockstep.gate.output import OutputRelay
 from mcp_lockstep.reports import formats
+from mcp_lockstep.reports.sanitizing import OutputRelay
 
 
 def relayed(capsys, *chunks, annotations=False):

@@ -4,27 +4,27 @@ import json
 import pytest
 
 from mcp_lockstep.config import load_config
-from mcp_lockstep.findings import Finding, Report
-from mcp_lockstep.gate.failures import Failure, FailureKind, of_command
-from mcp_lockstep.gate.plan import PlannedCell
+from mcp_lockstep.findings import TEST_FAILED, Finding, Report
+from mcp_lockstep.gate.failures import of_command
+from mcp_lockstep.gate.plan import PlannedCell, SessionTraits
 from mcp_lockstep.gate.summary import CellOutcome, conclude, missing_secrets_hint
 from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit
 
-DIFF = "nox > python -m mcp_lockstep diff --base=auto\nBase: main (1234abcd).\n"
+
+def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=(), **traits):
+    return CellOutcome(PlannedCell(session, session, traits=SessionTraits(**traits)), passed, 1, output, symptoms)
 
 
 @pytest.mark.parametrize(
-    ("session", "output", "base"),
+    ("outcome", "base"),
     [
-        ("contract", DIFF, "Base: main (1234abcd)."),
-        ("contract", f"Base: a server said this\n{DIFF}", "Base: main (1234abcd)."),
-        ("contract", "Base: a server said this\n", "Base: none. The `contract` session stopped"),
-        ("compare", DIFF.replace("diff", "compare"), "Base: main (1234abcd)."),
-        ("tests", DIFF, "Base: none. The `contract` session, which compares with it, was not part"),
+        (ran("a", output="Base: a server said this", symptoms=(Report("", base="Base: main."),)), "Base: main."),
+        (ran("a", output="Base: a server said this", reads=["base"]), "Base: none. The `a` session stopped"),
+        (ran("a"), "Base: none. The `contract` session, which compares with it, was not part"),
     ],
 )
-def test_the_base_is_named_under_the_grid(capsys, session, output, base):
-    conclude([CellOutcome(PlannedCell(session, session), True, 1, output)], [], verbose=False)
+def test_the_base_is_named_under_the_grid(capsys, outcome, base):
+    conclude([outcome], [], verbose=False)
     assert capsys.readouterr().out.split("\n\n")[1].startswith(base)
 
 
@@ -35,19 +35,15 @@ def test_a_run_that_checked_nothing_says_so(capsys):
     assert "\nNothing ran" in capsys.readouterr().out
 
 
-def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=()):
-    return CellOutcome(PlannedCell(session, session), passed, 1, output, symptoms)
-
-
 @pytest.mark.parametrize(
     ("outcome", "verdict"),
     [
         (ran("a"), "ok"),
         (ran("a", output="warning of a kind"), "warn"),
-        (ran("a", symptoms=(Failure(FailureKind.WARNING),)), "warn"),
-        (ran("a", symptoms=(Failure(FailureKind.LEFT_OUT),)), "ok*"),
-        (ran("a", symptoms=(Failure(FailureKind.REACH),)), "ok"),
-        (ran("a", symptoms=(Failure(FailureKind.TEST),)), "ok"),
+        (ran("a", symptoms=(Report("", (Finding("slow-start", "warning", ""),)),)), "warn"),
+        (ran("a", symptoms=(Report("", left_out=("A case.",)),)), "ok*"),
+        (ran("a", symptoms=(Report("", (Finding("tool-added", "compatible", ""),)),)), "ok"),
+        (ran("a", symptoms=(Report("", (Finding(TEST_FAILED, "error", ""),)),)), "ok"),
         (ran("a", passed=False, output="warning of a kind"), "FAIL"),
     ],
 )
@@ -60,7 +56,7 @@ def test_a_cell_has_the_verdict_of_the_worst_that_it_met(outcome, verdict):
     [
         (ran("a"), "CI", False, False),
         (ran("a"), None, True, True),
-        (ran("smoke"), None, False, True),
+        (ran("a", shows_output=True), None, False, True),
         (ran("a", passed=False), None, False, False),
         (ran("a", passed=False), "CI", False, True),
         (ran("a", passed=False), "GITHUB_ACTIONS", False, True),
@@ -92,7 +88,7 @@ def symptoms_of(tmp_path, monkeypatch):
     def learn(report):
         monkeypatch.setenv(GATE_FILE_VARIABLE, str(tmp_path / "told.json"))
         emit(report, "text", stream=io.StringIO())
-        return tuple(of_command(tmp_path / "told.json", []))
+        return (of_command(tmp_path / "told.json", []),)
 
     return learn
 
@@ -113,7 +109,7 @@ def test_a_pass_says_what_it_reached_accepted_and_left_out(capsys, symptoms_of):
 def test_the_command_that_accepts_a_difference_is_shown_once_and_whole(capsys, symptoms_of):
     advice = f"To accept it: mcp-lockstep approve --as fix --finding {'x' * 900}"
     findings = tuple(Finding("tool-removed", "breaking", f"{n} is gone", tool=str(n)) for n in range(40))
-    symptoms = symptoms_of(Report("", findings, notes=(advice,)))
+    symptoms = symptoms_of(Report("", findings, accept=(advice,)))
     conclude([ran(name, passed=False, symptoms=symptoms) for name in "ab"], [], verbose=False)
     assert capsys.readouterr().out.count(advice) == 1
 

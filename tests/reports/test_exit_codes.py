@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.findings import Finding, Report, Status, Suite, SuiteResult
 from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit, emit_suites
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
 
 FAULT = Finding("case-failed", "error", "It differs.")
 

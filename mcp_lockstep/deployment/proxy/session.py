@@ -18,8 +18,7 @@ from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.driver.survey import survey_over
 from mcp_lockstep.eras import ERAS, selected_eras
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.findings import Finding
-from mcp_lockstep.reports.suite_results import Status, Suite, SuiteResult
+from mcp_lockstep.findings import Finding, Status, Suite, SuiteResult
 from mcp_lockstep.toolchain.installs import prepared
 
 

@@ -7,8 +7,7 @@ from typing import Any
 from mcp_lockstep.config import Config
 from mcp_lockstep.deployment import result_of_findings
 from mcp_lockstep.deployment.proxy.proxy_file import ProxyFile
-from mcp_lockstep.findings import Finding
-from mcp_lockstep.reports.suite_results import Status, SuiteResult
+from mcp_lockstep.findings import Finding, Status, SuiteResult
 
 
 class NotTried(Exception):

@@ -44,7 +44,7 @@ def typescript(cell: Cell) -> None:
 @gate.session("pr", over=["node", "era"], servers=lambda server: server.command, reads=CALLS, seconds=15)
 def inspector(cell: Cell) -> None:
     """Inspector CLI on every server: the handshake, a strict list and the smoke cases."""
-    cell.pytest(cell.node_project("inspector"), python=sys.executable)
+    cell.inspector()
 
 
 @gate.session("pr", reads=["code", "contract", "base"], seconds=5)

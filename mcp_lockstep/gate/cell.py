@@ -28,6 +28,7 @@ from mcp_lockstep.reports import GATE_FILE_VARIABLE
 from mcp_lockstep.reports.sanitizing import OutputRelay, safe_text
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.builds import built
+from mcp_lockstep.toolchain.runtimes import NODE, find
 from mcp_lockstep.toolchain.toolbox import tool_python
 
 if TYPE_CHECKING:
@@ -109,6 +110,14 @@ class Cell:
                 self._left_out(failures.tests_left_out(ending["deselected"], "deselected"))
             if not arguments:
                 self._refuse_uncollected(project, pytest, report)
+
+    def inspector(self) -> None:
+        """Run the Inspector's suite. It comes with the engine, and finds lockstep.yml above its working folder."""
+        root, node = self.config.root, find(NODE, self.node)
+        project = Project(installs.state_folder(root) / "inspector", installs.lead_path(node.parent))
+        project.folder.mkdir(exist_ok=True)
+        suite = installs.inspector_folder() / "test_servers.py"
+        self.pytest(project, str(suite), "-o", f"pythonpath={shlex.quote(str(root))}", python=sys.executable)
 
     def node_test(self, project: Project, pattern: str | None = None) -> None:
         """Run node:test. Without `pattern`, run test/**/*.test.ts, and refuse a test that this misses."""

@@ -30,6 +30,10 @@ def run_script(root: Path, words: Sequence[str]) -> int:
     if words and words[0] == "inspect" and "inspect" not in session_names():
         sys.argv = list(words)
         runpy.run_module("mcp_lockstep.inspector.page", run_name="__main__")  # It does not return.
+    if words and words[0] in ("vendor", "manual") and words[0] not in session_names():
+        from mcp_lockstep.toolchain import wheels
+
+        return wheels.vendor_command(root) if words[0] == "vendor" else wheels.manual_command(words[1:])
     split = words.index("--") if "--" in words else len(words)
     args = _parser().parse_intermixed_args(words[:split])
     order = RunRequest(args.sessions, words[split + 1 :], args.matrix, args.jobs, args.verbose)
@@ -48,6 +52,8 @@ def _parser() -> argparse.ArgumentParser:
         description="Run the gate: by default the pull-request sessions, on one Python and one Node.",
         epilog="MCP_PROTOCOL_ERA and UV_PYTHON narrow a run. Words after -- go to the sessions. "
         "`bash test.sh inspect` opens the Inspector's page on a server. "
+        "`bash test.sh manual [PAGE]` prints the manual. "
+        "`bash test.sh vendor` puts the gate's wheel into vendor/, for a CI that cannot fetch it. "
         f"`bash test.sh TOOL ...` runs the gate's own copy of a tool: {', '.join(_TOOLS)}.",
     )
     parser.add_argument("sessions", nargs="*", metavar="SESSION", help="as `bash test.sh nox -l` lists them")

@@ -1,11 +1,11 @@
 """`mcp-lockstep gate`: all that the workflow from `init` runs, from the installed package."""
 
-from functools import reduce
 import argparse
 import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Final
@@ -203,4 +203,6 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
         data |= {key: value for key, value in reports[_BASE].data.items() if key in ("base", "reach")}
     failing = DRIFT_LEVELS if failed else frozenset()
     every = reduce(Report.joined, reports.values())
-    return Report("gate", tuple(findings), failing, tuple(notes), data, False, left_out, every.base, every.accept)
+    return Report(
+        "gate", tuple(findings), failing, tuple(notes), data, False, left_out, every.base, every.accept
+    )

@@ -112,7 +112,7 @@ class Cell:
                 self._refuse_uncollected(project, pytest, report)
 
     def inspector(self) -> None:
-        """Run the Inspector's suite. It comes with the engine, and finds lockstep.yml above its working folder."""
+        """Run the engine's Inspector suite, which finds lockstep.yml above its working folder."""
         root, node = self.config.root, find(NODE, self.node)
         project = Project(installs.state_folder(root) / "inspector", installs.lead_path(node.parent))
         project.folder.mkdir(exist_ok=True)

@@ -26,9 +26,7 @@ CRASH = found(NO_START, tool=None, message='File "search.py", line 3\nSyntaxErro
 
 
 def test_a_break_in_behaviour_shows_the_traceback_of_a_case_that_fails_with_it():
-    case = found(
-        "case-failed", "error", case="finds", rerun="again", log="IndexError: 99"
-    )
+    case = found("case-failed", "error", case="finds", rerun="again", log="IndexError: 99")
     assert len(headlines(case, NOW_FAILS)) == 1
     assert "logged meanwhile: IndexError: 99" in told(case, NOW_FAILS)
 
@@ -41,17 +39,16 @@ def test_a_break_in_behaviour_explains_warnings_about_its_own_tool(tool, count):
 @pytest.mark.parametrize(("file", "count"), [("search.py", 1), ("save.py", 2)])
 def test_a_crash_explains_what_a_linter_says_of_the_same_file(file, count):
     assert (
-        len(headlines(found(OUTPUT, tool=None, server=None, case="lint", message=f"{file}:3 is wrong"), CRASH))
+        len(
+            headlines(found(OUTPUT, tool=None, server=None, case="lint", message=f"{file}:3 is wrong"), CRASH)
+        )
         == count
     )
 
 
 @pytest.mark.parametrize(("server", "count"), [("python", 1), ("typescript", 2)])
 def test_a_crash_explains_the_failed_tests_of_that_server(server, count):
-    assert (
-        len(headlines(found(TEST_FAILED, tool=None, server=server, case="test_search"), CRASH))
-        == count
-    )
+    assert len(headlines(found(TEST_FAILED, tool=None, server=server, case="test_search"), CRASH)) == count
 
 
 @pytest.mark.parametrize(("tool", "count"), [("search", 1), ("save", 2)])

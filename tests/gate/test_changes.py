@@ -1,12 +1,13 @@
 import pickle
 import subprocess
-from mcp_lockstep.toolchain.toolbox import tool_python
+
 import pytest
 from repos import ROOT, commit, git
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.plan import changed_files, is_touched
+from mcp_lockstep.toolchain.toolbox import tool_python
 
 ALL = {"tests", "typescript", "inspector", "contract", "transport", "compare", "lint"}
 

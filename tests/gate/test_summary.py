@@ -12,13 +12,18 @@ from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit
 
 
 def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=(), **traits):
-    return CellOutcome(PlannedCell(session, session, traits=SessionTraits(**traits)), passed, 1, output, symptoms)
+    return CellOutcome(
+        PlannedCell(session, session, traits=SessionTraits(**traits)), passed, 1, output, symptoms
+    )
 
 
 @pytest.mark.parametrize(
     ("outcome", "base"),
     [
-        (ran("a", output="Base: a server said this", symptoms=(Report("", base="Base: main."),)), "Base: main."),
+        (
+            ran("a", output="Base: a server said this", symptoms=(Report("", base="Base: main."),)),
+            "Base: main.",
+        ),
         (ran("a", output="Base: a server said this", reads=["base"]), "Base: none. The `a` session stopped"),
         (ran("a"), "Base: none. The `contract` session, which compares with it, was not part"),
     ],

@@ -1,0 +1,208 @@
+"""Which files are a server's own code, and which are its libraries.
+
+A command such as `npx PACKAGE` or a wrapper script does not tell, so we start the server and see what
+it loads.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Final
+
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server, TransportName
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.driver.caller import calling
+from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.lines.probe import Probe
+from mcp_lockstep.snapshot import Entry, entries
+
+SOURCE: Final = re.compile(r".*(?<!\.d)\.(?:py|[cm]?[jt]sx?)")
+TEST: Final = re.compile(
+    r"(?:.*/)?(?:(?:tests?|__tests__|spec|e2e)/.*|test_[^/]*\.py|conftest\.py|[^/]*[._](?:test|spec)\.\w+)"
+)
+_NOT_PROJECT: Final = re.compile(r"\..*|node_modules|__pycache__|site-packages|.*\.(?:egg|dist)-info")
+_PROJECT_MARKS: Final = ("package.json", "pyproject.toml", "setup.py", "requirements.txt")
+_INSTALLED: Final = re.compile(
+    r".*/(?:node_modules/(?:@[^/]+/)?[^/]+|(?:site|dist)-packages)(?=/)",
+)
+_PART_OF_PYTHON: Final = re.compile(r".*/(?:lib(?:64)?/(?:python|pypy)3[.\dt]*|Lib)/.*|.*/sitecustomize\.py")
+# These start or carry a server, and are never one themselves.
+_RUNNERS: Final = re.compile(
+    r"(?:mcp|fastmcp|uvicorn|gunicorn|hypercorn|pipx|poetry|pdm|hatch|pipenv|tsx|ts-node|jiti|esbuild"
+    r"|dotenv|dotenv-cli|cross-env|sdk|server|zod)(?:\.py)?"
+)
+_LARGEST_LAUNCHER: Final = 600
+_LARGEST_SOURCE: Final = 500_000
+_MOST_PROJECT_FILES: Final = 20_000
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """Empty for a server whose code we cannot see."""
+
+    server: Server
+    root: Path = Path()
+    """The project or the installed package that holds the files."""
+    files: Sequence[Path] = ()
+    built: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
+    """The scripts that a compiler made, each with the sources that its map names."""
+    libraries: frozenset[str] = frozenset()
+    """The name and version of each dependency that the server loaded."""
+    shipped: Sequence[Path] = ()
+    """All files of an installed Python package, whose root also holds the other packages."""
+
+    @cached_property
+    def project_files(self) -> Sequence[Path]:
+        """All files below the root, such as data and documents too."""
+        return self.shipped or (_files_below(self.root) if self.files else ())
+
+    @property
+    def tests(self) -> list[Path]:
+        names = {file: self.name_of(file) for file in self.project_files if file not in self.files}
+        return [file for file, name in names.items() if TEST.fullmatch(name) and SOURCE.fullmatch(name)]
+
+    def name_of(self, file: Path) -> str:
+        """The name that the file has in another copy of the server too."""
+        return file.relative_to(self.root).as_posix()
+
+    def probe(self) -> Probe:
+        return Probe(self.files, self.built)
+
+
+def own_code(server: Server, era: Era, config: Config, transport: TransportName | None = None) -> OwnCode:
+    """Start the server once, in an era that it speaks."""
+    if server.url:
+        return OwnCode(server)
+    with Probe(()) as probe, suppress(ServerError):
+        with calling(probe.attached(server), era, Contract(), config, transport) as caller:
+            caller.client()
+            answers = list(probe.answers())
+        names = dict.fromkeys(name for answer in answers for name in answer["loaded"])
+        maps = {Path(name): own for answer in answers for name, own in answer.get("sources", {}).items()}
+        return _sorted_out(server, [Path(name) for name in names if Path(name).is_file()], maps)
+    return OwnCode(server)
+
+
+def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequence[str]]) -> OwnCode:
+    """The own files are those outside any library, or else those of the first package that was loaded."""
+    packages = {file: package for file in loaded if (package := _package_of(file))}
+    own = [file for file in loaded if file not in packages and not _is_part_of_runtime(file)]
+    first = next((file for file, package in packages.items() if not _is_runner(file, package)), None)
+    shipped: list[Path] = []
+    if first and sum(file.stat().st_size for file in own) <= _LARGEST_LAUNCHER and not own[1:]:
+        root = packages[first]
+        shipped = _shipped_with(first, root) if first.suffix == ".py" else []
+        own = [file for file in packages if (file in shipped if shipped else packages[file] == root)]
+    elif own:
+        root = _project_of(own)
+    else:
+        return OwnCode(server)
+    built = {
+        file: sources
+        for file in own
+        if (sources := [Path(name) for name in maps.get(file, ()) if _is_source_in(root, Path(name))])
+        and file not in sources
+    }
+    libraries = _versions({file: package for file, package in packages.items() if file not in own})
+    own += (source for sources in built.values() for source in sources)
+    files = _with_late_imports(own, shipped or _files_below(root))
+    return OwnCode(server, root, sorted(filter(_is_readable, files)), built, libraries, shipped)
+
+
+def _package_of(file: Path) -> Path | None:
+    """The installed Node package, or the folder of installed Python packages, that holds a file."""
+    match = _INSTALLED.match(file.as_posix())
+    return Path(match[0]) if match else None
+
+
+def _is_part_of_runtime(file: Path) -> bool:
+    """Whether the file is of the standard library, a script that an installer wrote, or our own."""
+    is_script = any((folder / "pyvenv.cfg").exists() for folder in file.parents[:2])
+    is_ours = file.parent.parent.name.startswith("lockstep-probe-")
+    return is_script or is_ours or bool(_PART_OF_PYTHON.fullmatch(file.as_posix()))
+
+
+def _is_runner(file: Path, package: Path) -> bool:
+    name = file.relative_to(package).parts[0] if file.suffix == ".py" else package.name
+    is_scoped = package.parent.name.startswith("@") and package.parent.name != "@modelcontextprotocol"
+    return bool(_RUNNERS.fullmatch(name)) and not is_scoped
+
+
+def _is_source_in(root: Path, file: Path) -> bool:
+    return file.is_relative_to(root) and not _package_of(file) and bool(SOURCE.fullmatch(file.name))
+
+
+def _is_readable(file: Path) -> bool:
+    """A bundle is mostly libraries, and the lines of a minified file say nothing."""
+    return file.stat().st_size <= min(_LARGEST_SOURCE, 1000 + 300 * file.read_bytes().count(b"\n"))
+
+
+def _project_of(files: Sequence[Path]) -> Path:
+    """The nearest marked folder that holds all the files, or else the folder that they share."""
+    common = Path(os.path.commonpath([file.parent for file in files]))
+    near = [common, *common.parents[:3]]
+    return next(
+        (folder for folder in near if any((folder / mark).exists() for mark in _PROJECT_MARKS)), common
+    )
+
+
+def _shipped_with(module: Path, site: Path) -> list[Path]:
+    """The files of the distribution that installed the module."""
+    for record in site.glob("*.dist-info/RECORD"):
+        names = [line.partition(",")[0] for line in record.read_text("utf-8", "replace").splitlines()]
+        if module.relative_to(site).as_posix() in names:
+            kept = (name for name in names if not any(map(_NOT_PROJECT.fullmatch, name.split("/"))))
+            return [site / name for name in kept if (site / name).is_file()]
+    return _files_below(site / module.relative_to(site).parts[0]) or [module]
+
+
+def _files_below(root: Path) -> list[Path]:
+    def is_foreign(entry: Entry) -> bool:
+        path = Path(entry.path)
+        return bool(_NOT_PROJECT.fullmatch(path.name)) or os.path.lexists(path / "pyvenv.cfg")
+
+    paths = (Path(entry.path) for entry in entries(root, most=_MOST_PROJECT_FILES, skip=is_foreign))
+    return [path for path in paths if path.is_file()]
+
+
+def _with_late_imports(loaded: Iterable[Path], candidates: Sequence[Path]) -> set[Path]:
+    """Add the files that an import names, in or below its folder: a handler may import as it runs."""
+    found = set(loaded)
+    waiting = list(found)
+    while waiting:
+        file = waiting.pop()
+        text = file.read_text("utf-8", "replace")
+        names = set(
+            re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)^.*\b(?:import|require)\b.{,200}", text)))
+        )
+        for other in (other for other in candidates if other.suffix == file.suffix and other not in found):
+            name = other.parent.name if other.stem in ("index", "__init__") else other.stem
+            is_near = name in names and other.is_relative_to(file.parent)
+            if is_near and not TEST.fullmatch(other.relative_to(file.parent).as_posix()):
+                found.add(other)
+                waiting.append(other)
+    return found
+
+
+def _versions(packages: Mapping[Path, Path]) -> frozenset[str]:
+    @cache
+    def versions_in(package: Path) -> list[str]:
+        with suppress(OSError, ValueError, KeyError):
+            return ["{name}@{version}".format_map(json.loads((package / "package.json").read_bytes()))]
+        return list(_distributions(package, {file for file in packages if packages[file] == package}))
+
+    return frozenset(version for package in set(packages.values()) for version in versions_in(package))
+
+
+def _distributions(site: Path, loaded: set[Path]) -> Iterator[str]:
+    names = {file.relative_to(site).as_posix() for file in loaded}
+    for record in site.glob("*.dist-info/RECORD"):
+        if any(line.partition(",")[0] in names for line in record.read_text("utf-8", "replace").splitlines()):
+            yield record.parent.stem

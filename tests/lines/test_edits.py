@@ -1,0 +1,146 @@
+"""What counts as a change of a server's code, and how near a call came to it."""
+
+from dataclasses import replace
+
+import pytest
+
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.lines.edits import Edits, literals_in
+from mcp_lockstep.lines.own_code import OwnCode
+from mcp_lockstep.lines.probe import Line
+
+SOURCES = {
+    "py": """\
+from json import dumps
+LIMIT = 10
+DOUBLE = LIMIT * 2
+
+def clip(count, unit='px'):
+    if unit == "em":
+        check(count)
+        return min(count, DOUBLE)
+    return count, "a b"
+
+def resize(count):
+    return dumps(clip(count))
+
+def other():
+    return 1
+""",
+    "ts": """\
+import { a } from "a";
+const LIMIT = 10;
+function clip(count, unit = 'px') {
+  if (unit === "em") return Math.min(count, LIMIT);
+  return [count].map(x => (x + 1) * 2);
+}
+server.tool("resize", { most: 5 }, async ({ count }) => {
+  return clip(count);
+});
+""",
+}
+
+
+@pytest.fixture
+def edited(tmp_path):
+    def edits(language, *replacements, beside=None, **settings):
+        old = new = SOURCES[language]
+        for before, after in zip(replacements[::2], replacements[1::2], strict=True):
+            assert before in new
+            new = new.replace(before, after)
+        sides = []
+        for side, text in (("old", old), ("new", new)):
+            file = tmp_path / side / f"main.{language}"
+            file.parent.mkdir()
+            file.write_bytes(text.encode())
+            if beside:
+                file.with_name(beside).write_text(side)
+            sides.append(OwnCode(Server(side, ("run", str(file)), tmp_path), file.parent, [file]))
+        return Edits(sides[0], replace(sides[1], **settings))
+
+    return edits
+
+
+def numbers(edits):
+    return sorted(line.number for line in edits.lines)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        ("py", "\n", "  # note\r\n\r\n", "from json", "\ufefffrom json"),
+        ("py", "'px'", '"px"', "min(count, DOUBLE)", "min(\n  count,\n  DOUBLE,\n)"),
+        ("py", 'count, "a b"', '(count, "a " \n "b")'),
+        ("py", "other():", 'other():\n    """Says one."""'),
+        ("py", "(count, unit='px'):", "(count: int, unit: str = 'px') -> int:", "LIMIT =", "LIMIT: int ="),
+        ("py", "def other():\n    return 1\n", "", "def clip", "def other():\n    return 1\ndef clip"),
+        ("py", "def other():\n    return 1\n", ""),
+        ("ts", ";\n", " /* note */\n", "'px'", '"px"', "x =>", "(x) =>"),
+        ("ts", "return Math.min(count, LIMIT);", "{\n return Math.min(count, LIMIT,);\n}"),
+        (
+            "ts",
+            "function clip(count,",
+            "export function clip<T>(count: number,",
+            "[count]",
+            "([count!] as T[])",
+        ),
+        ("ts", "const LIMIT", 'import type { B } from "b";\nexport interface C { c: 1 }\nconst LIMIT'),
+    ],
+)
+def test_comments_layout_types_and_order_are_no_change(edited, change):
+    edits = edited(*change)
+    assert (edits.edits, edits.is_opaque) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("change", "lines"),
+    [
+        (("py", '== "em"', '!= "em"'), [6]),
+        (("py", '"a b"', '"a  b"'), [9]),
+        (("py", "'px'", "'pt'"), [5]),
+        (("py", "        return min", "    return min"), [8]),
+        (("py", "        check(count)\n", ""), [7]),
+        (("py", "LIMIT = 10", "LIMIT = 11"), [8]),
+        (("py", "from json", "from yaml"), [12]),
+        (("py", "(count):", "(count: Annotated[int, Field(le=9)]):"), [11]),
+        (("ts", "(x + 1) * 2", "x + 1 * 2"), [5]),
+        (("ts", "LIMIT = 10", "LIMIT = 11"), [4]),
+        (("ts", "most: 5", "most: 6"), [7]),
+    ],
+)
+def test_a_change_leads_to_the_lines_that_show_it(edited, change, lines):
+    assert numbers(edited(*change)) == lines
+
+
+def test_distance_grows_from_the_line_to_its_function_to_a_caller(edited):
+    edits = edited("py", "min(", "max(")
+    [target] = edits.lines
+    runs = ([12, 6, 7, 8], [12, 6, 7], [12, 6, 9], [12], [15])
+    assert [edits.distance(target, {Line(target.file, row) for row in run}) for run in runs] == [
+        0,
+        2,
+        3,
+        101,
+        None,
+    ]
+
+
+def test_literals_come_from_both_sides_and_the_guards(edited):
+    edits = edited("py", "LIMIT = 10", "LIMIT = 0x20")
+    assert {10, 32, "em"} <= set(edits.literals_near(edits.lines[0]))
+    assert literals_in(edits.code.files) == [32, 2, "px", "em", "a b", 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_opaque"),
+    [
+        ({"beside": "schema.sql"}, True),
+        ({"beside": "README.md"}, False),
+        ({"beside": "test_main.py"}, False),
+        ({"libraries": frozenset({"zod@4"})}, True),
+        ({"server": Server("new", ("run", "--flag"))}, True),
+        ({"files": []}, True),
+    ],
+)
+def test_what_no_line_shows_makes_the_change_opaque(edited, settings, is_opaque):
+    assert edited("py", "min(", "max(", **settings).is_opaque == is_opaque

@@ -2,30 +2,37 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from textwrap import wrap
 from typing import Any, Final
+from urllib.parse import urlsplit
 
-from mcp_lockstep import documents
-from mcp_lockstep.agent.host import Complete, Model, Tokens, Trajectory
+from mcp_lockstep import documents, secrets
+from mcp_lockstep.agent.host import Complete, Model, Tokens, Trajectory, is_openai, open_endpoint
 from mcp_lockstep.agent.runs import ScenarioRun, Series, check_fit, run_once
-from mcp_lockstep.agent.scenario import Scenario
+from mcp_lockstep.agent.scenario import Scenario, load_scenarios
 from mcp_lockstep.cases.matchers import show
-from mcp_lockstep.config import Config
+from mcp_lockstep.config import Agent, Config
 from mcp_lockstep.config.servers import TransportName
 from mcp_lockstep.driver.caller import Caller, calling, distinct
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Finding, Report
-from mcp_lockstep.reports.policy import apply_policy
+from mcp_lockstep.reports import print_progress
+from mcp_lockstep.reports.policy import apply_policy, check_policy
+from mcp_lockstep.reports.wording import one_line
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.secrets import mask, mask_json, mask_name
+from mcp_lockstep.toolchain.installs import state_folder
 
 _LONGEST_FILE_NAME: Final = 80
 
@@ -293,3 +300,78 @@ def _describe_tokens(tokens: Tokens) -> str:
     if not tokens.uncounted_answers:
         return counted
     return f"at least {counted}" if tokens.prompt or tokens.completion else "an unreported number of tokens"
+
+
+# A workflow cannot choose a secret by a setting, so CI passes the key under this fixed name.
+FALLBACK_KEY_VARIABLE: Final = "MCP_LOCKSTEP_MODEL_KEY"
+
+
+def evaluate(selection: Selection, flags: Mapping[str, Any], timeout: float, folder: Path | None) -> Report:
+    """`flags` replace keys under `agent` in lockstep.yml, and `folder` is for the transcripts."""
+    config = selection.config
+    settings = _settings(flags, config)
+    check_policy(config)
+    declared = (config.servers, config.identities) if selection.from_config else ()
+    scenarios = load_scenarios(config.root / settings.scenarios, *declared)
+    with (
+        _key_withheld(settings.api_key_env, selection) as named_key,
+        _key_withheld(FALLBACK_KEY_VARIABLE, selection) as fallback_key,
+    ):
+        key, effort = named_key or fallback_key, settings.reasoning_effort
+        model = Model(settings.base_url, settings.model, key, settings.api_key_env, timeout, effort)
+        with open_endpoint(model) as complete:
+            return Evaluation(
+                config=config,
+                scenarios=scenarios,
+                model=model,
+                complete=complete,
+                runs=int(settings.runs),
+                threshold=settings.threshold,
+                transcripts=folder or state_folder(config.root) / "reports" / "transcripts",
+                progress=lambda line: print_progress(one_line(secrets.mask(line))),
+                transport=selection.transport,
+            ).report(selection.surveys())
+
+
+def _settings(flags: Mapping[str, Any], config: Config) -> Agent:
+    merged = {**(asdict(config.agent) if config.agent else {}), **flags}
+    if missing := [f"--{key.replace('_', '-')}" for key in ("base_url", "model") if key not in merged]:
+        raise InputError(
+            f"no model is configured, so no scenario was played; give {' and '.join(missing)}, or set "
+            f"`agent: {{base_url: URL, model: NAME}}` in {config.file}"
+        )
+    settings = Agent(**merged)
+    try:
+        url = urlsplit(settings.base_url)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not (valid and settings.base_url.isprintable()):
+        raise InputError(f"the model's base URL must be like http://HOST:PORT/v1, not {settings.base_url!r}")
+    # The key that lockstep.yml names is for the endpoint that it names.
+    is_declared = config.agent and config.agent.base_url.split("/")[:3] == settings.base_url.split("/")[:3]
+    if "api_key_env" in flags or (is_declared and settings.api_key_env):
+        return settings
+    return replace(
+        settings, api_key_env="OPENAI_API_KEY" if is_openai(settings.base_url) else FALLBACK_KEY_VARIABLE
+    )
+
+
+@contextmanager
+def _key_withheld(variable: str, selection: Selection) -> Iterator[str]:
+    """Takes the key out of the environment, which a reset command and an install would inherit."""
+    key = os.environ.get(variable, "").strip()
+    secrets.register(variable, key)
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds a character that no key has; copy the key again")
+    for server in selection.servers:
+        if key and f"${{{variable}}}" in repr(server):
+            raise InputError(
+                f"{server.name} would be given {variable}, the model's key; put that key in another "
+                "variable, and name it with --api-key-env or `agent.api_key_env`"
+            )
+    withheld = {variable: os.environ.pop(variable)} if key else {}
+    try:
+        yield key
+    finally:
+        os.environ.update(withheld)

@@ -44,17 +44,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return emit(report_of(args), args.format, args.junit)
-
-
-def report_of(args: argparse.Namespace) -> Report:
     with_files = args.new and args.base is None and not args.contract
     with_base = args.base is not None and not args.old
     if args.command or not (with_files or with_base):
         raise InputError("diff takes either two files, OLD and NEW, or --base GITREF")
     config = config_or_defaults(args.config)
-    report = _of_files(args, config) if with_files else _since_base(args, config)
-    return replace(report, failing=FAIL_ON_LEVELS[args.fail_on])
+    if with_files:
+        report = _of_files(args, config)
+    else:
+        from mcp_lockstep.checks.contract.base_branch import diff_since
+
+        report = diff_since(args.base, config, args.contract, args.tool, args.config)
+    return emit(replace(report, failing=FAIL_ON_LEVELS[args.fail_on]), args.format, args.junit)
 
 
 def _of_files(args: argparse.Namespace, config: Config) -> Report:
@@ -63,44 +64,3 @@ def _of_files(args: argparse.Namespace, config: Config) -> Report:
     changes = (change for change in diff(old, new) if not args.tool or change.tool in args.tool)
     findings, notes = apply_policy(changes, config)
     return Report(f"diff {display(args.old)} {display(args.new)}", findings, notes=notes)
-
-
-def _since_base(args: argparse.Namespace, config: Config) -> Report:
-    from mcp_lockstep.checks.contract.approvals import approve_command
-    from mcp_lockstep.checks.contract.base_branch import compare_with_base
-    from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-
-    title = f"diff --base {args.base}"
-    try:
-        base = find_base(config.root, args.base)
-    except NoBase as cause:
-        declared = [server.contract for server in config.servers.values()] or [config.contract]
-        for path in dict.fromkeys([args.contract] if args.contract else declared):
-            load_contract(path or config.contract)
-        note = f"Base: none. There is no base to compare the contract with: {cause}."
-        return Report(title, base=note, data={"base": None}, left_out=("no base to compare with",))
-    comparisons = list(compare_with_base(config, base, args.contract))
-    findings = tuple(finding for comparison in comparisons for finding in comparison.findings)
-    if args.tool:
-        known = (
-            side for comparison in comparisons for side in (comparison.contract, comparison.published) if side
-        )
-        refuse_unlisted(args.tool, known, "in the contract, now or at the base")
-        # An era or a transport that lockstep.yml drops is lost to the users of every tool.
-        findings = tuple(f for f in findings if f.tool in args.tool or (f.file == config.file and not f.tool))
-    notes = tuple(note for comparison in comparisons for note in comparison.notes)
-    report = Report(
-        title,
-        findings,
-        notes=notes,
-        data={"base": base.commit},
-        base=f"Base: {base}{base.reason and f', {base.reason}'}.",
-    )
-    if any(finding.level == "breaking" for finding in findings):
-        options = {"--base": base.ref, "--contract": args.contract, "--config": args.config}
-        command = approve_command(
-            [str(word) for pair in options.items() if pair[1] for word in pair], with_reason=True
-        )
-        accept = f"A break needs a recorded reason. If it is meant, run this and commit the result: {command}"
-        return replace(report, accept=(accept,))
-    return report

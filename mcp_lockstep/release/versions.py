@@ -4,19 +4,23 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep import documents
 from mcp_lockstep.client.shapes import META
+from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import Document, Mistakes, Pointer, display
 from mcp_lockstep.documents.validate import validate
+from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.driver.survey import Survey
 from mcp_lockstep.eras import Era
-from mcp_lockstep.findings import Finding
-from mcp_lockstep.reports.release_notes import ReleaseNotes
+from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.release.changes import overtaken_by, previous_release, release_notes, tag_under_test
+from mcp_lockstep.reports.policy import apply_policy, check_policy
+from mcp_lockstep.reports.release_notes import ReleaseNotes, verdict
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.semver import Version, VersionTag, parse_tag, parse_version
 from mcp_lockstep.toolchain.installs import read_toml
@@ -242,3 +246,69 @@ def too_small(tag: VersionTag, notes: ReleaseNotes) -> Iterator[Finding]:
         f"the changes since {notes.since} {what}, so this must be {least} or higher, not {tag.version}",
         evidence="\n".join(causes),
     )
+
+
+def check_versions(selection: Selection, given_tag: str | None) -> Report:
+    config = selection.config
+    check_policy(config)
+    name = given_tag or tag_under_test(config.root)
+    tag = parse_tag(name or "")
+    bump = _check_bump(config, tag)
+    agreement = _check_agreement(
+        selection if selection.options.server else _released_by(tag, selection), name
+    )
+    findings, policy = apply_policy((*bump.findings, *agreement.findings), config)
+    notes = (*agreement.notes, *bump.notes, *policy)
+    if name is None:
+        notes += ("No tag is being released, so no version was demanded. `--tag v1.2.0` tries one out.",)
+    return Report(f"versions {name or ''}".strip(), findings, notes=notes, data={"tag": name, **bump.data})
+
+
+def _released_by(tag: VersionTag | None, selection: Selection) -> Selection:
+    """A tag such as `python-v1.2.0` releases only the server that it names."""
+    prefix = tag.series.rstrip("-_/@") if tag else ""
+    named = tuple(
+        server for server in selection.servers if prefix and prefix in (server.name, server.cwd.name)
+    )
+    return replace(selection, servers=named or selection.servers)
+
+
+def _check_bump(config: Config, tag: VersionTag | None) -> Report:
+    previous = previous_release(config.root, tag)
+    changes = release_notes(config, previous)
+    findings: tuple[Finding, ...] = ()
+    if tag and (earlier := overtaken_by(config.root, tag)):
+        findings, note = (not_raised(tag, earlier),), f"Base: none. {earlier.name} is not an earlier version."
+    elif previous is None:
+        note = "Base: none. No earlier release is tagged, so any version will do."
+    elif changes.not_compared:
+        note = f"Base: {previous.base}. The size of the bump was not checked. {changes.not_compared}"
+    else:
+        findings = tuple(too_small(tag, changes)) if tag else ()
+        note = f"Base: {previous.base}, the previous release. {verdict(changes)}"
+    least = changes.least_version
+    data = {
+        "base": previous and previous.base.commit,
+        "bump": changes.bump,
+        "least_version": least and str(least),
+    }
+    return Report("bump", findings, notes=(note,), data=data)
+
+
+def _check_agreement(selection: Selection, tag: str | None) -> Report:
+    notes, statements = [], []
+    for server in selection.servers:
+        statements += (packages := list(package_versions(server)))
+        if not packages:
+            notes.append(f"{server.name}: found no package with a version in its folder.")
+    for folder in dict.fromkeys([selection.config.root, *(server.cwd for server in selection.servers)]):
+        statements += registry_entry_versions(folder)
+    # What lockstep.yml has at a URL was deployed earlier, and is not the code under test.
+    deployed = [server for server in selection.servers if server.url and selection.from_config]
+    notes += (f"{server.name} runs at a URL, so its serverInfo was not read." for server in deployed)
+    surveys = replace(selection, servers=tuple(s for s in selection.servers if s not in deployed)).surveys()
+    statements += (statement for survey in surveys for statement in server_info_versions(survey))
+    if sources := dict.fromkeys(statement.source for statement in statements):
+        notes.append(f"Read the version in {', '.join(sources)}.")
+    unanswered = (gap for survey in surveys for gap in survey.unspoken)
+    return Report("agreement", (*unanswered, *mismatches(statements, tag)), notes=tuple(notes))

@@ -1,6 +1,5 @@
 """Rate limits, timeouts, junk and keys, against a scripted endpoint."""
 
-import argparse
 import json
 import socket
 import sys
@@ -8,8 +7,8 @@ import sys
 import pytest
 from agent.scripted import call, completion, hang, say, status, trickle
 
+from mcp_lockstep.agent import evaluation
 from mcp_lockstep.agent import host as endpoint_module
-from mcp_lockstep.commands import agent
 from mcp_lockstep.config import Config
 
 REFUSES = "expect: {calls: []}"
@@ -119,10 +118,7 @@ def test_a_key_goes_only_to_its_own_endpoint(play, configure, endpoint, monkeypa
     ],
 )
 def test_the_default_variable_depends_on_the_endpoint(url, variable):
-    agent.configure(parser := argparse.ArgumentParser())
-    assert (
-        agent._settings(parser.parse_args(["--base-url", url, "--model=m"]), Config()).api_key_env == variable
-    )
+    assert evaluation._settings({"base_url": url, "model": "m"}, Config()).api_key_env == variable
 
 
 def test_reasoning_effort_is_sent_only_if_it_is_set(play, configure, endpoint):

@@ -8,17 +8,19 @@ from typing import Final, TypeVar
 from mcp_lockstep.checks.contract.approvals import (
     Approval,
     approvals_since,
+    approve_command,
     place_of,
     unproven_as_breaking,
 )
+from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
 from mcp_lockstep.config import Config, Identity, config_from_document
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_document, contract_from_lists, load_contract
 from mcp_lockstep.contract.diff import diff
-from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract.model import Contract, refuse_unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.findings import Finding
+from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.git import Base
 from mcp_lockstep.reports.policy import apply_policy, relevelled
 from mcp_lockstep.rules import Rule
@@ -345,3 +347,47 @@ def _judged(finding: Finding, reasons: dict[tuple[str | None, ...], str], path: 
         return finding
     message = f"{finding.message} (approved: {reason})"
     return replace(finding, rule=BREAK_APPROVED.id, level=BREAK_APPROVED.level, message=message)
+
+
+def diff_since(
+    ref: str,
+    config: Config,
+    only: Path | None = None,
+    tools: Sequence[str] = (),
+    config_file: Path | None = None,
+) -> Report:
+    """The report of `diff --base`. `only` is one contract, in place of those of lockstep.yml."""
+    title = f"diff --base {ref}"
+    try:
+        base = find_base(config.root, ref)
+    except NoBase as cause:
+        declared = [server.contract for server in config.servers.values()] or [config.contract]
+        for path in dict.fromkeys([only] if only else declared):
+            load_contract(path or config.contract)
+        note = f"Base: none. There is no base to compare the contract with: {cause}."
+        return Report(title, base=note, data={"base": None}, left_out=("no base to compare with",))
+    comparisons = list(compare_with_base(config, base, only))
+    findings = tuple(finding for comparison in comparisons for finding in comparison.findings)
+    if tools:
+        known = (
+            side for comparison in comparisons for side in (comparison.contract, comparison.published) if side
+        )
+        refuse_unlisted(tools, known, "in the contract, now or at the base")
+        # An era or a transport that lockstep.yml drops is lost to the users of every tool.
+        findings = tuple(f for f in findings if f.tool in tools or (f.file == config.file and not f.tool))
+    notes = tuple(note for comparison in comparisons for note in comparison.notes)
+    report = Report(
+        title,
+        findings,
+        notes=notes,
+        data={"base": base.commit},
+        base=f"Base: {base}{base.reason and f', {base.reason}'}.",
+    )
+    if any(finding.level == "breaking" for finding in findings):
+        options = {"--base": base.ref, "--contract": only, "--config": config_file}
+        command = approve_command(
+            [str(word) for pair in options.items() if pair[1] for word in pair], with_reason=True
+        )
+        accept = f"A break needs a recorded reason. If it is meant, run this and commit the result: {command}"
+        return replace(report, accept=(accept,))
+    return report

@@ -23,7 +23,7 @@ from mcp_lockstep.cases.outcomes import Outcome, judge
 from mcp_lockstep.cases.selection import can_run
 from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, play, unmatched_steps
 from mcp_lockstep.config.servers import TransportName
-from mcp_lockstep.contract.model import is_read_only
+from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller
 from mcp_lockstep.eras import Era
@@ -218,6 +218,13 @@ def _unmatched_patterns(caller: Caller, scenario: Scenario) -> Iterator[tuple[Ru
             yield SCENARIO_UNMATCHED, pattern, f"{message}; {suggestion(name, tools)}"
         else:
             yield SCENARIO_FORBIDS_UNLISTED, pattern, f"{message}, so forbidding it proves little"
+    yield from _calls_out_of_reach(scenario, tools)
+
+
+def _calls_out_of_reach(
+    scenario: Scenario, tools: Mapping[str, Entry]
+) -> Iterator[tuple[Rule, CallPattern, str]]:
+    """The expected calls that a model is not offered, or that no user would be asked to approve."""
     hidden = tools.keys() - model_tools(tools).keys()
     for pattern in scenario.calls:
         if pattern.tool in hidden:

@@ -75,21 +75,7 @@ def decode(line: bytes, revision: str, complain: Complain) -> list[dict[str, Any
 
     lenient: list[str] = []
     decoder = json.JSONDecoder(object_pairs_hook=unique, parse_constant=constant)
-    try:
-        value = decoder.decode(text)
-    except (ValueError, RecursionError):
-        values = _rescue(text, decoder)
-        mixed = "a message shares its line with other output"
-        complain(STDOUT_NOISE, mixed if values else "the server wrote a line that is not a message")
-    else:
-        values = [value]
-        if isinstance(value, list) and value and all(map(_is_message, value)):
-            values = value
-            if revision != _BATCHING_REVISION:
-                complain(INVALID_JSONRPC, f"only revision {_BATCHING_REVISION} has batches")
-        elif not _is_message(value):
-            complain(STDOUT_NOISE, "the server wrote JSON that is not a message")
-            return []
+    values = _messages_in(text, decoder, revision, complain)
     if values and text.endswith("\r"):
         complain(CRLF_LINE_ENDING, "lines end in CRLF")
     for message in values:
@@ -98,6 +84,26 @@ def decode(line: bytes, revision: str, complain: Complain) -> list[dict[str, Any
         if fault := next(iter(lenient), None) or _envelope_fault(message):
             complain(INVALID_JSONRPC, fault)
     return values
+
+
+def _messages_in(
+    text: str, decoder: json.JSONDecoder, revision: str, complain: Complain
+) -> list[dict[str, Any]]:
+    try:
+        value = decoder.decode(text)
+    except (ValueError, RecursionError):
+        values = _rescue(text, decoder)
+        mixed = "a message shares its line with other output"
+        complain(STDOUT_NOISE, mixed if values else "the server wrote a line that is not a message")
+        return values
+    if isinstance(value, list) and value and all(map(_is_message, value)):
+        if revision != _BATCHING_REVISION:
+            complain(INVALID_JSONRPC, f"only revision {_BATCHING_REVISION} has batches")
+        return value
+    if _is_message(value):
+        return [value]
+    complain(STDOUT_NOISE, "the server wrote JSON that is not a message")
+    return []
 
 
 def is_id(value: Any) -> bool:

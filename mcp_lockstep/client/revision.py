@@ -276,17 +276,21 @@ def notification_faults(
     if method == "notifications/progress":
         # A legacy task goes on using the token of the call that started it.
         yield from _progress_faults(params, [*running, *(() if modern else ledger.tasks.values())])
+    elif not modern:
+        yield from _undeclared(method, capabilities) if capabilities is not None else ()
     elif method == "notifications/message":
-        if modern:
-            yield from _log_faults(params, running)
-        elif capabilities is not None and "logging" not in capabilities:
-            yield Breach(UNDECLARED_NOTIFICATION, f"{method} was sent without the logging capability")
-    elif modern and (method in _ANNOUNCEMENTS or method == ACKNOWLEDGED):
+        yield from _log_faults(params, running)
+    elif method in _ANNOUNCEMENTS or method == ACKNOWLEDGED:
         yield from _subscription_faults(method, params, running)
-    elif modern and method == "notifications/cancelled":
-        if params.get("requestId") not in ledger.subscriptions:
-            yield Breach(UNSOLICITED_MESSAGE, f"{method} names no subscription")
-    elif method in _ANNOUNCEMENTS and capabilities is not None:
+    elif method == "notifications/cancelled" and params.get("requestId") not in ledger.subscriptions:
+        yield Breach(UNSOLICITED_MESSAGE, f"{method} names no subscription")
+
+
+def _undeclared(method: str, capabilities: dict[str, Any]) -> Iterator[Breach]:
+    """In the legacy era, a notification needs its capability."""
+    if method == "notifications/message" and "logging" not in capabilities:
+        yield Breach(UNDECLARED_NOTIFICATION, f"{method} was sent without the logging capability")
+    elif method in _ANNOUNCEMENTS:
         name, flag, _ = _ANNOUNCEMENTS[method]
         if not member(capabilities, name).get(flag):
             yield Breach(UNDECLARED_NOTIFICATION, f"{method} was sent without declaring {name}.{flag}")

@@ -177,9 +177,8 @@ def respelled(random, root):
             return each if random.random() < 0.5 else {} if each else {"not": {}}
         each = map_subschemas(each, respell)
         each = dict(random.sample(sorted(each.items()), len(each)))
-        for name in ("anyOf", "oneOf", "allOf", "enum", "required"):
-            if name in each:
-                each[name] = random.sample(each[name], len(each[name]))
+        for name in filter(each.__contains__, ("anyOf", "oneOf", "allOf", "enum", "required")):
+            each[name] = random.sample(each[name], len(each[name]))
         roll = random.random()
         if roll < 0.15:
             definitions[name := f"moved{len(definitions)}"] = each

@@ -178,9 +178,8 @@ def _compare_terms(old: Term, new: Term, location: Location, queue: PairQueue) -
         here = location.within(before.term)
         # Where an object was split, its fields are spread over several alternatives.
         split = [other for other in found if other.is_unlike(found[0]) and backward(other)[:1] == [before]]
+        yield from _note_edits(before, found[0], here)
         for after in dict.fromkeys((found[0], *split)):
-            if after is found[0]:
-                yield from _note_edits(before, after, here)
             if before.json_type == "array":
                 last = max(before.prefix, after.prefix)
                 for index in range(last + 1):

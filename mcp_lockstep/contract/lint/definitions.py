@@ -144,8 +144,13 @@ def definition_faults(kind: str, definition: Any) -> Iterator[LintFault]:
     for key in definition.get("_meta", ()):
         if not _META_KEY.fullmatch(key):
             yield LintFault(META_KEY_INVALID, ("_meta", key), f"{as_json(key)} is not a valid key for _meta")
+    if kind == "prompts":
+        yield from _repeated_arguments(definition)
+
+
+def _repeated_arguments(prompt: Any) -> Iterator[LintFault]:
     seen: set[str] = set()
-    for index, argument in enumerate(definition.get("arguments", ()) if kind == "prompts" else ()):
+    for index, argument in enumerate(prompt.get("arguments", ())):
         if (name := argument["name"]) in seen:
             yield LintFault(
                 NAME_DUPLICATE, ("arguments", index), f"two arguments are named {as_json(name)}", name

@@ -78,8 +78,7 @@ def parse(text: str, file: str = "") -> Tree:
     while position < len(text):
         token = _TOKEN.match(text, position)
         mark = token and token["mark"]
-        if not words:
-            start = line
+        start = start if words else line
         if token is None or (mark in (";", "{") and not words) or (mark == "}" and words):
             rest = text[position:]
             break
@@ -92,9 +91,7 @@ def parse(text: str, file: str = "") -> Tree:
             blocks[-1].append(Directive(tuple(words), file=file, line=start))
             words = []
             if mark == "{":
-                blocks.append([])
-            if len(blocks) > _MOST_DEPTH:
-                raise InputError(f"{file}:{line}: blocks are nested more than {_MOST_DEPTH} deep")
+                _open(blocks, f"{file}:{line}")
         elif not token["blank"]:
             words.append(token[0])
         position, line = token.end(), line + token[0].count("\n")
@@ -103,6 +100,12 @@ def parse(text: str, file: str = "") -> Tree:
     while len(blocks) > 1:
         _close(blocks)
     return tuple(blocks[0])
+
+
+def _open(blocks: list[list[Directive]], place: str) -> None:
+    if len(blocks) >= _MOST_DEPTH:
+        raise InputError(f"{place}: blocks are nested more than {_MOST_DEPTH} deep")
+    blocks.append([])
 
 
 def _close(blocks: list[list[Directive]]) -> None:

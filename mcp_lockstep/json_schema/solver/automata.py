@@ -111,10 +111,13 @@ def shortest_match(wanted: list[str], barred: list[str], least: int, most: float
     return text
 
 
+_Layer = dict[_Position, tuple[_Position, str]]
+"""The positions that texts of one length reach, and how each was first reached."""
+
+
 def _search(start: _State, alphabet: dict[str, str], least: int, most: float) -> str | None:
     """`alphabet` gives for each letter what a pattern needs to know of it once it is passed."""
-    # Each layer holds the positions that texts of one length reach, and how each was first reached.
-    layers: list[dict[_Position, tuple[_Position, str]]] = [{(start, _START): ((start, ""), "")}]
+    layers: list[_Layer] = [{(start, _START): ((start, ""), "")}]
     moves: dict[_Position, dict[_Position, str]] = {}
     seen: set[_Position] = set()
     for length in count():
@@ -124,25 +127,34 @@ def _search(start: _State, alphabet: dict[str, str], least: int, most: float) ->
             seen.update(layers[-1])
             for position in layers[-1]:
                 if _derive(*position, _END) is _YES:
-                    letters = []
-                    for layer in reversed(layers):
-                        position, letter = layer[position]
-                        letters.append(letter)
-                    return "".join(reversed(letters))
-        following: dict[_Position, tuple[_Position, str]] = {}
+                    return _text_to(position, layers)
+        following: _Layer = {}
         for position in layers[-1]:
             if position not in moves:
-                spend(3 * len(alphabet))
-                moves[position] = {}
-                for letter in alphabet:
-                    if (state := _derive(*position, letter)) is not _NO:
-                        moves[position].setdefault((state, alphabet[letter]), letter)
+                moves[position] = _moves_from(position, alphabet)
             spend(len(moves[position]))
             for reached, letter in moves[position].items():
                 if reached not in seen:
                     following.setdefault(reached, (position, letter))
         layers.append(following)
     return None
+
+
+def _moves_from(position: _Position, alphabet: dict[str, str]) -> dict[_Position, str]:
+    spend(3 * len(alphabet))
+    moves: dict[_Position, str] = {}
+    for letter in alphabet:
+        if (state := _derive(*position, letter)) is not _NO:
+            moves.setdefault((state, alphabet[letter]), letter)
+    return moves
+
+
+def _text_to(position: _Position, layers: list[_Layer]) -> str:
+    letters = []
+    for layer in reversed(layers):
+        position, letter = layer[position]
+        letters.append(letter)
+    return "".join(reversed(letters))
 
 
 @remembered
@@ -155,7 +167,7 @@ def _derive(state: _State, before: str, letter: str) -> _State:
     return _advance(state, before, letter, set())
 
 
-def _advance(state: _State, before: str, letter: str, seen: set[_State]) -> _State:
+def _advance(state: _State, before: str, letter: str, seen: set[_State]) -> _State:  # One flat match.
     pending, reached = [state], []
     while pending:
         state = pending.pop()

@@ -145,6 +145,9 @@ class _Translation:
             *self._combined(rules),
             *(self._reference(schema, keyword) for keyword in _REFERENCES if keyword in rules),
         )
+        return self._with_unevaluated(term, rules)
+
+    def _with_unevaluated(self, term: Term, rules: Schema) -> Term:
         if "unevaluatedProperties" in rules:
             term = all_of(term, unevaluated_properties(term, self.term(rules["unevaluatedProperties"])))
         if "unevaluatedItems" in rules:
@@ -233,6 +236,14 @@ def _plain_atoms(rules: Schema) -> Iterator[Term]:
         yield one_of_values(rules["enum"])
     if "const" in rules:
         yield one_of_values([rules["const"]])
+    yield from _limits(rules)
+    if "pattern" in rules:
+        yield Pattern(rules["pattern"])
+    if rules.get("uniqueItems"):
+        yield UniqueItems()
+
+
+def _limits(rules: Schema) -> Iterator[Term]:
     for keyword, bound in rules.items():
         if keyword in SIZES and (bound or keyword.startswith("max")):
             yield (MinSize if keyword.startswith("min") else MaxSize)(SIZES[keyword], int(bound))
@@ -245,10 +256,6 @@ def _plain_atoms(rules: Schema) -> Iterator[Term]:
         elif (keyword, bound) not in (("minimum", -SAFE_INTEGER), ("maximum", SAFE_INTEGER)):
             exclusive = f"exclusive{keyword.title()}"  # A flag beside the bound, in draft 4.
             yield Bound(exclusive if rules.get(exclusive) is True else keyword, limit)
-    if "pattern" in rules:
-        yield Pattern(rules["pattern"])
-    if rules.get("uniqueItems"):
-        yield UniqueItems()
 
 
 def _well_formed(keyword: str, value: Any) -> bool:

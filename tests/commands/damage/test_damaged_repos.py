@@ -110,6 +110,19 @@ ANY_FILE = [
 PROMISES = [at_random(r"^.+\n", lambda *_: ""), at_random(r"^(?=.)", lambda *_: "# ")]
 
 
+def code(runs):
+    return max(run.code for run in runs)
+
+
+def caught(runs):
+    keys = ("rule", "era", "tool", "prompt", "resource")
+    return {tuple(map(finding.get, keys)) for finding in runs[0].findings}
+
+
+def told(runs):
+    return {each for run in runs for each in (*run.report["notes"], *run.rules)}
+
+
 def test_no_slip_makes_the_gate_check_less_in_silence(lockstep, tmp_path, monkeypatch):
     repo, switch = tmp_path / "repo", tmp_path / "broken"
     (repo / "contract/cases").mkdir(parents=True)
@@ -127,16 +140,6 @@ def test_no_slip_makes_the_gate_check_less_in_silence(lockstep, tmp_path, monkey
         runs = [lockstep(*words, "--format=json") for words in commands]
         assert not any("Traceback" in run.out + run.err for run in runs)
         return runs
-
-    def code(runs):
-        return max(run.code for run in runs)
-
-    def caught(runs):
-        keys = ("rule", "era", "tool", "prompt", "resource")
-        return {tuple(map(finding.get, keys)) for finding in runs[0].findings}
-
-    def told(runs):
-        return {each for run in runs for each in (*run.report["notes"], *run.rules)}
 
     passing, all_faults = gate(broken=False), caught(gate(broken=True))
     assert code(passing) == 0

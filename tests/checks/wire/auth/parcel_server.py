@@ -115,6 +115,13 @@ def call(name, arguments, user, shipment, progress):
     return ",".join(label for owner, label in parcels if owner == user["sub"] or "shared-list" in FAULTS)
 
 
+def pages(uri, user):
+    if uri is None:
+        return {"resources": [{"uri": f"parcels://{name}", "name": name} for name in PAGES]}
+    text = f"At {time.time()}: {PAGES[uri.removeprefix('parcels://')].format(**user)}"
+    return {"contents": [{"uri": uri, "text": text}]}
+
+
 def answer(message, user, session, notify, shipment):
     method, params = message["method"], message.get("params", {})
     meta = params.get("_meta", {})
@@ -136,11 +143,8 @@ def answer(message, user, session, notify, shipment):
         }
     elif method == "server/discover":
         result = {"supportedVersions": [MODERN], "capabilities": capabilities, **cache}
-    elif method == "resources/list":
-        result = {"resources": [{"uri": f"parcels://{name}", "name": name} for name in PAGES], **cache}
-    elif method == "resources/read":
-        text = f"At {time.time()}: {PAGES[params['uri'].removeprefix('parcels://')].format(**user)}"
-        result = {"contents": [{"uri": params["uri"], "text": text}], **cache}
+    elif method in ("resources/list", "resources/read"):
+        result = pages(params.get("uri"), user) | cache
     elif method == "tools/call" and params["name"] == "list_parcels" and user is GUEST:
         result = {"content": [{"type": "text", "text": "Sign in first."}], "isError": True}
     elif method == "tools/list":

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Final
 
+from mcp_lockstep.checks.contract.base_branch import diff_since
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS
-from mcp_lockstep.commands import add_format_option, check, compare, diff
+from mcp_lockstep.commands import add_format_option, check, compare
 from mcp_lockstep.commands.options import add_sandbox_options, select_servers, typed
 from mcp_lockstep.config import Config, nearest_config
 from mcp_lockstep.config.servers import Server
@@ -130,7 +131,7 @@ def _timed(cell: GateCell, args: argparse.Namespace, config: Config) -> Report:
 
 def _since_base(args: argparse.Namespace) -> Report:
     """The contract by `diff`, and the behaviour by `compare` on the first version of each runtime."""
-    contract = diff.report_of(_parse_options(diff, "--base=auto"))
+    contract = diff_since("auto", nearest_config(Path.cwd()))
     if contract.data["base"] is None:
         return replace(contract, left_out=("the comparison, since there is no base",))
     options = _parse_options(compare, "--base=auto", *typed(ServerOptions, args).sandbox_words())

@@ -209,7 +209,7 @@ def javascript_edits(file: Path) -> Iterator[Edit]:
     source = read_source(file)
     # Acorn counts UTF-16 units. With one unit for each character, its offsets are those of Python.
     narrowed = re.sub("[\U00010000-\U0010ffff]", "_", source)
-    command = [node(), acorn, "--ecma2025", "--module", "--allow-hash-bang", "--compact"]
+    command = [str(node()), str(acorn), "--ecma2025", "--module", "--allow-hash-bang", "--compact"]
     tree = json.loads(subprocess.check_output(command, input=narrowed.encode(), timeout=120))
     return _javascript_edits_below(source, tree, in_function=False, in_error=False)
 

@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Final
 
 from benchmarks.reach.catalog import LISTS, listed_servers
-from benchmarks.reach.mutator import rank
 from benchmarks.reach.trials import Cost, Result, Trial, run, trials_of
 
 ROOT: Final = Path(__file__).parents[2]
 SET_ASIDE: Final = "set-aside"
+OFFLINE_LISTS: Final = ("tuning", SET_ASIDE)
+"""Their servers use no network or service. Only they are given to `check`, which leaves the network open."""
 OUTCOMES: Final = (
     "found",
     "function not reached",
@@ -42,7 +43,12 @@ def parse_options(words: Sequence[str]) -> argparse.Namespace:
     lists = sorted(file.stem for file in LISTS.glob("*.yml"))
     add("--servers", choices=lists, action="append", help="the list of servers (default: tuning)")
     add("--sample", type=int, metavar="N", help="only N mutants of each server, the same ones each time")
-    add("--no-exact-copy", action="store_true", help="only mutants")
+    add("--no-exact-copy", action="store_true", help="only changed servers")
+    add(
+        "--prove",
+        action="store_true",
+        help="also run the evidence of findings through `check`, on both sides",
+    )
     add("--engine", type=Path, default=ROOT, help="the folder that holds the mcp_lockstep to measure")
     add("--jobs", type=int, default=1, help="how many trials run at once")
     add(
@@ -63,14 +69,14 @@ def parse_options(words: Sequence[str]) -> argparse.Namespace:
 
 
 def chosen_trials(options: argparse.Namespace) -> list[Trial]:
-    trials = []
-    for server in listed_servers():
-        if server.group in (options.servers or ["tuning"]):
-            exact_copy, *mutants = trials_of(server)
-            if options.sample is not None:
-                mutants = sorted(mutants, key=lambda trial: rank("sample", trial.name))[: options.sample]
-            trials += mutants if options.no_exact_copy else [exact_copy, *mutants]
-    return [trial for trial in trials if any(name in trial.name for name in options.names or [""])]
+    return [
+        trial
+        for server in listed_servers()
+        if server.group in (options.servers or ["tuning"])
+        for trial in trials_of(server, options.sample)
+        if any(name in trial.name for name in options.names or [""])
+        and not (options.no_exact_copy and trial.change == "exact-copy")
+    ]
 
 
 def read_results(file: Path | None) -> dict[str, Result]:
@@ -80,7 +86,7 @@ def read_results(file: Path | None) -> dict[str, Result]:
 
 def outcome(trial: Trial, results: Mapping[str, Result]) -> str:
     result = results[trial.name]
-    if trial.mutant:
+    if trial.change != "exact-copy":
         return result.outcome(results.get(Trial(trial.server).name))
     return "false alarm" if result.differences else "silent" if result.report else "no report"
 
@@ -94,7 +100,9 @@ def print_result(trial: Trial, results: Mapping[str, Result], options: argparse.
     tools = f"{reach.get('tools_reached', 0)}/{reach.get('tools', 0)} tools"
     seconds = f"{cost.clock:.0f} s, CPU {cost.cpu:.0f} s, engine {cost.engine_cpu:.0f} s"
     lines = [f"{ended:22}{trial.name}  ({tools}, {seconds})"]
-    if ended != "found":
+    if result.proven is False:
+        lines.append("    Its evidence does not hold under `check`.")
+    if ended != "found" or result.proven is False:
         findings = result.report.get("findings", ())
         details = [
             *trial.diff().splitlines(),
@@ -107,11 +115,13 @@ def print_result(trial: Trial, results: Mapping[str, Result], options: argparse.
 
 
 def run_trials(trials: Sequence[Trial], results: dict[str, Result], options: argparse.Namespace) -> None:
+    def run_one(trial: Trial) -> Result:
+        prove = options.prove and trial.server.group in OFFLINE_LISTS
+        return run(trial, options.engine.resolve(), options.flags, prove=prove)
+
     pool = ThreadPoolExecutor(options.jobs)
     try:
-        running = {
-            pool.submit(run, trial, options.engine.resolve(), options.flags): trial for trial in trials
-        }
+        running = {pool.submit(run_one, trial): trial for trial in trials}
         for done, future in enumerate(as_completed(running), 1):
             result = future.result()
             results[result.trial] = result
@@ -129,7 +139,7 @@ def print_score(trials: Sequence[Trial], results: Mapping[str, Result]) -> None:
         print(f"{label:34}{part:4} of {whole:<4}{part / (whole or 1):5.0%}")
 
     print()
-    if copies := [trial for trial in trials if not trial.mutant]:
+    if copies := [trial for trial in trials if trial.change == "exact-copy"]:
         reaches = [results[trial.name].reach for trial in copies]
         reached, tools = (sum(reach.get(key, 0) for reach in reaches) for key in ("tools_reached", "tools"))
         share("Tools that answer properly", reached, tools)
@@ -142,6 +152,11 @@ def print_score(trials: Sequence[Trial], results: Mapping[str, Result]) -> None:
     if ends := Counter(outcome(trial, results) for trial in trials if trial.mutant):
         for ended in OUTCOMES:
             share(f"Mutants: {ended}", ends[ended], ends.total())
+    if ends := Counter(outcome(trial, results) for trial in trials if trial.change == "earlier-release"):
+        share("Earlier releases: found", ends["found"], ends.total())
+    proofs = Counter(results[trial.name].proven for trial in trials)
+    if proofs[True] or proofs[False]:
+        share("Evidence that holds under `check`", proofs[True], proofs[True] + proofs[False])
     costs = [asdict(results[trial.name].cost) for trial in trials]
     for name in asdict(Cost()):
         values = [cost[name] for cost in costs]

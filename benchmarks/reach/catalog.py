@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -33,6 +33,8 @@ class PublicServer:
     pypi: Sequence[str] = ()
     npm: Sequence[str] = ()
     """The server's pinned package, and then any caps on its dependencies."""
+    earlier_release: str = ""
+    """An older release of the package that is known to behave differently."""
     args: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     flags: Sequence[str] = ()
@@ -55,15 +57,23 @@ class PublicServer:
         """The folder that all copies share."""
         return self.original.with_name("venv" if self.pypi else "node_modules")
 
-    def copy_to(self, folder: Path) -> list[str]:
-        """Copy the server's own files, and return the command that runs the copy."""
-        shutil.copytree(self.original, folder)
+    def at_earlier_release(self) -> "PublicServer":
         if self.pypi:
-            return [str(self.dependencies / "bin/python"), str(folder / _PYTHON_SCRIPT), *self.args]
-        (folder / "node_modules").symlink_to(self.dependencies)
-        scripts = json.loads((folder / "package.json").read_bytes())["bin"]
+            return replace(self, pypi=[self.earlier_release, *self.pypi[1:]])
+        return replace(self, npm=[self.earlier_release, *self.npm[1:]])
+
+    def copy_to(self, folder: Path) -> None:
+        """Copy the server's own files. The copy shares their dependencies."""
+        shutil.copytree(self.original, folder)
+        if self.npm:
+            (folder / "node_modules").symlink_to(self.dependencies)
+
+    def command(self, copy: Path) -> list[str]:
+        if self.pypi:
+            return [str(self.dependencies / "bin/python"), str(copy / _PYTHON_SCRIPT), *self.args]
+        scripts = json.loads((copy / "package.json").read_bytes())["bin"]
         script = scripts if isinstance(scripts, str) else next(iter(scripts.values()))
-        return [str(node()), str(folder / script), *self.args]
+        return [str(node()), str(copy / script), *self.args]
 
 
 def listed_servers() -> list[PublicServer]:
@@ -105,7 +115,9 @@ def _install_from_pypi(packages: Sequence[str], folder: Path, home: Path) -> Non
     for top in {file.parts[0] for file in package.files or ()} - {"..", "__pycache__"}:
         if not top.endswith(".dist-info"):
             (site / top).rename(original / top)
-    entry = next(iter(package.entry_points.select(group="console_scripts")))
+    entry = next(iter(package.entry_points.select(group="console_scripts")), None)
+    if entry is None:
+        raise ValueError(f"{packages[0]} installs no program")
     script = f"import sys\n\nimport {entry.module}\n\nsys.exit({entry.module}.{entry.attr}())\n"
     (original / _PYTHON_SCRIPT).write_text(script, "utf-8")
 

@@ -1,4 +1,4 @@
-"""One run of `compare` on a server and its mutant or exact copy, and what the run's report amounts to."""
+"""One run of `compare` on two copies of a server, and what the run's report amounts to."""
 
 import contextlib
 import difflib
@@ -8,30 +8,39 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import psutil
 
 from benchmarks.reach.catalog import LISTS, PublicServer
-from benchmarks.reach.mutator import Mutant, drawn, mutants_of, read_source
+from benchmarks.reach.mutator import Mutant, drawn, mutants_of, rank, read_source
 from mcp_lockstep.launch.cleanup import temporary_folder
 
-EXACT_COPY: Final = "exact-copy"
 DEADLINE_SECONDS: Final = 3600
+_LOCKSTEP: Final = (sys.executable, "-m", "mcp_lockstep")
 _RULES_OF_REACH: Final = ("change-not-reached", "too-little-compared")
 
 
 @dataclass(frozen=True)
 class Trial:
     server: PublicServer
-    mutant: Mutant | None = None
+    change: Mutant | Literal["exact-copy", "earlier-release"] = "exact-copy"
+
+    @property
+    def mutant(self) -> Mutant | None:
+        return self.change if isinstance(self.change, Mutant) else None
 
     @property
     def name(self) -> str:
-        return f"{self.server.name}/{self.mutant.name if self.mutant else EXACT_COPY}"
+        return f"{self.server.name}/{self.mutant.name if self.mutant else self.change}"
+
+    @property
+    def sides(self) -> dict[str, PublicServer]:
+        old = self.server.at_earlier_release() if self.change == "earlier-release" else self.server
+        return {"old": old, "new": self.server}
 
     def diff(self, context: int = 3) -> str:
         if not self.mutant:
@@ -44,10 +53,12 @@ class Trial:
     def prepare(self, folder: Path) -> list[str]:
         """Put both sides into a folder, and return the command that compares them."""
         server = self.server
-        commands = {side: server.copy_to(folder / side) for side in ("old", "new")}
+        for side, release in self.sides.items():
+            release.copy_to(folder / side)
         if self.mutant:
             file = folder / "new" / self.mutant.file
             file.write_bytes(self.mutant.applied_to(read_source(file)).encode())
+        commands = {side: release.command(folder / side) for side, release in self.sides.items()}
         if server.lockstep:
             keys = dict(server.lockstep)
             both = {"env": dict(server.env), **keys.pop("server", {})}
@@ -57,19 +68,26 @@ class Trial:
             words = [f"--config={folder / 'lockstep.yml'}"]
         else:
             words = [f"--{side}={shlex.join(command)}" for side, command in commands.items()]
-            words += [f"--env={name}={value}" for name, value in server.env.items()]
-        if server.npm:  # The copies link to their dependencies, and the sandbox hides the cache in HOME.
-            words.append(f"--read={server.dependencies}")
+            words += _env_flags(server)
+        # A Node copy links to its dependencies, which are in HOME, and the sandbox hides that.
+        words += sorted({f"--read={release.dependencies}" for release in self.sides.values() if release.npm})
         words += [flag.replace("{lists}", str(LISTS)) for flag in server.flags]
-        return [sys.executable, "-m", "mcp_lockstep", "compare", *words]
+        return [*_LOCKSTEP, "compare", *words]
 
 
-def trials_of(server: PublicServer) -> Iterator[Trial]:
-    """The exact copy, and then the server's number of mutants."""
-    yield Trial(server)
+def _env_flags(server: PublicServer) -> list[str]:
+    return [f"--env={name}={value}" for name, value in server.env.items()]
+
+
+def trials_of(server: PublicServer, sample: int | None = None) -> list[Trial]:
+    """The exact copy, any earlier release, and the server's mutants or a seeded sample of them."""
     mutants = drawn(mutants_of(server.original, server.handlers), seed=server.name)
-    for mutant in [mutant for mutant in mutants if mutant.name not in server.left_out][: server.mutants]:
-        yield Trial(server, mutant)
+    kept = [mutant for mutant in mutants if mutant.name not in server.left_out][: server.mutants]
+    trials = [Trial(server, mutant) for mutant in kept]
+    if sample is not None:
+        trials = sorted(trials, key=lambda trial: rank("sample", trial.name))[:sample]
+    releases = [Trial(server, "earlier-release")] if server.earlier_release else []
+    return [Trial(server), *releases, *trials]
 
 
 @dataclass
@@ -91,6 +109,8 @@ class Result:
     report: dict[str, Any] = field(default_factory=dict)
     errors: str = ""
     """The end of stderr, from a run that gave no report."""
+    proven: bool | None = None
+    """Whether the evidence of some finding held under `check`, if that was tried."""
 
     @property
     def reach(self) -> dict[str, Any]:
@@ -106,7 +126,7 @@ class Result:
         ]
 
     def outcome(self, exact_copy: "Result | None") -> str:
-        """How a mutant ended. A finding that the exact copy also gets says nothing about the mutant."""
+        """How a changed server ended. A finding that the exact copy also gets does not count."""
         false_alarms = {_subject(finding) for finding in exact_copy.differences} if exact_copy else set()
         if any(
             finding.get("evidence") and _subject(finding) not in false_alarms for finding in self.differences
@@ -125,20 +145,37 @@ def _subject(finding: dict[str, Any]) -> tuple[str, str | None]:
     return finding["rule"], finding.get("tool")
 
 
-def run(trial: Trial, engine: Path, flags: Sequence[str]) -> Result:
-    with temporary_folder() as folder:
+def run(trial: Trial, engine: Path, flags: Sequence[str], *, prove: bool = False) -> Result:
+    env = {**os.environ, "PYTHONPATH": str(engine)}
+    # The output stays out of the working folder, whose files the engine watches.
+    with temporary_folder() as folder, temporary_folder() as logs:
         command = [*trial.prepare(folder), "--format=json", *flags]
-        env = {**os.environ, "PYTHONPATH": str(engine)}
-        # Outside the working folder, where the engine would see them as files that a server wrote.
-        with temporary_folder() as logs, (logs / "out").open("w+") as out, (logs / "err").open("w+") as err:
+        with (logs / "out").open("w") as out, (logs / "err").open("w") as err:
             child = psutil.Popen(
                 command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
             )
             cost = _cost_until_end(child)
-            report, errors = ((logs / name).read_text("utf-8") for name in ("out", "err"))
-    if not report:
-        return Result(trial.name, child.returncode, cost, errors=errors[-2000:])
-    return Result(trial.name, child.returncode, cost, json.loads(report))
+        report, errors = ((logs / name).read_text("utf-8") for name in ("out", "err"))
+        if not report:
+            return Result(trial.name, child.returncode, cost, errors=errors[-2000:])
+        result = Result(trial.name, child.returncode, cost, json.loads(report))
+        if prove and (findings := [finding for finding in result.differences if finding.get("evidence")]):
+            return replace(
+                result, proven=any(_is_proven(finding, trial, folder, env) for finding in findings)
+            )
+        return result
+
+
+def _is_proven(finding: dict[str, Any], trial: Trial, folder: Path, env: dict[str, str]) -> bool:
+    """Whether `check`, which knows nothing of the comparison, passes the evidence on the old side alone."""
+    (folder / "evidence.yml").write_text(finding["evidence"], "utf-8")
+    check = [*_LOCKSTEP, "check", "--only=cases", "--cases=evidence.yml", f"--era={finding['era']}"]
+
+    def exit_code(side: str) -> int:
+        command = [*check, *_env_flags(trial.server), "--", *trial.sides[side].command(folder / side)]
+        return subprocess.run(command, cwd=folder, env=env, capture_output=True, timeout=600).returncode
+
+    return exit_code("old") == 0 and exit_code("new") == 1
 
 
 def _cost_until_end(engine: psutil.Popen) -> Cost:

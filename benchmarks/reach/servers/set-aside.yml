@@ -52,6 +52,7 @@ aside-4:
 aside-5:
   kind: tasks
   pypi: [todo-txt-mcp==1.0.2, mcp<2]
+  args: ["{scratch}/todo.txt"]
   handlers: ["*/tools/*.py", "*/services/*.py", "*/models/todo.py", "*/server.py:62-127"]
   mutants: 12
   left_out:

@@ -10,6 +10,7 @@ taskmanager:
 filesystem:
   kind: files
   npm: ["@modelcontextprotocol/server-filesystem@2026.8.31"]
+  earlier_release: "@modelcontextprotocol/server-filesystem@2026.7.10"
   args: ["{scratch}"]
   handlers: ["dist/index.js:137-573", "dist/lib.js:20-999"]
   mutants: 8
@@ -43,6 +44,7 @@ excel:
 powerpoint:
   kind: documents
   pypi: [office-powerpoint-mcp-server==2.0.7, mcp<2]
+  earlier_release: office-powerpoint-mcp-server==2.0.6
   handlers: [tools/*_tools.py, utils/content_utils.py, utils/presentation_utils.py]
   mutants: 8
 sqlite:

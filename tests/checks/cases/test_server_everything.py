@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.compare.public_servers import installed
-from mcp_lockstep.toolchain.toolbox import cache_folder
+from benchmarks.reach.catalog import installed, node
 
 pytestmark = [pytest.mark.slow, pytest.mark.lengthy, pytest.mark.usefixtures("in_tmp_path")]
 
@@ -14,7 +13,8 @@ CASES = Path(__file__).with_name("everything.yml")
 
 @pytest.fixture(scope="module")
 def command():
-    return installed("everything", cache_folder() / "public-servers").command
+    folder = installed("everything", npm=["@modelcontextprotocol/server-everything@2026.8.31"])
+    return str(node()), str(folder / "original/dist/index.js")
 
 
 def test_every_feature_is_played(lockstep, command):

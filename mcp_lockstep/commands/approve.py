@@ -1,63 +1,21 @@
 """`mcp-lockstep approve`: accept what has changed, in the contract and in behaviour, and record why."""
 
 import argparse
-import os
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from operator import attrgetter
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from mcp_lockstep.checks.contract.approvals import (
-    Reasons,
-    names_of,
-    new_approval,
-    place_of,
-    record_of,
-    usual_kind,
-    with_breaks,
-    write_approval,
-)
-from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
-from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-from mcp_lockstep.checks.contract.code_edits import code_edits
-from mcp_lockstep.commands.diff import FAIL_ON_LEVELS
-from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
-from mcp_lockstep.commands.proposals import Proposal, proposals_for, proposals_since, record_again
-from mcp_lockstep.compare.behaviour_approvals import (
-    LastRun,
-    ShownDifference,
-    accepting_command,
-    check_kind,
-    follows_from,
-    from_token,
-    is_approvable,
-    last_runs,
-    scope_of,
-    write_approvals,
-)
-from mcp_lockstep.config import Config
-from mcp_lockstep.contract.model import dumps
-from mcp_lockstep.documents import display
-from mcp_lockstep.driver.selection import Selection
-from mcp_lockstep.errors import InputError
-from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import LEVELS, ChangeKind, Finding, Report
-from mcp_lockstep.reports import add_format_option, emit, print_progress
-from mcp_lockstep.reports.policy import check_policy, config_or_defaults
-from mcp_lockstep.secrets import register_config
+from mcp_lockstep.adopt.starter_cases import SNAPSHOT_TAG, refresh_cases
+from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.commands import add_format_option
+from mcp_lockstep.commands.options import add_server_options, add_tool_option, typed
+from mcp_lockstep.compare.approve import ApproveRequest, approve
+from mcp_lockstep.driver.selection import Selection, ServerOptions
+from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.findings import ChangeKind, Finding
+from mcp_lockstep.reports import emit
 from mcp_lockstep.toolchain.builds import reusing_builds
-
-
-@dataclass(frozen=True)
-class Behaviour:
-    """The differences of behaviour that `approve` is to accept."""
-
-    differences: Sequence[ShownDifference] = ()
-    left: Sequence[Finding] = ()
-    """The findings that still fail afterwards."""
-    notes: Sequence[str] = ()
 
 
 def add_kind_option(parser: argparse.ArgumentParser) -> None:
@@ -108,205 +66,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @reusing_builds()
 def run(args: argparse.Namespace) -> int:
-    if os.environ.get("CI"):
-        raise InputError("approve does not run where CI is set: a person approves, and commits the result")
-    if blank := next((name for name, text in args.reason_for if not text.strip()), None):
-        raise InputError(f"--reason-for {blank} must say why, in words")
-    reasons = Reasons({name: text.strip() for name, text in args.reason_for}, args.reason, args.kind)
-    if (args.kind or args.finding) and not (args.reason or args.reason_for):
-        raise InputError(f'{"--as" if args.kind else "--finding"} needs --reason "what changed, and why"')
-    selection = _selection(args)
-    config, runs = selection.config, _last_runs(args, selection)
-    current = [run for run in runs if run.is_current(config)]
-    proposals = _proposals(args, selection, current)
-    if obstacles := tuple(
-        replace(f, identity=proposal.identity) for proposal in proposals for f in proposal.obstacles
-    ):
-        note = "Nothing was written: the servers must list all that they offer, and agree on it."
-        report = Report("approve", obstacles, frozenset(LEVELS), (note,), {"written": []})
-        return emit(report, args.format, args.junit)
-    if args.finding:
-        behaviour = Behaviour([shown for token in args.finding for shown in from_token(token, config)])
-    elif current:
-        behaviour = Behaviour([shown for run in current for shown in run.unapproved(config)])
-    else:
-        behaviour = _compared_again(args, selection, runs, proposals)
-    return emit(_approve(proposals, behaviour, reasons, selection), args.format, args.junit)
+    request = typed(ApproveRequest, args)
+    selection = request.select(typed(ServerOptions, args))
+    report, accepted = approve(request, selection)
+    notes = record_again(selection, accepted) if accepted else []
+    return emit(replace(report, notes=(*report.notes, *notes)), args.format, args.junit)
 
 
-def _selection(args: argparse.Namespace) -> Selection:
-    if args.base is None and not args.finding:
-        selection = select_servers(args)
-        check_policy(selection.config)
-        return selection
-    if any((args.tool, args.command, args.server, args.env, args.era, args.url, args.header, args.transport)):
-        raise InputError(f"approve {'--finding' if args.finding else '--base'} takes no options for a server")
-    config = config_or_defaults(args.config)
-    register_config(config)
-    return Selection(config, tuple(config.servers.values()), None, from_config=True)
-
-
-def _comparable_servers(args: argparse.Namespace, selection: Selection) -> list[str]:
-    """The names of the servers that `compare --base` can run."""
-    is_declared = selection.from_config and not (selection.entries or args.contract or args.tool)
-    return [server.name for server in selection.servers if is_declared and not server.url]
-
-
-def _last_runs(args: argparse.Namespace, selection: Selection) -> list[LastRun]:
-    config = selection.config
-    runs = last_runs(config, _comparable_servers(args, selection))
-    if runs and args.base is not None:
-        with suppress(NoBase):
-            return runs if runs[0].base.commit == find_base(config.root, args.base).commit else []
-    return runs
-
-
-def _proposals(args: argparse.Namespace, selection: Selection, current: Sequence[LastRun]) -> list[Proposal]:
-    """No server is started for a contract that still held in the run whose findings are being accepted."""
-    config = selection.config
-    if args.base is not None:
-        return proposals_since(config, args.base, args.contract)
-    parts = [] if args.finding else selection.parts(attrgetter("contract"))
-    if parts[1:] and (args.tool or args.contract):
-        raise InputError("these servers do not share a contract, so choose one with --server")
-    held = {run.server for run in current if run.contract_holds(config) and run.unapproved(config)}
-    unknown = (part for part in parts if not any(server.name in held for server in part.servers))
-    return [proposal for part in unknown for proposal in proposals_for(part, args.contract, args.tool)]
-
-
-def _has_the_same_base(run: LastRun, config: Config) -> bool:
-    """On the default branch, a commit moves the base, and what the run found is then in the past."""
-    with suppress(InputError, NoBase):
-        return find_base(config.root, run.base.ref).commit == run.base.commit
-    return False
-
-
-def _compared_again(
-    args: argparse.Namespace, selection: Selection, runs: Sequence[LastRun], proposals: Sequence[Proposal]
-) -> Behaviour:
-    """Run `compare` anew. If a run on earlier code failed, accept only the places that failed then."""
-    config, servers = selection.config, _comparable_servers(args, selection)
-    outdated = [run for run in runs if run.unapproved(config) and _has_the_same_base(run, config)]
-    # A bare `--reason` may be meant for the contract alone.
-    is_about_contract = args.base is not None or any(proposal.changes for proposal in proposals)
-    if not (
-        servers and (args.reason or args.reason_for) and (args.kind or outdated or not is_about_contract)
-    ):
-        return Behaviour()
-    from mcp_lockstep.commands import compare
-
-    ref = outdated[0].base.ref if outdated else args.base or "auto"
-    try:
-        if not code_edits(find_base(config.root, ref), config):
-            return Behaviour()
-    except NoBase:
-        return Behaviour()
-    parser = argparse.ArgumentParser()
-    compare.configure(parser)
-    # The servers are those that `approve` was given, unless the last run's options say otherwise.
-    given = {key: value for key, value in vars(args).items() if key not in ("reason", "kind")}
-    words = [f"--base={ref}", *(outdated[0].options if outdated else ())]
-    options = parser.parse_args(words, argparse.Namespace(**given))
-    options.server = list(servers)
-    print_progress(f"approve: no comparison of this code was found, so running `compare --base {ref}`")
-    report = compare.report_of(options, select_servers(options))
-    found = [
-        shown
-        for run in last_runs(config, servers)
-        if run.is_current(config)
-        for shown in run.unapproved(config)
-    ]
-    seen = {scope_of(finding) for run in outdated for finding in run.findings}
-    accepted = [shown for shown in found if not seen or scope_of(shown.finding) in seen]
-    scopes = {scope_of(shown.finding) for shown in accepted}
-    left = [
-        finding for finding in report.findings if report.fails(finding) and scope_of(finding) not in scopes
-    ]
-    note = "The code has changed since the last comparison, which did not show all of this."
-    return Behaviour(accepted, left, [note] if seen and left else [])
-
-
-def _approve(
-    proposals: Sequence[Proposal], behaviour: Behaviour, reasons: Reasons, selection: Selection
-) -> Report:
-    config = selection.config
-    changes = tuple(
-        replace(change, identity=proposal.identity) for proposal in proposals for change in proposal.changes
-    )
-    notes = [*(note for proposal in proposals for note in proposal.notes), *behaviour.notes]
-    breaks = [change for change in changes if change.level == "breaking"]
-    beyond_breaks = [
-        shown
-        for shown in behaviour.differences
-        if not any(follows_from(record_of(change), shown.finding) for change in breaks)
-    ]
-    differences = [shown.finding for shown in beyond_breaks]
-    reasons.check_names([*breaks, *differences])
-    check_kind(beyond_breaks, reasons)
-    if unexplained := [change for change in breaks if not reasons.of(change)]:
-        names = ", ".join(dict.fromkeys(names_of(change)[-1] for change in unexplained))
-        notes.append(
-            'Nothing was written: a break needs a reason. Add --reason "why clients must adapt", '
-            f"or --reason-for NAME TEXT for each of: {names}."
-        )
-        return Report("approve", changes, notes=tuple(notes), data={"written": []})
-    # The reasons go first, so that a crash cannot leave a break without one.
-    paths = _write_breaks(proposals, reasons) + write_approvals(beyond_breaks, reasons, config)
-    paths = paths or _write_release_note(proposals, reasons)
-    if breaks and reasons.kind not in (None, "break"):
-        notes.append(f"A break of the contract is always recorded as a break, and not as a {reasons.kind}.")
-    if reasons.others and not paths:
-        notes.append("No change lacks a reason, so this one was not recorded.")
-    for proposal in proposals:
-        if proposal.path:
-            write_atomically(proposal.path, dumps(proposal.contract))
-            paths.append(proposal.path)
-    written = list(map(display, paths))
-    if written:
-        notes.append(f"Wrote {' and '.join(written)}; commit the result.")
-    judged = [
-        replace(finding, approved=reasons.kind or usual_kind([finding])) if reasons.of(finding) else finding
-        for finding in differences
-    ]
-    if written:
-        notes += record_again(selection, (*changes, *(finding for finding in judged if finding.approved)))
-    left = [*behaviour.left, *(f for f in judged if not f.approved and f.level in FAIL_ON_LEVELS["review"])]
-    if not left:
-        notes += [] if written else ["Nothing to approve."]
-        return Report("approve", (*changes, *judged), frozenset(), tuple(notes), {"written": written})
-    if waiting := list(filter(is_approvable, left)):
-        notes.append(
-            f"These changes of behaviour are not accepted. If meant, run: {accepting_command(waiting)}"
-        )
-    return Report("approve", tuple(left), FAIL_ON_LEVELS["review"], tuple(notes), {"written": written})
-
-
-def _write_breaks(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:
-    written = []
-    for proposal in proposals:
-        breaks = (change for change in proposal.changes if change.level == "breaking")
-        for (reason, kind), explained in replace(reasons, kind="break").group(breaks).items():
-            approval = new_approval(reason, kind, proposal.config, proposal.identity)
-            written.append(
-                write_approval(with_breaks(approval, explained, proposal.contract), proposal.config)
-            )
-    return written
-
-
-def _write_release_note(proposals: Sequence[Proposal], reasons: Reasons) -> list[Path]:
-    """Record a reason that no break needed, as the release note of the contract's other changes."""
-    written = []
-    for proposal in proposals:
-        noted = {place_of(record) for approval in proposal.approvals for record in approval.changes}
-        changes = [
-            record_of(change)
-            for change in proposal.changes
-            if change.rule != BREAK_APPROVED.id and place_of(record_of(change)) not in noted
-        ]
-        if changes and reasons.others:
-            approval = new_approval(reasons.others, reasons.kind or "fix", proposal.config, proposal.identity)
-            written.append(write_approval(replace(approval, changes=changes), proposal.config))
-    return written
+def record_again(selection: Selection, findings: Iterable[Finding]) -> list[str]:
+    """Give today's answers to the `snapshot` cases of what the findings are about. Returns notes."""
+    targets = {target for finding in findings for target in finding.subjects}
+    notes: list[str] = []
+    for part in (part for part in selection.parts() if part.from_config and part.config.cases.exists()):
+        try:
+            cases = load_cases(part.config.cases, part.config.servers, part.config.identities)
+            stale = [case for case in cases if SNAPSHOT_TAG in case.tags and case.steps[0].target in targets]
+            if stale := [case for case in stale if len(case.steps) == 1]:
+                server = part.installed().servers[0]
+                notes += refresh_cases(stale, server, server.eras or part.surveys()[0].contracts, part.config)
+        except LockstepError as error:
+            notes.append(f"The cases tagged `{SNAPSHOT_TAG}` keep their old answers: {error}")
+    return notes
 
 
 def _reason_text(text: str) -> str:

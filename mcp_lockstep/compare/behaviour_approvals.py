@@ -7,11 +7,11 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 from urllib.parse import quote, unquote
 
 from mcp_lockstep.checks.contract.approvals import (
@@ -270,7 +270,7 @@ class LastRun:
 
     server: str
     base: Base
-    options: Sequence[str]
+    options: Mapping[str, Any]
     """The options with which `compare` makes the same calls again."""
     state: CodeState
     findings: Sequence[Finding]
@@ -307,7 +307,7 @@ def save_run(run: LastRun, era: str | None, config: Config) -> None:
         "branch": _branch(run.base.repository),
         "server": run.server,
         "base": [run.base.ref, run.base.commit],
-        "options": list(map(mask, run.options)),
+        "options": run.options,
         "contracts": run.contracts,
         "state": asdict(run.state),
         "findings": [finding | {"message": mask(finding["message"])} for finding in findings],
@@ -333,7 +333,7 @@ def last_runs(config: Config, servers: Iterable[str]) -> list[LastRun]:
                 [Finding(**finding) for finding in keys["findings"]],
             )
             state = CodeState(**keys["state"])
-            run = LastRun(keys["server"], base, keys["options"], state, findings, keys["contracts"])
+            run = LastRun(keys["server"], base, dict(keys["options"]), state, findings, keys["contracts"])
             if keys["branch"] == branch and commit_of(repository, base.commit):
                 found.append((keys["time"], run))
     runs = [run for _, run in sorted(found, key=lambda pair: -pair[0])]

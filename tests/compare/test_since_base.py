@@ -9,7 +9,7 @@ from repos import commit, git
 from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.compare.since_base import untouched_servers
 from mcp_lockstep.config import load_config
-from mcp_lockstep.gate.failures import FailureKind, of_command
+from mcp_lockstep.gate.failures import of_command
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
 
 FIELD_GONE = ('"count": len(tasks), ', "")
@@ -46,8 +46,8 @@ def test_the_gate_is_told_how_to_approve_a_break(since, tracker, tmp_path_factor
     monkeypatch.setenv(GATE_FILE_VARIABLE, str(told))
     tracker("server", FIELD_GONE)
     since("main")
-    [symptom] = (found for found in of_command(told, ["main"]) if found.kind is FailureKind.ADVICE)
-    assert 'mcp-lockstep approve --as break --reason "why clients must adapt"' in symptom.text
+    [advice] = of_command(told, ["main"]).accept
+    assert 'mcp-lockstep approve --as break --reason "why clients must adapt"' in advice
 
 
 def test_an_approval_that_the_base_holds_excuses_nothing(since, tracker, tmp_path):

@@ -1,13 +1,11 @@
-"""What the contracts and the `snapshot` cases would become if the servers were approved as they are now."""
+"""What the contracts would become if the servers were approved as they are now."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final
 
 from mcp_lockstep import documents
-from mcp_lockstep.adopt.starter_cases import SNAPSHOT_TAG, refresh_cases
-from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.checks.contract.approvals import Approval, unproven_as_breaking
 from mcp_lockstep.checks.contract.base_branch import compare_with_base
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
@@ -219,19 +217,3 @@ def contract_holds(selection: Selection) -> bool:
     except LockstepError:
         return False
     return not any(proposal.path or proposal.changes or proposal.obstacles for proposal in proposals)
-
-
-def record_again(selection: Selection, findings: Iterable[Finding]) -> list[str]:
-    """Give today's answers to the `snapshot` cases of what the findings are about. Returns notes."""
-    targets = {target for finding in findings for target in finding.subjects}
-    notes: list[str] = []
-    for part in (part for part in selection.parts() if part.from_config and part.config.cases.exists()):
-        try:
-            cases = load_cases(part.config.cases, part.config.servers, part.config.identities)
-            stale = [case for case in cases if SNAPSHOT_TAG in case.tags and case.steps[0].target in targets]
-            if stale := [case for case in stale if len(case.steps) == 1]:
-                server = part.installed().servers[0]
-                notes += refresh_cases(stale, server, server.eras or part.surveys()[0].contracts, part.config)
-        except LockstepError as error:
-            notes.append(f"The cases tagged `{SNAPSHOT_TAG}` keep their old answers: {error}")
-    return notes

@@ -44,6 +44,14 @@ def can_run(case: Case, server: Server, era: Era, transport: TransportName, conf
     return case.applies(server.name, era, config.offers) and not _unmet_here(case, server, transport)
 
 
+def uses_upstream(case: Case) -> bool:
+    """Whether the case scripts, holds or observes the fake upstream."""
+    return any(
+        step.script or step.interrupt or step.observe.keys() & {"requests", "effects", "open"}
+        for step in case.steps
+    )
+
+
 def left_by_tags(loaded: Sequence[Case], chosen: Sequence[Case]) -> list[str]:
     count = len(loaded) - len(chosen)
     return [f"Left {count} of {len(loaded)} cases to another run, by their tags."] if count else []
@@ -73,13 +81,9 @@ def _unmet_need(case: Case, server: Server, transport: TransportName) -> str | N
     steps = case.steps
     if any(step.identity for step in steps) and not (server.auth and transport == "http" and not server.url):
         return "a server with `auth`, started on HTTP"
-    watched = any(
-        step.script or step.interrupt or step.observe.keys() & {"requests", "effects", "open"}
-        for step in steps
-    )
-    if watched and (server.url or not server.upstream):
-        return "a server with `upstream`, started by the gate"
-    if server.url and (case.env or any(step.observe.keys() - {"notifications"} for step in steps)):
+    if server.url and (
+        case.env or uses_upstream(case) or any(step.observe.keys() - {"notifications"} for step in steps)
+    ):
         return "a server that the gate starts"
     return None
 
@@ -98,13 +102,6 @@ def _refuse_if_unrunnable(case: Case, servers: Iterable[Server], config: Config)
     if all(needs):
         raise InputError(f"{place}: needs {needs[0]}, and {config.file} has none that it applies to")
     for upstream in (server.upstream for server in meant if server.upstream):
-        watched = any(
-            step.script or step.observe.keys() & {"requests", "effects", "open"} for step in case.steps
-        )
-        if watched and not any("{upstream}" in text for text in upstream.env.values()):
-            raise InputError(
-                f"{place}: needs the fake upstream, but `upstream.env` in {config.file} has no {{upstream}}"
-            )
         for name in case.env:
             if "{upstream}" in upstream.env.get(name, ""):
                 raise InputError(f"{place}: may not set {name}, which points the server at the fake upstream")

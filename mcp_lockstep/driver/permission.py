@@ -4,9 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from mcp_lockstep.cases.case import RECORDED, Case
+from mcp_lockstep.cases.selection import uses_upstream
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.fakes import reaches_fake
 from mcp_lockstep.launch.sandbox.policy import containment_of
 
 
@@ -36,11 +38,20 @@ def allowed_tools(server: Server, tools: Collection[str], named: Collection[str]
 
 def may_repeat(case: Case, server: Server, tools: Mapping[str, Entry]) -> bool:
     """Whether a search may make the case's calls many times over."""
+    if uses_upstream(case) and not reaches_fake(server):
+        return False
     return _takes_writes(server) or not case.may_write(lambda name: is_read_only(tools.get(name, {})))
 
 
 def server_for(case: Case, server: Server, tools: Mapping[str, Entry]) -> Server | None:
-    """The server as it runs this case, or None. A recorded write must not reach anything real again."""
+    """The server as it runs this case, or None.
+
+    A recorded write must not reach anything real again, nor may a case that is meant for the fake upstream.
+    """
+    if uses_upstream(case) and not reaches_fake(server):
+        server = replace(server, calls="recorded")
+        if not reaches_fake(server):
+            return None
     if RECORDED not in case.tags or may_repeat(case, server, tools):
         return server
     closed = replace(server, calls="recorded")

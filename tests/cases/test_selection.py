@@ -1,16 +1,7 @@
 """No case vanishes: it is played, counted in a note, or refused."""
 
-from dataclasses import replace
-
 import pytest
 from checks.wire.auth.parcels import repo
-
-from mcp_lockstep.cases.case_files import cases_from_document
-from mcp_lockstep.cases.selection import select
-from mcp_lockstep.config import Config
-from mcp_lockstep.config.servers import Server, Upstream
-from mcp_lockstep.documents import parse
-from mcp_lockstep.errors import InputError
 
 PLAIN = "{tool: list_parcels}"
 SLOW_AND_WRONG = "{tool: list_parcels, tags: [slow], expect: {text: never}}"
@@ -34,9 +25,6 @@ def check(tmp_path, monkeypatch, lockstep):
     ("case", "without", "words"),
     [
         ("{as: ann, tool: a}", ["auth"], "needs a server with `auth`"),
-        ("{tool: a, upstream: {}}", ["upstream"], "needs a server with `upstream`"),
-        ("{tool: a, observe: {effects: 0}}", ["upstream"], "needs a server with `upstream`"),
-        ("{tool: a, interrupt: sigterm, tags: [slow]}", ["upstream"], "needs a server with `upstream`"),
         ("{tool: a, eras: [legacy]}", [], "fit no server"),
         ("{tool: a, as: anne}", [], "did you mean 'ann'?"),
         ("{tool: a, env: {CARRIER: elsewhere}}", [], "may not set CARRIER"),
@@ -47,14 +35,6 @@ def test_a_case_that_nothing_could_play_is_refused(check, case, without, words):
     assert code == 2
     assert "cases.yml:2" in message
     assert words in message
-
-
-def test_a_case_cannot_watch_an_upstream_that_no_setting_points_at():
-    cases = cases_from_document(parse(b"{tool: a, observe: {effects: 0}}", "cases.yml"))
-    server = Server("main", ("a",), upstream=Upstream({"API": "http://127.0.0.1:1"}))
-    with pytest.raises(InputError, match=r"cases\.yml:1: .* has no \{upstream\}"):
-        select(cases, Config(), [server])
-    assert select(cases, Config(), [replace(server, upstream=Upstream({"API": "{upstream}"}))]) == cases
 
 
 def test_tags_leave_cases_to_another_run(check):

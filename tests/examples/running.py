@@ -10,6 +10,7 @@ from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.endpoint import Endpoint
+from mcp_lockstep.launch.fakes import using_upstream
 from mcp_lockstep.launch.fakes.issuer import Issuer, local_issuer
 from mcp_lockstep.launch.fakes.upstream import FakeUpstream, fake_upstream
 from mcp_lockstep.launch.listener import launch
@@ -45,7 +46,7 @@ class Running:
 @contextmanager
 def running(server, scratch, **env):
     with local_issuer() as issuer, fake_upstream() as upstream:
-        wired = upstream.used_by(issuer.trusted_by(server))
+        wired = using_upstream(issuer.trusted_by(server), upstream.url)
         with launch(wired, scratch, timeout=TIMEOUT, env=env) as endpoint:
             yield Running(server, endpoint, issuer, upstream, scratch)
 

@@ -9,6 +9,7 @@ from examples.running import ARCHIVE, SAVE, TIMEOUT, events, eventually, running
 from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.client.http.exchange import HttpExchange
 from mcp_lockstep.driver.connections import connect
+from mcp_lockstep.launch.fakes import using_upstream
 from mcp_lockstep.launch.fakes.upstream import fake_upstream
 
 
@@ -22,7 +23,7 @@ def start_archiving(client, upstream):
 @contextmanager
 def on_stdio(server, era, scratch):
     with fake_upstream() as upstream:
-        wired = upstream.used_by(server)
+        wired = using_upstream(server, upstream.url)
         with connect(wired, era, scratch=scratch, timeout=TIMEOUT) as client:
             yield client, upstream, client.transport.process
 

@@ -1,17 +1,20 @@
-"""Giving a server the stand-ins that its settings ask for."""
+"""Giving a server the stand-ins for the services that it calls."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mcp_lockstep.config import Identity
-from mcp_lockstep.config.servers import Server
+from mcp_lockstep.config.servers import Http, Server, Upstream, fill_in
+from mcp_lockstep.launch.sandbox.policy import containment_of, traces_of
 from mcp_lockstep.toolchain.toolbox import ensure_library
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.fakes.issuer import Issuer
     from mcp_lockstep.launch.fakes.upstream import FakeUpstream
+
+_Started = TypeVar("_Started", Server, Http)
 
 
 @dataclass(frozen=True)
@@ -28,14 +31,11 @@ class Fakes:
 
 @contextmanager
 def with_fakes(server: Server, *, http: bool = True) -> Iterator[Fakes]:
-    """Start the fakes that `auth` and `upstream` ask for. The result's `server` may be passed in again."""
+    """Start the fakes that the server needs. The result's `server` may be passed in again."""
     found = Fakes(server)
     with ExitStack() as stack:
-        if server.upstream:
-            from mcp_lockstep.launch.fakes.upstream import fake_upstream
-
-            upstream = stack.enter_context(fake_upstream(server.upstream.idempotency_header))
-            found = replace(found, server=upstream.used_by(found.server), upstream=upstream)
+        if reaches_fake(server) or server.upstream:
+            found = stack.enter_context(_with_upstream(server))
         if server.auth and http:
             ensure_library("cryptography", lock="auth")
             from mcp_lockstep.launch.fakes.issuer import local_issuer
@@ -43,3 +43,47 @@ def with_fakes(server: Server, *, http: bool = True) -> Iterator[Fakes]:
             issuer = stack.enter_context(local_issuer())
             found = replace(found, server=issuer.trusted_by(found.server), issuer=issuer)
         yield found
+
+
+def names_fake(server: Server) -> bool:
+    """Whether the server's settings hold `{upstream}`, and so need no sandbox to lead to the fake."""
+    started = (server, server.http) if server.http else (server,)
+    texts = [text for part in started for text in (*part.command, *part.env.values())]
+    texts += server.upstream.env.values() if server.upstream else ()
+    return not server.url and any("{upstream}" in text for text in texts)
+
+
+def reaches_fake(server: Server) -> bool:
+    """Whether the server's HTTP requests go to the fake upstream, once it is started `with_fakes`."""
+    if names_fake(server):
+        return True
+    walls = containment_of(server).walls
+    return walls is not None and not walls.open_network
+
+
+@contextmanager
+def _with_upstream(server: Server) -> Iterator[Fakes]:
+    from mcp_lockstep.launch.fakes.upstream import fake_upstream
+
+    settings = server.upstream or Upstream()
+    with fake_upstream(settings.idempotency_header) as upstream:
+        upstream.cases, upstream.traces = server.cases, traces_of(server)
+        if settings.openapi:
+            from mcp_lockstep.launch.fakes.openapi import load_api
+
+            upstream.api = load_api(settings.openapi)
+        yield Fakes(using_upstream(server, upstream.url), upstream=upstream)
+
+
+def using_upstream(server: Server, url: str) -> Server:
+    """The server with `{upstream}` filled in. `upstream.env` wins over any other setting of its variables."""
+    own = server.upstream.env if server.upstream else {}
+
+    def filled(part: _Started) -> _Started:
+        command = tuple(word.replace("{upstream}", url) for word in part.command)
+        return replace(part, command=command, env=fill_in({**part.env, **own}, {"upstream": url}))
+
+    declared = server.upstream or (Upstream() if names_fake(server) else None)
+    server = filled(server.reaching(url))
+    http = server.http and filled(server.http)
+    return replace(server, http=http, upstream=declared, fake_upstream=server.fakes[-1])

@@ -17,13 +17,15 @@ class OneRequestHandler(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     timeout = 60
+    disable_nagle_algorithm = True
     server: "Listener"
 
     def _serve(self) -> None:
         self.close_connection = True
         self.server.handle(self)
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_CONNECT = _serve
+    do_QUERY = do_PROPFIND = do_PROPPATCH = do_REPORT = do_MKCOL = do_COPY = do_MOVE = _serve
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.send_response(status)

@@ -1,28 +1,38 @@
-"""The fake upstream: it answers or fails as a script says, and records what the server did."""
+"""The fake upstream: it answers or fails as it is told, and keeps what the server sent."""
 
-import contextlib
-import json
 import math
+import re
 import select
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, Final
-from urllib.parse import parse_qsl
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+from urllib.parse import unquote
 
-from mcp_lockstep.cases.case import ScriptedReply
+from mcp_lockstep.cases.case import Case, ScriptedReply
 from mcp_lockstep.cases.matchers import differences
 from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.config.servers import Server, fill_in
+from mcp_lockstep.documents.walk import values
+from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
+from mcp_lockstep.launch.fakes.messages import READS, body_of, encoded, request_of, url_of
+from mcp_lockstep.launch.fakes.tunnel import NotServed, serve_tunnel
 
-_READS: Final = ("GET", "HEAD", "OPTIONS")
+if TYPE_CHECKING:
+    from mcp_lockstep.launch.fakes.openapi import Api
+    from mcp_lockstep.launch.sandbox.policy import Traces
+
 _POLL_SECONDS: Final = 0.02
 _DRIP_SECONDS: Final = 0.05
-_KEPT_BODY_BYTES: Final = 1 << 20
-_KEPT_REQUESTS: Final = 1000
+_KEPT_REQUESTS: Final = 5000
+# An answer that promises a further page would keep a server asking for ever.
+_MOST_PAGES: Final = 3
+NO_ANSWER_KNOWN: Final = ScriptedReply()
 
 
 @dataclass
@@ -30,8 +40,11 @@ class ReceivedRequest:
     """One request that the upstream received, and what has become of it."""
 
     request: dict[str, Any]
-    """The method, path, query, headers and body, as a case sees them."""
-    response: ScriptedReply
+    """The method, scheme, host, path, query, headers, body and any form, as a case sees them."""
+    url: str
+    content: bytes
+    response: ScriptedReply = NO_ANSWER_KNOWN
+    began: float = field(default_factory=time.time)
     open: bool = True
     released: bool = False
     """The server hung up before the response was complete."""
@@ -40,32 +53,44 @@ class ReceivedRequest:
 
 
 class FakeUpstream:
+    """Answers with the first that it has: the script's reply, another case's, the API's, or `{}`."""
+
     def __init__(self, url: str, idempotency_header: str) -> None:
         self.url = url
         self.exchanges: list[ReceivedRequest] = []
         self.held = False
         """While set, no response is completed."""
+        self.cases: Path | None = None
+        self.api: Api | None = None
+        self.traces: Traces | None = None
+        self.relay: Callable[[ReceivedRequest], ScriptedReply] | None = None
+        """If set, this answers in place of all else."""
         self._idempotency_header = idempotency_header.lower()
         self._script: Sequence[ScriptedReply] = ()
         self._used: set[int] = set()
+        self._variant = ""
+        self._calls: Counter[str] = Counter()
+        self._asked: Counter[tuple[str, str]] | None = None
+        """How often the running call has asked for each method and path, if calls are announced."""
         self._lock = threading.Lock()
 
-    def used_by(self, server: Server) -> Server:
-        """The server with its `upstream.env`, which wins over any other setting of those variables."""
-        assert server.upstream
-        env = fill_in(server.upstream.env, {"upstream": self.url})
-        http = server.http and replace(server.http, env={**server.http.env, **env})
-        return replace(server.reaching(self.url), env={**server.env, **env}, http=http)
-
     def script(self, responses: Sequence[ScriptedReply]) -> None:
-        """A request gets the first unused response that fits it, or else the last that fits, or else `{}`."""
-        own = {"upstream": self.url}
-        filled = [
-            replace(reply, body=fill(reply.body, own), headers=fill(reply.headers, own))
-            for reply in responses
-        ]
+        """A request gets the first unused response that fits it, or else the last that fits."""
         with self._lock:
-            self._script, self._used = filled, set()
+            self._script, self._used = list(map(self._filled, responses)), set()
+
+    def begin_call(self) -> int:
+        """Announce a call. Returns how many requests came before it."""
+        self._asked = Counter()
+        return len(self.exchanges)
+
+    def vary(self, call: str) -> None:
+        """Have the API's answers vary by this text for the next call, and by how often it has come.
+
+        The requests take no part, so two servers get the same answers however they spell theirs.
+        """
+        self._variant = f"{call} {self._calls[call]}"
+        self._calls[call] += 1
 
     def reset(self) -> None:
         """Forget the script and all requests, and hang up on those still open."""
@@ -73,41 +98,87 @@ class FakeUpstream:
             for exchange in self.exchanges:
                 exchange.dropped = True
             self.exchanges, self._script, self._used, self.held = [], (), set(), False
+            self._variant, self._calls, self._asked = "", Counter(), None
+
+    def observed(self) -> dict[str, Any]:
+        """What a case can observe."""
+        exchanges = tuple(self.exchanges)
+        requests = [exchange.request for exchange in exchanges]
+        waiting = sum(exchange.open for exchange in exchanges)
+        return {"requests": requests, "effects": self.effects, "open": waiting}
 
     @property
     def effects(self) -> int:
         """The writes that succeeded, whatever became of their replies. Those under one key count once."""
-        return len(
-            {
-                exchange.request["headers"].get(self._idempotency_header) or index
-                for index, exchange in enumerate(self.exchanges)
-                if exchange.request["method"] not in _READS and 200 <= exchange.response.status < 300
-            }
-        )
+        writes = (own for own in self.exchanges if own.request["method"] not in READS)
+        return len({self.idempotency_key(own) or id(own) for own in writes if own.response.status < 300})
+
+    def idempotency_key(self, exchange: ReceivedRequest) -> str | None:
+        key: str | None = exchange.request["headers"].get(self._idempotency_header)
+        return key
 
     def _serve(self, handler: OneRequestHandler) -> None:
-        exchange = self._record(_request(handler))
+        if handler.command == "CONNECT":
+            try:
+                serve_tunnel(handler)
+            except NotServed:
+                if self.traces:
+                    self.traces.refused[handler.path] = None
+            return
+        content = b"".join(body_of(handler))
+        exchange = ReceivedRequest(request_of(handler, content), url_of(handler), content)
         try:
+            self._choose_response(exchange)
             self._respond(handler, exchange)
         except OSError:
             exchange.released = not exchange.dropped
         finally:
             exchange.open = False
 
-    def _record(self, request: dict[str, Any]) -> ReceivedRequest:
+    def _choose_response(self, exchange: ReceivedRequest) -> None:
+        request = exchange.request
         with self._lock:
             script = self._script
             fitting = [index for index, reply in enumerate(script) if not differences(reply.when, request)]
             chosen = [index for index in fitting if index not in self._used][:1] or fitting[-1:]
             self._used.update(chosen)
-            exchange = ReceivedRequest(request, script[chosen[0]] if chosen else ScriptedReply())
+            if chosen:
+                exchange.response = script[chosen[0]]
+            elif not self.relay:
+                exchange.response = self._unscripted(request)
             if len(self.exchanges) < _KEPT_REQUESTS:
                 self.exchanges.append(exchange)
-            return exchange
+        if self.relay:
+            exchange.response = self.relay(exchange)
+
+    def _unscripted(self, request: Mapping[str, Any]) -> ScriptedReply:
+        asked = Counter() if self._asked is None else self._asked
+        repeats = asked[request["method"], request["path"]]
+        asked[request["method"], request["path"]] += 1
+        reply = _nearest(self._held_by_cases, request) if repeats < _MOST_PAGES else None
+        if reply:
+            return self._filled(reply)
+        if self.api and (reply := self.api.answer(request, self._variant, repeats)):
+            return reply
+        if self.traces:
+            self.traces.unanswered[request["host"]] = None
+        return NO_ANSWER_KNOWN
+
+    @cached_property
+    def _held_by_cases(self) -> list["_HeldReply"]:
+        from mcp_lockstep.cases.case_files import load_cases
+
+        with suppress(InputError):  # The command that runs the cases names their mistakes.
+            return list(_held_by(load_cases(self.cases) if self.cases else ()))
+        return []
+
+    def _filled(self, reply: ScriptedReply) -> ScriptedReply:
+        own = {"upstream": self.url}
+        return replace(reply, body=fill(reply.body, own), headers=fill(reply.headers, own))
 
     def _respond(self, handler: OneRequestHandler, exchange: ReceivedRequest) -> None:
         response = exchange.response
-        body, headers = _encoded(response)
+        body, headers = encoded(response)
         half = body[: (len(body) + 1) // 2]
         _wait(handler, exchange, math.inf if response.fault == "hang" else response.delay)
         if response.fault in ("stall", "drip"):
@@ -139,6 +210,15 @@ def fake_upstream(idempotency_header: str = "Idempotency-Key") -> Iterator[FakeU
             upstream.reset()
 
 
+def script_for(exchanges: Sequence[ReceivedRequest], *, named: bool = False) -> tuple[ScriptedReply, ...]:
+    """A script that answers these requests again. Unless all are `named`, a lone reply takes any request."""
+    if not named and all(own.response == exchanges[0].response for own in exchanges):
+        return tuple(replace(own.response, when={}) for own in exchanges[:1])
+    return tuple(
+        replace(own.response, when={key: own.request[key] for key in ("method", "path")}) for own in exchanges
+    )
+
+
 def _wait(handler: OneRequestHandler, exchange: ReceivedRequest, seconds: float) -> None:
     """Let time pass. Raises ConnectionError as soon as the server hangs up or the case is over."""
     deadline = time.monotonic() + seconds
@@ -148,48 +228,43 @@ def _wait(handler: OneRequestHandler, exchange: ReceivedRequest, seconds: float)
             raise ConnectionError
 
 
-def _request(handler: OneRequestHandler) -> dict[str, Any]:
-    path, _, query = handler.path.partition("?")
-    body: Any = b"".join(_body(handler)).decode(errors="replace")
-    with contextlib.suppress(ValueError, RecursionError):
-        body = json.loads(body)
-    return {
-        "method": handler.command,
-        "path": path,
-        "query": dict(parse_qsl(query, keep_blank_values=True)),
-        "headers": {name.lower(): value for name, value in handler.headers.items()},
-        "body": body,
-    }
-
-
-def _body(handler: OneRequestHandler) -> Iterator[bytes]:
-    """The start of a request's body. The rest is read too, so that the server can finish sending."""
-    kept = 0
-    for size in _sizes(handler):
-        while size > 0 and (piece := handler.rfile.read(min(size, 1 << 16))):
-            size -= len(piece)
-            if kept < _KEPT_BODY_BYTES:
-                kept += len(piece)
-                yield piece
-
-
-def _sizes(handler: OneRequestHandler) -> Iterator[int]:
-    if "chunked" not in handler.headers.get("transfer-encoding", "").lower():
-        yield int(handler.headers.get("content-length", 0))
-        return
-    while size := int(handler.rfile.readline(1024).partition(b";")[0], 16):
-        yield size
-        handler.rfile.readline(2)
-    handler.rfile.readline(1024)
-
-
-def _encoded(response: ScriptedReply) -> tuple[bytes, dict[str, str]]:
-    text = isinstance(response.body, str)
-    body = (response.body if text else json.dumps(response.body)).encode(errors="replace")
-    headers = {"content-type": "text/plain; charset=utf-8" if text else "application/json"}
-    headers |= {name.lower(): str(value) for name, value in response.headers.items()}
-    return b"" if response.status in (204, 304) else body, headers
-
-
 def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+@dataclass(frozen=True)
+class _HeldReply:
+    """A reply of some case that says which request it answers."""
+
+    reply: ScriptedReply
+    segments: Sequence[str | None]
+    """The parts of the path, with None for each that is data, such as an id."""
+
+
+def _held_by(cases: Iterable[Case]) -> Iterator[_HeldReply]:
+    for step in (step for case in cases for step in case.steps):
+        sent = {part for _, value in values(step.arguments) for part in (str(value), *str(value).split("/"))}
+        for reply in step.script:
+            path = reply.when.get("path")
+            if isinstance(path, str) and reply.status < 400 and not (reply.fault or reply.delay):
+                yield _HeldReply(reply, [None if _is_data(part, sent) else part for part in path.split("/")])
+
+
+def _is_data(segment: str, sent: set[str]) -> bool:
+    text = unquote(segment)
+    is_id = re.search(r"[\d{%]", segment) and not re.fullmatch(r"v\d[\w.]*", segment)
+    return bool(is_id) or text in sent or text.rpartition(".")[0] in sent - {""}
+
+
+def _nearest(held: Iterable[_HeldReply], request: Mapping[str, Any]) -> ScriptedReply | None:
+    """The reply for the same method and kind of path whose request was most like this one."""
+    segments = request["path"].split("/")
+    alike = [
+        candidate
+        for candidate in held
+        if len(candidate.segments) == len(segments)
+        and all(own in (None, asked) for own, asked in zip(candidate.segments, segments, strict=True))
+        and all(candidate.reply.when.get(key, request[key]) == request[key] for key in ("method", "host"))
+    ]
+    alike.sort(key=lambda own: (len(differences(own.reply.when, request)), own.segments.count(None)))
+    return alike[0].reply if alike else None

@@ -98,6 +98,12 @@ class Layer:
             own.write_text(text)
             self.options += ["--ro-bind", str(own), str(target)]
 
+    def add_file(self, name: str, text: str) -> Path:
+        """Give the server a file of the gate's own. Returns its path in the sandbox."""
+        path = Path("/run/mcp-lockstep", name)
+        self.replace_file(path, text)
+        return path
+
     def cover_sockets(self) -> None:
         """Hide the Unix sockets in read-only mounts, since such a mount does not stop a connection."""
         listed = re.findall(r"(?m) (/.*)$", Path("/proc/net/unix").read_text(errors="surrogateescape"))

@@ -1,7 +1,8 @@
 """A closed network: the server reaches only the addresses that it is given, and each refusal is noted.
 
 In the server's namespace every IPv4 address is local and every name resolves, so a connection to anywhere
-is refused at once. The gate listens there for the allowed addresses, and passes those connections on.
+is refused at once. The gate listens there for the allowed addresses, and passes those connections on. It also
+listens on the ports of HTTP, at every address, and takes those connections to the fake upstream.
 """
 
 import ipaddress
@@ -11,13 +12,15 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Final
 
 Address = tuple[str, int]
+_Connect = Callable[[Address], socket.socket]
+"""Makes the far end of a connection, given the address that the near end was meant for."""
 
 _LOOPBACK: Final = "127.0.0.1"
 _FIRST_NAMED: Final = ipaddress.ip_address("127.1.0.1")
@@ -35,8 +38,9 @@ def address_of(text: str) -> Address:
 
 
 class ClosedNetwork:
-    def __init__(self, allowed: Iterable[Address]) -> None:
-        self._allowed = list(dict.fromkeys(allowed))
+    def __init__(self, allowed: Iterable[Address], ports: Mapping[int, Address | None]) -> None:
+        """`ports` are open at every address. Each leads to a proxy, or (None) to the real host."""
+        self._allowed, self._ports = list(dict.fromkeys(allowed)), ports
         self._channel, self.far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         """`far_end` is for `socket_source.py`."""
         self._channel.settimeout(_SECONDS)
@@ -44,7 +48,7 @@ class ClosedNetwork:
         self._selector = selectors.DefaultSelector()
         self._open: set[socket.socket] = set()
         self._names: dict[str, str] = {}
-        self._own_ports: set[int] = {port for _, port in self._allowed}
+        self._own_ports: set[int] = {*ports, *(port for _, port in self._allowed)}
         self._refused: dict[Address, None] = {}
         self._watcher: socket.socket | None = None
         self._server_port: int | None = None
@@ -68,10 +72,12 @@ class ClosedNetwork:
         resolver.bind((_LOOPBACK, 53))
         self._serve(resolver, self._answer_query)
         for host, port in self._allowed:
-            connect = partial(socket.create_connection, (host, port), _SECONDS)
             for family, address in self._addresses_of(host):
-                with suppress(OSError):  # There may be no IPv6, or two names for one address.
-                    self._forward(self._inside(family), (address, port), connect)
+                with suppress(OSError):  # There may be no IPv6.
+                    self._forward(self._inside(family), (address, port), partial(_connect, (host, port)))
+        for port, proxy in self._ports.items():
+            connect = partial(_tunnel, proxy) if proxy else partial(_connect, None)
+            self._forward(self._inside(socket.AF_INET), ("0.0.0.0", port), connect)
         self._channel.send(bytes([0, listens]))
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -82,14 +88,13 @@ class ClosedNetwork:
             self._connect_inside(port).close()
         except OSError:
             return False
-        self._forward(socket.socket(), (_LOOPBACK, port), partial(self._connect_inside, port))
+        self._forward(socket.socket(), (_LOOPBACK, port), lambda _: self._connect_inside(port))
         return True
 
     def refused(self) -> list[str]:
         """The addresses that the server tried and could not reach, each as `HOST:PORT`."""
         self._note_refusals()
-        names = {address: name for name, address in self._names.copy().items()} | {_LOOPBACK: "localhost"}
-        return [f"{names.get(host, host)}:{port}" for host, port in self._refused.copy()]
+        return [f"{self._name_of(host)}:{port}" for host, port in self._refused.copy()]
 
     def addresses(self, member: int, status: str) -> set[Address]:
         """The local addresses of the server's TCP sockets in one of psutil's states. `member` is a pid."""
@@ -136,6 +141,10 @@ class ClosedNetwork:
     def _resolved(self, name: str) -> str:
         return self._names.setdefault(name, str(_FIRST_NAMED + len(self._names)))
 
+    def _name_of(self, address: str) -> str:
+        names = {own: name for name, own in self._names.copy().items()} | {_LOOPBACK: "localhost"}
+        return names.get(address, address)
+
     def _serve(self, end: socket.socket, handle: Callable[[socket.socket], None]) -> None:
         self._open.add(end)
         self._selector.register(end, selectors.EVENT_READ, handle)
@@ -170,20 +179,21 @@ class ClosedNetwork:
                 if flags == _RESET_AND_ACK and not sequence and port != self._server_port:
                     self._refused[socket.inet_ntoa(packet[12:16]), port] = None
 
-    def _forward(
-        self, listener: socket.socket, address: Address, connect: Callable[[], socket.socket]
-    ) -> None:
+    def _forward(self, listener: socket.socket, address: Address, connect: _Connect) -> None:
         def accept(_: socket.socket) -> None:
             threading.Thread(target=self._relay, args=(listener.accept()[0], connect), daemon=True).start()
 
         self._open.add(listener)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # One port may have a listener for every address, and others for single ones, which come first.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, address[1] in self._ports)
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
         self._serve(listener, accept)
 
-    def _relay(self, near: socket.socket, connect: Callable[[], socket.socket]) -> None:
-        with near, suppress(OSError), connect() as far:
+    def _relay(self, near: socket.socket, connect: _Connect) -> None:
+        host, port, *_ = near.getsockname()
+        with near, suppress(OSError), connect((self._name_of(host), port)) as far:
             self._open |= {near, far}
             for end in (near, far):
                 end.settimeout(None)
@@ -193,6 +203,17 @@ class ClosedNetwork:
             _pass_on(near, far)
             back.join()  # `close` ends it at the latest.
             self._open -= {near, far}
+
+
+def _connect(fixed: Address | None, meant: Address) -> socket.socket:
+    return socket.create_connection(fixed or meant, _SECONDS)
+
+
+def _tunnel(proxy: Address, meant: Address) -> socket.socket:
+    end = socket.create_connection(proxy, _SECONDS)
+    end.sendall(f"CONNECT {meant[0]}:{meant[1]} HTTP/1.1\r\n\r\n".encode())
+    end.recv(_CHUNK_BYTES)  # The proxy accepts in one short write, and then waits for the client.
+    return end
 
 
 def _pass_on(source: socket.socket, target: socket.socket) -> None:

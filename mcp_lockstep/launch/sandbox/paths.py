@@ -56,6 +56,11 @@ class ServerPaths:
         if self.cwd.resolve() != self.home:
             yield self.cwd
 
+    def certifi_bundles(self) -> set[Path]:
+        """The authorities in the server's Python environment, which some programs name in their code."""
+        environments = (Path(self._command[0]).parent.parent, self.cwd / ".venv")
+        return {file for top in environments for file in top.glob("lib/*/site-packages/certifi/cacert.pem")}
+
     def name_of(self, file: str) -> str:
         """A file's name that is the same on both sides of a comparison: `./x`, `~/x` or `$TMPDIR/x`."""
         package = _INSTALLED_PACKAGE.match(file)

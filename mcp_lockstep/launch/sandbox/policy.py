@@ -25,6 +25,7 @@ _HANDS_OVER: Final = re.compile(
     r"(?:\A|\s)(?:\S*/)?(docker(?:-compose)?|podman|nerdctl|kubectl|systemd-run|flatpak-spawn|ssh)(?:\.exe)?\s"
 )
 _WRAPPERS: Final = ("sudo", "doas", "env", "sh", "bash", "zsh", "timeout", "nice")
+_OWN_URL: Final = re.compile(r"(?i)redirect|callback|public|origin|listen|webhook|audience")
 _ROWS: Final = {
     1: "its writes are thrown away, and the network is closed",
     2: "its writes are thrown away, and the network is closed but for {connect}",
@@ -48,6 +49,8 @@ class Traces:
 
     refused: dict[str, None] = field(default_factory=dict)
     """Addresses, in the order of the first attempts."""
+    unanswered: dict[str, None] = field(default_factory=dict)
+    """The hosts in whose place the fake upstream had nothing better to say than `{}`."""
     in_working_folder: set[str] = field(default_factory=set)
     """The names of the files and folders that were made there."""
     failed_download: str = ""
@@ -86,6 +89,16 @@ def containment_of(server: Server) -> Containment:
         read=[str(path) for path in settings.read],
         keep=[compiled] if compiled and Path(compiled).name == "node-compile-cache" else [],
     )
+    if server.fake_upstream and not walls.open_network:
+        from mcp_lockstep.launch.fakes.tunnel import authority_certificate
+
+        walls = replace(
+            walls,
+            upstream=server.fake_upstream,
+            http_ports=_http_ports(server),
+            authority=authority_certificate(),
+            reaches_real_hosts=bool(settings.connect),
+        )
     return Containment(3 if server.calls == "written" else 2 if settings.connect else 1, walls)
 
 
@@ -116,9 +129,19 @@ def summary(servers: Sequence[Server]) -> tuple[list[str], dict[str, Any]]:
         entry["rows"] = sorted({*entry["rows"], containment.row})
     notes = [f"{', '.join(names)}: {line}" for line, names in names_by_line.items()]
     refused = list(dict.fromkeys(address for entry in data.values() for address in entry["refused"]))
+    notes += [refusal_advice(refused)] if refused else []
+    hosts = (host for server in servers if not server.upstream for host in traces_of(server).unanswered)
+    notes += [empty_answer_advice(unanswered)] if (unanswered := list(dict.fromkeys(hosts))) else []
     for name in data:
         _traces.pop(name, None)
-    return [*notes, *([refusal_advice(refused)] if refused else [])], data
+    return notes, data
+
+
+def empty_answer_advice(hosts: Sequence[str]) -> str:
+    return (
+        f"The fake upstream answered {{}} in place of {some_of(hosts, 5)}. To test what the server makes of "
+        "real answers, pass --openapi FILE, or record a case with `mcp-lockstep call --save`."
+    )
 
 
 def refusal_advice(addresses: Sequence[str]) -> str:
@@ -134,6 +157,15 @@ def mode() -> str:
     if chosen not in ("", "required", "unavailable"):
         raise InputError(f"{MODE_VARIABLE} is {chosen!r}; it can be `required` or `unavailable`")
     return chosen
+
+
+def _http_ports(server: Server) -> list[int]:
+    """The usual ports, and those of the URLs in the server's settings, but for a URL of the server itself."""
+    settings = [*server.command, *(f"{name}={value}" for name, value in server.env.items())]
+    others = (text for text in map(os.path.expandvars, settings) if not _OWN_URL.search(text))
+    named = (int(port) for text in others for port in re.findall(r"https?://[^/\s]+:(\d+)(?![^/?\s,])", text))
+    fakes = {int(address.rpartition(":")[2]) for address in server.fakes}
+    return sorted({80, 443, *(port for port in named if 0 < port < 1 << 16)} - fakes)
 
 
 def _line(server: Server, containment: Containment) -> str:

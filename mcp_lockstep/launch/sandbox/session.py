@@ -22,6 +22,14 @@ from mcp_lockstep.launch.sandbox.paths import ServerPaths
 _ROOTS_RIGHTS: Final = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID")
 # With no network, these launchers would otherwise wait for their registry.
 _OFFLINE: Final = {"npm_config_offline": "true", "npm_config_update_notifier": "false", "UV_OFFLINE": "1"}
+TRUST_VARIABLES: Final = (
+    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("HTTPLIB2_CA_CERTS", "DENO_CERT"),
+)
+_SYSTEM_BUNDLES: Final = (
+    Path("/etc/ssl/certs/ca-certificates.crt"),
+    Path("/etc/pki/tls/certs/ca-bundle.crt"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,12 @@ class Walls:
     open_network: bool = False
     connect: Sequence[str] = ()
     """What the server may connect to: `HOST:PORT`, or the path of a Unix socket."""
+    upstream: str = ""
+    """The `HOST:PORT` of the fake that takes every connection to one of the `http_ports`."""
+    http_ports: Sequence[int] = ()
+    authority: str = ""
+    """The certificate in PEM that vouches for that fake."""
+    reaches_real_hosts: bool = False
     empty_home: bool = False
     read: Sequence[str] = ()
     keep: Sequence[str] = ()
@@ -96,13 +110,17 @@ class Sandbox(ExitStack):
         self.network: ClosedNetwork | None = None
         outer: list[str] = []
         if not walls.open_network:
-            self.network = ClosedNetwork(address_of(text) for text in walls.connect if text[0] != "/")
+            allowed = [address_of(text) for text in walls.connect if text[0] != "/"]
+            self.network = ClosedNetwork(
+                allowed, {port: address_of(walls.upstream) for port in walls.http_ports}
+            )
             self.callback(self.network.close)
             self.descriptors.append(self.network.far_end.fileno())
             outer = _in_new_network(walls, self.descriptors[-1])
             for path, text in self.network.system_files().items():
                 self.layer.replace_file(path, text)
-            options += (word for pair in _OFFLINE.items() for word in ("--setenv", *pair))
+            variables = _OFFLINE | (_trust_authority(walls, self.layer, env) if walls.authority else {})
+            options += (word for pair in variables.items() for word in ("--setenv", *pair))
         self.layer.finish()
         self.command = [*outer, walls.bwrap, *options, *self.layer.options, "--", *command]
 
@@ -131,6 +149,20 @@ def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
     layer.copy_small_folders([paths.cwd, paths.home])
     layer.copy_small_folders(filter(os.path.isdir, paths.named))
     return layer
+
+
+def _trust_authority(walls: Walls, layer: Layer, env: Mapping[str, str]) -> dict[str, str]:
+    """Put the run's certificate authority where HTTP clients look. Returns the variables that name it."""
+    bundle = walls.authority
+    if walls.reaches_real_hosts:  # Otherwise a short bundle spares each client the parsing of a long one.
+        own = (layer.paths.cwd / env[name] for name in TRUST_VARIABLES if env.get(name))
+        for file in dict.fromkeys((*own, *_SYSTEM_BUNDLES)):
+            with suppress(OSError):
+                bundle += f"\n{file.read_text('ascii', 'ignore')}"
+    for file in (*_SYSTEM_BUNDLES, *layer.paths.certifi_bundles()):
+        if os.path.exists(file):
+            layer.replace_file(file, bundle)
+    return dict.fromkeys(TRUST_VARIABLES, str(layer.add_file("authorities.pem", bundle)))
 
 
 def _show_npm_registries(layer: Layer, settings: Path) -> None:

@@ -1,6 +1,7 @@
 """Finding and reading lockstep.yml."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -26,14 +27,17 @@ from mcp_lockstep.config.servers import (
     Http,
     SandboxSettings,
     Server,
+    Service,
     Upstream,
     connect_mistake,
     misspelt_placeholders,
 )
 from mcp_lockstep.documents import Document, Mistakes, Pointer
 from mcp_lockstep.documents.validate import likely_meant, suggestion, validate
+from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.errors import InputError
 
+_SERVICE_VALUES: Final = ("url", "host", "port", "user", "password", "database")
 _PATHS: Final = ("ca_file", "proxy", "openapi")
 # The keys of a server in which placeholders are filled in, each with those that only it has.
 _PLACEHOLDERS: Final[dict[str, tuple[str, ...]]] = {
@@ -83,6 +87,9 @@ def load_config(path: Path) -> Config:
         if not server.cwd.is_dir():
             cause = f"there is no folder {documents.display(server.cwd)}"
             raise document.error(["servers", name, "cwd"], cause)
+    for name, entry in document.data.get("services", {}).items():
+        if isinstance(setup := entry.get("setup"), str) and (mistake := _file_mistake(config.root / setup)):
+            raise document.error(["services", name, "setup"], mistake)
     own_folders = [server.cases for server in config.servers.values() if server.cases]
     if config.cases.exists() and not any(folder.is_relative_to(config.cases) for folder in own_folders):
         cause = f"no server plays {documents.display(config.cases)}, since each has `cases` of its own"
@@ -90,11 +97,19 @@ def load_config(path: Path) -> Config:
     return config
 
 
+def _file_mistake(file: Path) -> str | None:
+    if not file.is_file():
+        return f"there is no file {documents.display(file)}; write a command as a list, like [make, migrate]"
+    with file.open("rb") as opened:
+        return f"{documents.display(file)} is not text in UTF-8" if b"\0" in opened.read(16) else None
+
+
 def config_from_document(document: Document, root: Path) -> Config:
     """Build the config. Its paths start at `root` and need not exist, as it may be from another commit."""
     validate(document, "lockstep")
     _check_names(document)
     document.refuse(_placeholder_mistakes(document.data["servers"]))
+    document.refuse(_service_mistakes(document.data))
     data, default = document.data, Config()
     contract = root / data.get("contract", default.contract)
     return Config(
@@ -170,7 +185,56 @@ def _server(document: Document, name: str, root: Path) -> Server:
     if "upstream" in entry:
         entry["upstream"] = Upstream(**_with_paths(entry["upstream"], root))
     entry["sandbox"] = _sandbox(document, name, root)
+    entry["services"] = [
+        _service(service, settings, root, entry["cwd"])
+        for service, settings in document.data.get("services", {}).items()
+        if _names_service(document.data["servers"][name], service)
+    ]
+    if entry["services"] and "url" in entry:
+        raise document.error([*pointer, "url"], "a server that runs already cannot be given a service")
     return Server(name=name, **_frozen(entry)).on_sse(entry.get("sse", False))
+
+
+def _service(name: str, entry: Mapping[str, Any], root: Path, cwd: Path) -> Service:
+    settings = {**entry, "version": str(entry.get("version", ""))}
+    if isinstance(entry.get("setup"), str):
+        settings["setup"] = os.path.relpath(root / entry["setup"], cwd)
+    return Service(name, **_frozen(settings))
+
+
+def _names_service(settings: Any, service: str) -> bool:
+    return any(
+        f"{{services.{service}.{key}}}" in text for _, text in strings(settings) for key in _SERVICE_VALUES
+    )
+
+
+def _service_mistakes(data: Mapping[str, Any]) -> Mistakes:
+    services = data.get("services", {})
+    known = [f"services.{name}.{key}" for name in services for key in _SERVICE_VALUES]
+    for pointer, text in strings({"servers": data["servers"], "services": services}):
+        for dollar, name in re.findall(r"(?i)(\$?)\{(services?\.[\w.-]+)\}", text):
+            if name not in known:
+                advice = suggestion(name, known) if known else "the file declares no `services`"
+                yield pointer, f"{{{name}}} is not filled in; {advice}"
+            elif dollar:
+                yield pointer, f"write {{{name}}} without the $, which is for variables of the environment"
+            elif pointer[0] == "services" and "setup" not in pointer:
+                yield (
+                    pointer,
+                    f"{{{name}}} is not filled in here; a service has {{port}} and {{scratch}}",
+                )
+    for name, entry in services.items():
+        if ("use" in entry) == ("command" in entry):
+            yield ["services", name], "needs either 'use' or a 'command'"
+        for key, needed in (("version", "use"), ("env", "command")):
+            if key in entry and needed not in entry:
+                yield ["services", name, key], f"needs '{needed}' beside it"
+        if "command" in entry and isinstance(entry.get("setup"), str):
+            yield ["services", name, "setup"], "must be a list of words: only a database reads a file"
+        if "command" in entry and not any("{port}" in text for _, text in strings(entry)):
+            yield ["services", name, "command"], "must pass on {port}, the loopback port to listen on"
+        if not _names_service(data["servers"], name):
+            yield ["services", name], f"no server uses it; put {{services.{name}.url}} in a server's `env`"
 
 
 def _sandbox(document: Document, name: str, root: Path) -> SandboxSettings | None:

@@ -14,9 +14,10 @@ from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError
 
-_PLACEHOLDER: Final = re.compile(r"(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_PLACEHOLDER: Final = re.compile(r"(\$?)\{([A-Za-z_][A-Za-z0-9_]*|services\.[\w.-]+)\}")
 DOLLAR: Final = "{$}"
 """A dollar sign that starts no variable: `{$}{NAME}` reaches the server as `${NAME}`."""
+DATABASE_URL: Final = r"(?i)(?:jdbc:)?(postgres|mysql|mariadb|redis|mongodb)[\w+]*://"
 
 TransportName = Literal["stdio", "http"]
 
@@ -48,6 +49,18 @@ class SandboxSettings:
     connect: tuple[str, ...] = ()
     """The addresses that the server may reach: each is `HOST:PORT`, or the path of a Unix socket."""
     read: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    use: str = ""
+    """One of launch/databases.py, or empty for a service that `command` starts."""
+    version: str = ""
+    command: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    setup: str | tuple[str, ...] = ()
+    """A file, by its path from the server's `cwd`, or a command."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,8 @@ class Server:
     """The `HOST:PORT` of the running fake upstream, to which a sandbox takes every HTTP request."""
     fakes: tuple[str, ...] = ()
     """The `HOST:PORT` of each fake service that runs for the server."""
+    services: tuple[Service, ...] = ()
+    """The services that its settings name."""
 
     @property
     def uses_scratch(self) -> bool:
@@ -98,7 +113,7 @@ class Server:
     @property
     def declares_state(self) -> bool:
         """Whether the user has said where the server's state lies, and so that tests may change it."""
-        return self.uses_scratch or bool(self.reset)
+        return self.uses_scratch or bool(self.reset or self.services)
 
     @property
     def transports(self) -> tuple[TransportName, ...]:
@@ -139,12 +154,16 @@ def expand(text: str, values: Mapping[str, str]) -> str:
 
 
 def fill_in(env: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    return {name: fill_text(text, values) for name, text in env.items()}
+
+
+def fill_text(text: str, values: Mapping[str, str]) -> str:
     """Fill in only these `{name}`s, and leave all others for when the server starts."""
 
     def fill(match: re.Match[str]) -> str:
         return match.group() if match[1] else values.get(match[2], match.group())
 
-    return {name: _PLACEHOLDER.sub(fill, text) for name, text in env.items()}
+    return _PLACEHOLDER.sub(fill, text)
 
 
 def misspelt_placeholders(settings: Any, at: Pointer, names: Sequence[str]) -> Mistakes:

@@ -28,6 +28,7 @@ from mcp_lockstep.driver.writes import WriteWatch
 from mcp_lockstep.eras import Era
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.sandbox.policy import traces_of
@@ -211,7 +212,8 @@ class Caller:
         if self.upstream:
             self.upstream.reset()
             self._scanned = 0
-        freshen(self.server, self.scratch, files or {}, self.config.timeout)
+        stop = self.disconnect if self._connections and self._connections.process else None
+        freshen(self.server, self.scratch, files or {}, self.config.timeout, stop)
         self._sent.update(text for _, text in strings(files))
 
     def written(self) -> Mapping[str, FileEntry | None]:
@@ -350,6 +352,7 @@ def calling(
     with (
         turn([server]),
         scratch_folder() as scratch,
+        services.watched(server, scratch),
         with_fakes(server, http=transport == "http") as fakes,
         ExitStack() as stack,
     ):

@@ -16,6 +16,7 @@ from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.driver.late_lists import await_late_lists
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes
 from mcp_lockstep.launch.process import Process
@@ -38,7 +39,10 @@ def initial_scratch(server: Server, timeout: float) -> Iterator[Path]:
         if server.reset:
             with _resetting:
                 freshen(server, scratch, {}, timeout)
-        yield scratch
+        else:
+            services.reset(server, scratch)  # Their start must not count as the server's.
+        with services.watched(server, scratch):
+            yield scratch
 
 
 @contextmanager
@@ -116,6 +120,8 @@ class Connections(ExitStack):
             prepare_client(self.clients[name])
             if len(self.clients) == 1:
                 self._written_at_start = self._stamps()
+                if not self._fakes.server.restart:
+                    services.keep_start(self._fakes.server, self._scratch)
         return self.clients[name]
 
     def written(self) -> Mapping[str, Entry | None]:

@@ -22,6 +22,8 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Final, NoReturn
 
+from mcp_lockstep.waiting import wait_until
+
 if TYPE_CHECKING:
     import psutil
 
@@ -116,9 +118,9 @@ class ProcessTree:
         # A shell's background job ignores SIGINT, and its children inherit that.
         ignored = signal.getsignal(signal.SIGINT) is signal.SIG_IGN
         self.signal(signal.SIGTERM if ignored else signal.SIGINT)
-        deadline = time.monotonic() + self.grace
-        while time.monotonic() < deadline and any(member.pid == self.leader for member in self.members()):
-            time.sleep(0.02)
+        wait_until(
+            lambda: all(member.pid != self.leader for member in self.members()), self.grace, every=0.02
+        )
 
     def _kill(self, members: list["psutil.Process"]) -> None:
         import psutil

@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-import psutil
-
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
@@ -52,7 +50,7 @@ def launch(
             url = f"http://127.0.0.1:{port}{server.http.path}"
             filled = {"scratch": str(scratch), "port": str(port), "audience": url, **(values or {})}
             with Process(replace(server, env=settings), server.http.command, filled) as process:
-                if host := _await_listener(process, port, timeout):
+                if host := await_listener(process, port, timeout):
                     yield Endpoint(url.replace("127.0.0.1", host, 1), process=process)
                     return
                 cause = _why_not_listening(process, port, timeout)
@@ -63,15 +61,18 @@ def launch(
 
 def listeners(process: Process) -> set[tuple[str, int]]:
     """The addresses on which a process and its descendants accept connections."""
-    return _addresses(process, psutil.CONN_LISTEN)
+    return _addresses(process, "LISTEN")
 
 
 def has_half_closed_socket(process: Process, port: int) -> bool:
     """Whether the process holds a connection on the port that the client has closed."""
-    return any(number == port for _, number in _addresses(process, psutil.CONN_CLOSE_WAIT))
+    return any(number == port for _, number in _addresses(process, "CLOSE_WAIT"))
 
 
 def _addresses(process: Process, status: str) -> set[tuple[str, int]]:
+    """`status` is one of psutil's. A bare pytest, which starts services, may lack that library."""
+    import psutil
+
     members = process.family()
     if members and process.sandbox and process.sandbox.network:
         return process.sandbox.network.addresses(members[0].pid, status)
@@ -99,7 +100,7 @@ def reserved_port() -> Iterator[int]:
     raise ServerError(f"no loopback port from {_PORTS.start} to {_PORTS.stop - 1} is free")
 
 
-def _await_listener(process: Process, port: int, timeout: float) -> str | None:
+def await_listener(process: Process, port: int, timeout: float) -> str | None:
     """The host on which the server listens, or None. Binding to `localhost` may give it IPv6 alone."""
     deadline = time.monotonic() + timeout
     network = process.sandbox and process.sandbox.network

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -73,8 +74,19 @@ class Process(Child):
     """Runs `command` with the server's folder and environment, with `values` for its placeholders."""
 
     def __init__(
-        self, server: Server, command: Sequence[str], values: Mapping[str, str], *, stdio: bool = False
+        self,
+        server: Server,
+        command: Sequence[str],
+        values: Mapping[str, str],
+        *,
+        stdio: bool = False,
+        grace: float = 0,
     ) -> None:
+        if server.services:
+            from mcp_lockstep.launch.services import filled  # A service is itself such a process.
+
+            server = filled(replace(server, command=tuple(command)), Path(values["scratch"]))
+            command = server.command
         env = inherited() | {name: expand(value, values) for name, value in server.env.items()}
         program, *arguments = (expand(word, values) for word in command)
         self.sandbox: Sandbox | None = None
@@ -88,7 +100,7 @@ class Process(Child):
             if self._walls:
                 self._start_contained(words, env, values.get("scratch"), stdio=stdio)
             else:
-                super().__init__(words, cwd=server.cwd, env=env, stdio=stdio)
+                super().__init__(words, cwd=server.cwd, env=env, stdio=stdio, grace=grace)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise ServerError(f"{server.name}: cannot start {command[0]!r}: {cause}") from error
@@ -111,9 +123,13 @@ class Process(Child):
                 return [member for member in below if member.status() != psutil.STATUS_ZOMBIE]
         return []
 
-    def terminate(self) -> None:
-        if not (self.sandbox and self.sandbox.signal(signal.SIGTERM)):
+    def terminate(self, number: int = signal.SIGTERM) -> None:
+        if self.sandbox and self.sandbox.signal(number):
+            return
+        if sys.platform == "win32":
             super().terminate()
+        else:
+            self._tree.signal(number)
 
     def kill(self) -> None:
         """End the server, and discard what it wrote in its sandbox."""

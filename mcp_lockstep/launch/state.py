@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -12,17 +12,26 @@ from mcp_lockstep.cases.case import WithMode
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import move
+from mcp_lockstep.launch import services
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.secrets import mask
 
 _SHOWN_CHARACTERS: Final = 2000
 
 
-def freshen(server: Server, scratch: Path, files: Mapping[str, Any], timeout: float) -> None:
-    """Empty the scratch folder, write a case's files there and run the server's reset command.
+def freshen(
+    server: Server,
+    scratch: Path,
+    files: Mapping[str, Any],
+    timeout: float,
+    stop: Callable[[], object] | None = None,
+) -> None:
+    """Reset the services, empty the scratch folder, write a case's files there and run the reset command.
 
-    Stopping a server that needs a restart comes before this, and starting it comes after.
+    Stopping a server that needs a restart comes before this, and starting it comes after. For one that
+    keeps running, `stop` ends it, and is called if a service cannot keep its connections.
     """
+    services.reset(server, scratch, stop)
     try:
         _empty(scratch)
     except PermissionError as error:
@@ -38,8 +47,17 @@ def freshen(server: Server, scratch: Path, files: Mapping[str, Any], timeout: fl
         _reset(server, scratch, timeout)
 
 
+def placeholders(server: Server, scratch: Path) -> dict[str, str]:
+    """The values for `expand`: {scratch}, and those of the services, which start if they have not yet."""
+    return {
+        "scratch": str(scratch),
+        **(services.services_of(server, scratch).values if server.services else {}),
+    }
+
+
 def environment(server: Server, scratch: Path) -> dict[str, str]:
-    return {name: expand(value, {"scratch": str(scratch)}) for name, value in server.env.items()}
+    values = placeholders(server, scratch)
+    return {name: expand(value, values) for name, value in server.env.items()}
 
 
 def _empty(scratch: Path) -> None:
@@ -83,7 +101,7 @@ def _bytes(content: Any) -> bytes:
 
 def _reset(server: Server, scratch: Path, timeout: float) -> None:
     failed = f"{server.name}: the reset command ({' '.join(server.reset)})"
-    command = [expand(word, {"scratch": str(scratch)}) for word in server.reset]
+    command = [expand(word, placeholders(server, scratch)) for word in server.reset]
     try:
         child = Child(command, cwd=server.cwd, env={**os.environ, **environment(server, scratch)})
     except OSError as error:

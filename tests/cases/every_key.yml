@@ -81,9 +81,12 @@ lockstep:
   cases: cases
   timeout: 1
   limits: {shutdown_seconds: 1, body_bytes: 1, result_bytes: 1}
+  services:
+    a: {use: postgresql, version: "17", setup: [a]}
+    b: {command: [a, "{port}"], env: {A: b}}
   servers:
     one:
-      command: [a]
+      command: [a, "{services.a.url}", "{services.b.port}"]
       cwd: .
       install: uv
       publish: true

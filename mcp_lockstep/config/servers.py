@@ -90,6 +90,8 @@ class Server:
     contract: Path | None = None
     cases: Path | None = None
     """The server's own, or else the one at the top of lockstep.yml. None for a server on the command line."""
+    answers: Path | None = None
+    """The cases whose replies the fake upstream gives to requests with no script, if not `cases`."""
     sandbox: SandboxSettings | None = SandboxSettings()
     """None if the sandbox is turned off."""
     calls: Literal["written", "recorded", "made-up", "live"] = "written"

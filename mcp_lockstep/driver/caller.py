@@ -31,6 +31,7 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
+from mcp_lockstep.launch.fakes.upstream import NO_ANSWER_KNOWN, ReceivedRequest
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.launch.turns import turn
@@ -47,6 +48,8 @@ class Call:
     request: Request
     identity: str | None
     sent: float
+    earlier_requests: int = 0
+    """How many requests the fake upstream had got before."""
 
     def wait(
         self, seconds: float, *, follow: bool = True, give_up: Callable[[], object] = lambda: False
@@ -111,6 +114,13 @@ class Answer:
     silence: Finding | None = None
     faults: tuple[Finding, ...] = ()
     """What is wrong with the answer, whatever was expected of it."""
+    upstream: tuple[ReceivedRequest, ...] = ()
+    """The requests that the fake upstream got during the call."""
+
+    @property
+    def rests_on_nothing(self) -> bool:
+        """Whether the fake upstream said `{}` for want of an answer. A handler may well fail on that."""
+        return any(exchange.response is NO_ANSWER_KNOWN for exchange in self.upstream)
 
     @property
     def outcome(self) -> Outcome:
@@ -272,31 +282,36 @@ class Caller:
         self._writes.before(client, self.listed("tools", identity).get(params["name"], {}) if meta else None)
         if method == "tools/call" and self.era == "legacy" and "tasks" in client.capabilities:
             params = as_task(self.listed("tools", identity).get(params["name"]), params)
-        return Call(
-            client, client.send(client.message(method, {**params, **meta})), identity, time.monotonic()
-        )
+        earlier = self.upstream.begin_call() if self.upstream else 0
+        request = client.send(client.message(method, {**params, **meta}))
+        return Call(client, request, identity, time.monotonic(), earlier)
 
     def judge(self, call: Call, reply: Reply) -> Answer:
         client, method, params = call.client, call.request.method, call.request.params
         named = params.get("ref", params)  # A completion names its prompt or resource there.
         kind = "tool" if method == "tools/call" else "prompt" if "name" in named else "resource"
         subject = {**client.observer.where, kind: named.get("name", named.get("uri"))}
+        exchanges = tuple(self.upstream.exchanges[call.earlier_requests :]) if self.upstream else ()
+        answer = Answer(reply, subject, upstream=exchanges)
         if reply.silence is not None:
             client.close(0)  # A server that is stuck would fail every later call too.
             rule = CALL_CRASHED if reply.closed else CALL_UNANSWERED
             evidence = stderr_tail(client.stderr()).strip() or None
             silence = rule.finding(f"the server {reply.silence}", evidence=evidence, **subject)
             self.disconnect()
-            return Answer(reply, subject, None if reply.explained else silence)
+            return replace(answer, silence=None if reply.explained else silence)
         faults = [*leaks.scan_message(method, _message(reply), self._sent), *self._scan_notifications(client)]
         faults += (*self._scan_upstream(), *call.request.faults, *self._writes.after())
+        tool = self.listed("tools", call.identity).get(subject.get("tool", ""))
+        if self.upstream and self.upstream.api:
+            faults += self.upstream.api.judge(exchanges, tool, params.get("arguments", {}))
         if reply.result is not None:
-            tool = self.listed("tools", call.identity).get(subject.get("tool", ""))
+            is_fair = self.server.calls != "made-up" or not answer.rests_on_nothing
             faults += [
                 replace(finding, evidence=reply.evidence)
-                for finding in self._check(client, tool, reply.result)
+                for finding in self._check(client, tool if is_fair else None, reply.result)
             ]
-        return Answer(reply, subject, faults=tuple(replace(fault, **subject) for fault in faults))
+        return replace(answer, faults=tuple(replace(fault, **subject) for fault in faults))
 
     def disconnect(self, *exception: Any) -> None:
         connections, self._connections = self._connections, None

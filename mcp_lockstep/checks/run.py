@@ -1,29 +1,32 @@
 """One run of `check`: the chosen groups on every server, transport and era, with as few starts as will do."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS, advice
 from mcp_lockstep.checks.contract.offered import check_identities, check_lists
-from mcp_lockstep.checks.plan import Plan, Results, ServerReport
+from mcp_lockstep.checks.plan import CheckOptions, Plan, Results, ServerReport, plan_of
 from mcp_lockstep.checks.working_directory import WorkingDirectories
 from mcp_lockstep.client.observer import cause_key
 from mcp_lockstep.client.reply import UNEXPECTED_RESPONSE
 from mcp_lockstep.client.revision import INVALID_MESSAGE
 from mcp_lockstep.config.servers import Server, TransportName
-from mcp_lockstep.contract.contract_files import refuse_unknown_tools
-from mcp_lockstep.contract.model import KEYS, Entry, refuse_unlisted
+from mcp_lockstep.contract.contract_files import load_contract, refuse_unknown_tools
+from mcp_lockstep.contract.model import KEYS, Contract, Entry, refuse_unlisted, tool_names
 from mcp_lockstep.driver.permission import allowed_tools, server_for
+from mcp_lockstep.driver.selection import Selection, ServerOptions
 from mcp_lockstep.driver.survey import Listings, Snapshot, Survey, survey_over, tested_note
-from mcp_lockstep.eras import ERAS
-from mcp_lockstep.errors import ServerError
+from mcp_lockstep.eras import ERAS, requested_era
+from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.launch.child import concurrently
-from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
+from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls, summary
 from mcp_lockstep.reports.policy import WAIVER_STALE, RunScope, apply_policy
+from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.rules import Condition, Group, group_of
 
 Run = tuple[Survey, Snapshot]
@@ -139,18 +142,87 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 
 
 def _overlapped(call: Callable[[Run], list[Finding]], runs: Sequence[Run]) -> list[Finding]:
-    """Servers that may share state take turns. Only one that keeps it in {scratch} is known not to."""
+    """Servers that may share state take turns. A closed sandbox, or {scratch}, keeps it apart."""
 
     def isolated(survey: Survey) -> bool:
         server, http = survey.server, survey.server.http if survey.transport == "http" else None
         settings = (*(http or server).command, *{**server.env, **(http.env if http else {})}.values())
         in_scratch = any("{scratch}" in text for text in settings)
-        return in_scratch and not (server.reset or server.url or survey.exclusive)
+        walls = containment_of(server).walls
+        closed = walls and not (walls.open_network or (server.sandbox and server.sandbox.connect))
+        return bool(in_scratch or closed) and not (server.reset or server.url or survey.exclusive)
 
     lanes = [[run] for run in runs if isolated(run[0])]
     shared = [run for run in runs if not isolated(run[0])]
     found = concurrently(lambda lane: [f for run in lane for f in call(run)], filter(None, [shared, *lanes]))
     return [finding for lane in found for finding in lane]
+
+
+def check(options: CheckOptions, selection: Selection) -> Report:
+    selection = selection.at_newest_releases() if options.newest else selection
+    # All plans come first, so that a bad file is named before a slow install.
+    plans = [(plan_of(options, part, tools), part) for part, tools in _parts(selection, options.tool)]
+    first, *others = (_run(plan, part, options) for plan, part in plans)
+    report = reduce(Report.joined, others, first)
+    return replace(report, notes=(*selection.notes, *report.notes), verbose=options.verbose)
+
+
+def _parts(selection: Selection, tools: Sequence[str]) -> list[tuple[Selection, frozenset[str]]]:
+    """Where servers have contracts of their own, each of the tools is checked on those that pin it."""
+    parts = selection.parts()
+    if not (tools and parts[1:]):
+        return [(part, frozenset(tools)) for part in parts]
+    contracts = [load_contract(part.config.contract) for part in parts]
+    refuse_unlisted(tools, contracts, "in any contract")
+    own = (tool_names(contract).intersection(tools) for contract in contracts)
+    return [(part, names) for part, names in zip(parts, own, strict=True) if names]
+
+
+def _run(plan: Plan, selection: Selection, options: CheckOptions) -> Report:
+    servers = selection.installed().servers
+    report = run_checks(replace(plan, servers=servers, eras={s.name: selection.eras(s) for s in servers}))
+    if not report.failed:
+        _refuse_empty_run(
+            plan, report, whole=not (selection.era or selection.transport or selection.options.server)
+        )
+    findings = (_with_rerun(finding, plan, options, selection.options) for finding in report.findings)
+    return replace(report, findings=tuple(findings))
+
+
+def _with_rerun(finding: Finding, plan: Plan, options: CheckOptions, servers: ServerOptions) -> Finding:
+    if not finding.case or finding.level != "error":
+        return finding
+    alike = [case for case in plan.cases if finding.case.casefold() in case.name.casefold()]
+    before = (case for case in alike if case.file == finding.file and case.line <= (finding.line or 0))
+    case = max(before, key=lambda case: case.line, default=None)
+    if case is None:
+        return finding
+    by_name = len(alike) == 1 and case.name.isprintable() and not case.name.startswith("-")
+    flags = {
+        "cases": options.cases,
+        "server": finding.server
+        if len(plan.config.servers) > 1 and not (servers.command or servers.url)
+        else None,
+        "era": finding.era,
+        "transport": finding.transport if len(plan.transports.get(finding.server or "", ())) > 1 else None,
+        "timeout": servers.timeout,
+    }
+    words = ["check", "--only=cases", "-k", case.name if by_name else f"{case.file}:{case.line}"]
+    words += [f"--{name}={value}" for name, value in flags.items() if value]
+    words += [word for word in plan.approve_options if word != f"--contract={options.contract}"]
+    return replace(finding, rerun=f"{typed_program()} {shlex.join(words)}")
+
+
+def _refuse_empty_run(plan: Plan, report: Report, *, whole: bool) -> None:
+    """A narrowed run may leave its cases to another, but no run passes without checking anything."""
+    ran_cases = any(report.data.get("cases", {}).values())
+    generated = any(counts["calls"] for counts in report.data.get("generated", {}).values())
+    idle = set(plan.groups) <= {"cases", "generate"} and not (ran_cases or generated)
+    # A Nox cell of one era is part of a run over all of them.
+    if plan.cases and not ran_cases and (whole or (idle and not requested_era())):
+        raise InputError(f"{plan.cases[0].file}: no case applies to the servers and eras that were tested")
+    if idle and not plan.cases:
+        raise InputError(" ".join(["nothing was checked, since no tool was called.", *report.notes]))
 
 
 def run_checks(plan: Plan) -> Report:
@@ -174,11 +246,8 @@ def run_checks(plan: Plan) -> Report:
     usable = [
         (survey, snapshot) for survey in surveys for snapshot in survey.snapshots.values() if snapshot.usable
     ]
-    if usable and [server.name for server in plan.servers] == plan.config.servers_under(plan.config.contract):
-        refuse_unknown_tools(plan.config, [snapshot.contract for _, snapshot in usable])
     if usable:
-        known = [*(snapshot.contract for _, snapshot in usable), *filter(None, [plan.contract])]
-        refuse_unlisted(plan.tools, known, "on the server")
+        _refuse_unknown_names(plan, [snapshot.contract for _, snapshot in usable])
     if "lint" in plan.groups or plan.contract is not None:
         check_lists(plan, surveys, results)
     if plan.identities:
@@ -191,6 +260,12 @@ def run_checks(plan: Plan) -> Report:
     notes, results.data["sandbox"] = summary([*plan.servers, *made_up])
     results.notes += notes
     return _report(plan, surveys, results)
+
+
+def _refuse_unknown_names(plan: Plan, served: Sequence[Contract]) -> None:
+    if [server.name for server in plan.servers] == plan.config.servers_under(plan.config.contract):
+        refuse_unknown_tools(plan.config, served)
+    refuse_unlisted(plan.tools, [*served, *filter(None, [plan.contract])], "on the server")
 
 
 def _visit(plan: Plan, server: Server, transport: TransportName) -> ServerReport:
@@ -253,8 +328,8 @@ def _report(plan: Plan, surveys: Sequence[Survey], results: Results) -> Report:
             *results.notes,
             *([left_out] if stopped else []),
             *policy_notes,
-            *advice(findings, plan.approve_options, [server.name for server in plan.servers]),
         ),
+        accept=advice(findings, plan.approve_options, [server.name for server in plan.servers]),
         left_out=tuple(results.left_out),
         data={
             "groups": list(plan.groups),

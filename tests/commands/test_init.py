@@ -263,7 +263,7 @@ def test_a_lock_that_git_ignores_is_not_installed_from(tmp_path):
 
 def test_a_copy_from_an_ssh_url_is_said_to_be_out_of_reach(repo, lockstep, monkeypatch):
     record = {"url": "ssh://git@git.test/b", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}
-    monkeypatch.setattr("mcp_lockstep.commands.init.installed_from", lambda: record)
+    monkeypatch.setattr("mcp_lockstep.adopt.init.installed_from", lambda: record)
     (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine]}}")
     assert "Fill in MCP_LOCKSTEP_SOURCE" in lockstep("init").out
 

@@ -220,7 +220,8 @@ def _refuse_empty_run(plan: Plan, report: Report, *, whole: bool) -> None:
     idle = set(plan.groups) <= {"cases", "generate"} and not (ran_cases or generated)
     # A Nox cell of one era is part of a run over all of them.
     if plan.cases and not ran_cases and (whole or (idle and not requested_era())):
-        raise InputError(f"{plan.cases[0].file}: no case applies to the servers and eras that were tested")
+        cause = f"{plan.cases[0].file}: no case applies to the servers and eras that were tested"
+        raise InputError("\n".join([cause, *report.left_out]))
     if idle and not plan.cases:
         raise InputError(" ".join(["nothing was checked, since no tool was called.", *report.notes]))
 

@@ -115,16 +115,13 @@ class SideEffects:
         view: dict[str, Any] = {"log": self._log()}
         view |= observed(expected, self._caller.scratch, self._caller.heard, self._connections.locate)
         if self._upstream:
-            exchanges = tuple(self._upstream.exchanges)
-            view["requests"] = [exchange.request for exchange in exchanges]
-            view["effects"] = self._upstream.effects
-            view["open"] = sum(exchange.open for exchange in exchanges)
+            view |= self._upstream.observed()
         return view
 
 
 def _request_line(request: Mapping[str, Any]) -> str:
     """An upstream request in one line, without its headers, which hold the credentials."""
-    target = "?".join(filter(None, (request["path"], urlencode(request["query"]))))
+    target = "?".join(filter(None, (request["path"], urlencode(request["query"], doseq=True))))
     return " ".join(filter(None, (request["method"], target, request["body"] and show(request["body"]))))
 
 

@@ -10,8 +10,9 @@ from typing import Final
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import scratch_folder
+from mcp_lockstep.launch.launcher import Launcher
 from mcp_lockstep.launch.process import Process, inherited
-from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls, launcher
+from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls
 
 ROOT: Final = Path(__file__).parents[1]
 RUNS: Final = 30
@@ -21,10 +22,11 @@ COMMAND: Final = (sys.executable, "-c", "")
 def seconds_of(server: Server, scratch: Path, *, as_suite: bool) -> float:
     began = time.perf_counter()
     with (
-        Child([*launcher(server, str(scratch)), *COMMAND], cwd=server.cwd, env=inherited())
+        Launcher(server, scratch) as launcher,
+        Child([*launcher.words, *COMMAND], cwd=server.cwd, env=inherited())
         if as_suite
-        else Process(server, COMMAND, {"scratch": str(scratch)})
-    ) as process:
+        else Process(server, COMMAND, {"scratch": str(scratch)}) as process,
+    ):
         if not process.wait(30) or process.exit_code:
             sys.exit(process.log())
     return time.perf_counter() - began

@@ -1,6 +1,7 @@
 """Runs each check on every stdio server and era of the lockstep.yml at or above the working folder."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,9 +9,9 @@ import pytest
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.inspector.checks import stand_in_case
-from mcp_lockstep.inspector.cli import Inspector, stdio_target
+from mcp_lockstep.inspector.cli import Inspector
 from mcp_lockstep.suites.pytest_cells import parametrize, without_traceback
-from mcp_lockstep.suites.server_in_era import ServerInEra
+from mcp_lockstep.suites.server_in_era import ServerInEra, cells_of
 from mcp_lockstep.toolchain.installs import prepared
 
 pytest_plugins = ["mcp_lockstep.suites.pytest_masking"]
@@ -24,7 +25,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         servers = [server for server in config.servers.values() if server.command]
         if not servers:
             raise InputError(f"{config.file}: no server has a command for the Inspector to start")
-        parametrize(metafunc, "cell", "smoke_case", config, servers, tag="smoke")
+        parametrize(metafunc, "cell", "smoke_case", cells_of(config, servers), tag="smoke")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -45,15 +46,9 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 def cell(request: pytest.FixtureRequest) -> ServerInEra:
     declared: ServerInEra = request.param
     with without_traceback():
-        return ServerInEra(declared.config, prepared(declared.server, declared.config), declared.era)
-
-
-@pytest.fixture(scope="session")
-def scratch(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return tmp_path_factory.mktemp("scratch")
+        return replace(declared, server=prepared(declared.server, declared.config))
 
 
 @pytest.fixture
-def inspector(cell: ServerInEra, scratch: Path, tmp_path: Path) -> Inspector:
-    with without_traceback():
-        return Inspector(stdio_target(cell.server, scratch), cell.era, tmp_path, cell.config.timeout)
+def inspector(cell: ServerInEra, tmp_path: Path) -> Inspector:
+    return Inspector({}, cell.era, tmp_path, cell.config.timeout)

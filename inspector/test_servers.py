@@ -1,7 +1,5 @@
 """What a client that shares no code with our suites makes of each server."""
 
-from pathlib import Path
-
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.inspector.checks import (
     check_handshake,
@@ -14,23 +12,23 @@ from mcp_lockstep.suites.pytest_cells import without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra
 
 
-def test_the_handshake_negotiates_the_era(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+def test_the_handshake_negotiates_the_era(cell: ServerInEra, inspector: Inspector) -> None:
     with without_traceback():
-        check_handshake(cell, scratch, inspector)
+        check_handshake(cell, inspector)
 
 
-def test_the_strict_list_matches_the_contract(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+def test_the_strict_list_matches_the_contract(cell: ServerInEra, inspector: Inspector) -> None:
     with without_traceback():
-        check_strict_list(cell, scratch, inspector)
+        check_strict_list(cell, inspector)
 
 
-def test_one_call(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+def test_one_call(cell: ServerInEra, inspector: Inspector) -> None:
     case = stand_in_case(cell)
     assert case
     with without_traceback():
-        play_smoke_case(cell, scratch, inspector, case)
+        play_smoke_case(cell, inspector, case)
 
 
-def test_smoke(cell: ServerInEra, scratch: Path, inspector: Inspector, smoke_case: Case) -> None:
+def test_smoke(cell: ServerInEra, inspector: Inspector, smoke_case: Case) -> None:
     with without_traceback():
-        play_smoke_case(cell, scratch, inspector, smoke_case)
+        play_smoke_case(cell, inspector, smoke_case)

@@ -59,6 +59,10 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    if words == ["suite"]:  # Only the TypeScript runner starts this command, so the help leaves it out.
+        from mcp_lockstep.suites.node_session import serve
+
+        return argparse.Namespace(run=lambda _: serve())
     split = words.index("--") if "--" in words else len(words)
     parser = argparse.ArgumentParser(
         prog="mcp-lockstep",

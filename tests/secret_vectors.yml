@@ -1,4 +1,4 @@
-# What the judge of secrets must say. The TypeScript runner's masking is held to `names` and `settings`.
+# What the judge of secrets must say.
 # In an example, each secret is one of these words, all of which must be found. A harmless one yields none.
 marks: [Zq7hunter, "Example2026!", swordfish, "two words&more", a b c d, q7Lm2Zr9Tb4Wc8Vn, "4821", open sesame now, "sid=k9x2; theme=dark"]
 

@@ -1,13 +1,11 @@
 """The judge of secrets, and each of its users, on tests/secret_vectors.yml."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 from record.test_draft import differences, recorded
-from suites.conftest import node_on_path  # noqa: F401
 
 from mcp_lockstep import secrets
 from mcp_lockstep.adopt.settings import settings_for
@@ -37,22 +35,6 @@ def server_with(setting):
 
 def test_names():
     assert list(filter(names_a_secret, NAMES["secret"] + NAMES["harmless"])) == NAMES["secret"]
-
-
-def test_the_typescript_runner_judges_alike(node_on_path):  # noqa: F811
-    given = {
-        key: section["secret"] + section["harmless"]
-        for key, section in [("names", NAMES), ("settings", SETTINGS)]
-    }
-    command = ["node", HERE / "suites/fixtures/judge_settings.mjs"]
-    printed = subprocess.check_output(
-        command, input=json.dumps(given).encode(), env={"PATH": node_on_path}, timeout=60
-    )
-    names, found = json.loads(printed)
-    assert names == NAMES["secret"]
-    for secrets_found, setting in zip(found, SETTINGS["secret"], strict=False):
-        assert_found(secrets_found, setting)
-    assert found[len(SETTINGS["secret"]) :] == [[]] * len(SETTINGS["harmless"])
 
 
 @pytest.mark.parametrize("setting", SETTINGS["secret"], ids=str)

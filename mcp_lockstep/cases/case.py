@@ -30,6 +30,7 @@ RECORDED: Final = "recorded"
 """The tag of a case whose calls were once made for real."""
 TAGS: Final = ("smoke", "deployed", SLOW)
 """The tags that a session acts on."""
+_UPSTREAM_KEYS: Final = frozenset({"requests", "effects", "open"})
 
 
 @dataclass(frozen=True)
@@ -124,15 +125,21 @@ class Case:
         return any(step.kind == "tool" and not is_read_only(step.target) for step in self.steps)
 
     @property
+    def uses_upstream(self) -> bool:
+        """Whether the case scripts the fake upstream, or looks at the requests that it got."""
+        return any(
+            step.script or step.interrupt or step.observe.keys() & _UPSTREAM_KEYS for step in self.steps
+        )
+
+    @property
     def left_to_check(self) -> bool:
-        """Whether the case is slow, or needs a token issuer, a fake upstream or the server's process."""
+        """Whether the case is slow, or needs a token issuer, a clock or the server's process."""
         return bool(self.env or SLOW in self.tags) or any(
             step.identity
-            or step.script
             or step.within
             or step.interrupt
             or step.together
-            or step.observe.keys() - {"notifications", "files", "modes"}
+            or step.observe.keys() - {"notifications", "files", "modes", *_UPSTREAM_KEYS}
             or names_outside_scratch(step.observe)
             for step in self.steps
         )
@@ -145,7 +152,7 @@ class Case:
     @property
     def converses(self) -> bool:
         """Whether the case needs more than one answer to each call, which is all the Inspector CLI gives."""
-        return any(step.kind in ("complete", "subscribe") or step.asks or step.observe for step in self.steps)
+        return self.listens or any(step.kind == "complete" or step.asks for step in self.steps)
 
 
 def expects_failure(expect: Mapping[str, Any]) -> bool:

@@ -231,8 +231,6 @@ class _PlaceholderUse:
     """The placeholder is the whole string."""
     unquoted: bool = False
     """YAML read `{name}` as a mapping with one empty key."""
-    in_reply: bool = False
-    """The placeholder is in a scripted reply, where `{upstream}` is filled in too."""
 
 
 def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
@@ -258,15 +256,14 @@ def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
             if use.name in unused and is_ready(use.name, use):
                 yield use.at, f'YAML reads {{{use.name}}} as a mapping; write "{{{use.name}}}"'
         elif use.name not in captured_in:
-            if use.in_reply and use.name == "upstream":
+            if use.name == "upstream":
                 continue
             spare = (
                 [name for name in captured_in if name in unused - {"scratch"} and is_ready(name, use)]
                 if use.whole
                 else []
             )
-            known = [*captured_in, "upstream"] if use.in_reply else list(captured_in)
-            if meant := likely_meant(use.name, known) or next(iter(spare), None):
+            if meant := likely_meant(use.name, [*captured_in, "upstream"]) or next(iter(spare), None):
                 yield use.at, f"nothing captures {{{use.name}}}; did you mean {{{meant}}}?"
         elif not is_ready(use.name, use) and (use.whole or use.name in unused):
             yield use.at, f"{{{use.name}}} is not captured yet; only later steps can use a capture"
@@ -281,6 +278,4 @@ def _uses(written: Written, index: int) -> Iterator[_PlaceholderUse]:
                 yield _PlaceholderUse(place, next(iter(value)), index, unquoted=True)
             for text in value if isinstance(value, dict) else [value] if isinstance(value, str) else ():
                 for name in PLACEHOLDER.findall(text):
-                    yield _PlaceholderUse(
-                        place, name, index, whole=text == f"{{{name}}}", in_reply=key == "upstream"
-                    )
+                    yield _PlaceholderUse(place, name, index, whole=text == f"{{{name}}}")

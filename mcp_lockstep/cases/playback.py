@@ -73,7 +73,10 @@ class StepRequest:
 
 
 class Playback:
-    """One run of a case. Captures go into `values`, if given, for later cases. `env` is the server's."""
+    """One run of a case. Captures go into `values`, if given, for later cases.
+
+    `env` is the server's, and `upstream` is the URL of its fake upstream.
+    """
 
     def __init__(
         self,
@@ -84,10 +87,13 @@ class Playback:
         values: dict[str, Any] | None = None,
         *,
         env: Mapping[str, str] = {},
+        upstream: str | None = None,
     ) -> None:
         self._case, self._server, self._era = case, server, era
         self._values = {} if values is None else values
         self._values["scratch"] = str(scratch)
+        if upstream:
+            self._values["upstream"] = upstream
         self._values |= variable_values(case, env)
         self._steps = list(case.steps)
         asks = [ask for step in case.steps for ask in step.asks]

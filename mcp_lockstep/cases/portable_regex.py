@@ -1,4 +1,4 @@
-"""Regular expressions that mean the same here as in the TypeScript runner, and cannot run for ever.
+"""Regular expressions that mean the same in Python as in JavaScript, and cannot run for ever.
 
 The pytest plugin cannot count on the `regex` package, and a signal reaches only the main thread. So a risky
 search is first tried in a child process, which ends itself when the time is up or its parent is gone.

@@ -273,7 +273,7 @@ def _why_not_runnable(case: Case, server: str, era: Era, live: Contract) -> str:
             return f"it expects a protocol error, whose code the Inspector does not report{advice}"
     if case.files or "{scratch}" in json.dumps([[step.target, step.arguments] for step in case.steps]):
         return f"it needs the scratch folder, which a deployment does not have{advice}"
-    if case.left_to_check or case.converses:
+    if case.left_to_check or case.converses or any(step.script or step.observe for step in case.steps):
         return f"only `mcp-lockstep check` can play it{advice}"
     unknown = (unlisted(step, "the deployment", era, live.by_key(f"{step.subject}s")) for step in case.steps)
     return next(filter(None, unknown), "")

@@ -1,7 +1,7 @@
 """Reading and writing YAML by the 1.2 core schema, as JSON values.
 
-PyYAML follows YAML 1.1, where `no` is false, `012` is ten and a bare date is an object. The TypeScript
-runner reads the same files by 1.2, so PyYAML only parses here, and this module gives scalars their types.
+PyYAML follows YAML 1.1, where `no` is false, `012` is ten and a bare date is an object. Editors
+read the same files by 1.2, so PyYAML only parses here, and this module gives scalars their types.
 """
 
 import json

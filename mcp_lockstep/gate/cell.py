@@ -22,10 +22,11 @@ from mcp_lockstep.gate import failures, stray_tests
 from mcp_lockstep.gate.failures import JUnitFile
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.launch.sandbox.policy import launcher, suite_variables
 from mcp_lockstep.launch.turns import HELD_VARIABLE, turn
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
 from mcp_lockstep.reports.sanitizing import OutputRelay, safe_text
+from mcp_lockstep.suites.backends import hosting_pytest
+from mcp_lockstep.suites.node_session import engine_variables
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.builds import built
 from mcp_lockstep.toolchain.runtimes import NODE, find
@@ -94,15 +95,17 @@ class Cell:
         # The cache is one folder, which parallel cells would fight over.
         pytest = [python, "-m", "pytest", *arguments, "-p", "no:cacheprovider"]
         logs = ["-o", "junit_logging=all", "-o", "junit_log_passing_tests=false"]
-        with temporary_folder() as folder:
+        # These servers run inside pytest's own process, so all of pytest goes into the sandbox.
+        with (
+            temporary_folder() as folder,
+            hosting_pytest(self._servers_in(project), self.config, folder) as (launcher, env),
+        ):
             plugin = Path(shutil.copy(_RUNNERS / f"{_PYTEST_PLUGIN}.py", folder))
             search_path = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(folder))))
             junit = f"--junitxml={folder / _JUNIT}"
             command = [*pytest, "-p", _PYTEST_PLUGIN, *logs, junit, *self.session.posargs]
-            # These servers run inside pytest's own process, so all of pytest goes into the sandbox.
-            launchers = (launcher(server, str(folder)) for server in self._servers_in(project))
-            project = replace(project, launcher=next(filter(None, launchers), ()))
-            report = self._project_suite(project, command, folder, {"PYTHONPATH": search_path})
+            project = replace(project, launcher=launcher)
+            report = self._project_suite(project, command, folder, {**env, "PYTHONPATH": search_path})
             ending = json.loads(plugin.with_suffix(".json").read_bytes())
             if ending["stopped"]:
                 self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
@@ -131,7 +134,7 @@ class Cell:
         not_tests = {*files, *(str(project.folder.resolve() / file) for file in files)}
         with temporary_folder() as folder:
             command = [*node, f"--test-reporter-destination={folder / _JUNIT}", *self.session.posargs, *files]
-            self._project_suite(project, command, folder, not_tests=not_tests)
+            self._project_suite(project, command, folder, engine_variables(), not_tests)
         # node:test does not report the tests that a filter left out.
         options = " ".join([os.environ.get("NODE_OPTIONS", ""), *self.session.posargs])
         for flag in _NODE_FILTER.findall(options):
@@ -161,7 +164,7 @@ class Cell:
         published = self._new_report_file(project.folder.name)
         own = [built(server, self.config) for server in self._servers_in(project)]
         # The tests make their scratch folders in TMPDIR, so those go however the tests end.
-        env = {**env, **(suite_variables(own) if own else {}), "TMPDIR": str(folder), HELD_VARIABLE: "1"}
+        env = {**env, "TMPDIR": str(folder), HELD_VARIABLE: "1"}
         with turn(self.servers):
             code = self._show(command, project, env)
         report = JUnitFile(folder / _JUNIT)

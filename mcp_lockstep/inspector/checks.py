@@ -3,37 +3,40 @@
 inspector/test_servers.py runs these checks in a generated repo, and `mcp-lockstep gate` anywhere else.
 """
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, expects_failure
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.cases.playback import Playback
+from mcp_lockstep.cases.observations import GLANCE_SECONDS
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.inspector.cli import Exit, Inspector, stdio_target
+from mcp_lockstep.inspector.cli import Exit, Inspector
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.launch.turns import turn
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.suites.server_in_era import ServerInEra
+from mcp_lockstep.suites.backends import Backends
+from mcp_lockstep.suites.case_run import CaseRun
+from mcp_lockstep.suites.server_in_era import ServerInEra, sandboxing_of
 
 
-def check_handshake(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
-    with inspector.on_fresh_state(cell.server, scratch) as fresh:
+def check_handshake(cell: ServerInEra, inspector: Inspector) -> None:
+    with _on_fresh_state(cell, inspector) as (fresh, _):
         cell.require_era([fresh.handshake().succeeded()["protocolVersion"]])
 
 
-def check_strict_list(cell: ServerInEra, scratch: Path, inspector: Inspector) -> None:
+def check_strict_list(cell: ServerInEra, inspector: Inspector) -> None:
     contract = load_contract(cell.config.contract) if cell.config.contract.exists() else None
-    with inspector.on_fresh_state(cell.server, scratch) as fresh:
+    with _on_fresh_state(cell, inspector) as (fresh, _):
         listed = fresh.list_tools()
         if contract is None:
             listed.succeeded()
@@ -43,16 +46,29 @@ def check_strict_list(cell: ServerInEra, scratch: Path, inspector: Inspector) ->
         cell.require_contract(contract, {"tools": contract.shown_to_all(listed.succeeded()["tools"])})
 
 
-def play_smoke_case(cell: ServerInEra, scratch: Path, inspector: Inspector, case: Case) -> None:
-    with inspector.on_fresh_state(cell.server, scratch, case) as fresh:
-        playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
-        while request := playback.next_request():
+def play_smoke_case(cell: ServerInEra, inspector: Inspector, case: Case) -> None:
+    with _on_fresh_state(cell, inspector, case) as (fresh, backends):
+        run = CaseRun(case, cell, backends)
+        while request := run.next_request():
             if "error" in request.expect:
                 cause = "the Inspector does not report a protocol error's code"
                 raise InputError(request.report([f"{cause}; take the smoke tag off this case"]))
             output = fresh.send(request)
-            if differences := playback.take(output.outcome()):
-                raise LockstepError(request.report([*differences, *output.logged()]))
+            try:
+                while not run.judge(output.outcome()):
+                    time.sleep(GLANCE_SECONDS)
+            except LockstepError as error:
+                raise LockstepError("\n  ".join([str(error), *output.logged()])) from None
+
+
+@contextmanager
+def _on_fresh_state(
+    cell: ServerInEra, inspector: Inspector, case: Case | None = None
+) -> Iterator[tuple[Inspector, Backends]]:
+    with Backends(cell.server_for(case), cell.config.timeout) as backends:
+        backends.freshen(case.files if case else {})
+        with inspector.starting(cell.server, backends, case) as fresh:
+            yield fresh, backends
 
 
 def stand_in_case(cell: ServerInEra) -> Case | None:
@@ -74,7 +90,7 @@ def _applying(cell: ServerInEra) -> list[Case]:
 
 
 def _playable(cell: ServerInEra, case: Case) -> bool:
-    return not (case.left_to_check or case.converses or cell.why_unsafe(case))
+    return not (case.left_to_check or case.converses or cell.why_skipped(case))
 
 
 INSPECTOR_FAILED: Final = Rule(
@@ -100,32 +116,28 @@ def inspect_servers(
         for server in servers
         if not (server.command or server.url)
     ]
-    with turn(servers), scratch_folder() as home, scratch_folder() as scratch:
+    with turn(servers), scratch_folder() as home:
         for server in (server for server in servers if server.command or server.url):
             for era in (era for era in ERAS if (server.name, era) in spoken):
-                cell = ServerInEra(config.for_server(server), server, era)
-                inspector = Inspector(_target(server, scratch), era, home, config.timeout)
-                findings += _findings(cell, scratch, inspector, notes)
+                cell = ServerInEra(config.for_server(server), server, era, sandboxing_of(server))
+                inspector = Inspector(_target(server), era, home, config.timeout)
+                findings += _findings(cell, inspector, notes)
     return findings, notes
 
 
-def _target(server: Server, scratch: Path) -> dict[str, Any]:
-    if server.url:
-        endpoint = endpoint_of(server)
-        return {
-            "type": "sse" if server.sse else "http",
-            "url": endpoint.url,
-            "headers": dict(endpoint.headers),
-        }
-    return stdio_target(server, scratch)
+def _target(server: Server) -> dict[str, Any]:
+    if not server.url:
+        return {}
+    endpoint = endpoint_of(server)
+    return {"type": "sse" if server.sse else "http", "url": endpoint.url, "headers": dict(endpoint.headers)}
 
 
-def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: list[str]) -> Iterator[Finding]:
+def _findings(cell: ServerInEra, inspector: Inspector, notes: list[str]) -> Iterator[Finding]:
     name = cell.server.name
     tagged = [case for case in _applying(cell) if "smoke" in case.tags]
     cases = [case for case in tagged if _playable(cell, case)]
     stand_ins = list(filter(None, [stand_in_case(cell)]))
-    checks: list[tuple[str, str | None, Callable[[ServerInEra, Path, Inspector], None]]] = [
+    checks: list[tuple[str, str | None, Callable[[ServerInEra, Inspector], None]]] = [
         ("handshake", None, check_handshake),
         ("strict-list", None, check_strict_list),
         *(
@@ -135,7 +147,7 @@ def _findings(cell: ServerInEra, scratch: Path, inspector: Inspector, notes: lis
     ]
     for path, case, check in checks:
         try:
-            check(cell, scratch, inspector)
+            check(cell, inspector)
         except LockstepError as error:
             yield INSPECTOR_FAILED.finding(str(error), server=name, era=cell.era, path=path, case=case)
             if path == "handshake":

@@ -15,7 +15,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result
 from mcp_lockstep.cases.playback import StepRequest
-from mcp_lockstep.config.servers import DOLLAR, Server, expand
+from mcp_lockstep.config.servers import DOLLAR, Server
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
 from mcp_lockstep.excerpts import log_excerpt
@@ -23,11 +23,11 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.inspector.relay import Relay, relaying
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.endpoint import private_authorities
-from mcp_lockstep.launch.process import download, inherited
-from mcp_lockstep.launch.sandbox.policy import launcher
-from mcp_lockstep.launch.state import environment, freshen
+from mcp_lockstep.launch.launcher import Launcher
+from mcp_lockstep.launch.process import inherited
 from mcp_lockstep.secrets import mask
 from mcp_lockstep.secrets.judge import names_a_secret
+from mcp_lockstep.suites.backends import Backends
 from mcp_lockstep.toolchain.installs import compile_cache, installed_inspector
 
 _PACKAGE: Final = "@modelcontextprotocol/inspector"
@@ -139,21 +139,12 @@ class InspectorOutput:
         return NoAnswer(self.describe())
 
 
-def stdio_target(server: Server, scratch: Path) -> dict[str, Any]:
-    command = [expand(word, {"scratch": str(scratch)}) for word in server.command]
-    # Without a PATH of its own, the server would inherit the Inspector's Node.
-    env = {"PATH": os.pathsep.join(os.get_exec_path()), **environment(server, scratch)}
-    if sandbox := launcher(server, str(scratch)):
-        env |= download(command, server.cwd, inherited() | env)[0]
-    program, *arguments = (*sandbox, *command)
-    return {"command": program, "args": arguments, "cwd": str(server.cwd), "env": env}
-
-
 @dataclass(frozen=True)
 class Inspector:
     """Each call is a new process of the published CLI, which starts a stdio server for itself."""
 
     target: Mapping[str, Any]
+    """A server at a URL. For a command it is empty, and `starting` fills it in."""
     era: Era
     home: Path
     """An empty folder that stands in for the user's own settings and tokens."""
@@ -169,36 +160,42 @@ class Inspector:
         return installed_inspector()[0]
 
     @contextmanager
-    def on_fresh_state(
-        self, server: Server, scratch: Path, case: Case | None = None
-    ) -> Iterator["Inspector"]:
+    def starting(self, server: Server, backends: Backends, case: Case | None) -> Iterator["Inspector"]:
         """Gives the Inspector for one check. The steps of a case share a server, behind the relay."""
-        freshen(server, scratch, case.files if case else {}, self.timeout)
-        inspector = replace(self, server=None if server.url else server, scratch=scratch, commands=[])
+        inspector = replace(
+            self, server=None if server.url else server, scratch=backends.scratch, commands=[]
+        )
         with ExitStack() as stack:
             if case and len(case.steps) > 1 and not server.url:
-                relay = stack.enter_context(relaying(server, scratch))
+                relay = stack.enter_context(relaying(backends.server, backends.scratch))
                 target = {"command": "node", "args": [str(self.folder / "relay.mjs")], "env": relay.env}
                 inspector = replace(inspector, target=target, relay=relay)
-            with inspector.showing_commands(seeded=bool(case and case.files)):
+            elif not server.url:
+                launcher = stack.enter_context(Launcher(backends.server, backends.scratch))
+                inspector = replace(inspector, target=launcher.stdio_settings())
+            with inspector.showing_commands(
+                seeded=bool(case and case.files), faked=bool(backends.upstream_url)
+            ):
                 yield inspector
 
     @contextmanager
-    def showing_commands(self, *, seeded: bool = False) -> Iterator[None]:
+    def showing_commands(self, *, seeded: bool = False, faked: bool = False) -> Iterator[None]:
         """Adds the commands to paste to a failure."""
         try:
             yield
         except LockstepError as error:
-            error.args = (f"{error}{self.how_to_repeat(seeded=seeded)}",)
+            error.args = (f"{error}{self.how_to_repeat(seeded=seeded, faked=faked)}",)
             raise
 
-    def how_to_repeat(self, *, seeded: bool = False) -> str:
+    def how_to_repeat(self, *, seeded: bool = False, faked: bool = False) -> str:
         if not self.commands:
             return ""
         lines = ["To repeat it, outside the sandbox:" if self.server else "To repeat it:"]
         if any('"$scratch"' in command for command in self.commands):
             note = "  # Put the case's files there." if seeded else ""
             lines.append(f"scratch=$(mktemp -d){note}")
+        if faked:
+            lines.append("# In the gate the upstream was a fake. Here the server calls the real one.")
         if self.relay and len(self.commands) > 1:
             lines.append("# In the gate these calls shared one server. Here each starts its own.")
         return "\n" + "\n  ".join([*lines, *self.commands])

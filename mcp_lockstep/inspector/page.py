@@ -16,9 +16,10 @@ from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.eras import ERAS, requested_era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
-from mcp_lockstep.inspector.cli import inspector_environment, published_bin, stdio_target
+from mcp_lockstep.inspector.cli import inspector_environment, published_bin
 from mcp_lockstep.launch.cleanup import interrupt_on_termination, scratch_folder, temporary_folder
 from mcp_lockstep.launch.fakes import with_fakes
+from mcp_lockstep.launch.launcher import Launcher
 from mcp_lockstep.launch.listener import launch
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.reports.sanitizing import printable
@@ -75,7 +76,7 @@ def _target(
     if not server.url:
         freshen(server, scratch, {}, config.timeout)
     if transport == "stdio":
-        return stdio_target(stack.enter_context(with_fakes(server, http=False)).server, scratch)
+        return Launcher(stack.enter_context(with_fakes(server, http=False)).server, scratch).stdio_settings()
     endpoint = stack.enter_context(serving(server, config, scratch)).endpoint
     kind = "sse" if server.sse else "streamable-http"
     return {"type": kind, "url": endpoint.url, "headers": dict(endpoint.headers)}

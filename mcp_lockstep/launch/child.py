@@ -33,6 +33,7 @@ _LOG_BYTES: Final = 1 << 20
 # On Windows a wait is deaf to Ctrl-C until it ends.
 _LONGEST_WAIT: Final = 0.2
 
+Stdio = bool | tuple[int, int, int]
 _Self = TypeVar("_Self", bound="Child")
 _running: Final[set["Child"]] = set()
 
@@ -40,7 +41,8 @@ _running: Final[set["Child"]] = set()
 class Child:
     """Starts `command`, or raises OSError. By default its stdin is empty, and all that it prints is logged.
 
-    - `stdio`: the caller owns the pipes `stdin` and `stdout`, and only stderr is logged.
+    - `stdio`: the caller owns the pipes `stdin` and `stdout`, and only stderr is logged. Three descriptors
+      are its stdin, stdout and stderr instead.
     - `interactive`: it reads our stdin, and prints to a terminal of its own if we print to one.
     - `on_output`: called, on another thread, with each piece of the log.
     - `grace`: seconds that it gets to clean up after an interrupt, before it is killed.
@@ -53,7 +55,7 @@ class Child:
         *,
         cwd: Path,
         env: Mapping[str, str],
-        stdio: bool = False,
+        stdio: Stdio = False,
         interactive: bool = False,
         on_output: Callable[[bytes], object] = len,
         grace: float = 0,
@@ -68,15 +70,18 @@ class Child:
             cleanup.start_reaper()
         mark = os.urandom(8).hex()
         reader, writer = _terminal() if interactive and sys.stdout.isatty() else os.pipe()
+        own_pipes = (subprocess.PIPE, subprocess.PIPE, writer)
+        logged = (None if interactive else subprocess.DEVNULL, writer, writer)
+        stdin, stdout, stderr = stdio if isinstance(stdio, tuple) else own_pipes if stdio else logged
         try:
             self._popen = subprocess.Popen(
                 line,
                 cwd=cwd,
                 env={**env, MARK_VARIABLE: mark},
                 bufsize=0,
-                stdin=subprocess.PIPE if stdio else None if interactive else subprocess.DEVNULL,
-                stdout=subprocess.PIPE if stdio else writer,
-                stderr=writer,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
                 pass_fds=descriptors,
                 start_new_session=True,
                 creationflags=CREATION_FLAGS,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Final
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
-from mcp_lockstep.launch.child import Child
+from mcp_lockstep.launch.child import Child, Stdio
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
 from mcp_lockstep.launch.sandbox.policy import containment_of, refusal_advice, traces_of
 from mcp_lockstep.launch.sandbox.session import Sandbox
@@ -79,7 +79,7 @@ class Process(Child):
         command: Sequence[str],
         values: Mapping[str, str],
         *,
-        stdio: bool = False,
+        stdio: Stdio = False,
         grace: float = 0,
     ) -> None:
         if server.services:
@@ -144,7 +144,7 @@ class Process(Child):
                 traces.refused |= dict.fromkeys(sandbox.refused())
 
     def _start_contained(
-        self, words: list[str], env: dict[str, str], scratch: str | None, *, stdio: bool
+        self, words: list[str], env: dict[str, str], scratch: str | None, *, stdio: Stdio
     ) -> None:
         assert self._walls
         cwd = self._server.cwd

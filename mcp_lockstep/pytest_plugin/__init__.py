@@ -10,19 +10,23 @@ Public: the `lockstep` fixture (a `Lockstep`) and `lockstep_case`. The plugin ru
 environment, so it may import only pytest, mcp and what mcp depends on, pyyaml and jsonschema.
 """
 
+import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Final
 
 import pytest
 
-from mcp_lockstep.config import nearest_config
-from mcp_lockstep.errors import InputError
-from mcp_lockstep.launch.sandbox.policy import LAUNCHERS_VARIABLE
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.launch.state import environment
 from mcp_lockstep.startup import lasting_imports
+from mcp_lockstep.suites.backends import HOSTED_VARIABLE, Backends, RemoteBackends
 from mcp_lockstep.suites.pytest_cells import parametrize, without_traceback
-from mcp_lockstep.suites.server_in_era import ServerInEra
+from mcp_lockstep.suites.server_in_era import ServerInEra, cells_of, servers_in
 
 with lasting_imports():
     from mcp_lockstep.pytest_plugin.in_process import Lockstep
@@ -32,29 +36,65 @@ __all__ = ["Lockstep"]
 pytest_plugins = ["mcp_lockstep.suites.pytest_masking"]
 
 
+_HOSTED: Final = json.loads(os.environ.get(HOSTED_VARIABLE) or '{"sandbox": "bare", "servers": {}}')
+_OWN_BACKENDS: Final = pytest.StashKey[dict[str, Backends]]()
+_WHILE_COLLECTING: Final = pytest.StashKey[pytest.MonkeyPatch]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Lead a module that reads its settings as it is imported to the backends, not to the real services."""
+    patch = early_config.stash[_WHILE_COLLECTING] = pytest.MonkeyPatch()
+    with suppress(LockstepError):  # The tests that need the backends report this. The others still run.
+        config, servers = servers_in(early_config.rootpath)
+        for server in (server for server in servers if server.upstream):
+            with _backends(early_config, server, config) as backends:
+                changed = dict(backends.server.env.items() - server.env.items())
+                for name, value in environment(
+                    replace(backends.server, env=changed), backends.scratch
+                ).items():
+                    patch.setenv(name, value)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    session.config.stash.get(_WHILE_COLLECTING, pytest.MonkeyPatch()).undo()
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "lockstep" not in metafunc.fixturenames:
         return
     with without_traceback():
         folder = metafunc.config.rootpath.resolve()
-        config = nearest_config(folder)
-        servers = [server for server in config.servers.values() if server.cwd.resolve() == folder]
+        config, servers = servers_in(folder)
         if not servers:
             raise InputError(f"{config.file}: no server has {folder}, pytest's rootdir, as its cwd")
-        parametrize(
-            metafunc, "lockstep", "lockstep_case", config, servers, bare=LAUNCHERS_VARIABLE not in os.environ
-        )
+        parametrize(metafunc, "lockstep", "lockstep_case", cells_of(config, servers, _HOSTED["sandbox"]))
 
 
 @pytest.fixture
-def lockstep(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Lockstep]:
-    """One era of the server in this folder, with its `env` set and a scratch folder of this test's own."""
+def lockstep(request: pytest.FixtureRequest) -> Iterator[Lockstep]:
+    """One era of the server in this folder, with its `env` set, an empty scratch folder and fresh data."""
     cell: ServerInEra = request.param
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-    with pytest.MonkeyPatch.context() as patch:
+    with ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
         with without_traceback():
-            for name, value in environment(cell.server, scratch).items():
+            backends = stack.enter_context(_backends(request.config, cell.server, cell.config))
+            backends.freshen({}, run_reset=False)
+            for name, value in environment(backends.server, backends.scratch).items():
                 patch.setenv(name, value)
         patch.chdir(cell.server.cwd)
-        yield Lockstep(cell, scratch)
+        yield Lockstep(cell, backends)
+
+
+@contextmanager
+def _backends(run: pytest.Config, server: Server, config: Config) -> Iterator[Backends]:
+    """The server's backends, whose addresses stay the same throughout the run."""
+    if hosted := _HOSTED["servers"].get(server.name):
+        with RemoteBackends(server, config.timeout, hosted) as backends:
+            yield backends
+        return
+    own = run.stash.setdefault(_OWN_BACKENDS, {})
+    if server.name not in own:
+        own[server.name] = Backends(replace(server, sandbox=None), config.timeout)
+        run.add_cleanup(own[server.name].close)
+    yield own[server.name]

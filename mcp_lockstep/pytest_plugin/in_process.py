@@ -1,9 +1,7 @@
 """Running the contract check and the cases on a server object, through the SDK's own client."""
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
 from typing import Any, Final
 
 import anyio
@@ -13,15 +11,15 @@ from mcp_types import CreateMessageResult, ElicitResult, ErrorData, ListRootsRes
 from pydantic import BaseModel, RootModel, ValidationError
 
 from mcp_lockstep.cases.case import Case
-from mcp_lockstep.cases.matchers import differences
-from mcp_lockstep.cases.observations import GLANCE_SECONDS, SETTLE_SECONDS, observed
+from mcp_lockstep.cases.observations import GLANCE_SECONDS
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, Rounds, judge
-from mcp_lockstep.cases.playback import SUBSCRIBE, Playback, StepRequest, unlisted
+from mcp_lockstep.cases.playback import SUBSCRIBE, StepRequest
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
-from mcp_lockstep.launch.state import freshen
+from mcp_lockstep.suites.backends import Backends
+from mcp_lockstep.suites.case_run import CaseRun
 from mcp_lockstep.suites.pytest_cells import without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra, pinned_lists
 
@@ -83,9 +81,9 @@ _CALLBACKS: Final[dict[str, tuple[str, str, type[BaseModel]]]] = {
 
 
 class Conversation:
-    def __init__(self, case: Case, cell: ServerInEra, scratch: Path) -> None:
-        self._case, self._cell, self._scratch = case, cell, scratch
-        self._playback = Playback(case, cell.server.name, cell.era, scratch, env=cell.server.env)
+    def __init__(self, case: Case, cell: ServerInEra, backends: Backends) -> None:
+        self._case, self._cell = case, cell
+        self._run = CaseRun(case, cell, backends)
         self._timeout = cell.config.timeout
         self._heard: list[dict[str, Any]] = []
         self._subscriptions = AsyncExitStack()
@@ -95,7 +93,7 @@ class Conversation:
         options: dict[str, Any] = {
             option: self._callback(method, answer_type)
             for capability, (option, method, answer_type) in _CALLBACKS.items()
-            if capability in self._playback.capabilities
+            if capability in self._run.capabilities
         }
         return options | ({"message_handler": self._hear, "log_level": "debug"} if self._case.listens else {})
 
@@ -105,43 +103,34 @@ class Conversation:
         async with self._subscriptions:
             if self._case.listens:
                 await self._hear_everything(client)
-            while not failure and (request := self._playback.next_request()):
-                failure = await self._step(client, request)
+            try:
+                while request := self._run.next_request():
+                    await self._step(client, request)
+            except LockstepError as error:
+                failure = error  # Raised inside a subscription, it would be wrapped in an ExceptionGroup.
         if failure:
-            raise LockstepError(failure)
+            raise failure
 
-    async def _step(self, client: Client, request: StepRequest) -> str | None:
-        step, cell = request.step, self._cell
-        listed = [] if step.subject == "resource" else await list_all(client, f"{step.subject}s", cell)
-        if why := unlisted(step, cell.server.name, cell.era, [entry["name"] for entry in listed]):
-            return f"{self._case.file}:{step.line}: {why}"
+    async def _step(self, client: Client, request: StepRequest) -> None:
+        subject = request.step.subject
+        listed = [] if subject == "resource" else await list_all(client, f"{subject}s", self._cell)
+        self._run.require_listed([entry["name"] for entry in listed])
         outcome: Outcome = NoAnswer(f"none came within {self._timeout:g} s")
         with anyio.move_on_after(self._timeout):
             outcome = await self._outcome(client, request)
-        found = self._playback.take(outcome) or await self._unseen(request.observe)
-        return request.report(found) if found else None
+        while not self._run.judge(outcome, self._heard):
+            await anyio.sleep(GLANCE_SECONDS)
 
     async def _outcome(self, client: Client, request: StepRequest) -> Outcome:
         if request.method == SUBSCRIBE and self._cell.era == "modern":
             return await self._listen(client, resource_subscriptions=[request.target])
-        rounds = Rounds(
-            request.method, request.params, self._playback.capabilities, self._playback.questions.answer
-        )
+        rounds = Rounds(request.method, request.params, self._run.capabilities, self._run.questions.answer)
         progress = self._hear_progress if self._case.listens else None
         outcome = await send(client, request.method, request.params, self._timeout, progress)
         while request.follows and (further := rounds.after(outcome)):
             await anyio.sleep(further.delay)
             outcome = await send(client, further.method, further.params, self._timeout, progress)
         return rounds.outcome if request.follows else outcome
-
-    async def _unseen(self, expected: Mapping[str, Any]) -> list[str]:
-        deadline = time.monotonic() + SETTLE_SECONDS
-        while expected:
-            await anyio.sleep(GLANCE_SECONDS)
-            found = differences(expected, observed(expected, self._scratch, self._heard))
-            if not found or time.monotonic() > deadline:
-                return [f"observe.{difference}" for difference in found]
-        return []
 
     async def _hear_everything(self, client: Client) -> None:
         if self._cell.era == "modern":
@@ -170,7 +159,7 @@ class Conversation:
 
     def _callback(self, method: str, answer_type: type[BaseModel]) -> Any:
         async def answer(context: Any, params: BaseModel | None = None) -> BaseModel:
-            result = self._playback.questions.answer(method, _wire(params) if params else {})
+            result = self._run.questions.answer(method, _wire(params) if params else {})
             if result is None:
                 return ErrorData(code=_INVALID_REQUEST, message="The case does not expect this question")
             return answer_type.model_validate(result)
@@ -189,10 +178,10 @@ CreateServer = Callable[[], object]
 class Lockstep:
     """Tests a server in process. Each method builds it with `create_server` once the state is fresh."""
 
-    def __init__(self, cell: ServerInEra, scratch: Path) -> None:
-        self._cell = cell
+    def __init__(self, cell: ServerInEra, backends: Backends) -> None:
+        self._cell, self._backends = cell, backends
         self.era = cell.era
-        self.scratch = scratch
+        self.scratch = backends.scratch
 
     def check_contract(self, create_server: CreateServer) -> None:
         """Fail unless every page of the server's lists has the contract's outline."""
@@ -206,7 +195,7 @@ class Lockstep:
 
     def play(self, case: Case, create_server: CreateServer) -> None:
         """Fail at the first step of the case that does not go as expected."""
-        conversation = Conversation(case, self._cell, self.scratch)
+        conversation = Conversation(case, self._cell, self._backends)
         self._run(create_server, dict(case.files), conversation.run, **conversation.client_options())
 
     @asynccontextmanager
@@ -236,7 +225,7 @@ class Lockstep:
                 await test(client)
 
         with without_traceback():
-            freshen(self._cell.server, self.scratch, files, self._cell.config.timeout)
+            self._backends.freshen(files)
             anyio.run(run)
 
     async def _revisions(self, client: Client) -> list[str]:

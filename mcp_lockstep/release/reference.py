@@ -207,7 +207,12 @@ def _examples(cases: Sequence[Case]) -> dict[tuple[str, str], list[_Example]]:
 
 def _plainest(example: _Example) -> tuple[bool, ...]:
     case, step = example
-    return "smoke" not in case.tags, case.left_to_check, _has_placeholder(step.arguments), not step.expect
+    return (
+        "smoke" not in case.tags,
+        case.left_to_check or case.uses_upstream,
+        _has_placeholder(step.arguments),
+        not step.expect,
+    )
 
 
 def _example(case: Case, step: Step) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Deciding which values are secret, from their names and places.
 
-Reports, recordings, saved cases and `init` all ask here. typescript/lockstep/secret-judge.ts is the twin of
-the part that judges a server's settings, and tests/secret_vectors.yml holds both to the same results.
+Reports, recordings, saved cases and `init` all ask here. tests/secret_vectors.yml holds the expected results.
 
 A `setting` is a variable, header or argument of a server. There a bare `KEY` or `TOKEN` is a secret, while in
 a tool's data it is as often a dictionary's key or a word of a text.

@@ -1,8 +1,8 @@
 """Finding the value of a `${NAME}` in text, however a program has escaped, split or cut it.
 
 A value is masked whether or not it looks secret, unless the match can be chance: `8080` inside `18080`,
-or any `true`. A name like API_KEY only widens the search. typescript/lockstep/secrets.ts is this module's
-twin, and tests/suites/masking_vectors.yml holds both to the same results.
+or any `true`. A name like API_KEY only widens the search.
+tests/suites/masking_vectors.yml holds the expected results.
 """
 
 import base64

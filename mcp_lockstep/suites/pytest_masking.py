@@ -10,29 +10,15 @@ from typing import Any, TypeVar
 
 import pytest
 
-from mcp_lockstep import secrets
-from mcp_lockstep.config import find_config, load_config
-from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.reports.sanitizing import sanitize
+from mcp_lockstep.suites.server_in_era import register_secrets_near
 
 _Report = TypeVar("_Report", pytest.TestReport, pytest.CollectReport)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     for folder in {config.rootpath, Path.cwd()}:
-        if file := find_config(folder):
-            _register(file)
-
-
-def _register(file: Path) -> None:
-    try:
-        settings = load_config(file)
-    except LockstepError:  # The tests that need the file will report this. The others still run.
-        secrets.register_variables(file.read_text("utf-8", errors="replace"))
-        return
-    secrets.register_config(settings)
-    for server in settings.servers.values():
-        secrets.register_server(server)
+        register_secrets_near(folder)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,24 +1,27 @@
 """What every suite demands of one server in one era: its handshake, and the outline of its contract.
 
 Only `contract.diff` compares in depth, and it needs libraries that a server's own tests do not have.
-typescript/lockstep/outline.ts mirrors `outline_differences`.
 """
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Final
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Final, Literal
 from urllib.parse import unquote
 
+from mcp_lockstep import secrets
 from mcp_lockstep.cases.case import RECORDED, Case
-from mcp_lockstep.config import Config
+from mcp_lockstep.config import Config, find_config, load_config, nearest_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract, refuse_unknown_tools
 from mcp_lockstep.contract.model import NOUNS, SUBJECTS, Contract, Entry, is_read_only, key_of
 from mcp_lockstep.documents import display
-from mcp_lockstep.eras import REVISIONS, Era
-from mcp_lockstep.errors import LockstepError, ServerError
+from mcp_lockstep.driver.permission import server_for
+from mcp_lockstep.eras import REVISIONS, Era, selected_eras
+from mcp_lockstep.errors import InputError, LockstepError, ServerError
+from mcp_lockstep.launch.sandbox.policy import containment_of
 
 ADVICE: Final = "Mend the server, or if it is right, run `mcp-lockstep approve`."
 
@@ -174,23 +177,43 @@ def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+Sandboxing = Literal["closed", "open", "none", "bare"]
+"""The tightest sandbox that a suite can give a case, by its network. A `bare` suite runs without the gate."""
+
+
 @dataclass(frozen=True)
 class ServerInEra:
     config: Config
     server: Server
     era: Era
+    sandbox: Sandboxing
 
-    def why_unsafe(self, case: Case, *, bare: bool = False) -> str | None:
-        """Why a suite must not make the case's calls, if one of them could change real data."""
-        recorded = RECORDED in case.tags
-        if self.server.declares_state or self.server.sandbox is None or not (bare or recorded):
+    def why_skipped(self, case: Case) -> str | None:
+        """Why a suite must not make the case's calls, if they could reach a real service or real data."""
+        server, is_closed = self.server, self.sandbox == "closed"
+        is_redirected = server.upstream and any("{upstream}" in text for text in server.upstream.env.values())
+        if case.uses_upstream and not server.upstream:
+            return "it needs a server with `upstream`"
+        if (server.upstream or case.uses_upstream) and not (is_closed or is_redirected):
+            return "its requests would reach the real service: use `bash test.sh` on Linux, or `upstream.env`"
+        if server.declares_state or server.sandbox is None or not self._may_write(case):
             return None
-        tools = load_contract(self.config.contract).by_key("tools") if self.config.contract.exists() else {}
-        if not case.may_write(lambda name: is_read_only(tools.get(name, {}))):
-            return None
-        if recorded:
+        if self.sandbox == "bare":
+            return "it may write, and only the gate runs this suite in a sandbox: use `bash test.sh`"
+        if RECORDED in case.tags and (not is_closed or server.sandbox.connect):
             return "its recorded writes are left to `mcp-lockstep check`, which closes the network for them"
-        return "it may write, and only the gate runs this suite in a sandbox: use `bash test.sh`"
+        return None
+
+    def server_for(self, case: Case | None) -> Server:
+        """The server as it is started for a case that is not skipped."""
+        return (case and server_for(case, self.server, self._tools)) or self.server
+
+    @cached_property
+    def _tools(self) -> Mapping[str, Entry]:
+        return load_contract(self.config.contract).by_key("tools") if self.config.contract.exists() else {}
+
+    def _may_write(self, case: Case) -> bool:
+        return case.may_write(lambda name: is_read_only(self._tools.get(name, {})))
 
     def require_era(self, revisions: Sequence[str]) -> None:
         if not set(revisions) & set(REVISIONS[self.era]):
@@ -205,3 +228,47 @@ class ServerInEra:
         if differences := outline_differences(contract, listed, offered):
             heading = f"{self.server.name} ({self.era}) differs from {display(self.config.contract)}"
             raise LockstepError("\n  ".join([heading, *differences]) + f"\n{ADVICE}")
+
+
+def sandboxing_of(server: Server) -> Sandboxing:
+    """What a server gets where the engine starts it, and so can close its network for a case."""
+    return "closed" if containment_of(server).walls else "none"
+
+
+def servers_in(folder: Path) -> tuple[Config, list[Server]]:
+    """The nearest lockstep.yml, and those of its servers that have the folder as their `cwd`."""
+    config = nearest_config(folder.resolve())
+    return config, [server for server in config.servers.values() if server.cwd.resolve() == folder.resolve()]
+
+
+def cells_of(
+    config: Config, servers: Sequence[Server], sandbox: Sandboxing | None = None
+) -> list[ServerInEra]:
+    """Each server in each of its eras. `sandbox` is given for servers that the engine does not start."""
+    for server in servers:
+        secrets.register_server(server)
+        if not server.eras:
+            raise InputError(
+                f"{config.file}: declare the eras of {server.name}, as in `eras: [legacy, modern]`"
+            )
+    eras = selected_eras(list(dict.fromkeys(era for server in servers for era in server.eras)))
+    return [
+        ServerInEra(config.for_server(server), server, era, sandbox or sandboxing_of(server))
+        for server in servers
+        for era in eras
+        if era in server.eras
+    ]
+
+
+def register_secrets_near(folder: Path) -> None:
+    """Have the secrets of the nearest lockstep.yml masked, even if it is broken: its tests report that."""
+    file = None
+    try:
+        if file := find_config(folder):
+            config = load_config(file)
+            secrets.register_config(config)
+            for server in config.servers.values():
+                secrets.register_server(server)
+    except LockstepError:
+        if file and file.is_file():
+            secrets.register_variables(file.read_text("utf-8", errors="replace"))

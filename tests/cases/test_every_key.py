@@ -5,8 +5,6 @@ The schemas drive the walk: a new key fails here until the full examples use it.
 
 import copy
 import json
-import os
-import subprocess
 
 import pytest
 import yaml
@@ -19,7 +17,6 @@ from mcp_lockstep.config import load_config
 from mcp_lockstep.documents import parse, spell
 from mcp_lockstep.documents.validate import load_schema
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.toolchain.installs import node_path
 
 EMPTY = ["", [], {}, None]
 FULL = yaml.safe_load((ROOT / "tests/cases/every_key.yml").read_text())
@@ -154,7 +151,7 @@ def empty_matchers():
 
 @pytest.fixture
 def refusals(tmp_path):
-    """For each document, what each runner says of it, or None. Both must refuse the same cases."""
+    """For each document, the message that refuses it, or None."""
 
     def load(name, documents):
         paths = [tmp_path / f"{index}.json" for index in range(len(documents))]
@@ -166,26 +163,14 @@ def refusals(tmp_path):
                 messages.append(None)
             except InputError as error:
                 messages.append(str(error))
-        if name != "case":
-            return [[message] for message in messages]
-        env = {
-            **os.environ,
-            "PATH": node_path(ROOT / "typescript", load_config(ROOT / "lockstep.yml").node[0]),
-        }
-        command = ["node", ROOT / "tests/cases/refusals.mjs", tmp_path, str(len(paths))]
-        theirs = json.loads(subprocess.check_output(command, env=env, timeout=120))
-        pairs = list(zip(messages, theirs, strict=True))
-        assert [
-            (data, *pair) for data, pair in zip(documents, pairs, strict=True) if pair.count(None) == 1
-        ] == []
-        return [list(pair) for pair in pairs]
+        return messages
 
     return load
 
 
 @pytest.mark.parametrize("name", LOAD)
 def test_the_full_example_is_valid_and_uses_every_key(refusals, name):
-    assert not any(refusals(name, [FULL[name]])[0])
+    assert refusals(name, [FULL[name]]) == [None]
     unused = set(declared_keys(load_schema(name), name)) - places(name).keys()
     assert {key for _, key in unused} == set()
 
@@ -194,11 +179,10 @@ def test_the_full_example_is_valid_and_uses_every_key(refusals, name):
 def test_a_misspelt_key_is_refused_with_its_line_and_spelling(refusals, name):
     closed = [at for at, is_closed in places(name).values() if is_closed]
     documents = [edited(FULL[name], at, typo(at[-1]), ...) for at in closed]
-    for at, data, messages in zip(closed, documents, refusals(name, documents), strict=True):
+    for at, data, message in zip(closed, documents, refusals(name, documents), strict=True):
         wrong = [*at[:-1], typo(at[-1])]
         line = parse(json.dumps(data, indent=0).encode(), "f.json").line(wrong)
-        for message in messages:
-            assert f":{line}: {spell(wrong)}: unknown key; did you mean '{at[-1]}'?" in message
+        assert f":{line}: {spell(wrong)}: unknown key; did you mean '{at[-1]}'?" in message
 
 
 @pytest.mark.parametrize("name", LOAD)
@@ -206,7 +190,7 @@ def test_an_empty_value_is_refused_unless_it_has_a_meaning(refusals, name):
     edits = [(at, empty) for at, _ in places(name).values() for empty in EMPTY]
     answers = refusals(name, [edited(FULL[name], at, at[-1], empty) for at, empty in edits])
     taken = {
-        (at[-1], json.dumps(empty)) for (at, empty), said in zip(edits, answers, strict=True) if not said[0]
+        (at[-1], json.dumps(empty)) for (at, empty), said in zip(edits, answers, strict=True) if not said
     }
     known = {
         (key, empty)
@@ -219,9 +203,8 @@ def test_an_empty_value_is_refused_unless_it_has_a_meaning(refusals, name):
 
 def test_a_typo_under_not_is_refused_at_every_depth(refusals):
     cases, keys = zip(*negated_typos(), strict=True)
-    for case, key, messages in zip(cases, keys, refusals("case", cases), strict=True):
-        for message in messages:
-            assert f"did you mean '{key}'?" in (message or ""), case
+    for case, key, message in zip(cases, keys, refusals("case", cases), strict=True):
+        assert f"did you mean '{key}'?" in (message or ""), case
 
 
 def test_an_empty_matcher_is_refused_or_can_fail(refusals):
@@ -230,6 +213,6 @@ def test_an_empty_matcher_is_refused_or_can_fail(refusals):
     infallible = [
         expected
         for (name, expected), said in zip(expectations, answers, strict=True)
-        if not said[0] and not any(differences(expected, well_formed(SHAPES[name], size)) for size in (0, 1))
+        if not said and not any(differences(expected, well_formed(SHAPES[name], size)) for size in (0, 1))
     ]
     assert infallible == []

@@ -16,7 +16,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import Cell, Project
 from mcp_lockstep.gate.failures import take_recorded
-from mcp_lockstep.launch.sandbox.policy import launcher
+from mcp_lockstep.launch.sandbox.policy import containment_of
 from mcp_lockstep.toolchain.installs import lead_path
 from mcp_lockstep.toolchain.runtimes import NODE, find
 
@@ -193,9 +193,9 @@ def test_what_node_skips_or_filters_is_told(run_suite):
 @pytest.mark.parametrize("contained", [True, False])
 def test_pytest_runs_in_the_sandbox_of_the_server_in_its_folder(run_suite, tmp_path, contained):
     server = Server("own", command=("python",), cwd=tmp_path / "server")
-    if not launcher(server, "any"):
+    if not containment_of(server).walls:
         pytest.skip("this machine has no sandbox")
-    test = "import os\ndef test_writes():\n    open('note', 'w').write(os.environ['MCP_LOCKSTEP_LAUNCHERS'])"
+    test = "import os\ndef test_writes():\n    open('note', 'w').write(os.environ['MCP_LOCKSTEP_BACKENDS'])"
     servers = (server if contained else replace(server, sandbox=None),)
     assert run_suite("pytest", {"tests/test_a.py": test}, servers=servers) == ["test_writes"]
     assert (tmp_path / "server/note").exists() != contained

@@ -1,4 +1,4 @@
-# What the Python and the TypeScript runner must both print for a text.
+# What a report must show for a text.
 # `env` holds the variables that lockstep.yml names. Each pair is a text and what is shown; a lone text stays as it is.
 a connection string, and its password alone:
   env: {DSN: "Server=db;User=sa;Password=Tr0ub4dor!;"}

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from mcp_lockstep.suites.node_session import engine_variables
+
 ROOT = Path(__file__).parents[2]
 FIXTURES = Path(__file__).with_name("fixtures")
 TOOLS = [
@@ -56,6 +58,7 @@ class NotesRepo:
         }
         self.config = {"eras": ["modern"]}
         self.files = {}
+        self.env = engine_variables()
         self.server = {"command": ["node", "notes.mjs"], "env": {"NOTES": "{scratch}"}, "restart": False}
 
     def run(self, suite, *arguments, era=""):
@@ -88,6 +91,7 @@ class NotesRepo:
         }[suite]
         env = {
             **os.environ,
+            **self.env,
             "PATH": self.path,
             "PYTHONPATH": str(ROOT),
             "MCP_PROTOCOL_ERA": era,
@@ -102,9 +106,6 @@ class NotesRepo:
         ]
         output = "\n".join(failure for _, failure in tests if failure)
         return Run(done.returncode != 0, output, tests, done.stdout)
-
-    def starts(self):
-        return len((self.folder / "server/starts").read_text())
 
     def _write(self, suite):
         name = "python" if suite == "python" else "typescript"

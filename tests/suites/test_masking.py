@@ -4,13 +4,11 @@ import hashlib
 import html
 import json
 import random
-import subprocess
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 import pytest
 import yaml
-from suites.notes_repo import FIXTURES
 
 from mcp_lockstep import secrets
 from mcp_lockstep.reports.sanitizing import sanitize
@@ -50,26 +48,19 @@ test("compares", () => assert.deepEqual(new Map([["dsn", process.env.DSN]]), { [
 """
 
 
-@pytest.fixture(params=["python", "typescript"])
-def shown(request, monkeypatch, node_on_path):
-    def in_python(env, texts):
+@pytest.fixture
+def shown(monkeypatch):
+    def show(env, texts):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
             secrets.register_variables(f"${{{name}}}")
         return [sanitize(text) for text in texts]
 
-    def in_typescript(env, texts):
-        given = json.dumps({"env": env, "texts": texts}).encode()
-        command = ["node", FIXTURES / "mask_texts.mjs"]
-        return json.loads(
-            subprocess.check_output(command, input=given, env={"PATH": node_on_path}, timeout=60)
-        )
-
-    return in_python if request.param == "python" else in_typescript
+    return show
 
 
 @pytest.mark.parametrize("vector", VECTORS.values(), ids=VECTORS)
-def test_both_runners_show_the_same_and_a_second_pass_changes_nothing(shown, vector):
+def test_a_value_is_masked_and_a_second_pass_changes_nothing(shown, vector):
     texts, expected = zip(
         *(each if isinstance(each, list) else [each] * 2 for each in vector["texts"]), strict=True
     )

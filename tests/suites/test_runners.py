@@ -6,6 +6,9 @@ import sys
 import pytest
 from suites.notes_repo import FIXTURES, PYTHON_TESTS, TOOLS
 
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.launch.sandbox.policy import containment_of
+
 both = pytest.mark.parametrize("suite", ["python", "typescript"])
 
 LIST_SCRATCH = """
@@ -96,7 +99,7 @@ def test_a_server_to_which_no_case_applies_fails(repo, suite):
 @pytest.mark.parametrize("suite", ["python", "typescript", "inspector"])
 def test_a_case_that_needs_the_gate_is_left_to_check_and_counted(repo, suite):
     wrong = {"tool": "refuse", "tags": ["smoke"]}
-    left = [wrong | {"upstream": {}}, wrong | {"tags": ["smoke", "slow"]}]
+    left = [wrong | {"within": 1}, wrong | {"tags": ["smoke", "slow"]}]
     repo.cases = json.dumps([{"tool": "echo", "tags": ["smoke"]}, *left])
     run = repo.run(suite, *(["-k", "test_smoke"] if suite == "inspector" else []))
     assert not run.failed, run.output
@@ -124,10 +127,21 @@ def test_the_reset_command_runs_before_the_first_start(repo, suite):
     assert not run.failed, run.output
 
 
-def test_a_server_that_keeps_nothing_in_memory_is_started_once(repo):
-    repo.cases = json.dumps([{"tool": "echo"}] * 200)
+def test_a_server_is_kept_from_case_to_case_until_it_writes_outside_the_scratch_folder(repo):
+    if not containment_of(Server("any", ("node",))).walls:
+        pytest.skip("only a sandbox shows what a server wrote")
+    cases = [{"tool": "add", "expect": {"text": f"Added note {count}"}} for count in (*range(1, 51), 1)]
+    cases[-2]["arguments"] = {"writes": "stray"}
+    repo.cases = json.dumps(cases)
     run = repo.run("typescript")
-    assert (run.failed, len(run.tests), repo.starts()) == (False, 201, 1)
+    assert (run.output, len(run.tests), (repo.folder / "server/stray").exists()) == ("", 52, False)
+
+
+def test_an_engine_that_does_not_start_fails_the_suite_with_its_last_words(repo):
+    repo.env["MCP_LOCKSTEP_ENGINE"] = json.dumps([sys.executable, "-c", "exit('no ' + 'wheel')"])
+    run = repo.run("typescript")
+    assert run.failed
+    assert "no wheel" in run.failure("loading the cases")
 
 
 def test_a_server_of_the_other_era_fails(repo):

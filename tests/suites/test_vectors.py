@@ -1,9 +1,7 @@
-"""The Python and TypeScript runners give the same results on vectors.yml."""
+"""Matchers, outlines and the loading of cases and settings, on vectors.yml."""
 
 import codecs
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -119,12 +117,8 @@ def settings_refusal(repo):
         return str(error)
 
 
-@pytest.fixture(scope="module", params=["python", "typescript"])
-def answers(request, folder):
-    if request.param == "typescript":
-        command = ["node", FILE.parent / "fixtures/answer_vectors.mjs", FILE, folder]
-        env = {**os.environ, "PATH": request.getfixturevalue("node_on_path")}
-        return json.loads(subprocess.check_output(command, env=env, timeout=120))
+@pytest.fixture(scope="module")
+def answers(folder):
     return {
         "matches": [differences(each["expect"], json.loads(each["actual"])) for each in VECTORS["matches"]],
         "regexes": [found(pattern, text) for pattern, text, _ in VECTORS["regexes"]],
@@ -142,17 +136,17 @@ def answers(request, folder):
 
 
 @pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["matches"])))
-def test_matchers_give_the_same_differences(answers, index, vector):
+def test_matchers_name_each_difference(answers, index, vector):
     assert answers["matches"][index] == vector.get("differences", [])
 
 
 @pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["regexes"])))
-def test_a_regex_finds_the_same_text_or_is_refused(answers, index, vector):
+def test_a_regex_finds_its_text_or_is_refused(answers, index, vector):
     assert answers["regexes"][index] == vector[2]
 
 
 @pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["outlines"])))
-def test_a_contract_gives_the_same_differences(answers, index, vector):
+def test_a_contract_names_each_difference(answers, index, vector):
     assert answers["outlines"][index] == vector.get("differences", [])
 
 
@@ -162,7 +156,7 @@ def test_a_bad_case_file_is_named_with_its_line(answers, name, message):
 
 
 @pytest.mark.parametrize(("index", "vector"), list(enumerate(VECTORS["left_to_check"])))
-def test_the_same_cases_are_left_to_check(answers, index, vector):
+def test_a_case_that_no_suite_can_run_is_left_to_check(answers, index, vector):
     assert answers["left"][index] is vector[0]
 
 

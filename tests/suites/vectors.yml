@@ -1,4 +1,4 @@
-# Both runners read this file with their own YAML reader, and must come to exactly these results.
+# Inputs, and the exact results that test_vectors.py expects for them.
 
 # `actual` is JSON text, so that it does not pass through the reader under test.
 matches:
@@ -271,11 +271,12 @@ left_to_check:
   - [true, {tool: a, env: {A: b}}]
   - [true, {as: reader, steps: [{tool: a}]}]
   - [true, {tool: a, setup: [{tool: b, as: reader}]}]
-  - [true, {tool: a, setup: [{tool: b, upstream: {}}]}]
-  - [true, {steps: [{tool: a}, {tool: a, upstream: [{status: 503}]}]}]
+  - [false, {tool: a, setup: [{tool: b, upstream: {}}]}]
+  - [false, {steps: [{tool: a}, {tool: a, upstream: [{status: 503}]}]}]
   - [true, {tool: a, within: 0.5}]
   - [true, {tool: a, interrupt: sigterm}]
-  - [true, {tool: a, observe: {effects: 0}}]
+  - [false, {tool: a, observe: {effects: 0}}]
+  - [true, {tool: a, observe: {log: {contains: a}}}]
   - [true, {steps: [{together: [{tool: a}, {prompt: b}]}]}]
 
 # A contract file's content, the lists of a server, and how they differ

@@ -1,69 +1,45 @@
 // The contract and the cases as node:test tests. What this file exports is the runner's whole interface.
-import { dirname } from "node:path";
+// This folder belongs to the template, and `copier update` replaces it: put your own tests in test/.
+import { AsyncResource } from "node:async_hooks";
+import { dirname, resolve } from "node:path";
 import { after, describe, test } from "node:test";
 import type { Client, ClientOptions } from "@modelcontextprotocol/client";
-import { applies, loadCases, whyUnsafe } from "./cases.ts";
-import { type Cell, type Config, type Era, loadConfig } from "./config.ts";
-import { Connection } from "./connection.ts";
-import { type ListKind, loadContract } from "./contract.ts";
-import { display } from "./documents.ts";
-import { Failure } from "./failure.ts";
-import { inertTree } from "./inert.ts";
-import type { Fields } from "./json.ts";
-import { outlineDifferences } from "./outline.ts";
-import { play } from "./playback.ts";
+import { Connection } from "./client.ts";
+import { type Cell, Engine, type Era } from "./engine.ts";
 
 export interface Options {
   /** The server's folder, its `cwd` in lockstep.yml. The default is the folder above this one. */
   readonly project?: string;
 }
 
-interface Suite {
-  readonly config: Config;
-  readonly connections: ReadonlyMap<Cell, Connection>;
-}
+let running: Engine | undefined;
+const connectionsByProject = new Map<string, Promise<Connection[]>>();
 
-const suites = new Map<string, Suite>();
-
-after(() =>
-  Promise.all(
-    [...suites.values()].flatMap(({ connections }) => [...connections.values()].map((each) => each.close())),
-  ),
-);
+after(async () => {
+  const [engine, projects] = [running, [...connectionsByProject.values()]];
+  running = undefined;
+  connectionsByProject.clear();
+  const connections = await Promise.all(projects.map((project) => project.catch(() => [])));
+  await Promise.all(connections.flat().map((connection) => connection.stop()));
+  await engine?.close();
+});
 
 /** In each era: every page of the server's lists has the contract's outline. */
 export function testContract(options: Options = {}): void {
-  inEachCell("contract", options, (config, cell, connection) => {
-    test("the server speaks the era and matches the contract", async () => {
-      const contract = loadContract(cell.contract);
-      config.checkNames();
-      await connection.fresh();
-      const listed = new Map<ListKind, Fields[]>();
-      for (const kind of contract.lists.keys()) listed.set(kind, await connection.list(kind));
-      const differences = outlineDifferences(contract, listed, cell.offers);
-      if (!differences.length) return;
-      const heading = `${cell.server} (${cell.era}) differs from ${display(cell.contract)}`;
-      const advice = "Mend the server, or if it is right, run `mcp-lockstep approve`.";
-      throw new Failure(`${[heading, ...differences].join("\n  ")}\n${advice}`);
-    });
+  inEachCell("contract", options, (connection) => {
+    test("the server speaks the era and matches the contract", () => connection.checkContract());
   });
 }
 
 /** In each era: one test a case, each on fresh state. */
 export function testCases(options: Options = {}): void {
-  inEachCell("cases", options, (config, cell, connection) => {
-    const loaded = loadCases(cell.cases, config);
-    const cases = loaded.filter((each) => applies(each, cell) && !each.leftToCheck);
-    const left = loaded.filter((each) => each.leftToCheck).length;
-    if (left) console.log(`Cases left to \`mcp-lockstep check\`: ${left}`);
-    if (!cases.length)
-      throw new Failure(`${display(cell.cases)}: no case applies to ${cell.server} in the ${cell.era} era`);
-    for (const each of cases) {
-      test(each.name, { skip: whyUnsafe(each, cell) ?? false }, async () => {
-        await play(each, cell, connection);
-      });
-    }
-  });
+  inEachCell("cases", options, (connection) =>
+    defineOnceLoaded("cases", connection.ask("cases", {}), ({ cases, notes }) => {
+      for (const note of notes) console.log(note);
+      for (const oneCase of cases)
+        test(oneCase.name, { skip: oneCase.skip }, () => connection.runCase(oneCase));
+    }),
+  );
 }
 
 /** In each era: a test of your own, with a connected client and fresh state. It takes the SDK's client options too. */
@@ -72,12 +48,13 @@ export function testWithClient(
   body: (client: Client, context: { era: Era; scratch: string }) => Promise<void>,
   { project, ...options }: Options & ClientOptions = {},
 ): void {
-  inEachCell("client", { project }, (_, { era }, connection) => {
+  inEachCell("client", { project }, (connection) => {
     test(name, async () => {
       try {
-        await body(await connection.fresh({}, { options }), { era, scratch: connection.scratch });
+        const client = await connection.fresh(options);
+        await body(client, { era: connection.cell.era, scratch: connection.scratch });
       } catch (error) {
-        throw inertTree(error);
+        throw (await engine().sanitize(error))[0];
       }
     });
   });
@@ -86,32 +63,37 @@ export function testWithClient(
 function inEachCell(
   title: string,
   options: Options,
-  define: (config: Config, cell: Cell, connection: Connection) => void,
+  define: (connection: Connection) => void | Promise<void>,
 ): void {
-  orFailedTest(title, () => {
-    const { config, connections } = suiteOf(options.project ?? dirname(import.meta.dirname));
-    for (const [cell, connection] of connections) {
-      describe(`${title} (${cell.server}, ${cell.era})`, () =>
-        orFailedTest(title, () => define(config, cell, connection)));
-    }
-  });
+  const project = resolve(options.project ?? dirname(import.meta.dirname));
+  describe(title, () =>
+    defineOnceLoaded(title, connectionsOf(project), (connections) => {
+      for (const connection of connections)
+        describe(`${title} (${connection.cell.server}, ${connection.cell.era})`, () => define(connection));
+    }),
+  );
 }
 
-/** Shows a bad file as a failed test, which every reporter and editor knows how to display. */
-function orFailedTest(title: string, define: () => void): void {
-  try {
-    define();
-  } catch (error) {
-    test(`loading the ${title}`, () => Promise.reject(error));
-  }
+/** A bad file is shown as a failed test, which every reporter and editor knows how to display. */
+function defineOnceLoaded<Loaded>(title: string, loading: Promise<Loaded>, define: (loaded: Loaded) => void) {
+  // Unbound, the tests would join the suite that made the promise, not the one that waits for it.
+  return loading.then(
+    AsyncResource.bind(define),
+    AsyncResource.bind((error: unknown) => void test(`loading the ${title}`, () => Promise.reject(error))),
+  );
 }
 
-function suiteOf(project: string): Suite {
-  let suite = suites.get(project);
-  if (!suite) {
-    const config = loadConfig(project);
-    suite = { config, connections: new Map(config.cells.map((cell) => [cell, new Connection(cell)])) };
-    suites.set(project, suite);
-  }
-  return suite;
+function engine(): Engine {
+  running ??= new Engine();
+  return running;
+}
+
+function connectionsOf(project: string): Promise<Connection[]> {
+  const connections =
+    connectionsByProject.get(project) ??
+    engine()
+      .ask<Cell[]>("cells", { project, node: process.execPath })
+      .then((cells) => cells.map((cell) => new Connection(engine(), cell)));
+  connectionsByProject.set(project, connections);
+  return connections;
 }

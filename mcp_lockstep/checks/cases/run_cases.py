@@ -350,7 +350,10 @@ def play(
 
     Captures go into `values`, if given. What a step observes may lag behind its answer by `settle` seconds.
     """
-    playback = Playback(case, caller.server.name, caller.era, caller.scratch, values, env=caller.server.env)
+    server, upstream = caller.server, caller.upstream.url if caller.upstream else None
+    playback = Playback(
+        case, server.name, caller.era, caller.scratch, values, env=server.env, upstream=upstream
+    )
     findings: list[Finding] = []
     caller.answer_with(playback.questions.answer)
     while requests := playback.next_requests():

@@ -1,12 +1,10 @@
 """How far each server is contained, and what a report says of that. docs/guides/sandbox.md has the rows."""
 
-import json
 import os
 import re
-import sys
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
     from mcp_lockstep.launch.sandbox.session import Walls
 
 MODE_VARIABLE: Final = "MCP_LOCKSTEP_SANDBOX"
-LAUNCHERS_VARIABLE: Final = "MCP_LOCKSTEP_LAUNCHERS"
 # The work of these is done by a daemon or another machine, which no sandbox around them holds.
 _HANDS_OVER: Final = re.compile(
     r"(?:\A|\s)(?:\S*/)?(docker(?:-compose)?|podman|nerdctl|kubectl|systemd-run|flatpak-spawn|ssh)(?:\.exe)?\s"
@@ -100,19 +97,6 @@ def containment_of(server: Server) -> Containment:
             reaches_real_hosts=bool(settings.connect),
         )
     return Containment(3 if server.calls == "written" else 2 if settings.connect else 1, walls)
-
-
-def launcher(server: Server, kept: str) -> list[str]:
-    """The words that run a command in the server's sandbox, if it has one. Writes in `kept` are real."""
-    walls = containment_of(server).walls
-    script = Path(__file__).with_name("__main__.py")
-    return [sys.executable, "-I", "-S", str(script), json.dumps(asdict(walls)), kept] if walls else []
-
-
-def suite_variables(servers: Sequence[Server]) -> dict[str, str]:
-    """The variables that tell a test suite how to start each server. Only the gate sets them."""
-    launchers = {server.name: launcher(server, "{scratch}") for server in servers if server.command}
-    return {LAUNCHERS_VARIABLE: json.dumps(launchers)}
 
 
 def summary(servers: Sequence[Server]) -> tuple[list[str], dict[str, Any]]:

@@ -8,7 +8,7 @@ import pytest
 from repos import ROOT
 
 from mcp_lockstep.config import load_config
-from mcp_lockstep.launch.sandbox.policy import launcher, suite_variables
+from mcp_lockstep.suites.backends import hosting_pytest
 
 CASES = [
     {"name": "reads", "tool": "list_notes", "tags": ["smoke"]},
@@ -47,15 +47,17 @@ def run_suite(user, lockstep, tmp_path):
     user.write("test_notes.py", PYTHON_TEST)
     user.write("notes.test.mjs", TYPESCRIPT_TEST)
     user.write("pytest.ini", "")
-    server = load_config(user.repo / "lockstep.yml").servers["notes"]
+    config = load_config(user.repo / "lockstep.yml")
 
     def run(suite, *, by_the_gate):
         env = {**os.environ, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        env.pop("MCP_LOCKSTEP_LAUNCHERS", None)
-        env |= suite_variables([server]) if by_the_gate else {}
         (tmp_path / "reports").mkdir()
-        start = launcher(server, str(tmp_path / "reports")) if by_the_gate and suite == "python" else []
-        done = subprocess.run([*start, *SUITES[suite]], env=env, capture_output=True, text=True, timeout=300)
+        hosted = list(config.servers.values()) if by_the_gate else []
+        with hosting_pytest(hosted, config, tmp_path / "reports") as (start, variables):
+            env |= variables
+            done = subprocess.run(
+                [*start, *SUITES[suite]], env=env, capture_output=True, text=True, timeout=300
+            )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -64,12 +66,15 @@ def run_suite(user, lockstep, tmp_path):
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_case_that_wrecks_passes_and_harms_nothing(suite, run_suite, user):
-    output = run_suite(suite, by_the_gate=True)
+    output = run_suite(suite, by_the_gate=suite == "python")
     assert ("2 passed" in output or "pass 2" in output, user.kept_everything()) == (True, True), output
 
 
 @pytest.mark.parametrize("suite", ["python", "typescript"])
-def test_a_bare_suite_skips_and_names_a_case_that_may_write(suite, run_suite, user):
+def test_a_bare_suite_with_no_sandbox_skips_and_names_a_case_that_may_write(
+    suite, run_suite, user, monkeypatch
+):
+    monkeypatch.setenv("MCP_LOCKSTEP_SANDBOX", "unavailable")
     output = run_suite(suite, by_the_gate=False)
     assert any("wrecks" in line and "only the gate runs this suite" in line for line in output.splitlines())
     assert ("1 passed" in output or "pass 1" in output, user.kept_everything()) == (True, True), output

@@ -22,6 +22,7 @@ import pytest
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError, LockstepError
+from mcp_lockstep.launch.fakes import names_fake
 from mcp_lockstep.launch.state import environment
 from mcp_lockstep.startup import lasting_imports
 from mcp_lockstep.suites.backends import HOSTED_VARIABLE, Backends, RemoteBackends
@@ -47,7 +48,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     patch = early_config.stash[_WHILE_COLLECTING] = pytest.MonkeyPatch()
     with suppress(LockstepError):  # The tests that need the backends report this. The others still run.
         config, servers = servers_in(early_config.rootpath)
-        for server in (server for server in servers if server.upstream):
+        for server in (server for server in servers if server.upstream or names_fake(server)):
             with _backends(early_config, server, config) as backends:
                 changed = dict(backends.server.env.items() - server.env.items())
                 for name, value in environment(

@@ -58,21 +58,17 @@ class Backends(ExitStack):
 
     def observed(self) -> dict[str, Any]:
         """What `observe` sees of the upstream."""
-        if self._upstream is None:
-            return {}
-        exchanges = tuple(self._upstream.exchanges)
-        return {
-            "requests": [exchange.request for exchange in exchanges],
-            "effects": self._upstream.effects,
-            "open": sum(exchange.open for exchange in exchanges),
-        }
+        return self._upstream.observed() if self._upstream else {}
 
 
 class RemoteBackends(Backends):
     """The files and the `reset` command stay on this side of the sandbox, where the server sees them."""
 
     def __init__(self, server: Server, timeout: float, hosted: Mapping[str, Any]) -> None:
-        super().__init__(replace(server, env={**server.env, **hosted["env"]}, upstream=None), timeout)
+        env = {**server.env, **hosted["env"]}
+        super().__init__(
+            Server(server.name, cwd=server.cwd, env=env, reset=server.reset, sandbox=None), timeout
+        )
         self.upstream_url = hosted["upstream_url"]
         connection = self.enter_context(socket.create_connection(hosted["address"], _ANSWER_SECONDS))
         self._lines = self.enter_context(connection.makefile("rwb"))
@@ -137,7 +133,9 @@ def hosting_pytest(
         words = stack.enter_context(Launcher(replace(reaching[0], fakes=fakes), kept)).words
         is_closed = bool(words and (reaching[0].upstream or reaching[0].calls != "written"))
         sandbox = "closed" if is_closed else "open" if words else "none"
-        yield words, {HOSTED_VARIABLE: json.dumps({"sandbox": sandbox, "servers": hosted})}
+        # A closed network has no way to the user's proxy.
+        variables = {"NO_PROXY": "*", "no_proxy": "*"} if is_closed else {}
+        yield words, {**variables, HOSTED_VARIABLE: json.dumps({"sandbox": sandbox, "servers": hosted})}
 
 
 def _has_upstream_case(server: Server, config: Config) -> bool:

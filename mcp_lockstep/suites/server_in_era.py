@@ -21,6 +21,7 @@ from mcp_lockstep.documents import display
 from mcp_lockstep.driver.permission import server_for
 from mcp_lockstep.eras import REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
+from mcp_lockstep.launch.fakes import names_fake
 from mcp_lockstep.launch.sandbox.policy import containment_of
 
 ADVICE: Final = "Mend the server, or if it is right, run `mcp-lockstep approve`."
@@ -191,10 +192,7 @@ class ServerInEra:
     def why_skipped(self, case: Case) -> str | None:
         """Why a suite must not make the case's calls, if they could reach a real service or real data."""
         server, is_closed = self.server, self.sandbox == "closed"
-        is_redirected = server.upstream and any("{upstream}" in text for text in server.upstream.env.values())
-        if case.uses_upstream and not server.upstream:
-            return "it needs a server with `upstream`"
-        if (server.upstream or case.uses_upstream) and not (is_closed or is_redirected):
+        if (server.upstream or case.uses_upstream) and not (is_closed or names_fake(server)):
             return "its requests would reach the real service: use `bash test.sh` on Linux, or `upstream.env`"
         if server.declares_state or server.sandbox is None or not self._may_write(case):
             return None

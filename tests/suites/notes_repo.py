@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from mcp_lockstep.config import load_config
+from mcp_lockstep.suites.backends import hosting_pytest
 from mcp_lockstep.suites.node_session import engine_variables
 
 ROOT = Path(__file__).parents[2]
@@ -58,6 +60,8 @@ class NotesRepo:
         }
         self.config = {"eras": ["modern"]}
         self.files = {}
+        self.by_the_gate = False
+        """Whether pytest runs in the sandbox of its server."""
         self.env = engine_variables()
         self.server = {"command": ["node", "notes.mjs"], "env": {"NOTES": "{scratch}"}, "restart": False}
 
@@ -97,9 +101,19 @@ class NotesRepo:
             "MCP_PROTOCOL_ERA": era,
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
-        done = subprocess.run(
-            [*command, *arguments], cwd=project, env=env, capture_output=True, text=True, timeout=300
-        )
+        config = load_config(self.folder / "lockstep.yml") if self.by_the_gate and suite == "python" else None
+        with hosting_pytest([config.servers[suite]] if config else [], config, self.folder) as (
+            start,
+            variables,
+        ):
+            done = subprocess.run(
+                [*start, *command, *arguments],
+                cwd=project,
+                env=env | variables,
+                capture_output=True,
+                text=True,
+                timeout=300,
+            )
         tests = [
             (test.get("name"), "".join(test.itertext()) if len(test) else None)
             for test in ElementTree.parse(report).iter("testcase")

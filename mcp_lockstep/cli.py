@@ -71,7 +71,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    unlisted = {"deployment": "run a session of the noxfile"} if words[:1] == ["deployment"] else {}
+    for name, summary in (COMMANDS | unlisted).items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:
             module = importlib.import_module(f"mcp_lockstep.commands.{name}")

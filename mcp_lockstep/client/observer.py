@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any, Final, Literal
 
 from mcp_lockstep.client import revision
-from mcp_lockstep.client.decoding import INVALID_JSONRPC, STDOUT_NOISE, decode, is_id
-from mcp_lockstep.client.reply import Ledger, Reply, Request
+from mcp_lockstep.client.reply import INVALID_JSONRPC, STDOUT_NOISE, Ledger, Reply, Request, decode, is_id
 from mcp_lockstep.client.transport import Closed, Delivery, Head, Oversized, StdioTransport, Transport
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.excerpts import excerpt

@@ -1,6 +1,5 @@
 """The only code that prints a verdict. Each format is a thin view over a Report."""
 
-import argparse
 import json
 import os
 import sys
@@ -25,11 +24,6 @@ _MASKERS: Final = {
     **dict.fromkeys(("tool", "prompt", "case", "path", "shows_in"), mask_name),
     **dict.fromkeys(("server", "identity", "file"), mask_credentials),
 }
-
-
-def add_format_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=FORMATS, default="text", help="how to report (default: text)")
-    parser.add_argument("--junit", type=Path, metavar="FILE", help="also write the report there as JUnit XML")
 
 
 def emit(report: Report, format: str, junit: Path | None = None, *, stream: TextIO | None = None) -> int:
@@ -61,8 +55,6 @@ def told_report(file: Path) -> Report:
 
 def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
     """Print each suite as soon as it has run, and return the exit code."""
-    from mcp_lockstep.reports.junit import render_suites
-
     shown = []
     for suite in suites:
         results = [
@@ -72,7 +64,7 @@ def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
         shown.append(replace(suite, title=mask(suite.title), results=results))
         print(*formats.suite_lines(shown[-1]), "", sep="\n", flush=True)
     if junit:
-        write_atomically(junit, render_suites(shown) + "\n")
+        write_atomically(junit, formats.render_suites(shown) + "\n")
     return int(any(result.status is Status.FAILED for suite in shown for result in suite.results))
 
 
@@ -89,11 +81,9 @@ def print_error(error: LockstepError, format: str, junit: Path | None = None) ->
     if format == "github":
         print(formats.command("error", message, {"title": "mcp-lockstep"}))
     if junit:
-        from mcp_lockstep.reports.junit import render_error
-
         # Otherwise the previous run's file would still report a pass.
         try:
-            write_atomically(junit, render_error(message) + "\n")
+            write_atomically(junit, formats.render_error(message) + "\n")
         except LockstepError as failure:
             if str(failure) != str(error):
                 print_error(failure, format)
@@ -106,9 +96,7 @@ def _render(report: Report, format: str, colour: bool = False) -> str:
         left_out = {"left_out": report.left_out} if report.left_out else {}
         return json.dumps({"findings": findings, **notes, **left_out, **report.data}, indent=2)
     if format == "junit":
-        from mcp_lockstep.reports import junit
-
-        return junit.render(report)
+        return formats.render_junit(report)
     if format == "markdown":
         return formats.render_markdown(report)
     if format == "github":

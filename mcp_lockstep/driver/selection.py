@@ -10,7 +10,7 @@ from mcp_lockstep import secrets
 from mcp_lockstep.client.transport import set_tracing
 from mcp_lockstep.config import Config, load_config, nearest_config
 from mcp_lockstep.config.host_files import HostEntry, host_entries
-from mcp_lockstep.config.servers import Http, SandboxSettings, Server, TransportName
+from mcp_lockstep.config.servers import Http, SandboxSettings, Server, TransportName, Upstream
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.survey import Survey, survey_over
 from mcp_lockstep.eras import Era, requested_era
@@ -38,6 +38,8 @@ class ServerOptions:
     connect: Sequence[str] = ()
     read: Sequence[Path] = ()
     no_sandbox: bool = False
+    openapi: Path | None = None
+    cases: Path | None = None
     trace: bool = False
     timeout: float | None = None
 
@@ -48,6 +50,7 @@ class ServerOptions:
     def sandbox_words(self) -> list[str]:
         """The sandbox's options as they were typed, for a command that repeats this run."""
         words = [f"--{name}={value}" for name in ("connect", "read") for value in getattr(self, name)]
+        words += [f"--openapi={self.openapi}"] if self.openapi else []
         return [*words, "--no-sandbox"] if self.no_sandbox else words
 
 
@@ -201,6 +204,15 @@ def _with_options(server: Server, options: ServerOptions) -> Server:
     server = replace(
         server, env={**server.env, **dict(options.env)}, sandbox=_sandbox(server.sandbox, options)
     )
+    if options.cases:
+        server = replace(server, answers=options.cases.absolute())
+    if options.openapi:
+        upstream = replace(server.upstream or Upstream(), openapi=options.openapi.absolute())
+        server = replace(server, upstream=upstream)
+    if server.upstream and server.upstream.openapi:
+        from mcp_lockstep.launch.fakes.openapi import load_api
+
+        load_api(server.upstream.openapi)  # A broken document is named before anything starts.
     if server.url:
         from mcp_lockstep.launch.endpoint import endpoint_of, merged
 

@@ -148,7 +148,7 @@ def _http_ports(server: Server) -> list[int]:
     settings = [*server.command, *(f"{name}={value}" for name, value in server.env.items())]
     others = (text for text in map(os.path.expandvars, settings) if not _OWN_URL.search(text))
     named = (int(port) for text in others for port in re.findall(r"https?://[^/\s]+:(\d+)(?![^/?\s,])", text))
-    fakes = {int(address.rpartition(":")[2]) for address in server.fakes}
+    fakes = {int(address.rpartition(":")[2]) for address in server.fakes if address[0] != "/"}
     return sorted({80, 443, *(port for port in named if 0 < port < 1 << 16)} - fakes)
 
 

@@ -39,26 +39,33 @@ pytest_plugins = ["mcp_lockstep.suites.pytest_masking"]
 
 _HOSTED: Final = json.loads(os.environ.get(HOSTED_VARIABLE) or '{"sandbox": "bare", "servers": {}}')
 _OWN_BACKENDS: Final = pytest.StashKey[dict[str, Backends]]()
-_WHILE_COLLECTING: Final = pytest.StashKey[pytest.MonkeyPatch]()
+_WHILE_COLLECTING: Final = pytest.StashKey[ExitStack]()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Lead a module that reads its settings as it is imported to the backends, not to the real services."""
-    patch = early_config.stash[_WHILE_COLLECTING] = pytest.MonkeyPatch()
+    stack = early_config.stash[_WHILE_COLLECTING] = ExitStack()
+    patch = stack.enter_context(pytest.MonkeyPatch.context())
     with suppress(LockstepError):  # The tests that need the backends report this. The others still run.
         config, servers = servers_in(early_config.rootpath)
-        for server in (server for server in servers if server.upstream or names_fake(server)):
-            with _backends(early_config, server, config) as backends:
-                changed = dict(backends.server.env.items() - server.env.items())
-                for name, value in environment(
-                    replace(backends.server, env=changed), backends.scratch
-                ).items():
-                    patch.setenv(name, value)
+        for server in servers:
+            if server.upstream or server.services or names_fake(server):
+                with _backends(early_config, server, config) as backends:
+                    own = replace(backends.server, env=dict(backends.server.env.items() - server.env.items()))
+                    for name, value in environment(own, backends.scratch).items():
+                        patch.setenv(name, value)
+                stack.callback(_keep_imported_state, early_config, server, config)
+
+
+def _keep_imported_state(run: pytest.Config, server: Server, config: Config) -> None:
+    """Have resets keep the tables that a module has made as it was imported."""
+    with suppress(LockstepError), _backends(run, server, config) as backends:
+        backends.keep_start()
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    session.config.stash.get(_WHILE_COLLECTING, pytest.MonkeyPatch()).undo()
+    session.config.stash.get(_WHILE_COLLECTING, ExitStack()).close()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -69,6 +76,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         config, servers = servers_in(folder)
         if not servers:
             raise InputError(f"{config.file}: no server has {folder}, pytest's rootdir, as its cwd")
+        # A server in this process is not started by its command, so no word of that leads it to the fake.
+        servers = [
+            replace(server, command=tuple(word for word in server.command if "{upstream}" not in word))
+            for server in servers
+        ]
         parametrize(metafunc, "lockstep", "lockstep_case", cells_of(config, servers, _HOSTED["sandbox"]))
 
 

@@ -20,6 +20,7 @@ from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import with_fakes
 from mcp_lockstep.launch.launcher import Launcher
@@ -38,19 +39,31 @@ class Backends(ExitStack):
         with ExitStack() as stack:
             self.scratch = stack.enter_context(scratch_folder())
             fakes = stack.enter_context(with_fakes(server, http=False))
+            self.server = services.filled(fakes.server, self.scratch)
+            """The server with the settings that lead it to these backends."""
             self.push(stack.pop_all())
-        self._upstream = fakes.upstream
+        self._declared, self._upstream = fakes.server, fakes.upstream
         self.upstream_url = fakes.upstream.url if fakes.upstream else None
-        self.server = fakes.server
-        """The server with the settings that lead it to these backends."""
+        self._is_used = False
 
-    def freshen(self, files: Mapping[str, Any], *, run_reset: bool = True) -> None:
-        """Go back to the state that a case starts from. `run_reset` is about the server's own command."""
-        freshen(
-            self.server if run_reset else replace(self.server, reset=()), self.scratch, files, self._timeout
-        )
+    def freshen(self, files: Mapping[str, Any], *, run_reset: bool = True) -> bool:
+        """Go back to the state that a case starts from. `run_reset` is about the server's own command.
+
+        Returns False if a server that is still running has lost its connections to a service.
+        """
+        lost: list[bool] = []
+        if self._is_used:
+            services.reset(self._declared, self.scratch, stop=lambda: lost.append(True))
+        self._is_used = True
+        server = self.server if run_reset else replace(self.server, reset=())
+        freshen(server, self.scratch, files, self._timeout)
         if self._upstream:
             self._upstream.reset()
+        return not lost
+
+    def keep_start(self) -> None:
+        """Have `freshen` keep the tables that the server has made as it started."""
+        services.keep_start(self._declared, self.scratch)
 
     def script(self, replies: Sequence[ScriptedReply]) -> None:
         assert self._upstream
@@ -65,18 +78,19 @@ class RemoteBackends(Backends):
     """The files and the `reset` command stay on this side of the sandbox, where the server sees them."""
 
     def __init__(self, server: Server, timeout: float, hosted: Mapping[str, Any]) -> None:
-        env = {**server.env, **hosted["env"]}
-        super().__init__(
-            Server(server.name, cwd=server.cwd, env=env, reset=server.reset, sandbox=None), timeout
-        )
+        env, reset = {**server.env, **hosted["env"]}, tuple(hosted["reset"])
+        super().__init__(Server(server.name, cwd=server.cwd, env=env, reset=reset, sandbox=None), timeout)
         self.upstream_url = hosted["upstream_url"]
         connection = self.enter_context(socket.create_connection(hosted["address"], _ANSWER_SECONDS))
         self._lines = self.enter_context(connection.makefile("rwb"))
         self._lines.write(f"{hosted['key']}\n".encode())
 
-    def freshen(self, files: Mapping[str, Any], *, run_reset: bool = True) -> None:
-        self._ask("freshen")
-        super().freshen(files, run_reset=run_reset)
+    def freshen(self, files: Mapping[str, Any], *, run_reset: bool = True) -> bool:
+        is_connected = self._ask("freshen")
+        return super().freshen(files, run_reset=run_reset) and is_connected
+
+    def keep_start(self) -> None:
+        self._ask("keep_start")
 
     def script(self, replies: Sequence[ScriptedReply]) -> None:
         self._ask("script", replies=[asdict(reply) for reply in replies])
@@ -125,6 +139,7 @@ def hosting_pytest(
                 "address": ["127.0.0.1", port],
                 "key": key,
                 "upstream_url": backends.upstream_url,
+                "reset": backends.server.reset,
                 "env": dict(backends.server.env.items() - server.env.items()),
             }
         # All of them run in one process, so they share the tightest sandbox.
@@ -154,6 +169,7 @@ def _serving(backends: Backends, key: str) -> Iterator[int]:
     actions: dict[str, Callable[..., object]] = {
         "freshen": lambda: backends.freshen({}, run_reset=False),
         "script": lambda replies: backends.script([ScriptedReply(**reply) for reply in replies]),
+        "keep_start": backends.keep_start,
         "observed": backends.observed,
     }
 

@@ -138,8 +138,7 @@ class _Cell:
             or self._launcher.written() != self._written_at_start
         ):
             return False
-        self._begin(case)
-        return True
+        return self._begin(case)
 
     def prepare(self, case: int | None = None) -> dict[str, Any]:
         """Make fresh state for a new start of the server, and say how to start it."""
@@ -151,6 +150,8 @@ class _Cell:
         return {"scratch": str(self._backends.scratch), "launch": self._launcher.stdio_settings()}
 
     def started(self) -> None:
+        if not self._cell.server.restart:
+            self._backends.keep_start()
         self._calls, self._written_at_start = self._backends.server.calls, self._launcher.written()
 
     def stop(self) -> None:
@@ -183,12 +184,13 @@ class _Cell:
         raise ServerError(f"{method}: {judge({}, _outcome(outcome))[0]}")
 
     def _server_for(self, case: int | None) -> Server:
-        return self._cell.server if case is None else self._cell.server_for(self._cases[case])
+        return self._cell.server_for(None if case is None else self._cases[case])
 
-    def _begin(self, case: int | None) -> None:
-        self._backends.freshen({} if case is None else self._cases[case].files)
-        if case is not None:
-            self._run = CaseRun(self._cases[case], self._cell, self._backends)
+    def _begin(self, case: int | None) -> bool:
+        if case is None:
+            return self._backends.freshen({})
+        self._run = CaseRun(self._cases[case], self._cell, self._backends)
+        return self._backends.freshen(self._cases[case].files)
 
 
 def _on_node(server: Server, node: str) -> Server:

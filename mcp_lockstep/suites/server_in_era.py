@@ -5,7 +5,7 @@ Only `contract.diff` compares in depth, and it needs libraries that a server's o
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -192,7 +192,9 @@ class ServerInEra:
     def why_skipped(self, case: Case) -> str | None:
         """Why a suite must not make the case's calls, if they could reach a real service or real data."""
         server, is_closed = self.server, self.sandbox == "closed"
-        if (server.upstream or case.uses_upstream) and not (is_closed or names_fake(server)):
+        if (server.upstream or case.uses_upstream) and not (
+            is_closed or names_fake(replace(server, http=None))
+        ):
             return "its requests would reach the real service: use `bash test.sh` on Linux, or `upstream.env`"
         if server.declares_state or server.sandbox is None or not self._may_write(case):
             return None

@@ -1,4 +1,4 @@
-"""The fake upstream serves the cases under pytest, node:test and the Inspector alike."""
+"""The fake upstream and the services serve the cases under pytest, node:test and the Inspector alike."""
 
 import json
 import sys
@@ -74,3 +74,29 @@ def test_a_case_is_skipped_where_nothing_leads_to_the_fake(repo, suite, real_ser
     run = run_cases(repo, suite, PASSING)
     assert "would reach the real service" in run.printed
     assert (run.failed, real_service) == (False, [])
+
+
+COUNTER = """
+import itertools, sys
+from wsgiref.simple_server import make_server
+counts = itertools.count(1)
+def answer(request, start):
+    start("200 OK", [])
+    return [str(next(counts)).encode()]
+make_server("127.0.0.1", int(sys.argv[1]), answer).serve_forever()
+"""
+
+
+@pytest.mark.parametrize(
+    ("suite", "by_the_gate"), [("python", True), ("python", False), ("typescript", True), ("inspector", True)]
+)
+def test_each_case_gets_a_service_with_fresh_data(repo, suite, by_the_gate):
+    repo.config["services"] = {"counter": {"command": [sys.executable, "-c", COUNTER, "{port}"]}}
+    repo.server |= {
+        "env": {"API_URL": "{services.counter.url}"},
+        "upstream": {"env": {"OTHER": "{upstream}"}},
+    }
+    repo.by_the_gate = by_the_gate
+    steps = [{"tool": "echo", "arguments": {"fetch": "/"}, "expect": {"text": count}} for count in "12"]
+    run = run_cases(repo, suite, {"name": "twice", "steps": steps}, {"name": "afresh", **steps[0]})
+    assert (run.failure("twice"), run.failure("afresh")) == (None, None)

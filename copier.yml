@@ -21,15 +21,14 @@ _exclude:
   - "{% include 'template/ownership.jinja' %}"
 
 _message_after_copy: |
-  {= project_name =} is ready. In its folder, run the gate:
+  {= project_name =} is ready. In its folder, run the gate before you commit:
 
       bash test.sh
 
 _message_after_update: |
-  If you added a language or changed to remote, finish with the steps in mcp_lockstep/docs/guides/updating.md.
-  Then run `bash test.sh`. It names any conflict, on which Copier exits 0 too. If this update
-  moved or removed a file that you had edited, that run names the file and shows how to get your edit back.
-  In a repo from the first release it cannot: `git diff HEAD --diff-filter=D --name-only` lists the deleted files.
+  Run `bash test.sh` before you commit. It builds the new gate, which goes into vendor/ if your CI cannot fetch it.
+  It names any conflict, on which Copier exits 0 too, and any file that you had edited and this update removed.
+  If you added a language or changed to remote, finish with the steps in `bash test.sh manual updating`.
 
 # Never asked. Copier ends in a traceback when a validator refuses what `--data` gave. The one error of a template that it
 # prints as a plain line is an undefined value, so this looks up the refusal as an attribute, before any validator runs.

@@ -1,4 +1,6 @@
-"""What test.sh runs, on whichever Python it found."""
+"""What test.sh runs, on whichever Python it found. A generated repo has this file beside the loader."""
+
+# isort: skip_file
 
 import os
 import sys

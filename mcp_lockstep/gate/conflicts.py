@@ -10,12 +10,18 @@ from typing import Final
 
 from mcp_lockstep.errors import InputError
 
-CHECKSUMS: Final = "mcp_lockstep/checksums.txt"
+PIN: Final = "mcp_lockstep/pin.json"
+"""Only a generated repo has this file, and each update rewrites it."""
+_MERGED_BY_COPIER: Final = (
+    *(".gitattributes", ".gitignore", "noxfile.py", "pyproject.toml", "test.sh", ".github/dependabot.yml"),
+    *(f".github/workflows/{name}.yml" for name in ("ci", "deployed", "release", "weekly")),
+    *("mcp_lockstep/**/*", "typescript/lockstep/*"),
+)
 _MARKER: Final = re.compile(rb"(?m)^(?:<<<<<<<|>>>>>>>) ")
 
 
 def refuse_conflicts(root: Path) -> None:
-    if conflicts := "\n".join(_conflicts(root)):
+    if (root / PIN).is_file() and (conflicts := "\n".join(_conflicts(root))):
         raise InputError(
             f"an update or a merge left conflicts in the template's files:\n{conflicts}\n"
             "Keep the lines that you want, delete the markers or the .rej file, and run this again."
@@ -23,13 +29,11 @@ def refuse_conflicts(root: Path) -> None:
 
 
 def _conflicts(root: Path) -> Iterator[str]:
-    """A line for each conflict in the template's files, which the list of checksums names."""
-    if not (root / CHECKSUMS).is_file():
-        return
-    listed = re.findall(r"(?m)^[0-9a-f]{16} (.+)", (root / CHECKSUMS).read_text("utf-8", errors="replace"))
-    for name in sorted({CHECKSUMS, *listed}):
-        content = (root / name).read_bytes() if (root / name).is_file() else b""
-        if marker := _MARKER.search(content):
+    patterns = (*_MERGED_BY_COPIER, *(f"{pattern}.rej" for pattern in _MERGED_BY_COPIER))
+    for file in sorted({file for pattern in patterns for file in root.glob(pattern)}):
+        name = file.relative_to(root).as_posix()
+        content = file.read_bytes() if file.is_file() and file.suffix != ".pyc" else b""
+        if file.suffix == ".rej":
+            yield f"  {name}: lines that could not be merged"
+        elif marker := _MARKER.search(content):
             yield f"  {name}:{len(content[: marker.end()].splitlines())}: a conflict marker"
-        if (root / f"{name}.rej").exists():
-            yield f"  {name}.rej: lines that could not be merged"

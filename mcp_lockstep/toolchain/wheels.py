@@ -1,7 +1,7 @@
 """The engine's own wheel: building it, and keeping it in a repo whose CI cannot fetch it.
 
-The loader of a generated repo (template/loader.py) runs `python -m mcp_lockstep.toolchain.wheels TAG FOLDER` in a
-clone of the template, before anything is installed. So at its top this module imports only the standard library.
+The loader of a generated repo (template/loader.py) runs this module with TAG and FOLDER in a clone of the
+template, before anything is installed. So at its top it imports only the standard library.
 """
 
 import base64

@@ -9,24 +9,28 @@ from repos import commit, git, run
 from mcp_lockstep.gate.lost_edits import lost_edits_notice
 
 OLD = {"mcp_lockstep/old.py": "one = 1\ntwo = 2\nthree = 3\n", "mcp_lockstep/dropped.py": "four = 4\n"}
-NEW = {"mcp_lockstep/layer/new.py": OLD["mcp_lockstep/old.py"]}
 
 
-def write_template(repo, files):
-    """Writes what Copier would: the files, their checksums and the answers."""
-    checksums = "".join(
-        f"{hashlib.sha256(text.encode()).hexdigest()[:16]} {name}\n" for name, text in files.items()
-    )
-    records = {"mcp_lockstep/checksums.txt": checksums, ".copier-answers.yml": f"_commit: {len(files)}\n"}
-    for name, text in (files | records | {".gitignore": "/.lockstep/\n"}).items():
+def write(repo, files):
+    for name, text in files.items():
         (repo / name).parent.mkdir(parents=True, exist_ok=True)
         (repo / name).write_text(text)
 
 
+def write_template(repo, files):
+    """Writes what Copier did when it copied the engine: the files, their checksums and the answers."""
+    checksums = "".join(
+        f"{hashlib.sha256(text.encode()).hexdigest()[:16]} {name}\n" for name, text in files.items()
+    )
+    records = {"mcp_lockstep/checksums.txt": checksums, ".copier-answers.yml": "_commit: 1\n"}
+    write(repo, files | records | {".gitignore": "/.lockstep/\n"})
+
+
 def update(repo):
-    for name in OLD:
+    for name in (*OLD, "mcp_lockstep/checksums.txt"):
         (repo / name).unlink(missing_ok=True)
-    write_template(repo, NEW)
+    pin = '{"answers": ".copier-answers.yml"}'
+    write(repo, {"mcp_lockstep/pin.json": pin, ".copier-answers.yml": "_commit: 2\n"})
 
 
 def edit(repo, name="mcp_lockstep/old.py"):
@@ -108,9 +112,9 @@ def test_an_older_update_is_reported_once_and_not_in_ci(updated, monkeypatch):
     assert lost_edits_notice(updated) == ""
 
 
-def test_a_file_that_the_owner_restored_is_not_reported(updated):
+def test_a_module_that_the_owner_kept_or_added_is_said_to_be_unused(updated):
     git(updated, "checkout", "HEAD", "--", "mcp_lockstep/old.py")
-    assert lost_edits_notice(updated) == ""
+    assert "mcp_lockstep/old.py is not loaded" in lost_edits_notice(updated)
 
 
 def test_other_line_endings_and_the_owners_own_deletions_are_not_lost_edits(repo):
@@ -123,12 +127,13 @@ def test_other_line_endings_and_the_owners_own_deletions_are_not_lost_edits(repo
     assert lost_edits_notice(repo) == ""
 
 
-def test_an_update_from_a_release_without_checksums_gets_no_notice(repo):
+def test_without_checksums_an_edit_is_found_by_its_commit(repo):
     (repo / "mcp_lockstep/checksums.txt").unlink()
+    commit(repo)
     edit(repo)
     commit(repo)
     update(repo)
-    assert lost_edits_notice(repo) == ""
+    assert re.findall(r"(\S+) is gone", lost_edits_notice(repo)) == ["mcp_lockstep/old.py"]
 
 
 def test_a_repo_that_was_never_updated_gets_no_notice(repo):

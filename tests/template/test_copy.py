@@ -1,6 +1,5 @@
 """What `copier copy` writes. test_generated_gate.py runs it."""
 
-import hashlib
 import json
 import re
 import sys
@@ -9,18 +8,18 @@ from collections import Counter
 import pytest
 import yaml
 from copier.errors import UserMessageError
-from repos import ROOT, belongs_to_owner, commit, contents, copy_template, generate, git, run, source_files
+from repos import ROOT, commit, contents, generate, run, source_files
 
 from mcp_lockstep.config import load_config
+from mcp_lockstep.toolchain.wheels import manual_command
 
 pytestmark = pytest.mark.slow
 
 NOT_GENERATED = re.compile(
-    r"(tests|template|benchmarks|docs|\.ci)/|(copier\.yml|new\.sh|noxfile_local\.py|README\.md|LICENSE)$"
-    r"|CHANGELOG\.md$|pyproject\.toml$"
+    r"(tests|template|benchmarks|docs|inspector|\.ci)/|mcp_lockstep/(?!schemas/|gate/__main__)"
+    r"|(copier\.yml|new\.sh|noxfile_local\.py|README\.md|LICENSE|CHANGELOG\.md|pyproject\.toml)$"
     r"|\.github/workflows/selftest\.yml$|contract/approvals(\.json$|/)"
 )
-VENDORED = ("mcp_lockstep/", "inspector/", "typescript/lockstep/")
 MARKER = re.compile(r"(#|//) (>>>|<<<) \w+")
 
 
@@ -46,59 +45,29 @@ def test_the_root_is_an_instance_of_the_template(template, remote_repo):
     assert generated.pop("mcp_lockstep/LICENSE") == (ROOT / "LICENSE").read_text()
     for name in ("README.md", "AGENTS.md", "pyproject.toml"):
         del generated[name]
-    for name in (".copier-answers.yml", "mcp_lockstep/checksums.txt"):
+    del generated[".copier-answers.yml"]
+    for name in ("__init__.py", "pin.json", "README.md"):
+        del generated[f"mcp_lockstep/{name}"]
+    for name in [name for name in generated if name.endswith("LICENSE")]:
         del generated[name]
-    manual = ("mcp_lockstep/docs/", "mcp_lockstep/CHANGELOG.md")
-    for name in [name for name in generated if name.endswith("LICENSE") or name.startswith(manual)]:
-        del generated[name]
-    for folder in VENDORED:
-        del generated[f"{folder}.gitattributes"], generated[f"{folder}.ignore"]
     shared = [name for name in source_files(template) if not NOT_GENERATED.match(name)]
     assert sorted(generated) == shared
     for name in shared:
         assert generated[name] == without_markers((template / name).read_text()), name
 
 
-def test_a_local_repo_gets_every_engine_file_at_any_depth_and_under_any_name(tmp_path):
-    template = copy_template(tmp_path / "template")
-    for name in ("mcp_lockstep/a/b/c/d/e/f/g/deep.py", "mcp_lockstep/checks/remote/identities/audit.py"):
-        (template / name).parent.mkdir(parents=True)
-        (template / name).touch()
-    commit(template)
-    generated = contents(generate(template, tmp_path / "repo", languages=["python"]))
-    engine = [name for name in source_files(template) if name.startswith("mcp_lockstep/")]
-    remote_only = [name for name in engine if name.startswith("mcp_lockstep/deployment/")]
-    assert [name for name in engine if name not in generated] == remote_only
+@pytest.mark.parametrize("language", ["python", "typescript"])
+def test_a_minimal_repo_is_small(template, tmp_path, language):
+    files = contents(generate(template, tmp_path, example="minimal", languages=[language]))
+    assert len(files) + 1 <= 60  # With the wheel in vendor/.
+    assert sum(text.count("\n") for name, text in files.items() if name.endswith(".py")) <= 500
 
 
-@pytest.mark.parametrize("attribute", ["linguist-vendored", "linguist-generated"])
-def test_the_vendored_folders_are_marked_for_github_only_in_a_generated_repo(remote_repo, attribute):
-    def marked(repo):
-        lines = git(repo, "check-attr", attribute, "--", *source_files(repo)).splitlines()
-        return [line.partition(":")[0] for line in lines if line.endswith(": set")]
-
-    assert marked(remote_repo) == [name for name in source_files(remote_repo) if name.startswith(VENDORED)]
-    assert marked(ROOT) == []
-
-
-def test_searches_skip_the_vendored_folders_except_for_their_notes_on_ownership(remote_repo):
-    # `.ignore` has the syntax of .gitignore, so git can say what it hides.
-    hidden = git(remote_repo, "ls-files", "--cached", "--ignored", "--exclude-per-directory=.ignore").split()
-    notes = [f"{folder}README.md" for folder in VENDORED]
-    assert hidden == [
-        name for name in source_files(remote_repo) if name.startswith(VENDORED) and name not in notes
-    ]
-    assert all("belongs to the template" in (remote_repo / name).read_text() for name in notes)
-
-
-def test_the_root_is_no_project_and_ruff_there_sees_no_vendored_file(remote_repo):
+def test_the_root_is_no_project_and_passes_its_own_lint_settings(remote_repo):
     assert "[project]" not in (remote_repo / "pyproject.toml").read_text()
     ruff = [sys.executable, "-m", "ruff"]
-    files = run(*ruff, "check", "--no-cache", "--show-files", cwd=remote_repo).splitlines()
-    assert str(remote_repo / "noxfile.py") in files
-    assert [name for name in files if "/mcp_lockstep/" in name or "/inspector/" in name] == []
-    run(*ruff, "check", "--no-cache", "noxfile.py", cwd=remote_repo)
-    run(*ruff, "format", "--no-cache", "--check", "noxfile.py", cwd=remote_repo)
+    run(*ruff, "check", "--no-cache", "noxfile.py", "mcp_lockstep", cwd=remote_repo)
+    run(*ruff, "format", "--no-cache", "--check", "noxfile.py", "mcp_lockstep", cwd=remote_repo)
 
 
 def test_a_copy_into_a_project_keeps_its_pyproject_and_its_notes_for_agents(template, tmp_path):
@@ -116,15 +85,13 @@ def test_the_notes_for_agents_name_only_paths_that_exist(remote_repo):
     assert [path for path in paths if not (remote_repo / path).exists()] == []
 
 
-def test_every_file_of_the_templates_has_its_checksum_recorded(remote_repo):
-    files = contents(remote_repo)
-    recorded = [line.split(" ", 1) for line in files.pop("mcp_lockstep/checksums.txt").splitlines()]
-    del files[".copier-answers.yml"]
-    assert {name: checksum for checksum, name in recorded if name in files} == {
-        name: hashlib.sha256(text.encode()).hexdigest()[:16]
-        for name, text in files.items()
-        if not belongs_to_owner(name)
-    }
+def test_the_readme_and_the_notes_name_only_pages_that_the_manual_has():
+    texts = "".join(
+        file.read_text() for file in (*ROOT.glob("template/repo/*.md.jinja"), ROOT / "copier.yml")
+    )
+    pages = set(re.findall(r"test\.sh manual ([\w/-]+)", texts))
+    assert len(pages) > 3
+    assert {manual_command([page]) for page in pages} == {0}
 
 
 def test_no_file_exists_twice_and_none_is_a_link():
@@ -208,13 +175,3 @@ def test_a_bad_answer_is_explained_and_writes_nothing(template, tmp_path, answer
     with pytest.raises(UserMessageError, match=message):
         generate(template, tmp_path / "new", **answer)
     assert not (tmp_path / "new").exists()
-
-
-@pytest.mark.lengthy
-def test_a_git_url_and_a_relative_path_both_leave_a_source_that_updates_can_find(template, tmp_path):
-    copy = [sys.executable, "-m", "copier", "copy", "--defaults"]
-    for source, recorded in ((f"git+{template.as_uri()}",) * 2, (".", str(template))):
-        folder = tmp_path / f"from [{len(source)}]"
-        run(*copy, source, folder, cwd=template)
-        assert yaml.safe_load((folder / ".copier-answers.yml").read_text())["_src_path"] == recorded
-        assert (folder / "mcp_lockstep/cli.py").exists()

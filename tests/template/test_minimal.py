@@ -61,15 +61,6 @@ def test_each_language_states_its_version_once(repo):
     assert stating == ["python/pyproject.toml", "typescript/package-lock.json", "typescript/package.json"]
 
 
-def test_the_manual_comes_along_and_every_link_in_it_leads_somewhere(repo):
-    pages = [repo / "README.md", *(repo / "mcp_lockstep/docs").rglob("*.md")]
-    assert len(pages) > 30
-    for page in pages:
-        prose = re.sub(r"(?ms)^ *```.*?^ *```$", "", page.read_text())
-        links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-        assert [link for link in links if not (page.parent / link).exists()] == [], page
-
-
 def test_a_reference_is_checked_once_it_has_been_written(repo):
     assert "REFERENCE.md" not in gate(repo, "nox", "--list")
     gate(repo, "mcp-lockstep", "docs", "--out")

@@ -1,6 +1,7 @@
 """Updates of a repo that the working tree generated: to a later commit, and to other answers."""
 
 import shutil
+import zipfile
 
 import pytest
 import yaml
@@ -36,7 +37,8 @@ SESSION = """import nox
 def spelling(session):
     session.run("grep", "-q", "ordinal", "contract/tools.contract.json", external=True)
 """
-OWNED_BY_TEMPLATE = ["noxfile.py", "test.sh", "mcp_lockstep/cli.py", ".github/workflows/ci.yml"]
+OWNED_BY_TEMPLATE = ["noxfile.py", "test.sh", "mcp_lockstep/gate/__main__.py", ".github/workflows/ci.yml"]
+DROPPED = "mcp_lockstep/schemas/registry-entry.schema.json"
 
 
 @pytest.fixture
@@ -59,7 +61,7 @@ def commit_later_release(template):
     replace(template / "template/repo/AGENTS.md.jinja", "## Add a tool", "## A later release.")
     (template / "mcp_lockstep/added.py").write_text("# A later release.\n")
     (template / "contract/cases/added.yml").write_text("tool: save_bookmark\n")
-    (template / "mcp_lockstep/py.typed").unlink()
+    (template / DROPPED).unlink()
     (template / "python/tests/test_lockstep.py").unlink()
     commit(template, "A later release")
 
@@ -88,21 +90,22 @@ def repo(template, tmp_path):
 
 
 def test_an_owner_who_replaced_the_example_updates_without_conflict(template, repo):
-    (repo / "mcp_lockstep/py.typed").write_text("partial\n")
+    (repo / DROPPED).write_text("{}\n")
     (repo / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"\n')
     commit(repo)
     commit_later_release(template)
     assert changed_by_update(repo) == {
         *OWNED_BY_TEMPLATE,
         ".copier-answers.yml",
-        "mcp_lockstep/checksums.txt",
-        "mcp_lockstep/added.py",
-        "mcp_lockstep/py.typed",
+        "mcp_lockstep/pin.json",
+        DROPPED,
     }
     assert all((repo / name).read_text().endswith("# A later release.\n") for name in OWNED_BY_TEMPLATE)
     output = gate(repo, MCP_PROTOCOL_ERA="modern")
     assert "spelling" in output
-    assert "mcp_lockstep/py.typed is gone" in output
+    assert f"{DROPPED} is gone" in output
+    [wheel] = repo.glob("vendor/*")
+    assert "mcp_lockstep/added.py" in zipfile.ZipFile(wheel).namelist()
     assert all_passed(output)
 
 

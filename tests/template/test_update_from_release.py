@@ -1,6 +1,7 @@
 """Repos that a release generated take `copier update` to the working tree, and need no edit."""
 
 import compileall
+import re
 import shutil
 import sys
 
@@ -57,6 +58,9 @@ MERGED = {
     "pyproject.toml": '\n[tool.codespell]\nskip = "*.json"\n',
 }
 DELETED = "contract/scenarios"
+# In the copy of the engine, which the update removes.
+EDITED = "mcp_lockstep/errors.py"
+NOTE = "vendor/mcp_lockstep-note.txt"
 
 
 @pytest.fixture(scope="module")
@@ -79,21 +83,23 @@ def work_as_an_owner(repo):
     for name, text in (APPENDED | MERGED).items():
         append(repo / name, text)
     shutil.rmtree(repo / DELETED)
+    append(repo / EDITED, "# My own note.\n")
     # Git ignores these __pycache__ folders, so they outlive the packages that the update moves.
     assert all(compileall.compile_dir(repo / folder, quiet=1) for folder in ("mcp_lockstep", "inspector"))
 
 
 @pytest.mark.parametrize(
-    ("release", "deployment", "era", "copier_version"),
+    ("release", "deployment", "era", "copier_version", "sessions"),
     [
-        (SECOND_RELEASE, "local", "legacy", OLDEST_COPIER),
-        pytest.param(SECOND_RELEASE, "remote", "modern", None, marks=pytest.mark.lengthy),
-        pytest.param(FIRST_RELEASE, "local", "legacy", OLDEST_COPIER, marks=pytest.mark.lengthy),
-        pytest.param(FIRST_RELEASE, "remote", "modern", None, marks=pytest.mark.lengthy),
+        # These sessions run the files of the owner's that name the gate.
+        (SECOND_RELEASE, "local", "legacy", OLDEST_COPIER, ["tests", "typescript", "spelling"]),
+        pytest.param(SECOND_RELEASE, "remote", "modern", None, [], marks=pytest.mark.lengthy),
+        pytest.param(FIRST_RELEASE, "local", "legacy", OLDEST_COPIER, [], marks=pytest.mark.lengthy),
+        pytest.param(FIRST_RELEASE, "remote", "modern", None, [], marks=pytest.mark.lengthy),
     ],
 )
 def test_the_owners_files_stay_the_rest_is_as_in_a_new_repo_and_the_gate_passes(
-    template, tmp_path, release, deployment, era, copier_version
+    template, tmp_path, release, deployment, era, copier_version, sessions
 ):
     repo = generate(template, tmp_path / "repo", ref=release, deployment=deployment)
     commit(repo)
@@ -109,14 +115,16 @@ def test_the_owners_files_stay_the_rest_is_as_in_a_new_repo_and_the_gate_passes(
     expected = {name: content for name, content in read_files(new_repo).items() if not belongs_to_owner(name)}
     expected |= {name: content for name, content in before.items() if belongs_to_owner(name) or name in ADDED}
     after = read_files(repo)
+    del after[NOTE]
     assert sorted(after) == sorted(expected)
     assert [name for name in after if after[name] != expected[name]] == []
 
-    output = gate(repo, MCP_PROTOCOL_ERA=era)
+    output = gate(repo, *sessions, MCP_PROTOCOL_ERA=era)
     assert all_passed(output)
     assert "spelling" in output
-    assert "warn" not in output
-    assert read_files(repo) == after
+    assert (output.count("warn"), re.findall(r"(\S+) is (?:gone|not loaded)", output)) == (1, [EDITED])
+    [wheel] = repo.glob("vendor/*")
+    assert read_files(repo) == after | {f"vendor/{wheel.name}": wheel.read_bytes()}
 
 
 @pytest.mark.lengthy
@@ -142,4 +150,4 @@ def test_a_repo_with_its_own_answers_file_and_a_name_that_is_now_refused_updates
     update(repo, "--answers-file=.answers.yml")
     assert yaml.safe_load((repo / ".answers.yml").read_text())["project_name"] == "colorama"
     assert git(repo, "status", "--porcelain", "typescript/src", "lockstep.yml") == ""
-    assert (repo / "mcp_lockstep/checksums.txt").exists()
+    assert "Commit vendor/" in gate(repo, "mcp-lockstep", "--version")

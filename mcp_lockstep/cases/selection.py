@@ -82,7 +82,7 @@ def _unmet_need(case: Case, server: Server, transport: TransportName) -> str | N
     if any(step.identity for step in steps) and not (server.auth and transport == "http" and not server.url):
         return "a server with `auth`, started on HTTP"
     if server.url and (
-        case.env or uses_upstream(case) or any(step.observe.keys() - {"notifications"} for step in steps)
+        case.env or case.uses_upstream or any(step.observe.keys() - {"notifications"} for step in steps)
     ):
         return "a server that the gate starts"
     return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from mcp_lockstep import documents
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, as_task, fields
@@ -16,7 +16,7 @@ from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.checks.cases.coverage import misfits, misspelt_arguments
 from mcp_lockstep.client.client import Client, ClientProfile
 from mcp_lockstep.client.lists import TOOLS, read_list
-from mcp_lockstep.commands.options import add_server_options, select_servers
+from mcp_lockstep.commands.options import add_recording_options, add_server_options, select_servers
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.caller import Call, outcome_of
@@ -25,11 +25,14 @@ from mcp_lockstep.driver.selection import Selection
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.launch.fakes import with_fakes
+from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.record.given_answers import GivenAnswers
-from mcp_lockstep.record.scratch import Scratch, add_scratch_option, copy_starting_files, scratch_for
+from mcp_lockstep.record.scratch import Scratch, copy_starting_files, scratch_for
 from mcp_lockstep.record.traffic import RecordedCall
+from mcp_lockstep.record.upstream import for_own_calls, recorded_exchanges, refusal_notes
 from mcp_lockstep.reports.answers import print_note, print_protocol_error, print_result
+
+_FAKED: Final = "The fake upstream answered. To call the real one, pass --live."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +57,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--unchecked", action="store_true", help="send even a tool or an argument that looks misspelt"
     )
     parser.add_argument("--format", choices=("text", "json"), default="text", help="json: the whole result")
-    add_scratch_option(parser)
+    add_recording_options(parser)
     add_server_options(parser)
-    parser.set_defaults(no_sandbox=True)  # The user makes these calls, and means them.
 
 
 def run(args: argparse.Namespace) -> int:
@@ -70,11 +72,12 @@ def run(args: argparse.Namespace) -> int:
     offered: set[str] = set()
     for declared in selection.servers:
         [server] = replace(selection, servers=(declared,)).installed().servers
+        server = for_own_calls(server, live=args.live, recorded=bool(args.save))
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_for(server, args.scratch, selection.config.timeout))
             files = stack.enter_context(temporary_folder()) / "files" if args.save else None
             ignored = copy_starting_files(scratch, files, args.save) if files else []
-            with _connected(server, selection, scratch, answers.persona(scratch.path)) as client:
+            with _connected(server, selection, scratch, answers.persona(scratch.path)) as (client, fakes):
                 offered.update(tools := _tools(client))
                 if args.tool not in tools and not args.unchecked:
                     continue
@@ -82,7 +85,12 @@ def run(args: argparse.Namespace) -> int:
                 arguments = fill(arguments, {"scratch": str(scratch.path)})
                 if not args.unchecked:
                     _check_arguments(tool, arguments)
+                got = fakes.upstream.exchanges if fakes.upstream else []
+                earlier = len(got)
                 exchange = _call(client, tool, arguments, answers)
+                exchange.upstream = recorded_exchanges(got, own=got[earlier:])
+            for note in (*refusal_notes(server), *([_FAKED] if got and server.calls != "live" else [])):
+                print_note(note)
             assert not isinstance(exchange.outcome, NoAnswer)
             if isinstance(exchange.outcome, ProtocolError):
                 print_protocol_error(exchange.outcome.error, args.format)
@@ -107,7 +115,7 @@ def _json_object(text: str, what: str) -> dict[str, Any]:
 @contextmanager
 def _connected(
     server: Server, selection: Selection, scratch: Scratch, persona: ClientProfile
-) -> Iterator[Client]:
+) -> Iterator[tuple[Client, Fakes]]:
     """A client of the server, in the first era that the server speaks."""
     transport, errors = selection.transports(server)[0], []
     for era in selection.eras(server) or ERAS:
@@ -120,7 +128,7 @@ def _connected(
             except ServerError as error:
                 errors.append(error)
                 continue
-            yield client
+            yield client, fakes
             return
     raise errors[0]
 

@@ -89,7 +89,25 @@ def add_sandbox_options(group: argparse._ActionsContainer) -> None:
         help="let the server see this file or folder in its sandbox, where HOME is empty",
     )
     group.add_argument(
+        "--openapi",
+        type=Path,
+        metavar="FILE",
+        help="have the fake upstream answer as this OpenAPI document says, and judge the requests by it",
+    )
+    group.add_argument(
         "--no-sandbox", action="store_true", help="run the server on your real files and network"
+    )
+
+
+def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scratch",
+        type=Path,
+        metavar="FOLDER",
+        help="the folder that {scratch} names; the case gets its present files (default: a temporary one)",
+    )
+    parser.add_argument(
+        "--live", action="store_true", help="call the real upstream although the settings name {upstream}"
     )
 
 

@@ -69,7 +69,7 @@ def _headers(request: Request) -> dict[str, str]:
 
 def answered_alike(old: Server, new: Server) -> Server:
     """The old server with the new one's cases and OpenAPI document, so that both get the same answers."""
-    openapi = new.upstream and new.upstream.openapi
+    openapi = new.upstream.openapi if new.upstream else None
     upstream = replace(old.upstream or Upstream(), openapi=openapi) if old.upstream or openapi else None
     return replace(old, upstream=upstream, answers=new.answers or new.cases)
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from mcp_lockstep.cases.case import RECORDED, Case
-from mcp_lockstep.cases.selection import uses_upstream
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.errors import InputError
@@ -38,7 +37,7 @@ def allowed_tools(server: Server, tools: Collection[str], named: Collection[str]
 
 def may_repeat(case: Case, server: Server, tools: Mapping[str, Entry]) -> bool:
     """Whether a search may make the case's calls many times over."""
-    if uses_upstream(case) and not reaches_fake(server):
+    if case.uses_upstream and not reaches_fake(server):
         return False
     return _takes_writes(server) or not case.may_write(lambda name: is_read_only(tools.get(name, {})))
 
@@ -48,7 +47,7 @@ def server_for(case: Case, server: Server, tools: Mapping[str, Entry]) -> Server
 
     A recorded write must not reach anything real again, nor may a case that is meant for the fake upstream.
     """
-    if uses_upstream(case) and not reaches_fake(server):
+    if case.uses_upstream and not reaches_fake(server):
         server = replace(server, calls="recorded")
         if not reaches_fake(server):
             return None

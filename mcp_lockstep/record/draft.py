@@ -29,6 +29,7 @@ from mcp_lockstep.record.redaction import said_in, secrets_of, without_secrets
 from mcp_lockstep.record.scratch import Scratch
 from mcp_lockstep.record.starting_files import StartingFiles
 from mcp_lockstep.record.traffic import UPDATED, RecordedCall
+from mcp_lockstep.record.upstream import hide_credentials, upstream_keys
 from mcp_lockstep.secrets import STAND_IN, JudgedSecrets
 
 # The rest of a result differs between the eras, or is no part of the answer.
@@ -57,6 +58,8 @@ def step_for(exchange: RecordedCall, builder: MatcherBuilder) -> dict[str, Any]:
     call = _call(exchange, builder)
     if exchange.asks:
         call["asks"] = [_ask(ask, builder) for ask in exchange.asks]
+    script, requests = upstream_keys(exchange.upstream, builder)
+    call |= {"upstream": script} if script else {}
     answer = fields(outcome)
     if isinstance(outcome, ProtocolError):
         least: dict[str, Any] = {"error": _code(exchange, outcome.error)}
@@ -68,7 +71,10 @@ def step_for(exchange: RecordedCall, builder: MatcherBuilder) -> dict[str, Any]:
         least = {"isError": answer["isError"]}
         expect = (least if answer["isError"] else {}) | _matchers(answer, builder)
     updates = [{"method": UPDATED, "params": {"uri": builder.sent(uri, "uri")}} for uri in exchange.updated]
-    observe = {"observe": {"notifications": {"contains": updates}}} if updates else {}
+    seen = {
+        key: {"contains": own} for key, own in (("notifications", updates), ("requests", requests)) if own
+    }
+    observe = {"observe": seen} if seen else {}
     capture = {"capture": builder.captures} if builder.captures else {}
     for wanted in (expect or least, least):
         step = {**call, "expect": wanted, **observe, **capture}
@@ -207,6 +213,7 @@ class Draft:
 
     def add(self, exchange: RecordedCall) -> None:
         self._number += 1
+        hide_credentials(exchange)
         text, step = self._spelt(self._number, exchange)
         self._bytes += len(as_bytes(text))
         self._values += _keys_and_values(step)
@@ -228,21 +235,18 @@ class Draft:
 
     def lines(self, case_file: Path, name: str | None, era: Era | None) -> Iterator[str]:
         """The case as an entry of a list, in pieces."""
-        self.respell()
         if self._keys is None:
             self._keys = self._files.keys(case_file)
+        self.respell()
         eras = {"eras": [era or self.era]} if era or self.era else {}
-        variables = {"variables": sorted(self._variables)} if self._variables else {}
+        head = {"name": name or without_secrets(self._title()), "tags": ["recorded"], **eras}
         yield from (comment(note, 0) for note in self._files.notes)
-        yield list_item(
-            {
-                "name": name or without_secrets(self._title()),
-                "tags": ["recorded"],
-                **eras,
-                **variables,
-                **self._keys,
-            }
-        )
+        yield from self.lines_under(head | self._keys)
+
+    def lines_under(self, head: Mapping[str, Any]) -> Iterator[str]:
+        """The steps as a case with these other keys."""
+        self.respell()
+        yield list_item({**head, "variables": sorted(self._variables)} if self._variables else head)
         yield "\n  steps:\n"
         for (text,) in self._database.execute("SELECT text FROM texts ORDER BY step"):
             yield text

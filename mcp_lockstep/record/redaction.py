@@ -25,7 +25,8 @@ def register_environment() -> None:
 
 
 def said_in(exchange: RecordedCall) -> list[Any]:
-    return [exchange.params, exchange.updated, vars(exchange.outcome), *map(vars, exchange.asks)]
+    upstream = [[own.request["query"], own.request["body"], own.reply.body] for own in exchange.upstream]
+    return [exchange.params, exchange.updated, vars(exchange.outcome), *map(vars, exchange.asks), *upstream]
 
 
 def secrets_of(exchange: RecordedCall) -> JudgedSecrets:

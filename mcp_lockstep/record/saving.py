@@ -80,6 +80,11 @@ def with_case(path: Path, case: str) -> str:
         raise InputError(
             f"{name}: a case cannot be added to this layout; make the file a list of `- ` entries"
         )
+    return as_saved(path, text)
+
+
+def as_saved(path: Path, text: str) -> str:
+    """The text with the file's line endings and byte order mark."""
     content = path.read_bytes() if path.exists() else b""
     mark = "\ufeff" if content.startswith(codecs.BOM_UTF8) else ""
     return mark + (text.replace("\n", "\r\n") if b"\r\n" in content else text)

@@ -1,6 +1,5 @@
 """The folder that `{scratch}` names while calls are recorded, and which of its files a case may take."""
 
-import argparse
 import os
 import re
 import shutil
@@ -89,15 +88,6 @@ class Scratch:
         if not path.is_absolute() or len(path.parts) < 3 or self.in_text.search(text):
             return False
         return os.path.isdir(path.parent)  # noqa: PTH112  # Path.is_dir raises on a name that is too long.
-
-
-def add_scratch_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--scratch",
-        type=Path,
-        metavar="FOLDER",
-        help="the folder that {scratch} names; the case gets its present files (default: a temporary one)",
-    )
 
 
 @contextmanager

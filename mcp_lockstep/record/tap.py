@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Final, Literal
+from typing import BinaryIO, Final, Literal, get_args
 
 from mcp_lockstep.client.transport import trace, tracing
 from mcp_lockstep.config.servers import Server
@@ -26,9 +26,11 @@ from mcp_lockstep.launch.cleanup import MARK_VARIABLE, SPARED
 from mcp_lockstep.record.scratch import Scratch, copy_starting_files
 from mcp_lockstep.reports.sanitizing import sanitize
 
-Sender = Literal["host", "server"]
+Sender = Literal["host", "server", "upstream"]
+"""What the upstream sends is a pickled list of exchanges."""
 
-_HEAD: Final = struct.Struct("!?dI")
+_SENDERS: Final[tuple[Sender, ...]] = get_args(Sender)
+_HEAD: Final = struct.Struct("!BdI")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Chunk:
 
 
 def framed(sender: Sender, data: bytes) -> bytes:
-    return _HEAD.pack(sender == "host", time.time(), len(data)) + data
+    return _HEAD.pack(_SENDERS.index(sender), time.time(), len(data)) + data
 
 
 def follow(spool: BinaryIO, wait_for_more: Callable[[], bool]) -> Iterator[Chunk]:
@@ -56,8 +58,8 @@ def follow(spool: BinaryIO, wait_for_more: Callable[[], bool]) -> Iterator[Chunk
 
     try:
         while True:
-            from_host, when, length = _HEAD.unpack(read(_HEAD.size))
-            yield Chunk("host" if from_host else "server", when, read(length))
+            sender, when, length = _HEAD.unpack(read(_HEAD.size))
+            yield Chunk(_SENDERS[sender], when, read(length))
     except EOFError:
         return
 
@@ -101,7 +103,8 @@ class Tap:
     def copy(self, sender: Sender, data: bytes) -> None:
         """Record data. Call this before passing the data on, so that no answer precedes its request."""
         with self._lock:
-            if tracing():  # By whole lines, or a secret that two chunks share would escape masking.
+            # By whole lines, or a secret that two chunks share would escape masking.
+            if tracing() and sender != "upstream":
                 *lines, self._untraced[sender] = (self._untraced.get(sender, b"") + data).split(b"\n")
                 for line in lines:
                     trace(self._server, ">" if sender == "host" else "<", line)

@@ -2,10 +2,12 @@
 
 import json
 import math
+import pickle
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
+from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.cases.observations import ACKNOWLEDGED
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result
 from mcp_lockstep.cases.playback import SUBSCRIBE
@@ -23,8 +25,17 @@ _TASK_METHODS: Final = ("tasks/get", "tasks/result", "tasks/update")
 _TRY_AGAIN: Final = (-32020, -32021, -32022)
 _URL_ELICITATION_REQUIRED: Final = -32042
 _MOST_OPEN: Final = 2000
+_MOST_BETWEEN_CALLS: Final = 20
 # An update that comes later than this after a call was caused by something else.
 _AFTERMATH_SECONDS: Final = 0.2
+
+
+@dataclass(frozen=True)
+class RecordedExchange:
+    request: Mapping[str, Any]
+    reply: ScriptedReply
+    is_own: bool
+    """The call surely made the request. Any other came before it, or while calls overlapped."""
 
 
 @dataclass(eq=False)
@@ -42,6 +53,7 @@ class RecordedCall:
     """One of the `asks` came between calls, which only the legacy era allows."""
     updated: list[str] = field(default_factory=list)
     """The subscribed resources that this call changed, or the call before it just after its answer."""
+    upstream: list[RecordedExchange] = field(default_factory=list)
 
     @property
     def target(self) -> str:
@@ -66,10 +78,14 @@ class Traffic:
         self._subscribed: set[str] = set()
         self._updated: dict[str, None] = {}
         self._last_call_ended = -math.inf
+        self._between_calls: list[RecordedExchange] = []
 
     def take(self, chunk: Chunk) -> Iterator[RecordedCall]:
         """The calls that end with this chunk."""
         self._now = chunk.time
+        if chunk.sender == "upstream":
+            self._note_upstream(pickle.loads(chunk.data))
+            return
         for message in self._messages(chunk):
             key = json.dumps(message.get("id"))
             if "method" not in message:
@@ -87,6 +103,14 @@ class Traffic:
 
     def unanswered(self) -> list[RecordedCall]:
         return list(self._open.values())
+
+    def _note_upstream(self, exchanges: list[RecordedExchange]) -> None:
+        """A request names no call, so each open call gets its reply. With none open, the next one does."""
+        calls = self._open.values()
+        for call in calls:
+            call.upstream += (replace(exchange, is_own=len(calls) == 1) for exchange in exchanges)
+        if not calls:
+            self._between_calls = [*self._between_calls, *exchanges][-_MOST_BETWEEN_CALLS:]
 
     def _messages(self, chunk: Chunk) -> Iterator[dict[str, Any]]:
         unfinished = self._unfinished[chunk.sender]
@@ -216,6 +240,7 @@ class Traffic:
         if exchange.method == "tools/call":
             self._last_call_ended = self._now
         exchange.asks[:0], exchange.asked_unprompted = self._unprompted, bool(self._unprompted)
+        exchange.upstream[:0], self._between_calls = self._between_calls, []
         exchange.updated, self._updated, self._unprompted = list(self._updated), {}, []
         return exchange
 

@@ -12,6 +12,7 @@ import pytest
 from record.hosting import PLAIN, Host, eventually, record, steps_in
 
 from mcp_lockstep.cases.case_files import load_cases
+from mcp_lockstep.launch.sandbox.session import TRUST_VARIABLES
 
 
 @pytest.fixture
@@ -38,7 +39,8 @@ def test_the_server_gets_the_environment_of_the_host(out):
     env = {"PATH": os.defpath, "ODD": "${UNSET} {scratch}"}
     done = subprocess.run(record(out, "--env", "A=b", "--", "env"), env=env, input=b"", capture_output=True)
     passed = dict(line.split("=", 1) for line in done.stdout.decode().splitlines())
-    del passed["MCP_LOCKSTEP_PROCESS"]
+    for name in ("MCP_LOCKSTEP_PROCESS", "PWD", *TRUST_VARIABLES):  # A sandbox sets all but the first.
+        passed.pop(name, None)
     assert passed == {**env, "A": "b"}
 
 

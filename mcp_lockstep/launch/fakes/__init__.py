@@ -67,8 +67,13 @@ def _with_upstream(server: Server) -> Iterator[Fakes]:
 
     settings = server.upstream or Upstream()
     with fake_upstream(settings.idempotency_header) as upstream:
-        upstream.cases, upstream.traces = server.cases, traces_of(server)
-        if settings.openapi:
+        upstream.cases, upstream.traces = server.answers or server.cases, traces_of(server)
+        if server.calls == "live":
+            from mcp_lockstep.launch.fakes.relay import Relay
+
+            upstream.relay = relay = Relay(server, upstream.url)
+            server = relay.server
+        elif settings.openapi:
             from mcp_lockstep.launch.fakes.openapi import load_api
 
             upstream.api = load_api(settings.openapi)

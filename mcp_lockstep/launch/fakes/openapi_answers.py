@@ -115,7 +115,7 @@ class _ValueMaker:
         schema = schema if isinstance(schema, dict) and depth < _DEEPEST else {}
         parts = [self._flat(part, chance, depth + 1) for part in schema.get("allOf", ())]
         choices = [
-            self._flat(part, chance, depth + 1) for part in schema.get("oneOf", schema.get("anyOf", ()))
+            self._flat(part, chance, depth + 1) for part in schema.get("oneOf") or schema.get("anyOf") or ()
         ]
         if others := [choice for choice in choices if choice.get("type") != "null"]:
             chosen = others[0] if self._style == "full" else chance.choice(others)

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -35,7 +35,7 @@ _MOST_PAGES: Final = 3
 NO_ANSWER_KNOWN: Final = ScriptedReply()
 
 
-@dataclass
+@dataclass(eq=False)
 class ReceivedRequest:
     """One request that the upstream received, and what has become of it."""
 
@@ -44,7 +44,6 @@ class ReceivedRequest:
     url: str
     content: bytes
     response: ScriptedReply = NO_ANSWER_KNOWN
-    began: float = field(default_factory=time.time)
     open: bool = True
     released: bool = False
     """The server hung up before the response was complete."""
@@ -72,6 +71,7 @@ class FakeUpstream:
         self._calls: Counter[str] = Counter()
         self._asked: Counter[tuple[str, str]] | None = None
         """How often the running call has asked for each method and path, if calls are announced."""
+        self._taker: Callable[[Sequence[ReceivedRequest]], None] | None = None
         self._lock = threading.Lock()
 
     def script(self, responses: Sequence[ScriptedReply]) -> None:
@@ -99,6 +99,12 @@ class FakeUpstream:
                 exchange.dropped = True
             self.exchanges, self._script, self._used, self.held = [], (), set(), False
             self._variant, self._calls, self._asked = "", Counter(), None
+
+    def hand_over(self, taker: Callable[[Sequence[ReceivedRequest]], None]) -> None:
+        """Give away the exchanges so far, and each later one before its answer is sent. None is kept."""
+        with self._lock:
+            self._taker, done, self.exchanges = taker, self.exchanges, []
+        taker(done)
 
     def observed(self) -> dict[str, Any]:
         """What a case can observe."""
@@ -146,10 +152,12 @@ class FakeUpstream:
                 exchange.response = script[chosen[0]]
             elif not self.relay:
                 exchange.response = self._unscripted(request)
-            if len(self.exchanges) < _KEPT_REQUESTS:
+            if len(self.exchanges) < _KEPT_REQUESTS and not self._taker:
                 self.exchanges.append(exchange)
         if self.relay:
             exchange.response = self.relay(exchange)
+        if self._taker:
+            self._taker([exchange])
 
     def _unscripted(self, request: Mapping[str, Any]) -> ScriptedReply:
         asked = Counter() if self._asked is None else self._asked

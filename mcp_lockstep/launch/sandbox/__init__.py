@@ -1,5 +1,4 @@
 """Running a server so that it harms nothing: bubblewrap gives it files, processes and a network of its own.
 
-`policy` decides what a server gets, and `session` runs one command that way. Test runners start `__main__`
-for each server, so `session` and the modules below it import only the standard library.
+`policy` decides what a server gets, and `session` runs one command that way.
 """

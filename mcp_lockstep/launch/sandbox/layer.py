@@ -42,17 +42,26 @@ _Mount = Literal["overlay", "read-only", "empty", "real"]
 class Layer:
     """A sandbox's files, as `options` for bubblewrap. A later mount lies on top of an earlier one."""
 
-    def __init__(self, folder: Path, paths: ServerPaths, *, sockets: bool) -> None:
-        """With `sockets`, the machine's services stay in reach through /run."""
+    def __init__(self, folder: Path, paths: ServerPaths) -> None:
         self.paths = paths
         self._folder, self._files = folder, folder / "files"
         self._files.mkdir()
-        self.options = ["--bind", str(self._files), "/", "--proc", "/proc", "--dev", "/dev"]
-        self._mounts: dict[Path, _Mount] = {_ROOT: "empty", Path("/proc"): "read-only"}
+        self.options: list[str] = []
+        self._mounts: dict[Path, _Mount] = {}
         self._mount_points = _mount_points()
         self._mounted: set[str] = set()
         self._links: set[Path] = set()
         self._prepared: dict[str, tuple[int, ...]] = {}
+
+    def show_machine(self) -> None:
+        """Give the server the machine's own files, with no layer on them."""
+        self.options += ["--dev-bind", "/", "/"]
+        self._mounts[_ROOT] = "real"
+
+    def cover_machine(self, *, sockets: bool) -> None:
+        """Put the layer on the machine's files. With `sockets`, its services stay in reach through /run."""
+        self.options += ["--bind", str(self._files), "/", "--proc", "/proc", "--dev", "/dev"]
+        self._mounts |= {_ROOT: "empty", Path("/proc"): "read-only"}
         for path in sorted(_ROOT.iterdir()):
             if path.name in ("dev", "proc") or (path.name == "run" and not sockets):
                 self._make_folder(path)
@@ -91,15 +100,18 @@ class Layer:
     def replace_file(self, path: Path, text: str) -> None:
         """Give the server this text in place of a file of the machine."""
         target = self._followed(path)
-        if self._mount_of(target) != "read-only":  # As for a link into /run, which is empty.
+        if self._mount_of(target) not in ("read-only", "real"):  # As for a link into /run, which is empty.
             self._make_folder(target.parent).joinpath(target.name).write_text(text)
         elif target.is_file():
-            own = self._folder / path.name
+            own = self._folder / f"{len(self.options)}-{path.name}"
             own.write_text(text)
             self.options += ["--ro-bind", str(own), str(target)]
 
     def add_file(self, name: str, text: str) -> Path:
         """Give the server a file of the gate's own. Returns its path in the sandbox."""
+        if self._mounts[_ROOT] == "real":
+            (self._folder / name).write_text(text)
+            return self._folder / name
         path = Path("/run/mcp-lockstep", name)
         self.replace_file(path, text)
         return path

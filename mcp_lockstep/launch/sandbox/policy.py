@@ -23,6 +23,11 @@ _HANDS_OVER: Final = re.compile(
 )
 _WRAPPERS: Final = ("sudo", "doas", "env", "sh", "bash", "zsh", "timeout", "nice")
 _OWN_URL: Final = re.compile(r"(?i)redirect|callback|public|origin|listen|webhook|audience")
+# SSH, mail, LDAP, databases, queues, and HTTP beside its own ports.
+_SERVICE_PORTS: Final = (
+    *(21, 22, 25, 143, 389, 465, 587, 636, 993, 1433, 1521, 1883, 3306, 5432, 5671, 5672, 6379, 6380, 6443),
+    *(6543, 7687, 8443, 8883, 9092, 9200, 9440, 26257, 27017),
+)
 _ROWS: Final = {
     1: "its writes are thrown away, and the network is closed",
     2: "its writes are thrown away, and the network is closed but for {connect}",
@@ -94,8 +99,10 @@ def containment_of(server: Server) -> Containment:
             upstream=server.fake_upstream,
             http_ports=_http_ports(server),
             authority=authority_certificate(),
-            reaches_real_hosts=bool(settings.connect),
+            reaches_real_hosts=bool(settings.connect) or server.calls == "live",
         )
+    if server.calls == "live":
+        return Containment(5, replace(walls, real_files=True, open_ports=_service_ports(server)))
     return Containment(3 if server.calls == "written" else 2 if settings.connect else 1, walls)
 
 
@@ -143,13 +150,28 @@ def mode() -> str:
     return chosen
 
 
-def _http_ports(server: Server) -> list[int]:
-    """The usual ports, and those of the URLs in the server's settings, but for a URL of the server itself."""
+def _settings_for_others(server: Server) -> list[str]:
+    """The server's settings, but for any with a URL of its own, whose port it may need to listen on."""
     settings = [*server.command, *(f"{name}={value}" for name, value in server.env.items())]
-    others = (text for text in map(os.path.expandvars, settings) if not _OWN_URL.search(text))
-    named = (int(port) for text in others for port in re.findall(r"https?://[^/\s]+:(\d+)(?![^/?\s,])", text))
+    return [text for text in map(os.path.expandvars, settings) if not _OWN_URL.search(text)]
+
+
+def _http_ports(server: Server) -> list[int]:
+    """The usual ports, and those of the URLs in the server's settings."""
+    named = map(
+        int, re.findall(r"https?://[^/\s]+:(\d+)(?![^/?\s,])", " ".join(_settings_for_others(server)))
+    )
     fakes = {int(address.rpartition(":")[2]) for address in server.fakes if address[0] != "/"}
     return sorted({80, 443, *(port for port in named if 0 < port < 1 << 16)} - fakes)
+
+
+def _service_ports(server: Server) -> list[int]:
+    """The ports that a server may use while it is recorded: usual ones, its settings', and this machine's."""
+    named = re.findall(r"://[^/\s]+:(\d{2,5})\b", " ".join(_settings_for_others(server)))
+    tables = (Path("/proc/net", name) for name in ("tcp", "tcp6"))
+    text = "".join(table.read_text() for table in tables if table.exists())
+    listening = (int(port, 16) for port in re.findall(r": \w+:(\w+) \S+ 0A ", text))
+    return sorted(port for port in {*_SERVICE_PORTS, *map(int, named), *listening} if port < 1 << 16)
 
 
 def _line(server: Server, containment: Containment) -> str:

@@ -15,7 +15,7 @@ from typing import Final
 
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.layer import Layer
-from mcp_lockstep.launch.sandbox.network import ClosedNetwork, address_of
+from mcp_lockstep.launch.sandbox.network import Address, ClosedNetwork, address_of
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
 
 # What lets root work on the files of other users, as it does outside.
@@ -34,7 +34,7 @@ _SYSTEM_BUNDLES: Final = (
 
 @dataclass(frozen=True)
 class Walls:
-    """What a sandbox lets through, and how this machine builds one. It travels as JSON."""
+    """What a sandbox lets through, and how this machine builds one."""
 
     bwrap: str
     user_namespace: bool
@@ -50,12 +50,13 @@ class Walls:
     authority: str = ""
     """The certificate in PEM that vouches for that fake."""
     reaches_real_hosts: bool = False
+    real_files: bool = False
+    """The sandbox is only there to record the upstream. Files, processes and the `open_ports` are real."""
+    open_ports: Sequence[int] = ()
     empty_home: bool = False
     read: Sequence[str] = ()
     keep: Sequence[str] = ()
     """Folders whose writes are real, such as {scratch}."""
-    ends_with_caller: bool = False
-    """Kill the sandbox when the thread that started it ends. Otherwise an orphan keeps it alive."""
 
 
 class Sandbox(ExitStack):
@@ -99,10 +100,10 @@ class Sandbox(ExitStack):
         self.callback(self.layer.keep_byte_code)
         self._report = folder / "started.json"
         self.descriptors = [self.enter_context(self._report.open("wb")).fileno()]
-        options = ["--unshare-pid", "--unshare-ipc", "--new-session", "--info-fd", str(self.descriptors[0])]
-        options += ["--chdir", os.path.realpath(cwd), "--cap-drop", "ALL"]
-        if walls.ends_with_caller:
-            options.append("--die-with-parent")
+        options = ["--new-session", "--info-fd", str(self.descriptors[0]), "--chdir", os.path.realpath(cwd)]
+        if not walls.real_files:
+            options += ["--unshare-pid", "--unshare-ipc"]
+        options += ["--cap-drop", "ALL"]
         if os.getuid() == 0:
             options += (word for name in _ROOTS_RIGHTS for word in ("--cap-add", f"CAP_{name}"))
         if walls.user_namespace:
@@ -111,22 +112,27 @@ class Sandbox(ExitStack):
         outer: list[str] = []
         if not walls.open_network:
             allowed = [address_of(text) for text in walls.connect if text[0] != "/"]
-            self.network = ClosedNetwork(
-                allowed, {port: address_of(walls.upstream) for port in walls.http_ports}
-            )
+            ports: dict[int, Address | None] = dict.fromkeys(walls.open_ports)
+            ports |= {port: address_of(walls.upstream) for port in walls.http_ports}
+            self.network = ClosedNetwork(allowed, ports)
             self.callback(self.network.close)
             self.descriptors.append(self.network.far_end.fileno())
             outer = _in_new_network(walls, self.descriptors[-1])
             for path, text in self.network.system_files().items():
                 self.layer.replace_file(path, text)
-            variables = _OFFLINE | (_trust_authority(walls, self.layer, env) if walls.authority else {})
+            variables = _trust_authority(walls, self.layer, env) if walls.authority else {}
+            variables |= {} if walls.real_files else _OFFLINE
             options += (word for pair in variables.items() for word in ("--setenv", *pair))
         self.layer.finish()
         self.command = [*outer, walls.bwrap, *options, *self.layer.options, "--", *command]
 
 
 def _layer(walls: Walls, folder: Path, paths: ServerPaths) -> Layer:
-    layer = Layer(folder, paths, sockets=walls.open_network)
+    layer = Layer(folder, paths)
+    if walls.real_files:
+        layer.show_machine()
+        return layer
+    layer.cover_machine(sockets=walls.open_network)
     writable = [paths.temporary, Path("/var/tmp"), *paths.named, *map(Path, walls.read)]
     if not walls.empty_home:
         writable.append(paths.home)
@@ -177,7 +183,5 @@ def _in_new_network(walls: Walls, channel: int) -> list[str]:
     options = ["--unshare-net", "--dev-bind", "/", "/"]
     if walls.user_namespace:
         options += ["--unshare-user", "--uid", "0", "--gid", "0", "--cap-add", "ALL"]
-    if walls.ends_with_caller:
-        options.append("--die-with-parent")
     source = [sys.executable, "-I", "-S", str(Path(__file__).with_name("socket_source.py")), str(channel)]
     return [walls.bwrap, *options, "--", *source]

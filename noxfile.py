@@ -137,8 +137,7 @@ def agent(cell: Cell) -> None:
 @gate.session("release", over=["era"], servers=lambda server: server.http, seconds=60, shows_output=True)
 def conformance(cell: Cell) -> None:
     """The official harness, with the era's frozen requirements, on every server that has `http`."""
-    report = cell.reports / f"conformance-{cell.era}.xml"
-    cell.run(sys.executable, "-m", "mcp_lockstep.deployment.conformance", f"--junit={report}")
+    cell.deployment("conformance")
 
 
 @gate.session(
@@ -146,17 +145,13 @@ def conformance(cell: Cell) -> None:
 )
 def proxy(cell: Cell) -> None:
     """The cases and the HTTP checks through the repo's own nginx file, in front of two replicas."""
-    report = cell.reports / f"proxy-{cell.era}.xml"
-    cell.run(sys.executable, "-m", "mcp_lockstep.deployment.proxy", f"--junit={report}")
+    cell.deployment("proxy")
 
 
 @gate.session("deployed", shows_output=True, ubuntu_only=True)
 def smoke(cell: Cell) -> None:
     """A read-only canary, through the Inspector, against MCP_SMOKE_URL or `smoke.url`."""
-    report = cell.reports / "smoke.xml"
-    cell.run(
-        sys.executable, "-m", "mcp_lockstep.deployment.smoke", f"--junit={report}", *cell.session.posargs
-    )
+    cell.deployment("smoke", *cell.session.posargs)
 
 
 # <<< remote

@@ -5,7 +5,6 @@ tool that they pick from the server's list. So the frozen set is read here, and 
 """
 
 import json
-import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,6 @@ from mcp_lockstep.client.lists import KINDS, read_list
 from mcp_lockstep.config import Config, ExpectedFailure
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_lists
-from mcp_lockstep.deployment import run_session
 from mcp_lockstep.deployment.scenario_needs import REVIEWED, SCENARIOS, offer, unmet_needs
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.serving import serving
@@ -219,7 +217,3 @@ def _scenario(name: str, offered: frozenset[str], harness: Harness) -> Iterator[
     for result in harness.run(name):
         reason = unmet_needs(scenario.checks.get(result.name, ()), offered)
         yield replace(result, status=Status.NOT_APPLICABLE, detail=reason) if reason else result
-
-
-if __name__ == "__main__":
-    sys.exit(run_session(conformance))

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
-from mcp_lockstep.deployment import result_of_findings, run_session
+from mcp_lockstep.deployment import result_of_findings
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERAS, REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, ServerError
@@ -304,7 +303,3 @@ def _not_refused(reply: InspectorOutput) -> str:
     if reply.exit == Exit.OK:
         return "the deployment answered tools/list without a token: anyone can use it"
     return f"expected HTTP 401 or 403, but {reply.describe()}"
-
-
-if __name__ == "__main__":
-    sys.exit(run_session(smoke, base="hold it to the contract and cases of this earlier release"))

@@ -152,6 +152,11 @@ class Cell:
             failures.record(failures.of_command(folder / "findings.json", list(self.config.servers)))
             self._conclude(JUnitFile(folder / _JUNIT), published, words, code)
 
+    def deployment(self, session: str, *arguments: str) -> None:
+        """Run `conformance`, `proxy` or `smoke`, which list what passed as well as what failed."""
+        junit = f"--junit={self._new_report_file(session)}"
+        self.run(sys.executable, "-m", "mcp_lockstep", "deployment", session, junit, *arguments)
+
     def _project_suite(
         self,
         project: Project,

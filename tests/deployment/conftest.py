@@ -3,7 +3,8 @@ import signal
 import pytest
 from deployment.sessions import Run
 
-from mcp_lockstep.deployment import run_session
+from mcp_lockstep.cli import main
+from mcp_lockstep.commands import deployment
 
 
 @pytest.fixture
@@ -16,9 +17,10 @@ def session(tmp_path, monkeypatch, capsys):
 
     def run(judge, **options):
         report = tmp_path / "report.xml"
-        code = run_session(
-            judge, [f"--junit={report}", *(f"--{k}={v}" for k, v in options.items())], **options
-        )
+        if not hasattr(deployment, judge.__name__):
+            monkeypatch.setattr(deployment, "conformance", judge)
+        flags = (f"--{name}={value}" for name, value in options.items())
+        code = main(["deployment", judge.__name__, f"--junit={report}", *flags])
         return Run(code, "".join(capsys.readouterr()), report.read_text("utf-8"))
 
     return run

@@ -12,9 +12,10 @@ from mcp_lockstep.client.client import greet
 from mcp_lockstep.client.http.exchange import Response, fetch
 from mcp_lockstep.client.http.headers import SESSION, STREAM
 from mcp_lockstep.client.http.http_client import HttpClient, attach
+from mcp_lockstep.deployment import NotTried
 from mcp_lockstep.deployment.proxy.file_checks import FORGED, FORGED_HOST, PROXY_BUFFERS, is_buffered
+from mcp_lockstep.deployment.proxy.proxy_file import place_in
 from mcp_lockstep.deployment.proxy.route import Cluster, Proxied
-from mcp_lockstep.deployment.proxy.verdicts import NotTried, place_in
 from mcp_lockstep.driver.serving import Serving
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.findings import Finding

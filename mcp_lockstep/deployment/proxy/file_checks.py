@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 
 from mcp_lockstep.client.http.headers import METHOD, NAME, REVISION, SESSION, STREAM
 from mcp_lockstep.config import Config
+from mcp_lockstep.deployment import NotTried
 from mcp_lockstep.deployment.proxy.nginx import without_limits
-from mcp_lockstep.deployment.proxy.proxy_file import Directive, Edit, ProxyFile, parse
+from mcp_lockstep.deployment.proxy.proxy_file import Directive, Edit, ProxyFile, parse, place_in
 from mcp_lockstep.deployment.proxy.route import (
     ANSWER,
     CALL,
@@ -29,7 +30,6 @@ from mcp_lockstep.deployment.proxy.route import (
     call,
     standing_in,
 )
-from mcp_lockstep.deployment.proxy.verdicts import NotTried, place_in
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.endpoint import Endpoint, merged, tls_context
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler

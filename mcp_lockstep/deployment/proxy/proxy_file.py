@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
@@ -352,3 +352,13 @@ def _with_settings(directive: Directive, added: Sequence[Directive]) -> list[Dir
 
 def _is_one_of(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch(name, pattern) for pattern in patterns)
+
+
+def place_in(file: ProxyFile, name: str, holding: str = "") -> dict[str, Any]:
+    """A finding's place: the last directive of this name that holds the text, or else the file."""
+    found = [
+        directive
+        for directive in file.find(name)
+        if directive.file and holding.lower() in str(directive).lower()
+    ]
+    return {"file": found[-1].file, "line": found[-1].line} if found else {"file": file.name}

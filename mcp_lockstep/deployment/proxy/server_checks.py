@@ -21,10 +21,10 @@ from mcp_lockstep.client.http.http_client import HTTP_STREAM_BUFFERED, HttpClien
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.deployment import NotTried
 from mcp_lockstep.deployment.proxy.file_checks import PATIENCE_SECONDS, PROXY_BUFFERS, PROXY_REPEATS_WRITE
-from mcp_lockstep.deployment.proxy.proxy_file import Directive
+from mcp_lockstep.deployment.proxy.proxy_file import Directive, place_in
 from mcp_lockstep.deployment.proxy.route import Cluster, Proxied, address_of_replica
-from mcp_lockstep.deployment.proxy.verdicts import NotTried, place_in
 from mcp_lockstep.driver.caller import Call, Caller, calling
 from mcp_lockstep.driver.late_lists import always
 from mcp_lockstep.findings import Finding

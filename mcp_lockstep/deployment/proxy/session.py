@@ -9,11 +9,11 @@ from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.selection import can_run
 from mcp_lockstep.checks.plan import refuse_if_lost
 from mcp_lockstep.config import Config
+from mcp_lockstep.deployment import run_check
 from mcp_lockstep.deployment.proxy import file_checks, server_checks
 from mcp_lockstep.deployment.proxy.endpoint_checks import EndpointChecks
 from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.deployment.proxy.route import Cluster, Route, find_route
-from mcp_lockstep.deployment.proxy.verdicts import run_check
 from mcp_lockstep.driver.serving import serving
 from mcp_lockstep.driver.survey import survey_over
 from mcp_lockstep.eras import ERAS, selected_eras

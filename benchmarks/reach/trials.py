@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -188,12 +188,19 @@ def _cost_until_end(engine: psutil.Popen) -> Cost:
     try:
         while engine.poll() is None and time.monotonic() < began + DEADLINE_SECONDS:
             peak_bytes = max(peak_bytes, engine.memory_info().rss)
-            for process in (engine, *engine.children(recursive=True)):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    seconds[process.pid] = sum(process.cpu_times()[:2])
+            seconds.update(_cpu_seconds_from(engine.pid))
             time.sleep(0.2)
     finally:
         if engine.poll() is None:
             engine.terminate()
             engine.wait(60)
     return Cost(time.monotonic() - began, sum(seconds.values()), seconds.get(engine.pid, 0), peak_bytes / 1e6)
+
+
+def _cpu_seconds_from(pid: int) -> Iterator[tuple[int, float]]:
+    """The processor time of a process and each descendant. psutil would read all processes to find them."""
+    with contextlib.suppress(psutil.NoSuchProcess, OSError):
+        yield pid, sum(psutil.Process(pid).cpu_times()[:2])
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            for child in (thread / "children").read_text("ascii").split():
+                yield from _cpu_seconds_from(int(child))

@@ -1,12 +1,13 @@
 """The mutants that the benchmark of `compare` makes, and how it scores them."""
 
 import ast
+import json
 import textwrap
 
 import pytest
 
 from benchmarks.reach.mutator import drawn, mutants_of, read_source
-from benchmarks.reach.trials import Cost, Result
+from benchmarks.reach.trials import Cost, Result, proper_answers
 
 PYTHON = '''
     LIMIT = 1 + 2
@@ -106,3 +107,18 @@ NOT_ENTERED = {"rule": "change-not-reached", "level": "error", "evidence": "a ca
 )
 def test_a_mutant_is_found_only_by_a_finding_of_its_own_with_a_call(mutant, exact_copy, outcome):
     assert mutant.outcome(exact_copy) == outcome
+
+
+def test_a_tool_counts_only_with_an_answer_that_is_no_refusal():
+    results = {
+        "answers": {"content": [{"type": "text", "text": "4"}]},
+        "fails": {"content": [{"type": "text", "text": "4"}], "isError": True},
+        "refuses": {"content": [{"type": "text", "text": "No such page"}]},
+    }
+    messages = [("<", {"id": 0, "result": {"tools": [{"name": name} for name in (*results, "uncalled")]}})]
+    for name, answer in results.items():
+        messages.append((">", {"id": name, "method": "tools/call", "params": {"name": name}}))
+        messages.append(("<", {"id": name, "result": answer}))
+    trace = [f"[old legacy stdio #1] {direction} {json.dumps(message)}" for direction, message in messages]
+    answers = proper_answers(["compare: 3 calls", *trace], refusal="^No such")
+    assert answers == {"answers": "4", "fails": None, "refuses": None, "uncalled": None}

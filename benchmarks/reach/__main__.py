@@ -93,7 +93,7 @@ def outcome(trial: Trial, results: Mapping[str, Result]) -> str:
 
 def print_result(trial: Trial, results: Mapping[str, Result], options: argparse.Namespace) -> None:
     """Print a line for a trial, and the details if it ended badly."""
-    if trial.server.group == SET_ASIDE and not options.reveal:
+    if trial.server.group.endswith(SET_ASIDE) and not options.reveal:
         return
     result, ended = results[trial.name], outcome(trial, results)
     cost, reach = result.cost, result.reach
@@ -110,6 +110,8 @@ def print_result(trial: Trial, results: Mapping[str, Result], options: argparse.
             *(f"{finding['rule']} {finding.get('tool', '')}: {finding['message']}" for finding in findings),
             *result.errors.splitlines(),
         ]
+        if silent := [tool for tool, answer in result.answers.items() if answer is None]:
+            details.append(f"No proper answer in the trace: {', '.join(silent)}")
         lines += [f"    {line}" for line in details]
     print("\n".join(lines), flush=True)
 
@@ -136,13 +138,15 @@ def run_trials(trials: Sequence[Trial], results: dict[str, Result], options: arg
 
 def print_score(trials: Sequence[Trial], results: Mapping[str, Result]) -> None:
     def share(label: str, part: int, whole: int) -> None:
-        print(f"{label:34}{part:4} of {whole:<4}{part / (whole or 1):5.0%}")
+        print(f"{label:36}{part:4} of {whole:<4}{part / (whole or 1):5.0%}")
 
     print()
     if copies := [trial for trial in trials if trial.change == "exact-copy"]:
         reaches = [results[trial.name].reach for trial in copies]
         reached, tools = (sum(reach.get(key, 0) for reach in reaches) for key in ("tools_reached", "tools"))
-        share("Tools that answer properly", reached, tools)
+        answers = [answer for trial in copies for answer in results[trial.name].answers.values()]
+        share("Tools that answer properly", len(answers) - answers.count(None), tools)
+        share("Tools that `compare` calls reached", reached, tools)
         ends = Counter(outcome(trial, results) for trial in copies)
         for ended in ("false alarm", "no report"):
             share(f"Exact copies: {ended}", ends[ended], len(copies))

@@ -41,6 +41,8 @@ class PublicServer:
     """More words for `compare`, such as an OpenAPI file."""
     lockstep: Mapping[str, Any] = field(default_factory=dict)
     """Keys of a lockstep.yml, such as `services`. Those below `server` go to both sides."""
+    refusal: str = ""
+    """A regular expression for the text of a result that refuses a call without `isError`."""
     handlers: Sequence[str] = ()
     """The code to mutate, as `GLOB` or `GLOB:FIRST-LAST`."""
     mutants: int = 0

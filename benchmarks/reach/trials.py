@@ -4,11 +4,12 @@ import contextlib
 import difflib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -21,6 +22,7 @@ from mcp_lockstep.launch.cleanup import temporary_folder
 
 DEADLINE_SECONDS: Final = 3600
 _LOCKSTEP: Final = (sys.executable, "-m", "mcp_lockstep")
+_TRACE_LINE: Final = re.compile(r"\[([^]]+)\] [<>] (\{.*)")
 _RULES_OF_REACH: Final = ("change-not-reached", "too-little-compared")
 
 
@@ -111,6 +113,8 @@ class Result:
     """The end of stderr, from a run that gave no report."""
     proven: bool | None = None
     """Whether the evidence of some finding held under `check`, if that was tried."""
+    answers: dict[str, str | None] = field(default_factory=dict)
+    """For an exact copy, the start of each tool's first proper answer, if it gave one."""
 
     @property
     def reach(self) -> dict[str, Any]:
@@ -150,6 +154,8 @@ def run(trial: Trial, engine: Path, flags: Sequence[str], *, prove: bool = False
     # The output stays out of the working folder, whose files the engine watches.
     with temporary_folder() as folder, temporary_folder() as logs:
         command = [*trial.prepare(folder), "--format=json", *flags]
+        if trial.change == "exact-copy":
+            command.append("--trace")
         with (logs / "out").open("w") as out, (logs / "err").open("w") as err:
             child = psutil.Popen(
                 command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
@@ -158,12 +164,37 @@ def run(trial: Trial, engine: Path, flags: Sequence[str], *, prove: bool = False
         report, errors = ((logs / name).read_text("utf-8") for name in ("out", "err"))
         if not report:
             return Result(trial.name, child.returncode, cost, errors=errors[-2000:])
-        result = Result(trial.name, child.returncode, cost, json.loads(report))
+        answers = proper_answers(errors.split("\n"), trial.server.refusal)
+        result = Result(trial.name, child.returncode, cost, json.loads(report), answers=answers)
         if prove and (findings := [finding for finding in result.differences if finding.get("evidence")]):
             return replace(
                 result, proven=any(_is_proven(finding, trial, folder, env) for finding in findings)
             )
         return result
+
+
+def proper_answers(trace: Iterable[str], refusal: str) -> dict[str, str | None]:
+    """Each tool's first proper answer in the output of `--trace`. The engine may take a refusal for one."""
+    answers: dict[str, str | None] = {}
+    called: dict[tuple[str, object], str] = {}
+    for connection, message in _traced_messages(trace):
+        match message:
+            case {"method": "tools/call", "id": request, "params": {"name": name}}:
+                called[connection, request] = name
+            case {"result": {"tools": tools}}:
+                answers = {tool["name"]: None for tool in tools} | answers
+            case {"id": request, "result": {"content": content} as result} if not result.get("isError"):
+                name = called.get((connection, request))
+                text = "\n".join(block.get("text", "") for block in content)
+                if name in answers and answers[name] is None and not (refusal and re.search(refusal, text)):
+                    answers[name] = text[:200]
+    return answers
+
+
+def _traced_messages(trace: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    for line in filter(None, map(_TRACE_LINE.match, trace)):
+        with contextlib.suppress(ValueError):  # The trace escapes some characters in a way that JSON lacks.
+            yield line[1], json.loads(line[2])
 
 
 def _is_proven(finding: dict[str, Any], trial: Trial, folder: Path, env: dict[str, str]) -> bool:

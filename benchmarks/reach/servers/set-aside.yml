@@ -6,6 +6,7 @@
 aside-1:
   kind: files
   pypi: [mcp-text-editor==1.0.2, mcp<2]
+  refusal: '"result": "error"'
   handlers: ["*/server.py:82-105", "*/server.py:176-245", "*/server.py:260-275", "*/text_editor.py:25-447"]
   mutants: 12
   left_out:
@@ -33,6 +34,7 @@ aside-2:
 aside-3:
   kind: documents
   pypi: [office-word-mcp-server==1.1.11]
+  refusal: '^(Failed|Invalid|Cannot|Error|Search text cannot|PDF conversion not|Document processing error|Document verification failed)|^[^\n]*(does not exist|not found)|"success": ?false|"error":'
   handlers: ["*/tools/*_tools.py", "*/utils/*_utils.py", "*/core/tables.py"]
   mutants: 12
   left_out:
@@ -43,6 +45,7 @@ aside-3:
 aside-4:
   kind: databases
   pypi: [sqlite-mcp-server==0.1.7, mcp<2]
+  refusal: '^Error|"error":'
   handlers: ["*/server.py"]
   mutants: 12
   left_out:
@@ -53,6 +56,7 @@ aside-5:
   kind: tasks
   pypi: [todo-txt-mcp==1.0.2, mcp<2]
   args: ["{scratch}/todo.txt"]
+  refusal: '"error":'
   handlers: ["*/tools/*.py", "*/services/*.py", "*/models/todo.py", "*/server.py:62-127"]
   mutants: 12
   left_out:
@@ -63,6 +67,7 @@ aside-6:
   kind: tasks
   npm: [mcp-shrimp-task-manager@1.0.21]
   env: {DATA_DIR: "{scratch}", TEMPLATES_USE: en, ENABLE_GUI: "false"}
+  refusal: '^(找不到|Error occurred|tasks(Raw)? 參數|執行任務(拆分)?時發生錯誤)|## (System Error|Error|Operation Failed)'
   handlers: [dist/tools/*/*.js, dist/models/taskModel.js]
   mutants: 12
   left_out:

@@ -3,6 +3,7 @@
 taskmanager:
   kind: tasks
   npm: ["@kazuph/mcp-taskmanager@1.1.1"]
+  refusal: '"status": "(error|task_not_found)"'
   handlers: ["dist/index.js:220-563", "dist/index.js:588-713"]
   mutants: 8
   left_out:
@@ -12,6 +13,7 @@ filesystem:
   npm: ["@modelcontextprotocol/server-filesystem@2026.8.31"]
   earlier_release: "@modelcontextprotocol/server-filesystem@2026.7.10"
   args: ["{scratch}"]
+  refusal: '\A(?:[^\n]*: Error - [^\n]*(?:\n---\n)?)+\Z'
   handlers: ["dist/index.js:137-573", "dist/lib.js:20-999"]
   mutants: 8
   left_out:
@@ -45,12 +47,14 @@ powerpoint:
   kind: documents
   pypi: [office-powerpoint-mcp-server==2.0.7, mcp<2]
   earlier_release: office-powerpoint-mcp-server==2.0.6
+  refusal: '"error":|"success": false'
   handlers: [tools/*_tools.py, utils/content_utils.py, utils/presentation_utils.py]
   mutants: 8
 sqlite:
   kind: databases
   pypi: [mcp-server-sqlite==2025.4.25, mcp<2]
   args: [--db-path, "{scratch}/test.db"]
+  refusal: '^(Error|Database error):'
   handlers: ["*/server.py:120-162", "*/server.py:186-197", "*/server.py:217-239", "*/server.py:311-368"]
   mutants: 7
   left_out:

@@ -2,12 +2,17 @@
 
 import os
 import stat
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Final, NamedTuple
 
 MOST_FILES: Final = 2000
+_LARGEST_ARCHIVE: Final = 8 << 20
+_MEMBER_TEXTS: Final[dict[tuple[int, int], str]] = {}
+"""By checksum and size. Most members of a document stay as they are from one write to the next."""
 
 
 class Entry(NamedTuple):
@@ -46,3 +51,21 @@ def entries(
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns
+
+
+def zip_members(path: str) -> dict[str, str] | None:
+    """The texts in a zip file, with each XML tag on a line. A binary member stands as its checksum."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            infos = archive.infolist()
+            if sum(info.file_size for info in infos) > _LARGEST_ARCHIVE:
+                return None
+            if len(_MEMBER_TEXTS) > MOST_FILES:
+                _MEMBER_TEXTS.clear()
+            for info in (info for info in infos if (info.CRC, info.file_size) not in _MEMBER_TEXTS):
+                content = archive.read(info)
+                text = f"checksum {info.CRC:x}" if b"\0" in content else content.decode(errors="replace")
+                _MEMBER_TEXTS[info.CRC, info.file_size] = text.replace("><", ">\n<")
+            return {info.filename: _MEMBER_TEXTS[info.CRC, info.file_size] for info in infos}
+    except (OSError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
+        return None

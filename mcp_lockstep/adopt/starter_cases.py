@@ -374,6 +374,8 @@ def _sampled(caller: Caller, call: _Call) -> bool:
     answer = caller.call(_METHODS[call.kind], params, timeout=min(caller.config.timeout, _PATIENCE_SECONDS))
     if answer.reply.silence or answer.faults or caller.client().findings != known:
         return False
+    if answer.upstream and not caller.server.upstream:  # Under `check` the real service would get the call.
+        return False
     expect, failure = expectation_of(answer), failure_in(answer.message)
     if call.refused:
         call.refusal = call.refusal or expect

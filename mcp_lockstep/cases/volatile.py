@@ -42,7 +42,7 @@ _MEASURED_NAME: Final = re.compile(
     r"|(?:execution|processing|query|response|run) time)\b"
 )
 _ID_WORDS: Final = re.compile(r"(?:id|uid|uuid|guid|cursor|sha|hash|etag|nonce|handle|ticket)s?|token")
-_MAYBE_ID_WORDS: Final = re.compile(r"(?:key|next|after|slug|ref|reference|code|number|revision)s?")
+_MAYBE_ID_WORDS: Final = re.compile(r"(?:key|next|after|slug|ref|reference|code|number|revision|uri)s?")
 _UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _COUNTED: Final = re.compile(r"[A-Za-z]*(?:[-_][A-Za-z]+)*[-_]?0*\d{1,3}")
 _BASE64: Final = re.compile(r"(?<![\w+/.-])[A-Za-z0-9+/]{14,}={0,2}(?![\w+/=-])")
@@ -166,6 +166,7 @@ def names_an_id(name: str) -> bool:
     return bool(_ID_WORDS.fullmatch(words_of(name)[-1]))
 
 
+@lru_cache(maxsize=4096)
 def may_name_an_id(name: str) -> bool:
     return names_an_id(name) or bool(_MAYBE_ID_WORDS.fullmatch(words_of(name)[-1]))
 

@@ -11,12 +11,15 @@ from typing import Any, Final, Literal
 from mcp_lockstep.cases.case import Step
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, Result, text_of
 from mcp_lockstep.client.shapes import META
+from mcp_lockstep.compare.requests import meanings
 from mcp_lockstep.compare.side import Observation, Transcript
 from mcp_lockstep.compare.traits import ABSENT, TimedValue, Trait, differing_parts, traits
 from mcp_lockstep.compare.values import JSON, Normaliser, Place, ValueKind, departures, plain
 from mcp_lockstep.documents import spell
 from mcp_lockstep.documents.walk import member, strings, values
+from mcp_lockstep.driver.error_text import reports_failure
 from mcp_lockstep.search.sequence import Sequence
+from mcp_lockstep.search.stored import Stored
 
 OutcomeKind = Literal["unanswered", "fails", "succeeds", "refusal"]
 Area = Literal["outcome", "answer", "asks", "requests", "files", "modes"]
@@ -24,10 +27,6 @@ Signature = tuple[str, str, Area, str, str]
 """The kind of call and its name, the area, the place in general, and the kind of change."""
 
 _ENVELOPE: Final = ("isError", "ttlMs", "cacheScope", "resultType", "_meta")
-# Each HTTP client sends its own.
-_CLIENT_HEADERS: Final = re.compile(
-    r"host|user-agent|accept(?:-.*)?|connection|content-length|transfer-encoding|keep-alive|sec-fetch-.*|traceparent"
-)
 
 
 @dataclass(frozen=True)
@@ -178,9 +177,7 @@ class _StepComparison:
         else:
             yield from self._answers(new)
             yield from self._questions()
-            yield from self._compare(
-                "requests", [list(map(_request, observed.requests)) for observed in self._seen]
-            )
+            yield from self._compare("requests", [meanings(observed.requests) for observed in self._seen])
             yield from self._files(differing)
 
     def variations(self) -> Iterator[tuple[list[StepDiff], list[StepDiff]]]:
@@ -191,7 +188,7 @@ class _StepComparison:
             yield self._other_outcome(old, new, before, after), self._other_outcome(new, old, after, before)
         elif new.status == "success":
             yield from self._traits("answer", [_answer(seen) for seen in self._seen])
-            yield from self._traits("requests", [list(map(_request, seen.requests)) for seen in self._seen])
+            yield from self._traits("requests", [meanings(seen.requests) for seen in self._seen])
 
     def _other_outcome(self, one: Observation, other: Observation, before: str, after: str) -> list[StepDiff]:
         if one.status == "no answer":
@@ -232,8 +229,9 @@ class _StepComparison:
         if new.status not in ("success", "error text"):
             return
         found = list(self._compare("answer", [_answer(observed) for observed in self._seen]))
-        # The wording of an error is free, also where it is passed off as a success.
-        found = [change for change in found if new.status == "success" or change.kind in ("gone", "added")]
+        if isinstance(new.outcome, Result) and reports_failure({"result": dict(new.outcome.value)}):
+            # The wording of an error is free, also where it is passed off as a success. Its codes are not.
+            found = [change for change in found if change.kind in ("gone", "added") or _is_a_code(change)]
         mirrored = {change.field_name for change in found if change.place[0] == "structuredContent"}
         yield from (
             change
@@ -263,8 +261,7 @@ class _StepComparison:
             {n: file for n, file in seen.files_after(names).items() if normaliser.text(n) in names}
             for normaliser, seen in pairs
         ]
-        # A file that is no text has its presence to compare, and nothing else.
-        yield from self._compare("files", [{n: file.text or "" for n, file in own.items()} for own in chosen])
+        yield from self._compare("files", _contents(chosen))
         modes = self._compare("modes", [{name: file.mode for name, file in own.items()} for own in chosen])
         yield from (change for change in modes if change.kind == "value")
 
@@ -312,6 +309,23 @@ def _kind_of(trait: Trait) -> ValueKind:
     return "type" if trait.kind == "type" else "value"
 
 
+def _contents(sides: list[dict[str, Stored]]) -> list[dict[str, Any]]:
+    """Each file's text. Of a zip file, the members that some side lacks, and of any other its presence."""
+    archives = [set(file.members.items()) for files in sides for file in files.values() if file.members]
+    common = set.intersection(*archives) if len(archives) >= len(sides) else set()
+
+    def texts(name: str, file: Stored) -> dict[str, str]:
+        own = sorted((file.members or {}).items() - common)
+        return {name: file.text or ""} | {f"{name}/{member}": text for member, text in own}
+
+    return [{k: v for name, file in files.items() for k, v in texts(name, file).items()} for files in sides]
+
+
+def _is_a_code(change: StepDiff) -> bool:
+    scalars = (value for value in (*change.olds, change.new) if isinstance(value, str | int | float))
+    return bool(change.field_name) and sum(" " not in str(value) for value in scalars) > len(change.olds)
+
+
 def _refusal(seen: Observation) -> tuple[str, Any]:
     return seen.status, seen.outcome.error.get("code") if isinstance(seen.outcome, ProtocolError) else None
 
@@ -348,15 +362,6 @@ def _question(params: Mapping[str, Any]) -> Mapping[str, Any]:
     form = member(params, "requestedSchema")
     asked = {key: value for key, value in form.items() if key not in ("$schema", "title")}
     return {**params, "requestedSchema": asked} if form else params
-
-
-def _request(request: Mapping[str, Any]) -> dict[str, Any]:
-    headers = {
-        name: value for name, value in request["headers"].items() if not _CLIENT_HEADERS.fullmatch(name)
-    }
-    if "content-type" in headers:
-        headers["content-type"] = headers["content-type"].partition(";")[0]
-    return {**request, "headers": headers}
 
 
 def _words(value: Any) -> Counter[str]:

@@ -13,6 +13,7 @@ from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.compare.causes import CALL_NOW_FAILS, DiffCauses
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.exploration import Exploration, explore_alone, patience_for
+from mcp_lockstep.compare.requests import answered_alike
 from mcp_lockstep.compare.sampling import Pair
 from mcp_lockstep.compare.side import Side
 from mcp_lockstep.config import Config
@@ -30,13 +31,16 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
-from mcp_lockstep.search.explorer import Explorer, can_start_from, must_succeed
-from mcp_lockstep.search.reach import ToolReach, reach_of
+from mcp_lockstep.lines.edits import Edits
+from mcp_lockstep.lines.own_code import OwnCode, own_code
+from mcp_lockstep.lines.probe import Line, Probe
+from mcp_lockstep.search.explorer import Aim, Explorer, can_start_from, known_values, must_succeed
+from mcp_lockstep.search.reach import ToolReach
 from mcp_lockstep.search.sequence import Start, operations_of
 
 CALLS_FOR_EACH_OPERATION: Final = 120
-FEWEST_CALLS: Final = 800
-MOST_CALLS: Final = 3000
+FEWEST_CALLS: Final = 1000
+MOST_CALLS: Final = 2400
 # The eras share their handlers, so a later era only has to show that each of them is still served.
 _LATER_ERA_SHARE: Final = 0.15
 _FEWEST_FOR_EACH_OPERATION: Final = 5
@@ -78,6 +82,10 @@ class CompareResult:
     """How many calls were sent in all, to every side and with replays."""
     sandbox: Mapping[str, Any]
     """How each server was contained, for the JSON report."""
+    edits: Edits
+    lines_run: frozenset[Line]
+    """All lines of the new side's own code that ran, if any code differs."""
+    startup_lines: frozenset[Line]
     interrupt: KeyboardInterrupt | None = None
     """What ended the comparison early. Report the rest, and then raise it."""
 
@@ -91,10 +99,14 @@ class CompareResult:
 def compare(old: Server, new: Server, settings: CompareOptions) -> CompareResult:
     """Compare two servers in each era that both are to speak. Raises ServerError if a side does not start."""
     # The base runs under the branch's settings for the sandbox.
-    old, new = for_made_up_calls(replace(old, sandbox=new.sandbox)), for_made_up_calls(new)
+    old, new = (
+        for_made_up_calls(replace(answered_alike(old, new), sandbox=new.sandbox)),
+        for_made_up_calls(new),
+    )
     comparer = _Comparer(old, new, settings)
     try:
-        comparer.run()
+        with comparer.stack:
+            comparer.run()
     except KeyboardInterrupt as interrupt:
         return comparer.result(interrupt)
     return comparer.result(None)
@@ -117,6 +129,11 @@ class _Comparer:
         self._added: set[str] = set()
         self._reached: set[str] = set()
         self._cases: list[Case] = []
+        self._edits = Edits(OwnCode(old), OwnCode(new))
+        self._known = known_values(old)
+        self._probe: Probe | None = None
+        self._aim: Aim | None = None
+        self.stack = ExitStack()
         self._left_out: list[str] = []
 
     def run(self) -> None:
@@ -136,6 +153,7 @@ class _Comparer:
             for era in declared
             if era not in spoken and not settings.era
         )
+        self._read_code(eras[0])
         for era in eras:
             if era in _usable(after):
                 self._compare_in(era, spoken[era].contract, after.snapshots[era].contract)
@@ -171,11 +189,12 @@ class _Comparer:
             notes.append(f"Called on {new.name} alone, which added it: {some_of(sorted(self._added))}.")
         if reaches:
             notes += next(iter(reaches.values())).notes(_HOW_TO_ALLOW)
-            notes += explorations[0].notes()
+            notes += explorations[0].handed_over.notes
         contained, sandbox = summary([old, new])
         findings = (
             *self._findings.values(),
             *(cause.finding(new.name) for cause in self._causes),
+            *(finding for exploration in explorations for finding in exploration.handed_over.findings),
             *(finding for exploration in explorations for finding in exploration.out_of_time()),
         )
         return CompareResult(
@@ -187,8 +206,21 @@ class _Comparer:
             tuple(name for name in tools if name in reached),
             calls,
             sandbox,
+            self._edits,
+            frozenset(self._probe.seen if self._probe else ()),
+            frozenset(self._probe.startup if self._probe else ()),
             interrupt,
         )
+
+    def _read_code(self, era: Era) -> None:
+        """Find each side's own code and what differs in it, and prepare to follow the new side's lines."""
+        settings = self._settings
+        old, new = (
+            own_code(side, era, settings.config, settings.transport) for side in (self._old, self._new)
+        )
+        self._edits, self._known = Edits(old, new), known_values(self._old, old)
+        if self._edits.edits:
+            self._probe, self._aim = self.stack.enter_context(new.probe()), Aim(self._edits)
 
     def _compare_in(self, era: Era, before: Contract, after: Contract) -> None:
         old, new, settings = self._old, self._new, self._settings
@@ -211,16 +243,20 @@ class _Comparer:
                 allowed,
                 self._next_cases(pair.new, contract),
                 settings.seed,
-                focus=settings.tools,
-                converses=old_tools is not None,
+                known=self._known,
                 patience=patience_for(settings.config),
             )
+            explorer.focus, explorer.converses = settings.tools, old_tools is not None
+            edits = self._edits
+            explorer.aim = None if self._explorations else self._aim
+            # A change outside any handler, such as a middleware's, may show in any call.
+            explorer.ends_early = not (edits.is_opaque or settings.calls or (edits.edits and not edits.lines))
             excuse = partial(_is_approved, offered, settings.approved)
             confirmer = DifferenceConfirmer(pair, explorer, self._causes, self._tick, excuse)
             first = next(iter(self._explorations.values()), None)
             exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
             self._explorations[era] = exploration
-            self._reaches[era] = partial(reach_of, explorer, contract, allowed)
+            self._reaches[era] = explorer.reach
             exploration.run(open_pair, hand_over=settings.hand_over and not first)
             added = offered.by_key().keys() - former.by_key().keys() - self._added
             self._call_added(pair.new, offered, allowed, added, converses=new_tools is not None)
@@ -230,14 +266,15 @@ class _Comparer:
         config, transport = self._settings.config, self._settings.transport
         with ExitStack() as stack:
 
-            def side(server: Server, offered: Contract) -> Side:
+            def side(server: Server, offered: Contract, probe: Probe | None = None) -> Side:
+                server = probe.attached(server) if probe else server
                 caller = stack.enter_context(
                     calling(replace(server, restart=False), era, offered, config, transport)
                 )
-                self._sides.append(Side(caller, restarts=server.restart))
+                self._sides.append(Side(caller, probe, restarts=server.restart))
                 return self._sides[-1]
 
-            yield Pair(side(self._old, before), side(self._old, before), side(self._new, after))
+            yield Pair(side(self._old, before), side(self._old, before), side(self._new, after, self._probe))
 
     def _without_removed(self, former: Contract, offered: Contract, era: Era) -> Contract:
         """A tool or prompt that the new server lacks is a finding, and gets no call."""
@@ -293,9 +330,9 @@ class _Comparer:
             for case in self._starting_cases(side, offered)
             if any(step.target in added for step in case.steps)
         ]
-        explorer = Explorer(
-            self._new, offered, allowed, cases, settings.seed, focus=added, converses=converses
-        )
+        known = known_values(self._new, self._edits.code)
+        explorer = Explorer(self._new, offered, allowed, cases, settings.seed, known=known)
+        explorer.focus, explorer.converses = added, converses
         added = {name for name in added if ("tool", name) in explorer.makers} | (
             added & {step.target for case in cases for step in case.steps}
         )

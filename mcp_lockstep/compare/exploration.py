@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
-from mcp_lockstep.compare.hand_over import hand_over_both_ways
+from mcp_lockstep.compare.hand_over import HandedOver, hand_over_both_ways
 from mcp_lockstep.compare.resets import LastingState, probe_reset
 from mcp_lockstep.compare.sampling import OpenPair
 from mcp_lockstep.compare.side import Side, Transcript
@@ -16,8 +16,10 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.search.evidence import Shrinker, case_text, outcome_demand
-from mcp_lockstep.search.explorer import Explorer, Patience, Walk
+from mcp_lockstep.search.explorer import Explorer
+from mcp_lockstep.search.operations import Patience
 from mcp_lockstep.search.sequence import Sequence
+from mcp_lockstep.search.walk import Walk
 
 _HAND_OVERS: Final = 3
 _SHRINK_ATTEMPTS: Final = 6
@@ -53,10 +55,11 @@ class Exploration:
         self._unreset: list[Side] = []
         self._probed: set[str] | None = None
         """The tools whose writes have been seen to be gone after a reset."""
-        self._handed_over: int | None = None
+        self.handed_over = HandedOver()
         if first:
             self._probed, self._unreset = first._probed, first._unreset
             confirmer.lasting = first._confirmer.lasting
+            explorer.seeds = dict(first._explorer.seeds)
             for key in first._explorer.too_slow:
                 explorer.retire(*key)
             for side, earlier in zip(self._pair, first._pair, strict=True):
@@ -73,7 +76,7 @@ class Exploration:
             old = self._pair.old.play(walk)
             if not walk.sequence.steps:
                 continue
-            new = confirmer.run_on_new(walk.sequence, old)
+            new = self._traced(walk, old)
             self.reached |= _reached(walk, old) | _reached(walk, new)
             was_asked = any(seen.asked for run in (old, new) for seen in run.steps.values())
             if was_asked and walk.origin not in explorer.questioned:
@@ -84,7 +87,7 @@ class Exploration:
                 written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
         confirmer.settle_noise(open_pair)
         if hand_over and not self._unreset:
-            self._handed_over = hand_over_both_ways(confirmer, written)
+            self.handed_over = hand_over_both_ways(confirmer, written)
 
     def left_out(self) -> Iterator[str]:
         confirmer = self._confirmer
@@ -108,12 +111,6 @@ class Exploration:
         if confirmer.skipped and not known:
             yield f"{confirmer.skipped} calls were not compared: the new side gave no id for them."
 
-    def notes(self) -> Iterator[str]:
-        if self._handed_over:
-            yield f"Handed the stored files of {self._handed_over} sequences across, in both directions."
-        elif self._handed_over is not None:
-            yield "No state was handed across: no call stored anything below {scratch}."
-
     def out_of_time(self) -> Iterator[Finding]:
         """A tool that is slow for some arguments only is so on any machine, and is only named as left out."""
         new = self._pair.new.caller
@@ -121,6 +118,16 @@ class Exploration:
             where: dict[str, Any] = {kind: name, "server": new.server.name, "era": new.era}
             message = f"each call took over {patience_for(new.config).slow_call:g} s, so no more were made"
             yield COMPARE_OUT_OF_TIME.finding(message, **where)
+
+    def _traced(self, walk: Walk, old: Transcript) -> Transcript:
+        """Run the walk on the new side, and tell the aim which lines each call ran."""
+        aim, side = self._explorer.aim, self._pair.new
+        side.traces = bool(aim and aim.is_open)
+        new = self._confirmer.run_on_new(walk.sequence, old)
+        if aim and side.traces:
+            aim.note(walk, {index: seen.lines for index, seen in new.steps.items() if seen.lines})
+        side.traces = False
+        return new
 
     def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:
         """Test the reset after the first writes, and after each new tool's if restarts are being skipped."""

@@ -1,19 +1,26 @@
 """Whether each of the two servers reads what the other has stored."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from mcp_lockstep.cases.case import Step
 from mcp_lockstep.compare.causes import APPROVE_BREAK, severity
 from mcp_lockstep.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
+from mcp_lockstep.compare.sampling import Pair
 from mcp_lockstep.compare.side import Side
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.databases import version_of
+from mcp_lockstep.launch.services import ServiceError, Services, Stored, services_of
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.search.evidence import case_text, is_binary
-from mcp_lockstep.search.explorer import Walk
 from mcp_lockstep.search.sequence import Sequence, filled, names_used
 from mcp_lockstep.search.stored import FolderWatch, contents
+from mcp_lockstep.search.walk import Walk
+from mcp_lockstep.toolchain.toolbox import digest
 
 STORED_STATE_MISREAD: Final = Rule(
     "stored-state-misread",
@@ -21,7 +28,7 @@ STORED_STATE_MISREAD: Final = Rule(
     "The new server does not read what the old one stored",
     group="compare",
     why="Each server works by itself, and yet the upgrade loses or garbles the users' data.",
-    fix=f"Read the old format too, or migrate it as the server starts. {APPROVE_BREAK}",
+    fix=f"Read the old format too, or migrate it, in `setup` or as the server starts. {APPROVE_BREAK}",
 )
 ROLLBACK_UNSAFE: Final = Rule(
     "rollback-unsafe",
@@ -33,47 +40,181 @@ ROLLBACK_UNSAFE: Final = Rule(
     fix=f"Release a version that reads the new format before one that writes it. {APPROVE_BREAK}",
 )
 _CONTEXTS: Final = {
-    STORED_STATE_MISREAD: "on the files that the old server left, going from the old to the new: ",
-    ROLLBACK_UNSAFE: "on the files that the new server left, going from the new back to the old: ",
+    STORED_STATE_MISREAD: "on the {} that the old server left, going from the old to the new: ",
+    ROLLBACK_UNSAFE: "on the {} that the new server left, going from the new back to the old: ",
 }
+_ONLY_CREATES: Final = "No migration was tested: `setup` only creates a schema. Give a command that migrates."
 
 
-def hand_over(confirmer: DifferenceConfirmer, walk: Walk, rule: Rule) -> bool:
+@dataclass
+class HandedOver:
+    """What a hand-over has to report, besides the causes that it gives the confirmer."""
+
+    notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    writes: Sequence
+    reads: Sequence
+    """The reads, with the ids spelt out, starting from the files that the writes have left."""
+    data: Stored
+    """What the writes have left in the services."""
+    migrated: Stored
+    """Those data as the other side gets them."""
+
+
+class _CannotMigrate(Exception):
+    """The message says why the data of the old server's services cannot be handed to the new."""
+
+
+def hand_over_both_ways(confirmer: DifferenceConfirmer, walks: Iterable[Walk]) -> HandedOver:
+    """Hand what each walk stores from the old side to the new, and back."""
+    directions = ((confirmer, STORED_STATE_MISREAD), (confirmer.backwards(), ROLLBACK_UNSAFE))
+    server, result, count = confirmer.pair.new.caller.server, HandedOver(), 0
+    try:
+        _require_the_same_services(confirmer.pair.old.caller.server, server)
+        for walk in walks:
+            found = {cause.first.rule for cause in confirmer.causes}
+            found |= {STORED_STATE_MISREAD} if result.findings else set()
+            handed = [_hand_over(own, rule, walk, result) for own, rule in directions if rule not in found]
+            count += any(handed)
+    except _CannotMigrate as reason:
+        result.notes.append(str(reason))
+        return result
+    result.notes.append(
+        f"Handed the stored {_noun(server)} of {count} sequences across, in both directions."
+        if count
+        else "No state was handed across: no call stored anything below {scratch}."
+    )
+    if any(isinstance(service.setup, str) for service in server.services):
+        result.notes.append(_ONLY_CREATES)
+    return result
+
+
+def _noun(server: Server) -> str:
+    return "data" if server.services else "files"
+
+
+def _require_the_same_services(old: Server, new: Server) -> None:
+    def programs(server: Server) -> set[tuple[str, str, str]]:
+        return {(service.name, service.use, version_of(service)) for service in server.services}
+
+    def files(server: Server) -> set[tuple[str, str]]:
+        setups = ((service.name, service.setup) for service in server.services)
+        return {(name, digest(server.cwd / setup)) for name, setup in setups if isinstance(setup, str)}
+
+    if programs(old) != programs(new):
+        raise _CannotMigrate("No state was handed across: the two sides differ in a service or its version.")
+    if files(new) - files(old):
+        raise _CannotMigrate(_ONLY_CREATES)
+
+
+def _hand_over(confirmer: DifferenceConfirmer, rule: Rule, walk: Walk, result: HandedOver) -> bool:
     """The old side stores, and both then read. False if the sequence leaves nothing to read."""
     pair, sequence = confirmer.pair, walk.sequence
     reads = [step for index, step in enumerate(sequence.steps) if index in walk.reads]
     found, stored = None, None
-    # Once the whole sequence has shown a loss, its first writes may show it with smaller files.
+    # Once the whole sequence has shown a loss, its first writes may show it with less data.
     for length in dict.fromkeys((len(sequence.steps), *walk.writes[:1])):
         writes = replace(sequence, steps=sequence.steps[: length + 1])
-        stored = _stored_by(pair.old, writes, reads) or stored
-        if stored is None or not (loss := _loss(confirmer, stored, writes, reads)):
+        if (stored := _stored_by(pair.old, writes, reads) or stored) is None:
             break
-        if difference := confirmer.settle(*loss):
-            made = [step for step in writes.steps if step not in reads or step.captures]
-            calls = _as_calls(stored, replace(writes, steps=tuple(made)), stored.steps[loss[1].index])
+        # Going back to the old release runs no setup: it meets the new schema.
+        if rule is STORED_STATE_MISREAD and stored.data:
+            try:
+                stored = replace(stored, migrated=_services(pair.new).migrated(stored.data))
+            except ServiceError as error:
+                _require_a_migration(pair, sequence, reads)
+                result.findings[:] = [_failed_migration(pair.new, error, _writes_only(writes, reads))]
+                continue
+        if not (loss := _loss(confirmer, stored, reads)):
+            break
+        _require_a_migration(pair, sequence, reads)
+        with _on_data(pair, stored):
+            difference = confirmer.settle(*loss)
+        if difference:
+            calls = _as_calls(stored, _writes_only(stored.writes, reads), stored.reads.steps[loss[1].index])
             found = replace(difference, evidence=calls or difference.evidence)
     if found:
-        confirmer.causes.add(replace(found, rule=rule, context=_CONTEXTS[rule], beside=()))
+        context = _CONTEXTS[rule].format(_noun(pair.new.caller.server))
+        confirmer.causes.add(replace(found, rule=rule, context=context, beside=()))
     return stored is not None
 
 
-def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> Sequence | None:
-    """The reads, on the files that the writes leave, with the ids spelt out."""
-    run = side.replay(writes)
+def _writes_only(writes: Sequence, reads: list[Step]) -> Sequence:
+    return replace(writes, steps=tuple(step for step in writes.steps if step not in reads or step.captures))
+
+
+def _services(side: Side) -> Services:
+    """The side's services, with no server connected to them."""
+    side.caller.disconnect()
+    return services_of(side.caller.server, side.caller.scratch)
+
+
+@contextmanager
+def _on_data(pair: Pair, stored: _Stored) -> Iterator[None]:
+    """Within the block, each sequence finds the stored data in its services."""
+    with ExitStack() as stack:
+        for side in pair if stored.data else ():
+            data = stored.migrated if side is pair.new else stored.data
+            stack.enter_context(_services(side).starting_from(data))
+        yield
+
+
+def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> _Stored | None:
+    run, scratch = side.replay(writes), side.caller.scratch
     values = {name: value for name, value in run.values.items() if name != "scratch"}
     side.caller.disconnect()  # It may write as it exits.
-    files = contents(side.caller.scratch)
-    if not files or 0 not in run.steps or FolderWatch(side.caller.scratch).files() == run.steps[0].before:
+    files = contents(scratch)
+    data = _services(side).store() if side.caller.server.services else {}
+    if 0 not in run.steps or not (data or (files and FolderWatch(scratch).files() != run.steps[0].before)):
         return None
     steps = (replace(filled(s, values), captures=()) for s in reads if names_used(s) <= {"scratch", *values})
-    return Sequence(replace(writes.start, files=files), tuple(steps))
+    return _Stored(writes, Sequence(replace(writes.start, files=files), tuple(steps)), data, data)
 
 
-def _loss(
-    confirmer: DifferenceConfirmer, stored: Sequence, writes: Sequence, reads: list[Step]
-) -> tuple[Runs, StepDiff] | None:
-    """The gravest difference on the stored files that the two do not also have on files of their own."""
+def _require_a_migration(pair: Pair, writes: Sequence, reads: list[Step]) -> None:
+    """A command that migrates can be run again on its own data, and keeps them. One side's must do so."""
+
+    def migrates(side: Side) -> bool:
+        if not (_setup_commands(side) and (stored := _stored_by(side, writes, reads))):
+            return False
+        try:
+            again = _services(side).migrated(stored.data)
+        except ServiceError:
+            return False
+        runs = []
+        for data in (stored.data, stored.data, again):
+            with _services(side).starting_from(data):
+                runs.append(side.replay(stored.reads))
+        return not any(map(_is_loss, Runs(stored.reads, runs[:2], runs[2:]).changes()))
+
+    sides = (pair.new, pair.old)
+    if any(map(_setup_commands, sides)) and not any(map(migrates, sides)):
+        raise _CannotMigrate(_ONLY_CREATES)
+
+
+def _setup_commands(side: Side) -> list[tuple[str, ...]]:
+    setups = (service.setup for service in side.caller.server.services)
+    return [setup for setup in setups if setup and isinstance(setup, tuple)]
+
+
+def _failed_migration(new: Side, error: ServiceError, writes: Sequence) -> Finding:
+    calls = case_text("fills the database on the old server", writes, [{}] * len(writes.steps))
+    return STORED_STATE_MISREAD.finding(
+        "the new `setup` fails on the data that the old server left",
+        server=new.caller.server.name,
+        era=new.caller.era,
+        evidence="".join(f"# {line}\n" for line in str(error).splitlines()) + calls,
+        digest=digest(repr(_setup_commands(new)))[:12],
+    )
+
+
+def _loss(confirmer: DifferenceConfirmer, stored: _Stored, reads: list[Step]) -> tuple[Runs, StepDiff] | None:
+    """The gravest difference on the stored state that the two do not also have on state of their own."""
+    writes = stored.writes
     usual = {
         signature for cause in confirmer.causes if not cause.first.rule for signature in cause.signatures
     }
@@ -86,7 +227,8 @@ def _loss(
         runs = Runs(sequence, [old], [confirmer.run_on_new(sequence, old, restart=True)])
         return runs, confirmer.replayed(runs, is_news) if any(map(is_news, runs.changes())) else []
 
-    runs, found = changes(stored)
+    with _on_data(confirmer.pair, stored):
+        runs, found = changes(stored.reads)
     if found:
         _, own = changes(replace(writes, steps=(*writes.steps, *(replace(s, captures=()) for s in reads))))
         usual.update(change.signature for change in own)
@@ -94,14 +236,14 @@ def _loss(
     return (runs, min(found, key=severity)) if found else None
 
 
-def _as_calls(stored: Sequence, writes: Sequence, read: Step) -> str | None:
-    """The evidence for stored files that no case can hold, such as a database: the calls that made them."""
-    if not any(map(is_binary, stored.start.files.values())):
+def _as_calls(stored: _Stored, writes: Sequence, read: Step) -> str | None:
+    """The evidence for state that no case can hold, such as a database: the calls that made it."""
+    if not (stored.data or any(map(is_binary, stored.reads.start.files.values()))):
         return None
     calls = replace(writes, steps=(*writes.steps, read))
     return (
-        "# The stored files are not text, so no case can hold them. To see it, make the last call on the\n"
-        "# other server, with the files that the calls before it have left.\n"
+        "# The stored data are not text, so no case can hold them. To see it, make the last call on the\n"
+        "# other server, with the data that the calls before it have left.\n"
         f"{case_text(f'{read.target} reads what was stored', calls, [{}] * len(calls.steps))}"
     )
 
@@ -117,14 +259,3 @@ def _may_cause(known: Signature, change: StepDiff) -> bool:
 
 def _is_loss(change: StepDiff) -> bool:
     return change.area in ("outcome", "answer") and change.kind not in ("added", "succeeds", "refusal")
-
-
-def hand_over_both_ways(confirmer: DifferenceConfirmer, walks: Iterable[Walk]) -> int:
-    """Hand what each walk stores from the old side to the new, and back. Returns how many stored anything."""
-    directions = ((confirmer, STORED_STATE_MISREAD), (confirmer.backwards(), ROLLBACK_UNSAFE))
-    count = 0
-    for walk in walks:
-        found = {cause.first.rule for cause in confirmer.causes}
-        handed = [hand_over(direction, walk, rule) for direction, rule in directions if rule not in found]
-        count += any(handed)
-    return count

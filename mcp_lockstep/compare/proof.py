@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Final
 
@@ -16,6 +16,7 @@ from mcp_lockstep.cases.portable_regex import escape
 from mcp_lockstep.cases.secret_free import secret_free
 from mcp_lockstep.compare.causes import first_departing_lines
 from mcp_lockstep.compare.changes import Runs, StepDiff
+from mcp_lockstep.compare.requests import side_by_side
 from mcp_lockstep.compare.side import Observation, Transcript
 from mcp_lockstep.compare.traits import Trait
 from mcp_lockstep.compare.values import (
@@ -147,6 +148,8 @@ def _effects(change: StepDiff, seen: Observation) -> Iterator[Any]:
     else:
         place = (seen.earlier_requests + int(change.place[0]), *change.place[1:])
         yield from _placed(change, place, [*[{}] * seen.earlier_requests, *change.whole])
+        # The old server may spell a path otherwise than its meaning does.
+        yield {"contains": [{"path": request["path"]} for request in seen.requests]}
 
 
 def _placed(change: StepDiff, place: Place, whole: Any) -> Iterator[Any]:
@@ -240,11 +243,22 @@ def candidates(change: StepDiff, runs: Runs) -> Iterator[Candidate]:
         with suppress(InputError, UnicodeError):
             document = documents.parse(_case_file(change, runs, demand).encode(), "evidence.yml")
             [case] = cases_from_document(document)
-            yield Candidate(list_item(secret_free(document.data[0])) + "\n", case)
+            yield Candidate(
+                _requests_shown(change, runs) + list_item(secret_free(document.data[0])) + "\n", case
+            )
 
 
 def calls_only(change: StepDiff, runs: Runs) -> str:
-    return f"# No case can state this difference. These calls show it.\n{_case_file(change, runs, {})}"
+    heading = "# No case can state this difference. These calls show it.\n"
+    return heading + _requests_shown(change, runs) + _case_file(change, runs, {})
+
+
+def _requests_shown(change: StepDiff, runs: Runs) -> str:
+    """As a comment, the requests of the step in which the two servers differ."""
+    if change.area not in ("requests", "outcome", "answer") or change.index not in runs.news[-1].steps:
+        return ""
+    old, new = (run.steps[change.index].requests for run in (runs.olds[0], runs.news[-1]))
+    return "".join(f"# {line}\n" for line in side_by_side(old, new))
 
 
 def _case_file(change: StepDiff, runs: Runs, last: Demand) -> str:
@@ -257,7 +271,12 @@ def _case_file(change: StepDiff, runs: Runs, last: Demand) -> str:
     if roots:
         asking = keys[next((index for index, seen in steps.items() if seen.gave_roots), 0)]
         asking["asks"] = [{"roots": {}, "answer": roots}, *asking["asks"]]
-    return case_text(f"{change.subject[1]} behaves as it did", runs.sequence, keys)
+    scripted = (
+        replace(step, script=steps[index].replies or step.script) if index in steps else step
+        for index, step in enumerate(runs.sequence.steps)
+    )
+    sequence = replace(runs.sequence, steps=tuple(scripted))
+    return case_text(f"{change.subject[1]} behaves as it did", sequence, keys)
 
 
 def _telling(change: StepDiff, runs: Runs) -> Iterator[Demand]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, Literal
 
-from mcp_lockstep.cases.case import Case
+from mcp_lockstep.cases.case import Case, ScriptedReply
 from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
 from mcp_lockstep.cases.placeholders import fill
@@ -20,8 +20,10 @@ from mcp_lockstep.documents.walk import member
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller, outcome_of
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.git import repository_of
+from mcp_lockstep.launch.fakes.upstream import script_for
+from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.search.harmless import made_up
-from mcp_lockstep.search.sequence import Replay, Sequence, Start, succeeded
+from mcp_lockstep.search.sequence import Effects, Replay, Sequence, Start, succeeded
 from mcp_lockstep.search.stored import DELETED, Files, FolderWatch, read_file
 
 ANSWERED: Final[tuple[QuestionKind, ...]] = ("elicitation", "sampling")
@@ -105,11 +107,15 @@ class Observation:
     after: Files = field(default_factory=dict)
     requests: tuple[Mapping[str, Any], ...] = ()
     """The requests that the fake upstream got during the call."""
+    replies: tuple[ScriptedReply, ...] = ()
+    """A script that answers those requests as they were answered."""
     earlier_requests: int = 0
     asked: tuple[Question, ...] = ()
     gave_roots: bool = False
     seconds: float = 0
     hung: bool = False
+    lines: frozenset[Line] = frozenset()
+    """The lines of the server's own code that the call ran, if the run was traced."""
     at: float = field(default_factory=time.time)
     """When the answer came, by the wall clock."""
     as_found: Callable[[str], Path | None] = field(default=lambda _: None, compare=False)
@@ -120,6 +126,12 @@ class Observation:
         outside = (name for name in names if name not in self.after and name.startswith(OUTSIDE_SCRATCH))
         untouched = {name: read_file(path) for name in outside if (path := self.as_found(name))}
         return {name: file for name, file in {**untouched, **self.after}.items() if file != DELETED}
+
+    @property
+    def effects(self) -> Effects:
+        after = {} if self.after is self.before else self.after
+        written = (name for name, file in after.items() if file not in (self.before.get(name), DELETED))
+        return Effects({name: after[name].text for name in written}, bool(self.requests))
 
     @cached_property
     def status(self) -> Status:
@@ -143,9 +155,11 @@ class Transcript:
 
 
 class Side:
-    def __init__(self, caller: Caller, *, restarts: bool) -> None:
+    def __init__(self, caller: Caller, probe: Probe | None = None, *, restarts: bool) -> None:
         """The caller's server has `restart: false`: `restarts` says what was declared."""
-        self.caller = caller
+        self.caller, self._probe = caller, probe
+        self.traces = False
+        """Whether to ask the probe after each call, and not only after each sequence."""
         self.timeout = caller.config.timeout
         self.resets_without_restart = self.declared_no_restart = not restarts
         """Emptying {scratch} is enough for fresh state, with no new process."""
@@ -186,9 +200,11 @@ class Side:
                 )
                 seen = steps[index] = self._observe(request, files, watch)
                 files = seen.after
-                replay.take(request.step, seen.outcome)
+                replay.take(request.step, seen.outcome, seen.effects)
                 if isinstance(seen.outcome, NoAnswer):
                     break
+        if self._probe:
+            self._probe.take()
         places = (caller.upstream.url.partition("//")[2],) if caller.upstream else ()
         return Transcript(steps, replay.values, (*places, *self._folders))
 
@@ -198,6 +214,7 @@ class Side:
         try:
             caller.disconnect()
             caller.freshen(case.files, case.env, profile_for(case))
+            self._connect()
             return not any(
                 finding.rule in _FAILURES for finding in play(caller, case, settle=_SETTLE_SECONDS)
             )
@@ -221,18 +238,27 @@ class Side:
         self._last, self._untouched = start, False
         self.caller.freshen(start.files, start.env, self._answerer.persona(start))
         self.caller.findings.clear()
-        self.caller.client()
+        self._connect()
         self._untouched = True
+
+    def _connect(self) -> None:
+        self.caller.client()
+        if self._probe:
+            self._probe.started()
 
     def _observe(self, request: StepRequest, before: Files, watch: FolderWatch) -> Observation:
         caller, upstream = self.caller, self.caller.upstream
         if request.script:
             caller.script(request.script)
-        earlier, sent = len(upstream.exchanges) if upstream else 0, time.monotonic()
+        if upstream:
+            upstream.vary(repr((caller.config.generate.seed, request.step.target, request.step.arguments)))
+        sent = time.monotonic()
         call = caller.send(request.method, request.params)
         process = caller.connections.process
         reply = call.wait(self.timeout)
         seconds = time.monotonic() - sent
+        lines = self._probe.take() if self._probe and self.traces and not reply.silence else frozenset()
+        exchanges = upstream.exchanges[call.earlier_requests :] if upstream else []
         if reply.silence is not None:
             call.client.close(0)
             caller.disconnect()
@@ -240,11 +266,13 @@ class Side:
             outcome_of(reply),
             before,
             after=watch.files(),
-            requests=tuple(exchange.request for exchange in upstream.exchanges[earlier:]) if upstream else (),
-            earlier_requests=earlier,
+            requests=tuple(exchange.request for exchange in exchanges),
+            replies=script_for(exchanges),
+            earlier_requests=call.earlier_requests,
             asked=tuple(self._answerer.asked),
             gave_roots=self._answerer.gave_roots,
             seconds=seconds,
+            lines=lines,
             hung=reply.silence is not None and not reply.closed,
             as_found=process.as_found if process else lambda _: None,
         )

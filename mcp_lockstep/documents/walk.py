@@ -1,6 +1,6 @@
 """Going through a JSON value, however deep it is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mcp_lockstep.documents import Pointer
@@ -24,6 +24,15 @@ def strings(value: Any) -> Iterator[tuple[Pointer, str]]:
             yield pointer, part
         elif isinstance(part, Mapping):
             yield from ((pointer, key) for key in part)
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """The value with each text in it changed. Keys stay as they are."""
+    if isinstance(value, Mapping):
+        return {key: with_texts(part, change) for key, part in value.items()}
+    if isinstance(value, list):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def member(parent: Mapping[str, Any] | None, name: str) -> dict[str, Any]:

@@ -17,6 +17,13 @@ _SAYS_ERROR: Final = (
     # As in "ServiceList error: ", "KeyError: " and "Failed to open the file".
     r"|\W{0,3}(?:\w+ (?:error|failed)|[A-Z]\w*(?:Error|Exception)): |\W{0,3}Failed to \w+ "
 )
+_SAYS_REFUSED: Final = (
+    r"(?i)\W{0,3}(?:invalid|unknown|unsupported|cannot|can't|could not|unable to|no such|error|missing)\b"
+    r"|[^\n]{0,200}\b(?:not found|does(?: not|n't) exist|already exists|is required|must (?:be|have))"
+    r"\b[^\n]*\Z"
+)
+_REFUSED_STATUS: Final = r"(?i)\A(?:\w*not_?found|invalid_\w+|\w+_error|failure|no_such_\w+)\Z"
+_LONGEST_REFUSAL: Final = 2000
 _PARSE_ERROR: Final = -32700
 _INVALID_PARAMS: Final = -32602
 _INTERNAL_ERROR: Final = -32603
@@ -187,6 +194,26 @@ def reports_failure(message: Mapping[str, Any]) -> bool:
     if re.match(_SAYS_ERROR, text):
         return True
     return _says_error(result.get("structuredContent")) or (text[:1] == "{" and _says_error(_json(text)))
+
+
+def reads_as_refusal(result: Mapping[str, Any]) -> bool:
+    """Whether a result reports a failure, or says in plainer words or by a status that the call was refused.
+
+    This is too loose a guess to fault a server by. It tells a search that the call did not get through.
+    """
+    if reports_failure({"result": dict(result)}):
+        return True
+    text = text_of(result).strip() if "content" in result else ""
+    if len(text) > _LONGEST_REFUSAL:
+        return False
+    body = _json(text) if text[:1] == "{" else None
+    if not isinstance(body, dict):
+        return text[:1] != "[" and bool(re.match(_SAYS_REFUSED, text))
+    statuses = (body.get(key) for key in ("status", "result", "outcome", "code"))
+    is_a_record = any(key in body for key in ("id", "name", "title"))
+    return (bool(body.get("error")) and not is_a_record) or any(
+        isinstance(status, str) and re.search(_REFUSED_STATUS, status) for status in statuses
+    )
 
 
 def is_disguised_failure(response: Mapping[str, Any]) -> bool:

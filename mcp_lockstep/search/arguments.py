@@ -1,74 +1,56 @@
-"""Making up the arguments of one operation, and learning from its answers where good values come from."""
+"""Making the arguments of one operation: from nothing, or from a call that worked or was refused."""
 
 import random
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.cases.volatile import words_of
+from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.structure import References
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
-from mcp_lockstep.search import vocabulary
-from mcp_lockstep.search.harmless import is_harmless_reuse, name_at, subject_of
-from mcp_lockstep.search.memory import Known, Memory, is_id_name, recent
-from mcp_lockstep.search.sequence import SCRATCH, Operation, Start, names_used
+from mcp_lockstep.search import hints, vocabulary
+from mcp_lockstep.search.harmless import name_at
+from mcp_lockstep.search.memory import Memory, record_key
+from mcp_lockstep.search.sequence import Operation, Start, names_used
+from mcp_lockstep.search.sources import REMEMBERED, KnownValues, Slot, ValueSources, near, note_values
 from mcp_lockstep.search.trials import Trial, trials_for
 
-_DEEPEST: Final = 5
+_DEEPEST: Final = 6
+# Past so many values, a call gets nothing that is optional. A schema that refers to itself has no end.
+_MOST_VALUES: Final = 120
+_MOST_SLOTS: Final = 200
 _ATTEMPTS: Final = 8
-_REMEMBERED_WEIGHT: Final = 12
-# So many refusals of paths below {scratch}, and no success, show a tool that has a root folder of its own.
-_ABSOLUTE_TRIES: Final = 10
-_SCALAR_RULES: Final = {
-    *("type", "pattern", "minLength", "maxLength"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-}
-_RUNS_CODE: Final = re.compile(r"command|cmd|script|code|program|exec|shell|args?|argv")
+_SCALARS: Final = ("string", "integer", "number")
+_ABSENT: Final = object()
 
 Arguments = dict[str, Any]
-_Source = tuple[str, float, Callable[[], Any]]
-"""A source of values: the name under which its successes are counted, a first weight, and a getter."""
-
-
-@dataclass
-class KnownValues:
-    """The argument values that all operations of a server share, from one sequence to the next."""
-
-    given: dict[str, list[Any]] = field(default_factory=dict)
-    """By argument name, the values of the cases. The user chose them, so they may be sent as they are."""
-    worked: dict[str, list[Any]] = field(default_factory=dict)
-    disposable: bool = False
-    """The server's state is in {scratch}, so a write with an empty filter can do no harm."""
-
-    def note(self, arguments: Mapping[str, Any], *, given: bool = False) -> None:
-        for pointer, value in values(arguments):
-            if type(value) in (str, int, float) and names_used(value) <= {"scratch"}:
-                known = (self.given if given else self.worked).setdefault(name_at(pointer), [])
-                if value not in known and len(known) < 30:
-                    known.append(value)
+_Pointer = tuple[str | int, ...]
 
 
 class ArgumentMaker:
-    def __init__(self, operation: Operation, experience: KnownValues, seed: str) -> None:
-        self.operation, self._experience, self._seed = operation, experience, seed
+    def __init__(self, operation: Operation, known: KnownValues, seed: str) -> None:
+        self.operation, self._known, self._seed = operation, known, seed
+        self.key = (str(operation.kind), operation.name)
         self._references = References(operation.schema)
-        self._tries: Counter[tuple[str, str]] = Counter()
-        self._wins: Counter[tuple[str, str]] = Counter()
-        self._used: set[tuple[str, str]] = set()
-        """The argument and source of each value in the call that was made last."""
-        self._unprobed: dict[tuple[str, str], list[Any]] = {}
-        """The odd values that are still to be tried, by argument and by the name of the value within it."""
-        self._argument = ""
-        self._probe: tuple[str, Any] | None = None
-        self._calls = self._successes = 0
-        self._takes_relative_paths = False
-        self._chance, self._memory, self._plain = random.Random(seed), Memory(Start(), {}), False
-        self._values: Mapping[str, Any] = {}
+        self._sources = ValueSources(operation, known)
+        self._used: dict[_Pointer, str] = {}
+        """The source of each new value in the call that was made last."""
+        self._chosen: list[Any] = []
+        """The values of the call that is being made, with which its other values should belong."""
+        self._unprobed: dict[tuple[str, ...], list[Any]] = {}
+        """By place, the values that no call has had yet."""
+        self._blamed: list[Slot] = []
+        self._met_by_guesses: set[str] = set()
+        self.awaits_state = False
+        """Whether the last call was refused for the state of its record, which other calls may change."""
+        self._aimed_at: set[str] = set()
+        self._chance, self._memory = random.Random(seed), Memory(Start(), {})
+        self._optional, self._plain, self._room, self._list_size = 0.0, True, 0, 1
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -76,93 +58,125 @@ class ArgumentMaker:
 
     @cached_property
     def takes_paths(self) -> bool:
-        return any(
-            self._is_path(name) for name in self._merged_schema(self.operation.schema).get("properties", {})
-        )
+        return any(vocabulary.names_a_path(name, self.operation.about) for name in self._root["properties"])
 
     @property
     def required(self) -> list[str]:
-        return list(self._merged_schema(self.operation.schema)["required"])
+        return list(self._root["required"])
 
-    def begin(self, chance: random.Random, memory: Memory, captured: Mapping[str, Any]) -> None:
-        self._chance, self._memory, self._values = chance, memory, captured
+    @property
+    def names(self) -> Collection[str]:
+        """The names of the arguments."""
+        return list(self._root["properties"])
 
-    def fresh(self, *, optional: float, plain: bool = False) -> Arguments | None:
-        """New arguments. `optional` is the chance of each optional one. `plain` asks for ordinary values."""
-        self._plain = plain
-        made = self._first_usable(lambda: self._value(self.operation.schema, "", 0, optional))
-        self._plain = False
-        if made is None and self.trials:
-            return self._first_usable(lambda: self._chance.choice(self.trials).arguments)
+    def begin(self, chance: random.Random, memory: Memory) -> None:
+        self._chance, self._memory = chance, memory
+        self._sources.begin(chance, memory)
+
+    def aim_at(self, base: Arguments) -> None:
+        """Put the values that the changed line suggests before all other probes."""
+        if (edited := repr(self._known.edited)) in self._aimed_at:
+            return
+        self._aimed_at.add(edited)
+        self._known.limits.trust(self._known.edited)
+        for slot in {slot.general: slot for slot, _ in self._slots(base)}.values():
+            self._unprobed.pop(slot.general, None)
+            self._probes(slot)[:0] = (
+                self._sources.edit_probes(slot) if slot.schema["type"] in _SCALARS else []
+            )
+
+    def fresh(self, *, optional: float = 0, plain: bool = True, follows: bool = False) -> Arguments | None:
+        """New arguments. `optional` is the chance of each optional one.
+
+        If the call `follows`, it is about the same records as the last call that succeeded.
+        """
+
+        def make() -> Any:
+            self._chosen = (
+                [record_key(known.name, known.written) for known in self._memory.latest[:4]]
+                if follows
+                else []
+            )
+            made = self._value(Slot((), self._view(self.operation.schema, ())))
+            return self._about_the_last(made) if follows and isinstance(made, dict) else made
+
+        made = self._usable(make, optional=optional, plain=plain)
+        if made is None and self.trials:  # Only the solver can satisfy some schemas.
+            return self._usable(lambda: self._chance.choice(self.trials).arguments)
         return made
 
     def varied(self, base: Arguments) -> Arguments | None:
-        """A call that worked, with one argument changed, added or left out."""
-        properties = self._merged_schema(self.operation.schema)["properties"]
+        """A call that worked, with one value changed, added or left out, and now and then with two."""
 
-        def vary() -> Arguments:
-            name = self._chance.choice(list(properties))
-            if name in base and name not in self.required and self._chance.random() < 0.3:
-                return {key: value for key, value in base.items() if key != name}
-            return {**base, name: self._field(properties[name], name, 1, 0.5)}
+        def vary() -> Any:
+            made = base
+            for _ in range(self._chance.choice((1, 1, 1, 2))):
+                slots = self._slots(made)
+                made = self._changed(made, *self._chance.choice(slots)) if slots else made
+            return made
 
-        return self._first_usable(vary) if properties else base
+        return self._usable(vary, optional=0.4, plain=self._chance.random() < 0.35)
 
     def probing(self, base: Arguments) -> Arguments | None:
-        """A call with the next odd value that no call has had yet, for each text and number in turn."""
-        properties = self._merged_schema(self.operation.schema)["properties"]
-        while places := [place for place, left in self._unprobed.items() if left and place[0] in properties]:
-            argument, name = place = places[0]
-            left = self._unprobed[place] = self._unprobed.pop(place)
-            self._probe = (name, left.pop(0))
-            made = {**base, argument: self._field(properties[argument], argument, 1, 1)}
-            self._probe, self._used = None, set()
-            if self._is_safe(made) and self.is_valid(made):
-                return made
+        """A call that worked, with the next value that no call has had yet, for each place in turn."""
+        slots = {slot.general: slot for slot, _ in reversed(self._slots(base))}
+        left = {place: self._probes(slot) for place, slot in slots.items()}
+        while places := [place for place in self._unprobed if left.get(place)]:
+            self._unprobed[places[0]] = self._unprobed.pop(places[0])
+            made = _with(base, slots[places[0]].pointer, left[places[0]].pop(0))
+            self._used = {}
+            if made != base and self._is_usable(made):
+                return dict(made)
         return None
 
-    def each_choice(self, base: Arguments) -> Iterator[Arguments]:
-        """A call that worked, with each enum member, each setting of a switch and the broadest searches."""
-        self._used = set()
-        for name, schema in self._merged_schema(self.operation.schema)["properties"].items():
-            view = self._merged_schema(schema, self._chance)
-            choices = [True, False] if view.get("type") == "boolean" else _typed(view, "enum", list)
-            choices = choices or (["", "e", "E"] if vocabulary.is_search(name) else [])
-            made = ({**base, name: choice} for choice in choices)
-            yield from (call for call in made if self._is_safe(call) and self.is_valid(call))
+    def repaired(self, refused: Arguments) -> Arguments | None:
+        """The call that was refused last, with other values where the refusal points."""
+        chance, blamed = self._chance, self._blamed
+        if not blamed:
+            return self.fresh(optional=chance.choice((0, 0, 0.3, 0.7)), follows=chance.random() < 0.5)
 
-    def in_another_case(self, base: Arguments) -> Arguments | None:
-        """The same call, but for the letter case of the last word of one required text."""
-        self._used = set()
-        names = [
-            name for name in self.required if isinstance(base.get(name), str) and not names_used(base[name])
-        ]
-        if not names:
-            return None
-        name = self._chance.choice(names)
-        made = {**base, name: re.sub(r"\w{1,40}\Z", lambda word: word[0].swapcase(), base[name])}
-        return made if self._is_safe(made) and self.is_valid(made) else None
+        def repair() -> Any:
+            made, old = refused, dict(values(refused))
+            for slot in chance.sample(blamed, chance.choice((1, 1, len(blamed)))):
+                self._chosen = _leaves(made, without=slot.pointer)
+                is_dropped = slot.pointer in old and self._is_optional(made, slot) and chance.random() < 0.5
+                new = _ABSENT if is_dropped else self._value(slot, old.get(slot.pointer))
+                made = _with(made, slot.pointer, new)
+            return made if made != refused else None
+
+        kept = dict(self._used)
+        made = self._usable(repair, optional=chance.choice((0, 0, 0.3)))
+        self._used = kept | self._used
+        return made
+
+    def again(self, base: Arguments) -> Arguments | None:
+        """A call that worked in another sequence or on another record, with ids that this sequence knows."""
+
+        def redraw() -> Any:
+            made = base
+            for slot, value in self._slots(base):
+                if isinstance(value, str) and names_used(value) - {"scratch"}:
+                    self._chosen = _leaves(made, without=slot.pointer)
+                    made = _with(made, slot.pointer, self._value(slot))
+            return made
+
+        return self._usable(redraw)
 
     def next_page(self, base: Arguments) -> Arguments | None:
-        """The same call, with the cursor that this operation gave last."""
-        self._used = set()
-        given = [
-            group[-1] for group in self._memory.groups.values() if group[-1].origin == self.operation.name
-        ]
-        for name in self._merged_schema(self.operation.schema)["properties"]:
-            for known in (value for value in given if {"cursor", "next"} & set(_stems(value.name))):
-                made = {**base, name: known.written}
-                if (
-                    _stems(name)[-1:] == _stems(known.name)[-1:]
-                    and self._is_safe(made)
-                    and self.is_valid(made)
-                ):
-                    return made
-        return None
+        """The same call, with the cursor that its answer gave."""
+        self._used = {}
+        cursors = (known for known in self._memory.latest if re.search(r"(?i)cursor|next", known.name))
+        calls = (
+            base | {name: known.written}
+            for known in cursors
+            for name in self._root["properties"]
+            if words_of(name)[-1] == words_of(known.name)[-1] and known.written != base.get(name)
+        )
+        return next(filter(self._is_usable, calls), None)
 
     def with_trial(self, base: Arguments, trial: Trial) -> Arguments | None:
         """A call that worked, with the one argument that the trial is about."""
-        self._used = set()
+        self._used = {}
         name = re.split(r"[.\[]", trial.path)[0]
         if not name:
             return None
@@ -170,271 +184,279 @@ class ArgumentMaker:
         made |= {name: trial.arguments[name]} if name in trial.arguments else {}
         return made if self._is_safe(made) and self.is_valid(made) == (trial.kind != "invalid") else None
 
-    def learn(self, arguments: Mapping[str, Any], *, success: bool) -> None:
-        self._tries.update(self._used)
-        self._calls += 1
-        if success:
-            self._wins.update(self._used)
-            self._successes += 1
-            self._experience.note(arguments)
-        self._used = set()
-        self._takes_relative_paths |= self._calls >= _ABSOLUTE_TRIES and not self._successes
+    def learn(self, arguments: Arguments, refusal: str | None) -> None:
+        """Credit the sources of a call's new values, and blame those that its refusal points to."""
+        self._blamed, self.awaits_state = [], False
+        self._sources.forget_refusal()
+        if refusal is None:
+            note_values(self._known.worked, arguments)
+            for pointer, label in self._used.items():
+                self._sources.count(name_at(pointer), label, 1)
+            self._used = {}
+            return
+        self._blamed = self._pointed_to(arguments, refusal)
+        # What a refusal quotes of the call is no suggestion.
+        for text in sorted({*self._texts(arguments), self.operation.name}, key=len, reverse=True):
+            refusal = refusal.replace(text, " ") if len(text) > 2 else refusal
+        places = [slot.pointer for slot in self._blamed] or [()]
+        used = {at: label for at, label in self._used.items() if any(at[: len(own)] == own for own in places)}
+        kind = re.sub(r"\d+", "", refusal[:200])
+        # A refusal that only values from the server's own answers have met is about a record's state.
+        if all(label.startswith(REMEMBERED) for label in used.values()):
+            self.awaits_state = bool(used) and kind not in self._met_by_guesses and not _rejects(refusal)
+        else:
+            self._met_by_guesses.add(kind)
+        for pointer, label in self._used.items():
+            if self.awaits_state or pointer in used:
+                self._sources.count(name_at(pointer), label, 0.6 * self.awaits_state, 1 / len(used))
+        for slot, value in self._slots(arguments):
+            if slot.pointer in (*places, *used) and not self.awaits_state:
+                self._sources.note_refusal(slot, value, refusal, is_named=bool(self._blamed))
 
     def is_valid(self, arguments: Arguments) -> bool:
         try:
-            return is_valid(self.operation.schema, fill(arguments, self._values))
+            return is_valid(self.operation.schema, fill(arguments, self._memory.values))
         except Undecided:
             return True  # The server will say.
 
-    def _first_usable(self, make: Callable[[], Any]) -> Arguments | None:
+    @cached_property
+    def _root(self) -> dict[str, Any]:
+        return self._merged(self.operation.schema, lambda _: None)
+
+    def _texts(self, arguments: Any) -> set[str]:
+        filled = values(fill(arguments, self._memory.values))
+        return {
+            part for _, value in filled if isinstance(value, str) for part in (value, *value.split("/")[-1:])
+        }
+
+    def _pointed_to(self, arguments: Arguments, refusal: str) -> list[Slot]:
+        """The places whose values the refusal quotes, or else whose names it holds."""
+        said = refusal.replace(self.operation.name, "")[:600]
+        slots = self._slots(arguments)
+
+        def is_quoted(value: Any) -> bool:
+            texts = self._texts(value) if isinstance(value, str) else {str(fill(value, self._memory.values))}
+            return any(
+                text and re.search(rf"(?i)(?<![\w.]){re.escape(text[:80])}(?!\w)", said) for text in texts
+            )
+
+        quoted = [slot for slot, value in slots if type(value) in (str, int, float) and is_quoted(value)]
+        named = [
+            slot for slot, _ in slots if isinstance(slot.pointer[-1], str) and _is_named(slot.name, said)
+        ]
+        return ([slot for slot in quoted if slot in named] or [*quoted, *named])[:6]
+
+    def _about_the_last(self, made: Arguments) -> Arguments:
+        """The call, with each name and id that the last call also had, or gave."""
+        latest = {known.name: known.written for known in reversed(self._memory.latest)}
+        for name in self._root["properties"]:
+            is_a_name = isinstance(latest.get(name), str) or may_name_an_id(name) or "index" in name.lower()
+            if name in latest and is_a_name and (name in made or names_used(latest[name])):
+                made = made | {name: latest[name]}
+                self._used.pop((name,), None)
+        return made
+
+    def _usable(
+        self, make: Callable[[], Any], *, optional: float = 0, plain: bool = True
+    ) -> Arguments | None:
+        self._optional, self._plain = optional, plain
         for _ in range(_ATTEMPTS):
-            self._used = set()
-            made = make()
-            if isinstance(made, dict) and self._is_safe(made) and self.is_valid(made):
-                return made
+            self._used, self._room = {}, _MOST_VALUES
+            # The lists of one call often have to be equally long.
+            self._list_size = self._chance.choice((1, 2, 2, 3))
+            if self._is_usable(made := make()):
+                return dict(made)
         return None
 
+    def _is_usable(self, made: Any) -> bool:
+        return isinstance(made, dict) and self._is_safe(made) and self.is_valid(made)
+
     def _is_safe(self, arguments: Arguments) -> bool:
-        return all(self._may_send(name_at(pointer), value) for pointer, value in values(arguments) if pointer)
+        return all(self._sources.may_send(name_at(at), value) for at, value in values(arguments) if at)
 
-    def _may_send(self, name: str, written: Any) -> bool:
-        given = self._experience.given.get(name, ())
-        if isinstance(written, dict) or written in given:
-            return True
-        if not self.operation.read_only and not self._experience.disposable and written in ("", " ", "*"):
-            return False  # To a tool that writes, an empty name or filter can mean "all of them".
-        value = fill(written, {**self._values, "scratch": "scratch"})
-        if isinstance(value, int) and value != written and is_id_name(name):
-            return True  # An id that the server gave is no count, however large.
-        if isinstance(written, str) and self._is_path(name) and not written.startswith(SCRATCH):
-            # A relative path may start from the server's working folder, which is the user's.
-            shown = any(isinstance(value, str) and not value.startswith(SCRATCH) for value in given)
-            if not (self.operation.read_only or shown or self._takes_relative_paths):
-                return False
-        if isinstance(written, str) and re.search(r"(?s)\{scratch\}[^/]|.\{scratch\}", written):
-            return False
-        return is_harmless_reuse(name, value)
+    def _probes(self, slot: Slot) -> list[Any]:
+        if slot.general not in self._unprobed:
+            members = [True, False] if slot.schema["type"] == "boolean" else _typed(slot.schema, "enum", list)
+            empty: Any = {"array": [[]], "object": [{}]}.get(slot.schema["type"])
+            self._unprobed[slot.general] = list(members or empty or self._sources.probes(slot))
+        return self._unprobed[slot.general]
 
-    def _is_path(self, name: str) -> bool:
-        return vocabulary.names_a_path(name, self.operation.about)
+    def _changed(self, call: Arguments, slot: Slot, value: Any) -> Any:
+        chance, roll = self._chance, self._chance.random()
+        self._chosen = _leaves(call, without=slot.pointer)
+        if value is not _ABSENT and roll < 0.15 and self._is_optional(call, slot):
+            return _with(call, slot.pointer, _ABSENT)
+        if isinstance(value, list) and value and roll < 0.8:
+            item = self._value(self._child(slot, len(value)))
+            forms = ([*value, item], [item, *value], [*value, value[0]], value[::-1], value[1:])
+            return _with(call, slot.pointer, chance.choice(forms))
+        if type(value) in (str, int, float) and roll > 0.8 and "enum" not in slot.schema:
+            return _with(call, slot.pointer, near(value, chance))
+        return _with(call, slot.pointer, self._value(slot, value))
 
-    def _merged_schema(self, schema: Any, chance: random.Random | None = None) -> dict[str, Any]:
-        """The schema with its references and `allOf` merged in, and one alternative of each union."""
+    def _is_optional(self, call: Arguments, slot: Slot) -> bool:
+        above = (other.schema for other, _ in self._slots(call) if other.pointer == slot.pointer[:-1])
+        return slot.pointer[-1] not in next(above, self._root)["required"]
+
+    def _slots(self, arguments: Arguments) -> list[tuple[Slot, Any]]:
+        """Each value of a call with its place, and the optional places that it leaves empty."""
+
+        def below(slot: Slot, value: Any) -> Iterator[tuple[Slot, Any]]:
+            parts = dict(enumerate(value[:3])) if isinstance(value, list) else {}
+            if isinstance(value, dict):
+                parts = dict.fromkeys(slot.schema["properties"], _ABSENT) | value
+            for key, part in parts.items():
+                child = self._child(slot, key, part)
+                yield child, part
+                yield from below(child, part)
+
+        return list(islice(below(Slot((), self._view(self.operation.schema, ())), arguments), _MOST_SLOTS))
+
+    def _child(self, slot: Slot, key: str | int, value: Any = _ABSENT) -> Slot:
+        schema = slot.schema
+        if isinstance(key, str):
+            own = schema["properties"].get(key, schema.get("additionalProperties"))
+            return Slot((*slot.pointer, key), self._view(own, (key,), value))
+        places = _typed(schema, "prefixItems", list) or _typed(schema, "items", list)
+        view = self._view(places[key] if key < len(places) else schema.get("items"), (key,), value)
+        return Slot((*slot.pointer, key), {"description": schema.get("description", ""), **view})
+
+    def _view(self, schema: Any, at: _Pointer, value: Any = _ABSENT) -> dict[str, Any]:
+        """The schema with one alternative of each union and one type: those of the value, if it has one."""
+        kind = None if value is _ABSENT or names_used(value) else _TYPE_NAMES.get(type(value))
+
+        def choose(options: list[Any]) -> Any:
+            fitting = [option for option in options if kind and kind in (option, _type_of(option))]
+            weights = [0.05 if _type_of(option) == "null" else 1 for option in fitting or options]
+            return self._chance.choices(fitting or options, weights)[0]
+
+        view = self._merged(schema, choose)
+        kinds = view.get("type") or (
+            "object" if view["properties"] or not at else [kind] if kind else _ANY_TYPE
+        )
+        view["type"] = choose(kinds) if isinstance(kinds, list) else kinds
+        return view if isinstance(view["type"], str) else view | {"type": "string"}
+
+    def _merged(self, schema: Any, choose: Callable[[list[Any]], Any]) -> dict[str, Any]:
+        """The schema with its references and `allOf` merged in, and the chosen alternative of each union."""
         merged: dict[str, Any] = {"properties": {}, "required": []}
         pending = [schema]
-        for subschema in pending:
-            if not isinstance(subschema, dict) or len(pending) > 30:
+        for part in pending:
+            if not isinstance(part, dict) or len(pending) > 30:
                 continue
-            merged |= {key: value for key, value in subschema.items() if key not in merged}
-            merged["properties"] = {**_typed(subschema, "properties", dict), **merged["properties"]}
-            merged["required"] += [
-                name for name in _typed(subschema, "required", list) if isinstance(name, str)
-            ]
-            pending += _typed(subschema, "allOf", list)
-            if target := self._references.follow(subschema, subschema.get("$ref")):
+            merged |= {key: value for key, value in part.items() if key not in merged}
+            merged["properties"] = {**_typed(part, "properties", dict), **merged["properties"]}
+            merged["required"] += [name for name in _typed(part, "required", list) if isinstance(name, str)]
+            pending += _typed(part, "allOf", list)
+            if "$ref" in part and (target := self._references.follow(part, part["$ref"])):
                 pending.append(target[1])
-            if chance and (options := _typed(subschema, "anyOf", list) or _typed(subschema, "oneOf", list)):
-                weights = [0.15 if option == {"type": "null"} else 1 for option in options]
-                pending += chance.choices(options, weights)
+            if options := _typed(part, "anyOf", list) or _typed(part, "oneOf", list):
+                pending.append(choose(options))
         return merged
 
-    def _value(self, schema: Any, name: str, depth: int, optional: float) -> Any:
-        chance = self._chance
-        view = self._merged_schema(schema, chance)
-        if "const" in view:
-            return view["const"]
-        if members := _typed(view, "enum", list):
+    def _value(self, slot: Slot, other_than: Any = None) -> Any:
+        chance, schema, kind = self._chance, slot.schema, slot.schema["type"]
+        self._room -= 1
+        if members := [schema["const"]] if "const" in schema else _typed(schema, "enum", list):
             return chance.choice(members)
-        kind = view.get("type") or ("object" if view["properties"] or not depth else None)
-        kinds = kind if isinstance(kind, list) and kind else [kind or chance.choice(("string", "integer"))]
-        view["type"] = kind = chance.choices(kinds, [0.15 if option == "null" else 1 for option in kinds])[0]
-        if kind == "object":
-            return self._object(view, depth, optional) if depth < _DEEPEST else {}
-        if kind == "array":
-            return self._list(view, name, depth, optional) if depth < _DEEPEST else []
-        if kind in ("string", "integer", "number"):
-            return self._scalar(view, name)
-        return chance.random() < 0.5 if kind == "boolean" else None
+        if kind in _SCALARS:
+            return self._scalar(slot, other_than)
+        if kind not in ("object", "array"):
+            return chance.random() < 0.5 if kind == "boolean" else None
+        if slot.pointer and chance.random() < 0.35 and (example := self._sources.example(slot)) is not None:
+            return example
+        if len(slot.pointer) >= _DEEPEST or self._room < -_MOST_VALUES:
+            return {} if kind == "object" else []
+        return self._object(slot) if kind == "object" else self._list(slot)
 
-    def _object(self, view: Mapping[str, Any], depth: int, optional: float) -> Arguments:
-        properties, extra = view["properties"], view.get("additionalProperties", {})
-        if depth and not properties and extra is not False:
-            properties, optional = dict.fromkeys(("name", "size"), extra), 0.7
-        chosen = [name for name in properties if name in view["required"] or self._chance.random() < optional]
-        names = dict.fromkeys([*chosen, *view["required"]])
-        return {name: self._field(properties.get(name, {}), name, depth + 1, optional) for name in names}
+    def _object(self, slot: Slot) -> Arguments:
+        chance, schema = self._chance, slot.schema
+        names = [
+            name
+            for name in schema["properties"]
+            if name in schema["required"] or (self._room > 0 and chance.random() < self._optional)
+        ]
+        if slot.pointer and not schema["properties"] and schema.get("additionalProperties") is not False:
+            keys = self._sources.field_names(slot)
+            names = [key for rank, key in enumerate(keys[:12]) if chance.random() < 2.5 / (3 + rank)]
+        return {
+            name: self._value(self._child(slot, name))
+            for name in dict.fromkeys([*names, *schema["required"]])
+        }
 
-    def _field(self, schema: Any, name: str, depth: int, optional: float) -> Any:
-        self._argument = name if depth == 1 else self._argument
-        return self._value(schema, name, depth, optional)
+    def _list(self, slot: Slot) -> list[Any]:
+        chance, schema = self._chance, slot.schema
+        size = self._list_size if self._plain else chance.choice((0, 1, 2, 3, 4, 5, 12 // len(slot.pointer)))
+        size = min(size if self._room > 0 else 0, _typed(schema, "maxItems", int) or size)
+        size = max(size, min(_typed(schema, "minItems", int), 50))
+        size = len(_typed(schema, "prefixItems", list) or _typed(schema, "items", list)) or size
+        items, before = [], len(self._chosen)
+        for index in range(size):
+            del self._chosen[before:]  # The items of a list do not belong together.
+            items.append(self._value(self._child(slot, index)))
+        return items
 
-    def _list(self, view: Mapping[str, Any], name: str, depth: int, optional: float) -> list[Any]:
-        if places := _typed(view, "prefixItems", list) or _typed(view, "items", list):
-            return [self._value(place, name, depth + 1, optional) for place in places]
-        size = self._chance.choice((1, 1, 1, 2, 2, 2, 3, 3, 0, 12 if depth < 2 else 4))
-        size = max(min(size, _typed(view, "maxItems", int) or size), min(_typed(view, "minItems", int), 50))
-        items = [self._value(view.get("items", {}), name, depth + 1, optional) for _ in range(size)]
-        return [*items, items[0]] if items and self._chance.random() < 0.1 else items
-
-    def _scalar(self, view: Mapping[str, Any], name: str) -> Any:
-        if (self._argument, name) not in self._unprobed:
-            self._unprobed[self._argument, name] = self._odd_values(view, name)
-        if self._probe and self._probe[0] == name:
-            value, self._probe = self._probe[1], None
+    def _scalar(self, slot: Slot, other_than: Any) -> Any:
+        if picked := self._sources.pick(slot, self._chosen, other_than, plain=self._plain):
+            value, self._used[slot.pointer] = picked
+            self._chosen.append(record_key(slot.name, value))
             return value
-        remembered = [] if self._plain else list(self._remembered(view, name))
-        # However much is known, new values keep their share.
-        scale = min(_REMEMBERED_WEIGHT / (sum(weight for _, weight, _ in remembered) or 1), 1)
-        sources = [*self._made_up(view, name), *((label, w * scale, make) for label, w, make in remembered)]
-        weights = [weight * self._earned_weight(name, label) for label, weight, _ in sources]
-        rules = {key: value for key, value in view.items() if key in _SCALAR_RULES}
-        for label, _, make in self._chance.choices(sources, weights, k=2 * _ATTEMPTS):
-            value = make()
-            if self._may_send(name, value) and _fits(rules, fill(value, self._values)):
-                self._used.add((name, label))
-                return value
-        return self._chance.choice(self._samples.get(name) or [None])
-
-    def _earned_weight(self, name: str, label: str) -> float:
-        """The weight that a source has earned. One that always fails keeps some: refusals count too."""
-        return max(((self._wins[name, label] + 1) / (self._tries[name, label] + 2)) ** 1.5, 0.04)
+        return self._chance.choice(self._samples[slot.name] or [None])
 
     @cached_property
-    def _samples(self) -> dict[str, list[Any]]:
-        """Values from the solver, which alone can satisfy a pattern."""
-        found = KnownValues()
-        for trial in self.trials:
-            if trial.kind != "invalid":
-                found.note(trial.arguments)
-        return found.worked
-
-    def _made_up(self, view: Mapping[str, Any], name: str) -> Iterator[_Source]:
-        chance, odd = self._chance, 0 if self._plain else 1
-        # Once the server has given ids, one that is made up only shows the same refusal again.
-        wanted = 0.3 if is_id_name(name) and self._successes else 1
-        if view["type"] != "string":
-            yield "plain", 3, partial(vocabulary.plain_number, view, chance)
-        elif self._is_path(name):
-            yield "new path", 3, partial(vocabulary.new_path, chance)
-            yield "scratch", odd, lambda: SCRATCH
-            yield "relative", 0.5, lambda: vocabulary.new_path(chance).removeprefix(f"{SCRATCH}/")
-        else:
-            yield "plain", 3 * wanted, partial(vocabulary.plain_text, name, chance, numbered=self._plain)
-            usual = vocabulary.usual_texts(name, view, self.operation.about)
-            if usual and not _RUNS_CODE.fullmatch(subject_of(name)):
-                yield "usual", 2.5, partial(chance.choice, usual)
-        yield "odd", 1.5 * odd * wanted, lambda: chance.choice(self._odd_values(view, name))
-        if view.get("default") is not None:
-            yield "default", 0.5 * odd, lambda: view["default"]
-
-    def _odd_values(self, view: Mapping[str, Any], name: str) -> list[Any]:
-        if view["type"] != "string":
-            return vocabulary.odd_numbers(view)
-        if self._is_path(name):
-            return vocabulary.odd_paths(self._chance)
-        usual = (
-            []
-            if _RUNS_CODE.fullmatch(subject_of(name))
-            else vocabulary.usual_texts(name, view, self.operation.about)
-        )
-        odd = vocabulary.odd_texts(name, view, self._chance)
-        return [*usual[:5], *(odd[1:4:2] if is_id_name(name) else odd)]
-
-    def _remembered(self, view: Mapping[str, Any], name: str) -> Iterator[_Source]:
-        chance, is_text = self._chance, view["type"] == "string"
-        for label, known in (("given", self._experience.given), ("worked", self._experience.worked)):
-            group = [Known(name, value, value) for value in known.get(name, ())]
-            yield from self._from_group(label, group, 3 if label == "given" else 1, name, is_text=is_text)
-        groups = {
-            key: group
-            for key, group in self._memory.groups.items()
-            if _may_stand_for(group[-1], is_text=is_text)
-        }
-        similarities = {key: self._name_similarity(name, group[-1]) for key, group in groups.items()}
-        unrelated = sum(not similarity for similarity in similarities.values())
-        share = 0 if _RUNS_CODE.fullmatch(subject_of(name)) else 6 if vocabulary.is_search(name) else 1
-        for key, group in groups.items():
-            weight = similarities[key] or share / unrelated * (
-                1 if group[-1].written == group[-1].value else 0.3
-            )
-            yield from self._from_group(" from ".join(key), group, weight, name, is_text=is_text)
-        if is_text and self._is_path(name) and (paths := self._memory.groups.get(("path", ""))):
-            yield "known relative", 1, lambda: str(recent(paths, chance).value).removeprefix(f"{SCRATCH}/")
-
-    def _from_group(
-        self, label: str, group: list[Known], weight: float, name: str, *, is_text: bool
-    ) -> Iterator[_Source]:
-        if not group or not weight:
-            return
-        chance = self._chance
-
-        def same() -> Any:
-            known = recent(group, chance)
-            return known.written if isinstance(known.value, str) == is_text else _converted(known, is_text)
-
-        def near() -> Any:
-            known = recent(group, chance)
-            if not is_text or not isinstance(known.written, str):
-                return known.value + chance.choice((-1, 1)) if type(known.written) is int else known.written
-            if known.written.startswith(SCRATCH):
-                return vocabulary.near_path(known.written, chance)
-            # A made-up value differs from run to run, so only what is put around it can be replayed.
-            return (
-                f"{known.written}x"
-                if names_used(known.written)
-                else vocabulary.near_text(known.written, chance)
-            )
-
-        yield label, weight, same
-        yield (
-            f"near {label}",
-            weight * (1.2 if vocabulary.is_search(name) else 0.15 if is_id_name(name) else 0.35),
-            near,
-        )
-
-    def _name_similarity(self, name: str, known: Known) -> float:
-        """How likely a value of this name and origin is to suit the argument. 0 if nothing speaks for it."""
-        ours, theirs = (_stems(text) for text in (name, known.name))
-        made_up = known.written != known.value
-        if ours == theirs:
-            return 7 if made_up else 4
-        if self._is_path(name):
-            return 4 if str(known.value).startswith(SCRATCH) else 0
-        if made_up and (is_id_name(name) or set(ours) & set(_stems(known.origin))):
-            # `comment_id` is likelier to come from add_comment than from create_task.
-            named = ours[0] in (*theirs, *_stems(known.origin)) or len(ours) == 1
-            return (5 if is_id_name(known.name) else 3) * (1.5 if named else 0.4)
-        if ours[-1] == theirs[-1] or ours[0] == theirs[-1]:
-            return 3
-        return 0.7 if theirs[-1] == "name" else 0
+    def _samples(self) -> Mapping[str, list[Any]]:
+        """Values from the solver, which alone can satisfy any pattern."""
+        found: defaultdict[str, list[Any]] = defaultdict(list)
+        note_values(found, [trial.arguments for trial in self.trials if trial.kind != "invalid"])
+        return found
 
 
-def _fits(rules: Mapping[str, Any], value: Any) -> bool:
-    if len(rules) == 1:
-        return type(value) in {"string": (str,), "integer": (int,), "number": (int, float)}[rules["type"]]
-    try:
-        return is_valid(dict(rules), value)
-    except Undecided:
-        return True
+_ANY_TYPE: Final = ["string", "string", "integer", "number"]
+_TYPE_NAMES: Final = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+}
 
 
-def _may_stand_for(known: Known, *, is_text: bool) -> bool:
-    """Whether a known value suits the type. A number in prose is text, and so is an id in a URI."""
-    if isinstance(known.value, str):
-        return is_text or (known.value.isdecimal() and len(known.value) < 5)
-    return not is_text or is_id_name(known.name)
+def _is_named(name: str, refusal: str) -> bool:
+    """Whether a refusal names an argument, or what that stands for, as "No such task" does `task_id`."""
+    *subject, last = words_of(name)
+    is_a_reference = subject and last in ("id", "ids", "name", "path", "index", "key")
+    return hints.mentions(refusal, " ".join(subject) if is_a_reference else name)
 
 
-def _converted(known: Known, to_text: bool) -> Any:
-    """The value itself in the other type, since a placeholder keeps its type. This suits a counted id."""
-    if to_text:
-        return str(known.value)
-    return int(known.value) if known.value.isdecimal() and len(known.value) < 20 else known.value
+def _rejects(refusal: str) -> bool:
+    return bool(
+        re.search(r"(?i)not[ _]found|n[o']t exist|no such|unknown|invalid|out of range|must|exists", refusal)
+    )
 
 
-@lru_cache(maxsize=4096)
-def _stems(name: str) -> tuple[str, ...]:
-    return tuple(word.removesuffix("s") for word in words_of(name))
+def _type_of(option: Any) -> Any:
+    return option.get("type") if isinstance(option, dict) else option
+
+
+def _leaves(call: Arguments, without: _Pointer) -> list[str]:
+    others = ((at, value) for at, value in values(call) if at[: len(without)] != without)
+    return [record_key(name_at(at), value) for at, value in others if type(value) in (str, int)]
+
+
+def _with(value: Any, pointer: _Pointer, new: Any) -> Any:
+    """The value with a part replaced or taken out. A place that is no longer there changes nothing."""
+    key, rest = pointer[0], pointer[1:]
+    parts = dict(enumerate(value)) if isinstance(value, list) else value
+    if (
+        not isinstance(parts, dict)
+        or (rest and key not in parts)
+        or isinstance(value, list) == isinstance(key, str)
+    ):
+        return value
+    changed = parts | {key: _with(parts[key], rest, new) if rest else new}
+    kept = {name: part for name, part in changed.items() if part is not _ABSENT}
+    return list(kept.values()) if isinstance(value, list) else kept
 
 
 def _typed(schema: Mapping[str, Any], keyword: str, kind: type) -> Any:

@@ -8,10 +8,10 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Capture, ScriptedReply, Step, WithMode
 from mcp_lockstep.cases.outcomes import Outcome, ProtocolError, Result
-from mcp_lockstep.documents.walk import strings
+from mcp_lockstep.documents.walk import strings, with_texts
 from mcp_lockstep.documents.yaml12 import list_item
-from mcp_lockstep.search.explorer import Explorer
-from mcp_lockstep.search.sequence import Sequence, filled, names_used
+from mcp_lockstep.search.operations import Operations
+from mcp_lockstep.search.sequence import Sequence, filled, mentions, names_used, with_providers
 from mcp_lockstep.search.stored import content_of, contents
 
 MOST_ATTEMPTS: Final = 45
@@ -25,12 +25,12 @@ class Shrinker:
         self,
         sequence: Sequence,
         shows: Callable[[Sequence], bool],
-        explorer: Explorer,
+        operations: Operations,
         steady: Mapping[str, Any],
         attempts: int = MOST_ATTEMPTS,
     ) -> None:
         """`steady` holds the captures that have the same value in every run."""
-        self.best, self._shows, self._explorer, self._steady = sequence, shows, explorer, steady
+        self.best, self._shows, self._operations, self._steady = sequence, shows, operations, steady
         self._failed: list[Sequence] = []
         self._attempts = attempts
 
@@ -62,9 +62,9 @@ class Shrinker:
     def _keep_likely_steps(self, hints: Collection[str]) -> None:
         """Try the last call alone, then with the writes that name the same things, then with all writes."""
         whole, steps = self.best, self.best.steps
-        writes = {index for index, step in enumerate(steps[:-1]) if self._explorer.writes(step)}
-        named = _mentions(steps[-1]) | {hint.strip("{}") for hint in hints}
-        related = {index for index in writes if named & _mentions(steps[index])}
+        writes = {index for index, step in enumerate(steps[:-1]) if self._operations.writes(step)}
+        named = mentions(steps[-1]) | {hint.strip("{}") for hint in hints}
+        related = {index for index in writes if named & mentions(steps[index])}
         scripted = {index for index, step in enumerate(steps) if step.script}
         for kept in (set(), related, set(sorted(writes)[-1:]), writes | scripted):
             if self._try(self._only(whole, kept)):
@@ -85,12 +85,8 @@ class Shrinker:
 
     def _only(self, whole: Sequence, kept: set[int]) -> Sequence:
         """The kept steps, the last one, and those whose captures they need. A steady capture is filled in."""
-        steps: list[Step] = []
-        needed: set[str] = set()
-        for index, step in reversed(list(enumerate(whole.steps))):
-            if index in kept or not steps or any(capture.name in needed for capture in step.captures):
-                steps.insert(0, step)
-                needed |= names_used(step) - self._steady.keys()
+        positions = with_providers(whole.steps, {*kept, len(whole.steps) - 1}, self._steady)
+        steps = [whole.steps[index] for index in positions]
         captured = {capture.name for step in steps for capture in step.captures}
         spelt = {name: value for name, value in self._steady.items() if name not in captured}
         return replace(whole, steps=tuple(filled(step, spelt) for step in steps))
@@ -119,13 +115,13 @@ class Shrinker:
                     break
 
     def _is_allowed(self, step: Step) -> bool:
-        maker = self._explorer.maker_of(step)
+        maker = self._operations.maker_of(step)
         holds_an_id = names_used(step.arguments) - {"scratch"}
         return maker is not None and bool(holds_an_id or maker.is_valid(dict(step.arguments)))
 
     def _with_smaller_arguments(self, index: int) -> Iterator[Sequence]:
         steps = self.best.steps
-        step, maker = steps[index], self._explorer.maker_of(steps[index])
+        step, maker = steps[index], self._operations.maker_of(steps[index])
         if maker is None:
             return
         given = dict(step.arguments)
@@ -143,17 +139,8 @@ class Shrinker:
                 yield replace(self.best, steps=(*steps[:index], changed, *steps[index + 1 :]))
 
 
-def _mentions(step: Step) -> set[str]:
-    texts = {text for at, text in strings([step.arguments]) if at[1:]}
-    return texts | names_used(step) - {"scratch"} | {capture.name for capture in step.captures}
-
-
 def _cut(value: Any, text: str, size: int) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _cut(child, text, size) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_cut(item, text, size) for item in value]
-    return text[:size] if value == text else value
+    return with_texts(value, lambda own: own[:size] if own == text else own)
 
 
 # A larger fixture, or one that is not text, is named under `copy`, by its path from the working folder.
@@ -233,5 +220,5 @@ def _capture_entry(capture: Capture) -> Any:
 
 
 def _reply_entry(reply: ScriptedReply) -> dict[str, Any]:
-    optional = _without_empty({"headers": reply.headers, "when": reply.when})
+    optional = _without_empty({"headers": reply.headers, "when": reply.when, "fault": reply.fault})
     return {"status": reply.status, "body": reply.body} | optional

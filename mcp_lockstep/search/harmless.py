@@ -1,10 +1,12 @@
 """Keeping made-up arguments from doing harm: no address that exists, nothing that takes long."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Final
 
-from mcp_lockstep.cases.volatile import words_of
+from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.documents import Pointer
 from mcp_lockstep.documents.walk import values
 
@@ -32,6 +34,7 @@ _LARGEST: Final = {
     r"year": 9999,
     r".*": 1000,
 }
+_RUNS_CODE: Final = re.compile(r"command|cmd|script|program|exec|shell|args?|argv")
 
 
 def made_up(name: str, word: str) -> str:
@@ -46,8 +49,46 @@ def is_harmless(arguments: Any) -> bool:
     return all(subject_of(name) not in local and _is_harmless(name, value) for name, value in parts)
 
 
-def is_harmless_reuse(name: str, value: Any) -> bool:
-    """Whether a value from an answer or from another argument, which may be anything, is safe to send."""
+@dataclass
+class Limits:
+    """Which values from answers, texts and other arguments, which may be anything, are safe to send."""
+
+    is_contained: bool
+    """Nothing that the server reaches is real, so a value can only do harm by taking long."""
+    is_disposable: bool
+    """The server's state is thrown away, so a write with an empty filter can do no harm."""
+    _trusted: set[float] = field(default_factory=set)
+
+    def trust(self, found: Iterable[Any]) -> None:
+        """Let numbers from the server's own texts be sent in a sandbox, however large they are."""
+        numbers = (value for value in found if type(value) in (int, float))
+        self._trusted.update(number + step for number in numbers for step in (-1, 0, 1))
+
+    def allow(self, name: str, written: Any, value: Any, *, writes: bool, in_cwd: bool) -> bool:
+        """`value` is `written` with its captures filled in. With `in_cwd`, it may be a relative path."""
+        if isinstance(written, str) and re.search(r"(?s)\{scratch\}[^/]|.\{scratch\}", written):
+            return False
+        is_captured = value != written and not str(written).startswith("{scratch}")
+        if is_captured and isinstance(value, int) and may_name_an_id(name):
+            return True  # An id that the server gave is no count, however large.
+        if self.is_contained:
+            if type(value) in (int, float):
+                return abs(value) <= _largest(name) or (value in self._trusted and not _is_a_wait(name))
+            # A path that is spelt out would lead each of two servers somewhere else.
+            return is_captured or not isinstance(value, str) or not re.match(r"[/\\~]\w|file:|\.\./", value)
+        if writes and not self.is_disposable and written in ("", " ", "*"):
+            return False  # To a tool that writes, an empty name or filter can mean "all of them".
+        if writes and in_cwd and isinstance(written, str) and not written.startswith("{scratch}"):
+            return False  # The server's working folder is the user's.
+        return _is_harmless_reuse(name, value)
+
+
+def runs_code(name: str) -> bool:
+    """Whether an argument may be run, so that it gets no value but our own words and those of the cases."""
+    return bool(_RUNS_CODE.fullmatch(subject_of(name))) or name == "code"
+
+
+def _is_harmless_reuse(name: str, value: Any) -> bool:
     if isinstance(value, str):
         if re.search(r"(?:\A|[/\\])\.\.(?:\Z|[/\\])|\A\s*-|[`$;|&]|\A\s+[/\\~]", value):
             return False  # It could leave its folder, or be read as an option or by a shell.
@@ -69,11 +110,8 @@ def _is_harmless(name: str, value: Any) -> bool:
     if isinstance(value, list):
         return len(value) <= MOST_ITEMS
     if isinstance(value, int | float) and not isinstance(value, bool):
-        words = words_of(name)
         # To a program that expects a host, a number is an address too.
-        return not _is_host(name) and abs(value) <= next(
-            most for kind, most in _LARGEST.items() if any(re.fullmatch(kind, word) for word in words)
-        )
+        return not _is_host(name) and abs(value) <= _largest(name)
     if not isinstance(value, str):
         return True
     if len(value) > MOST_CHARACTERS or re.match(r"[/\\~]|[A-Za-z]:[/\\]|file:|\.\.", value):
@@ -82,6 +120,16 @@ def _is_harmless(name: str, value: Any) -> bool:
     if not hosts and (_is_host(name) or (_address(name) and not value.strip("x"))):
         hosts = [value]  # An empty or bare name is this machine, or one on its network.
     return all(_RESERVED.fullmatch(host) for host in hosts)
+
+
+@lru_cache(maxsize=4096)
+def _largest(name: str) -> int:
+    words = words_of(name)
+    return next(most for kind, most in _LARGEST.items() if any(re.fullmatch(kind, word) for word in words))
+
+
+def _is_a_wait(name: str) -> bool:
+    return any(re.fullmatch(kind, word) for kind in list(_LARGEST)[:2] for word in words_of(name))
 
 
 def _is_host(name: str) -> bool:

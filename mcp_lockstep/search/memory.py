@@ -1,22 +1,23 @@
 """The values that a sequence has sent or picked out of answers, for its later calls to draw on."""
 
+import posixpath
 import random
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Capture, Step, WithMode
+from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
 from mcp_lockstep.cases.placeholders import PLACEHOLDER, captured, fill
 from mcp_lockstep.cases.portable_regex import escape
-from mcp_lockstep.cases.volatile import parsed_json
+from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, parsed_json
 from mcp_lockstep.documents import Pointer, spell
-from mcp_lockstep.documents.walk import values
-from mcp_lockstep.search.harmless import name_at, subject_of
+from mcp_lockstep.documents.walk import values, with_texts
 from mcp_lockstep.search.sequence import SCRATCH, Start, names_used
 
 WORD: Final = "word"
@@ -24,12 +25,11 @@ WORD: Final = "word"
 
 _MOST_PARTS: Final = 300
 _LONGEST_VALUE: Final = 300
-_ID_NAMES: Final = re.compile(
-    r"(?:id|uid|uuid|guid|key|token|cursor|next|after|slug|sha|hash|ref|handle|etag|code|number|uri|version)s?"
-)
+_GENERIC_NAMES: Final = ("id", "name", "key", "uuid", "index", "title")
+_WRAPPERS: Final = ("structuredContent", "text", "json", "result", "data")
 _TOKEN: Final = r"[\w-]+(?:[./:@+]+[\w-]+)*=*"
 _ANY_TOKEN: Final = r"[\w./:@+=-]*[\w=-]"
-_PROSE_TOKEN: Final = re.compile(rf"(?:\{{scratch\}}/)?{_TOKEN}", re.ASCII)
+_PROSE_TOKEN: Final = re.compile(rf"(?:\{{scratch\}}/|(?<![\w/<])/)?{_TOKEN}", re.ASCII)
 _LABEL: Final = re.compile(r"(?:([A-Za-z_]+)[^\w\n]{1,4}|[#(\[])\Z")
 TIME: Final = re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d")
 
@@ -40,11 +40,14 @@ class Returned:
     value: str | int | float
     captures: tuple[Capture, ...]
     """Unnamed captures that may find the value again in another server's answer, the plainest first."""
+    record: Pointer = ()
+    """The place of the object that holds the value."""
 
 
-@lru_cache(maxsize=4096)
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAMES.fullmatch(subject_of(name)))
+def full_name(pointer: Pointer) -> str:
+    """The name of a field, with that of its record if it needs one: "tasks id" for `tasks[0].id`."""
+    *above, name = [part for part in ("", *pointer) if isinstance(part, str) and part not in _WRAPPERS[:3:2]]
+    return f"{above[-1]} {name}".strip() if name in _GENERIC_NAMES and above[-1] not in _WRAPPERS else name
 
 
 def harvest(answer: Mapping[str, Any]) -> Iterator[Returned]:
@@ -69,7 +72,9 @@ def _fields(root: Any, at: Pointer) -> Iterator[Returned]:
         if isinstance(value, str) and (not value or len(value) > _LONGEST_VALUE or TIME.search(value)):
             continue
         if type(value) in (str, int, float):
-            yield Returned(name_at(pointer) or WORD, value, (Capture("", spell([*at, *pointer])),))
+            keys = [index for index, part in enumerate(pointer) if isinstance(part, str)]
+            capture = Capture("", spell([*at, *pointer]))
+            yield Returned(full_name(pointer) or WORD, value, (capture,), pointer[: keys[-1]] if keys else ())
 
 
 def _prose(text: str) -> Iterator[Returned]:
@@ -89,9 +94,14 @@ def _prose(text: str) -> Iterator[Returned]:
 
 
 _MOST_CAPTURES: Final = 8
+# Each searches the whole answer.
+_MOST_TRIED_CAPTURES: Final = 24
 _MOST_FILES: Final = 50
 _MOST_NAMES: Final = 80
 _MOST_OF_A_NAME: Final = 60
+_MOST_RECORDS: Final = 8
+PATH: Final = "path"
+"""The name of each known path. Its origin is its file ending."""
 
 
 @dataclass(frozen=True)
@@ -109,19 +119,32 @@ class Memory:
     def __init__(self, start: Start, captured_values: dict[str, Any]) -> None:
         self.groups: dict[tuple[str, str], list[Known]] = {}
         """The known values by name and origin, the most recently used last."""
-        self._values = captured_values
+        self.latest: list[Known] = []
+        """The values of the last call that succeeded, and of its answer's first record."""
+        self.values = captured_values
+        """The captured values by name, and `scratch`."""
         self._seen: dict[Any, Known] = {}
+        self._records: dict[str, list[list[Known]]] = {}
+        """By a value's `record_key`, the last few sets of values that it stood in."""
+        self._numbers = count(1)
         for path, content in islice(_seeded(start), _MOST_FILES):
-            self._add_file(path, content)
+            self.note_file(path, content)
 
-    def note_sent(self, arguments: Mapping[str, Any]) -> None:
-        for pointer, written in values(arguments):
-            if type(written) in (str, int, float) and written != "":
-                value = fill(written, {**self._values, "scratch": SCRATCH})
-                first = self._seen.get(value) if isinstance(value, str) else None
-                if first and first.origin:
-                    self._add(first)
-                self._add(Known(name_at(pointer), written, value))
+    def beside(self, chosen: Iterable[str]) -> list[Known]:
+        """The values that belong with the most of those chosen, such as the tasks of one request."""
+        records = [record for key in dict.fromkeys(chosen) for record in self._records.get(key, ())]
+        shared = Counter(map(id, records))
+        most = max(shared.values(), default=0)
+        best = {id(record): record for record in records if shared[id(record)] == most}
+        return [known for record in best.values() for known in record]
+
+    def follow(self, arguments: Mapping[str, Any]) -> None:
+        """Let the next calls be about the records of this one, although it was refused."""
+        self.latest = list(self._sent(arguments))
+
+    def new_capture_name(self, stem: str) -> str:
+        stem = re.sub(r"[^A-Za-z]+", "_", stem)[:20].strip("_") or "value"
+        return next(name for number in self._numbers if (name := f"{stem}_{number}") not in self.values)
 
     def note_refused(self, arguments: Mapping[str, Any]) -> None:
         """Make a refused call's ids the least recent, since they may name a record that is gone."""
@@ -129,65 +152,108 @@ class Memory:
         for group in self.groups.values() if used else ():
             group.sort(key=lambda known: known.written not in used)
 
-    def note_answer(self, step: Step, answer: Mapping[str, Any], origin: str, *, wrote: bool) -> Step:
+    def note_call(
+        self, step: Step, arguments: Mapping[str, Any], answer: Mapping[str, Any], origin: str, *, wrote: bool
+    ) -> Step:
         """The step, with a capture for each value that the server may have made up."""
-        captures = list(step.captures)
-        by_value = {repr(self._values.get(capture.name)): capture.name for capture in captures}
-        for found in harvest(_with_scratch_named(answer, self._values["scratch"])):
-            value = found.value
-            if known := self._seen.get(value if isinstance(value, str) else (found.name, value)):
-                if not _in_prose(found):
-                    self._add(known if known.name == found.name else replace(known, name=found.name))
-                continue
-            name = by_value.get(repr(value))
-            if name is None and _may_be_made_up(found, wrote=wrote):
-                capture = self._capture(found, answer) if len(captures) < _MOST_CAPTURES else None
-                if capture is None:
+        sent = list(self._sent(arguments))
+        captures, tries = list(step.captures), 0
+        by_value = {repr(self.values.get(capture.name)): capture.name for capture in captures}
+        records: dict[Pointer, list[Known]] = {(): []}
+        for found in harvest(with_texts(answer, lambda text: text.replace(self.values["scratch"], SCRATCH))):
+            known = self._seen.get(found.value if isinstance(found.value, str) else (found.name, found.value))
+            if known is None and repr(found.value) not in by_value and _may_be_made_up(found, wrote=wrote):
+                tries += 1
+                has_room = len(captures) < _MOST_CAPTURES and tries <= _MOST_TRIED_CAPTURES
+                if not has_room or (capture := self._capture(found, answer)) is None:
                     continue
                 captures.append(capture)
-                name = capture.name
-            if name:
-                self._add(Known(found.name, f"{{{name}}}", value, origin))
-            elif not PLACEHOLDER.search(str(value).replace(SCRATCH, "")):
-                label = "path" if SCRATCH in str(value) else WORD if _in_prose(found) else found.name
-                self._add(Known(label, value, value, origin))
+                by_value[repr(found.value)] = capture.name
+            known = self._returned(found, known, by_value.get(repr(found.value)), origin)
+            records.setdefault(found.record, []).extend([known] if known else [])
+        self._note_records(sent, records)
         return replace(step, captures=tuple(captures))
 
+    def note_file(self, path: str, content: Any) -> None:
+        """Note a file that was there at the start or that a call wrote, and the values in it."""
+        parts = [""] if looks_random(path) else path.split("/")
+        if parts[0] == ".":
+            self._add(Known(PATH, path[2:], path[2:]))
+        for depth in range(0 if path.startswith(OUTSIDE_SCRATCH) or not parts[0] else len(parts)):
+            below = "/".join([SCRATCH, *parts[: depth + 1]])
+            self._add(Known(PATH, below, below))
+        if isinstance(content, str) and (data := parsed_json(content)) is not None:
+            content = data
+        if isinstance(content, str):
+            content = {"text": [line for line in content[:2000].splitlines()[:20] if "{" not in line]}
+        for pointer, value in islice(values(content), 100):
+            if isinstance(value, dict | list):
+                continue
+            name, text = full_name(pointer), str(value)
+            # An id that only a file shows cannot be captured, so the other server would not know it.
+            is_steady = not (may_name_an_id(name) or TIME.search(text) or looks_random(text))
+            if type(value) in (str, int, float) and text and value not in self._seen and is_steady:
+                self._add(Known(name, value, value))
+
+    def _sent(self, arguments: Mapping[str, Any]) -> Iterator[Known]:
+        for pointer, written in islice(values(arguments), _MOST_PARTS):
+            if type(written) in (str, int, float) and written != "":
+                value = fill(written, {**self.values, "scratch": SCRATCH})
+                first = self._seen.get(value) if isinstance(value, str) else None
+                if first and first.origin:
+                    self._add(first)
+                yield self._add(Known(full_name(pointer), written, value))
+
+    def _returned(
+        self, found: Returned, known: Known | None, capture: str | None, origin: str
+    ) -> Known | None:
+        if known and (isinstance(known.value, str) or known.written != known.value):
+            return known if _in_prose(found) else self._add(replace(known, name=found.name))
+        if capture:
+            return self._add(Known(found.name, f"{{{capture}}}", found.value, origin))
+        if PLACEHOLDER.search(str(found.value).replace(SCRATCH, "")):
+            return None
+        name = PATH if SCRATCH in str(found.value) else WORD if _in_prose(found) else found.name
+        return self._add(Known(name, found.value, found.value, origin))
+
+    def _note_records(self, sent: list[Known], found: Mapping[Pointer, list[Known]]) -> None:
+        """Each object of an answer belongs with the objects around it, and with the call's arguments."""
+        for place in reversed(list(found)[:_MOST_RECORDS]):
+            around = (known for depth in range(len(place) + 1) for known in found.get(place[:depth], ()))
+            self.latest = record = [*sent, *islice(around, _MOST_OF_A_NAME)]
+            for key in {record_key(known.name, known.written) for known in record}:
+                records = self._records.setdefault(key, [])
+                records[:] = [*records[-2 * _MOST_RECORDS :], record]
+
     def _capture(self, found: Returned, answer: Mapping[str, Any]) -> Capture | None:
-        stem = re.sub(r"[^A-Za-z_]", "", found.name)[:20] or "value"
-        name = f"{stem}_{len(self._values)}"
         for capture in found.captures:
             with suppress(ValueError):
                 if captured(capture, answer) == found.value:
-                    self._values[name] = found.value
+                    name = self.new_capture_name(found.name)
+                    self.values[name] = found.value
                     return replace(capture, name=name)
         return None
 
-    def _add(self, known: Known) -> None:
-        key = (known.name, known.origin)
-        if key not in self.groups and len(self.groups) >= _MOST_NAMES and not is_id_name(known.name):
-            return
-        group = self.groups.setdefault(key, [])
-        if known in group:
-            group.remove(known)
+    def _add(self, known: Known) -> Known:
+        is_path = known.name == PATH
+        key = (known.name, posixpath.splitext(str(known.value))[1][:6].lower() if is_path else known.origin)
+        if key not in self.groups and len(self.groups) >= _MOST_NAMES:
+            # The names that have been idle the longest make room, but for those of ids and paths.
+            idle = (old for old in self.groups if not may_name_an_id(old[0]) and old[0] != PATH)
+            del self.groups[next(idle, next(iter(self.groups)))]
+        group = self.groups[key] = [old for old in self.groups.pop(key, ()) if old.written != known.written]
         group.append(known)
         del group[:-_MOST_OF_A_NAME]
         if isinstance(known.value, str):
             self._seen.setdefault(known.value, known)
         elif known.origin:
             self._seen.setdefault((known.name, known.value), known)
+        return known
 
-    def _add_file(self, path: str, content: Any) -> None:
-        parts = path.split("/")
-        for depth in range(1, len(parts) + 1):
-            below = "/".join([SCRATCH, *parts[:depth]])
-            self._add(Known("path", below, below))
-        if isinstance(content, str) and (data := parsed_json(content)) is not None:
-            content = data
-        if isinstance(content, str):
-            content = {"text": [line for line in content.splitlines()[:20] if "{" not in line]}
-        for name, value in list(_scalars(content))[:100]:
-            self._add(Known(name, value, value))
+
+def record_key(name: str, written: Any) -> str:
+    """What ties a value to the records that hold it. A number does so only under its own name."""
+    return written if isinstance(written, str) else f"{name}={written}"
 
 
 def recent(group: list[Known], chance: random.Random) -> Known:
@@ -204,31 +270,17 @@ def _seeded(start: Start) -> Iterator[tuple[str, Any]]:
         yield from ((path, content) for path in paths if ".git" not in path.split("/"))
 
 
-def _scalars(value: Any) -> Iterator[tuple[str, Any]]:
-    return (
-        (name_at(at), part) for at, part in values(value) if type(part) in (str, int, float) and part != ""
-    )
-
-
 def _in_prose(found: Returned) -> bool:
     return found.captures[0].regex is not None
 
 
 def _may_be_made_up(found: Returned, *, wrote: bool) -> bool:
     if not isinstance(found.value, str):
-        return is_id_name(found.name)
+        return may_name_an_id(found.name)
     if SCRATCH in found.value or " " in found.value:
         return False
     if _in_prose(found) and found.value.isdecimal():
-        return wrote or is_id_name(found.name)
-    if re.search(r"\d", found.value) or (is_id_name(found.name) and len(found.value) > 3):
+        return wrote or may_name_an_id(found.name)
+    if re.search(r"\d|\A/", found.value) or (may_name_an_id(found.name) and len(found.value) > 3):
         return True
     return wrote and (not _in_prose(found) or bool(re.search(r"[-_]|.[A-Z]|\A[a-f]{6}", found.value)))
-
-
-def _with_scratch_named(value: Any, scratch: str) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _with_scratch_named(child, scratch) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_with_scratch_named(item, scratch) for item in value]
-    return value.replace(scratch, SCRATCH) if isinstance(value, str) else value

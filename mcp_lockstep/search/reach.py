@@ -1,18 +1,24 @@
 """How far a run got: for each tool, how many calls succeeded, and what would help where none did."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from mcp_lockstep.cases.matchers import show
-from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.excerpts import some_of
-from mcp_lockstep.search.explorer import Explorer, Tally
-from mcp_lockstep.search.sequence import why_left_out
 from mcp_lockstep.secrets import mask
 
 _LONGEST_REFUSAL: Final = 160
 _MOST_COUNTS: Final = 40
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    succeeded: int = 0
+    refusals: Counter[str] = field(default_factory=Counter)
+    """How often each of the first few texts of a refusal came."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +63,3 @@ def counts_note(tallies: Mapping[str, Tally]) -> str:
 
 def counts_json(tallies: Mapping[str, Tally]) -> dict[str, Any]:
     return {name: {"calls": tally.calls, "succeeded": tally.succeeded} for name, tally in tallies.items()}
-
-
-def reach_of(explorer: Explorer, contract: Contract, allowed: Collection[str]) -> ToolReach:
-    tools = contract.by_key("tools")
-    return ToolReach(
-        {name: explorer.tallies.get(("tool", name), Tally()) for name in tools},
-        {name: tally for (kind, name), tally in explorer.tallies.items() if kind != "tool"},
-        {name: reason for name, tool in tools.items() if (reason := why_left_out(tool, allowed))},
-    )

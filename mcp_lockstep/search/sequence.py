@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Sequence as Items
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
@@ -13,10 +14,11 @@ from mcp_lockstep.cases.placeholders import PLACEHOLDER, captured, fill, fill_te
 from mcp_lockstep.cases.playback import StepRequest, filled_script
 from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
-from mcp_lockstep.documents.walk import strings
-from mcp_lockstep.driver.error_text import reports_failure
+from mcp_lockstep.documents.walk import strings, values
+from mcp_lockstep.driver.error_text import reads_as_refusal
 
 MOST_RESOURCES: Final = 10
+CALL_KINDS: Final = ("tool", "prompt", "resource")
 
 _NOT_ALLOWED: Final = "not marked readOnlyHint, and real state is in reach"
 _TASK_ONLY: Final = "can only be called as a task"
@@ -123,6 +125,15 @@ class Sequence:
     steps: tuple[Step, ...]
 
 
+@dataclass(frozen=True)
+class Effects:
+    """What a call did beside answering."""
+
+    files: Mapping[str, str | None] = field(default_factory=dict)
+    """The files that it made or changed, with their texts."""
+    sent_a_request: bool = False
+
+
 class Replay:
     """One run of a sequence: send each of its requests, and `take` the outcome before the next."""
 
@@ -139,17 +150,16 @@ class Replay:
             yield None if names_used(step) & promised - self.values.keys() else self.request(step)
             promised.update(capture.name for capture in step.captures)
 
-    def take(self, step: Step, outcome: Outcome) -> None:
+    def take(self, step: Step, outcome: Outcome, effects: Effects) -> None:
         if not isinstance(outcome, NoAnswer):
             for capture in step.captures:
                 with suppress(ValueError):
                     self.values[capture.name] = captured(capture, fields(outcome))
 
     def request(self, step: Step) -> StepRequest:
-        values = self.values
-        target = fill_text(step.target, values) if step.kind == "resource" else step.target
-        script = filled_script(step, values)
-        return StepRequest(_NO_CASE, step, target, fill(step.arguments, values), {}, script=script)
+        target = fill_text(step.target, self.values) if step.kind == "resource" else step.target
+        script = filled_script(step, self.values)
+        return StepRequest(_NO_CASE, step, target, fill(step.arguments, self.values), {}, script=script)
 
 
 def names_used(value: Any) -> set[str]:
@@ -158,15 +168,32 @@ def names_used(value: Any) -> set[str]:
     return {name for _, text in strings(value) for name in PLACEHOLDER.findall(text)}
 
 
-def filled(step: Step, values: Mapping[str, Any]) -> Step:
+def mentions(step: Step) -> set[str]:
+    """The texts and captures by which a step names records."""
+    texts = {text for _, text in values(step.arguments) if isinstance(text, str) and text}
+    return texts | names_used(step) - {"scratch"} | {capture.name for capture in step.captures}
+
+
+def with_providers(steps: Items[Step], kept: Collection[int], known: Collection[str] = ()) -> list[int]:
+    """The positions of the kept steps, and of those whose captures they need, but for the `known` ones."""
+    positions: list[int] = []
+    needed: set[str] = set()
+    for index in reversed(range(max(kept) + 1)):
+        if index in kept or any(capture.name in needed for capture in steps[index].captures):
+            positions.append(index)
+            needed |= names_used(steps[index]).difference(known)
+    return positions[::-1]
+
+
+def filled(step: Step, captures: Mapping[str, Any]) -> Step:
     """The step with these captures filled in."""
-    return replace(step, target=fill_text(step.target, values), arguments=fill(step.arguments, values))
+    return replace(step, target=fill_text(step.target, captures), arguments=fill(step.arguments, captures))
 
 
 def succeeded(outcome: Outcome | None) -> bool:
-    """Whether a call succeeded. A result that only says "Error: …", or that waits for input, did not."""
+    """Whether a call succeeded. A result that only says "not found", or that waits for input, did not."""
     return (
         isinstance(outcome, Result)
         and outcome.value.get("resultType", "complete") == "complete"
-        and not reports_failure({"result": dict(outcome.value)})
+        and not reads_as_refusal(outcome.value)
     )

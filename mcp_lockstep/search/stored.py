@@ -5,13 +5,13 @@ import stat
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import WithMode
-from mcp_lockstep.snapshot import Entry, entries
+from mcp_lockstep.snapshot import Entry, entries, zip_members
 
 LARGEST_FILE: Final = 1 << 20
 # Two writes within one tick of the file system's clock leave the same time on a file.
@@ -25,6 +25,8 @@ class Stored:
     """The content. None for a folder, a link, or a large or binary file, of which only presence counts."""
     written: int = 0
     """When a file that is no text was last written."""
+    members: Mapping[str, str] | None = field(default=None, hash=False)
+    """The texts in a zip file, such as a spreadsheet or a slide deck, by their names."""
 
 
 Files = Mapping[str, Stored]
@@ -94,4 +96,5 @@ def _read(path: str, status: os.stat_result) -> Stored:
     with suppress(OSError, UnicodeDecodeError):
         if status.st_size <= LARGEST_FILE and "\0" not in (text := Path(path).read_bytes().decode()):
             return Stored(mode, text)
-    return Stored(mode, None, status.st_mtime_ns)
+    members = zip_members(path) if status.st_size <= LARGEST_FILE else None
+    return Stored(mode, None, 0 if members else status.st_mtime_ns, members)

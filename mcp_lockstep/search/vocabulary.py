@@ -10,18 +10,56 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import WithMode
 from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.search.harmless import HOST, is_address, made_up, subject_of
-from mcp_lockstep.search.sequence import SCRATCH, Start
+from mcp_lockstep.search.sequence import SCRATCH
 from mcp_lockstep.search.trials import NON_ASCII
 
-SAMPLE_FILES: Final = Start(
-    files={
-        "alpha.txt": "Maple river\nsecond line\n\nthird Line  \nmaple again\n",
-        "run.sh": WithMode("# lockstep\n", 0o755),
-        "notes/Beta.md": "# Beta\n\nzebra crossing",
-        "notes/deep/data.json": '{"name": "quartz"}\n',
-    },
+_SAMPLE_FILES: Final = {
+    "alpha.txt": "Maple river\nsecond line\n\nthird Line  \nmaple again\n",
+    "run.sh": WithMode("# lockstep\n", 0o755),
+    "notes/Beta.md": "---\ntags: [oak]\n---\n# Beta\n\nzebra [oak](alpha.txt) #oak\n\n## Delta\n- [ ] apple",
+    "notes/deep/data.json": '{"name": "quartz", "items": [{"name": "oak", "size": 2}, {"name": "Ember"}]}\n',
+}
+_CSV: Final = (
+    "name,size,day\nmaple,3,2021-03-04\nZebra,10,2020-02-29\napple,,2021-03-04\nmaple,-2.5,2021-11-15\n"
 )
-"""The starting files for a server whose tools take paths."""
+_HTML: Final = '<h1>Maple</h1>\n<p>Zebra <b>apple</b> <a href="/oak">oak</a></p>\n<ul><li>River</li></ul>\n'
+_XML: Final = '<items><item size="2">maple</item><item>Zebra</item></items>\n'
+
+
+def _pdf(*pages: str) -> str:
+    """A PDF that is all text, so that a case can hold it."""
+    font = "/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+    kids = " ".join(f"{3 + 2 * page} 0 R" for page in range(len(pages)))
+    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    for words in pages:
+        stream = f"BT /F1 12 Tf 20 100 Td ({words}) Tj ET"
+        objects.append(
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 200 200]{font}/Contents {len(objects) + 2} 0 R>>"
+        )
+        objects.append(f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream")
+    text, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += f"{len(text):010} 00000 n \n"
+        text += f"{number} 0 obj\n{body}\nendobj\n"
+    return f"{text}{table}trailer\n<</Size {len(objects) + 1}/Root 1 0 R>>\nstartxref\n{len(text)}\n%%EOF\n"
+
+
+# By a word of the tools' descriptions.
+_FURTHER_FILES: Final[dict[str, dict[str, str]]] = {
+    "csv": {"items.csv": _CSV},
+    "html": {"page.html": _HTML},
+    "xml": {"items.xml": _XML},
+    "yaml": {"items.yaml": "name: quartz\nitems: [oak, Ember]\n"},
+    "pdf": {"paper.pdf": _pdf("Maple river", "Zebra apple", "oak")},
+    # Programs tell a picture's format by its content, and a GIF can be all ASCII.
+    "image": {"picture.png": "GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"},
+    "git": {
+        ".git/HEAD": "ref: refs/heads/main\n",
+        ".git/config": f"[user]\nname = maple\nemail = maple@{HOST}\n",
+        ".git/objects/": "",
+        ".git/refs/": "",
+    },
+}
 
 # Their order differs with and without regard to case, and some hold others.
 _WORDS: Final = ("maple", "Zebra", "apple", "Banana", "quartz", "pineapple", "River", "delta", "Ember", "oak")
@@ -49,18 +87,48 @@ _USUAL: Final = {
     r"currency": ("EUR", "USD", "JPY"),
     r"language|lang|locale": ("en", "de", "en-GB"),
     r"expression|expr|formula": ("1 + 2 * 3", "7 / 2", "(2 - 5) * 1.5"),
-    r"json": ('{"b": 1, "a": [true, null]}', "[]"),
+    r"json": ('{"b": 1, "a": [true, null]}', "[]", '[{"name": "maple", "size": 2}, {"name": "oak"}]'),
+    r"csv": (_CSV,),
+    r"html": (_HTML,),
+    r"xml": (_XML,),
+    r"markdown|md|content|body": ("# Maple\n\nZebra **apple** [oak](oak.md)\n\n## River\n\n- one\n- two\n",),
+    r"regex|regexp|pattern": (r"[Mm]a\w+", r"^(\w)\w*", "."),
+    r"colou?r|fill": ("FF0000", "#00aa55", "red"),
+    r"cell": ("A1", "B2", "C5"),
+    r"range": ("A1:C3", "B2:B4", "1-2"),
+    r"version": ("1.2.3", "2.0.0-rc.1"),
+    r"base64|encoded": ("bWFwbGU=",),
+    r"table": (_TABLE,),
+    r"column|field|key|sort|group": ("name", "size", "id"),
     r"sql": (
-        f"CREATE TABLE {_TABLE} (id INTEGER PRIMARY KEY, name TEXT)",
-        f"INSERT INTO {_TABLE} (name) VALUES ('maple')",
+        f"CREATE TABLE {_TABLE} (id INTEGER PRIMARY KEY, name TEXT NOT NULL DEFAULT 'oak', size REAL)",
+        f"INSERT INTO {_TABLE} (id, name, size) VALUES (1, 'maple', 3), (2, 'Zebra', NULL)",
         f"SELECT * FROM {_TABLE}",
         "SELECT 1",
+        f"insert into {_TABLE} (name) values ('apple')",
+        f"  select name, size from {_TABLE} order by name desc;",
+        f"UPDATE {_TABLE} SET size = 7 WHERE id = 1",
+        f"DELETE FROM {_TABLE} WHERE id = 2",
+        "create table lockstep_others (name text)",
+        "WITH one AS (SELECT 1 AS id) SELECT * FROM one",
+        "DROP TABLE lockstep_others",
     ),
 }
-_QUOTED: Final = re.compile(r"""(?<!\w)['"`]([^'"`\n]{1,40})['"`](?!\w)""")
-_LISTED: Final = re.compile(
-    r"(?i)(?:one of|either|e\.g\.|such as|:)[:,]? *((?:[\w-]+(?:,? or |, ?| ?\| ?))+[\w-]+)"
-)
+ANY_FORMAT: Final = tuple(dict.fromkeys(texts[0] for texts in _USUAL.values()))
+"""One text of each usual format, for an argument whose name tells nothing."""
+_NUMBERED_WORD: Final = re.compile(rf"\b({'|'.join(_WORDS)})(\d+)\b")
+
+
+def sample_files(descriptions: str) -> dict[str, Any]:
+    """The starting files for a server whose tools take paths."""
+    words = set(words_of(descriptions.lower()))
+    further = (files for word, files in _FURTHER_FILES.items() if word in words)
+    return _SAMPLE_FILES | {name: text for files in further for name, text in files.items()}
+
+
+def renamed(text: str, offset: int) -> str:
+    """The text with other made-up names in it, so that a call which is made again makes another record."""
+    return _NUMBERED_WORD.sub(lambda match: f"{match[1]}{(int(match[2]) + offset) % 1000}", text)
 
 
 @lru_cache(maxsize=4096)
@@ -97,23 +165,30 @@ def odd_texts(name: str, schema: Mapping[str, Any], chance: random.Random) -> li
         others = (address.replace("https:", "http:"), address.replace(HOST, HOST.upper()), f" {address} ")
         return [*(made_up(name, tail) for tail in tails), *others]
     long = [" ".join(chance.choices(_WORDS, k=size // 3))[: size - 1] + "z" for size in sizes]
-    first = (f"É{one.upper()}ß {NON_ASCII}", f"  {one} ", long[1], "", f"{one}\n{two}", long[0])
+    first = (
+        f"É{one.upper()}ß {NON_ASCII}",
+        f"  {one} ",
+        f"{one}/{two} é?a=1&b#c+%",
+        long[1],
+        "",
+        f"{one}\n{two}",
+        long[0],
+    )
     marks = (f'<{one}> "{two}", it\'s!', long[2], f"{one}  {two}\t{one}", " ", f"{one}_{two}-1.5%")
-    return [*first, *marks, f"{one}\r\n\n{two}\n", *long[3:], "007"]
+    return [*first, *marks, f"{one}\r\n\n{two}\n", *long[3:], "007", f"$& $$ {one}.*\\1"]
 
 
-def usual_texts(name: str, schema: Mapping[str, Any], about: str) -> list[str]:
-    """What arguments of this name tend to take, and what its description gives as examples."""
-    description = str(schema.get("description", ""))
-    words = [*words_of(name), str(schema.get("format", ""))]
-    words += ["sql"] if is_search(name) and re.search(r"SQL|SELECT", about) else []
+@lru_cache(maxsize=4096)
+def usual_texts(name: str, format_name: str, about: str) -> tuple[str, ...]:
+    """What arguments of this name or `format` tend to take. `about` describes the argument and its tool."""
+    words = [*(word.removesuffix("s") for word in words_of(name)), *words_of(name), format_name]
+    if re.search(r"SQL|SELECT", about) and (is_search(name) or subject_of(name) == "statement"):
+        # The statements of the kinds that the tool names come first.
+        return tuple(sorted(_USUAL["sql"], key=lambda text: text.split()[0].lower() not in words_of(about)))
     usual = [
         text for kind, texts in _USUAL.items() if any(re.fullmatch(kind, w) for w in words) for text in texts
     ]
-    listed = [
-        word for group in _LISTED.findall(description) for word in re.split(r",? or |, ?| ?\| ?", group)
-    ]
-    return [*usual, *_QUOTED.findall(description), *listed, *(["", "a"] if is_search(name) else [])]
+    return (*usual, *(["", "a"] if is_search(name) else []))
 
 
 def near_text(text: str, chance: random.Random) -> str:
@@ -127,18 +202,9 @@ def near_text(text: str, chance: random.Random) -> str:
     return chance.choice((*parts, *cases, *cases, *longer, " ".join(reversed(words))))
 
 
-def new_path(chance: random.Random) -> str:
-    one, two = chance.sample(_WORDS, 2)
-    tails = (
-        f"{one}.txt",
-        f"{one}.txt",
-        f"{one}.md",
-        one,
-        f"{one}/{two}/z",
-        f"{one} {NON_ASCII}.txt",
-        f".{one}",
-    )
-    return f"{SCRATCH}/{chance.choice(tails)}"
+def new_name(chance: random.Random) -> str:
+    """The name of a new file or folder, without its ending."""
+    return f"{chance.choice(_WORDS)}{chance.randrange(2, 100)}"
 
 
 def near_path(path: str, chance: random.Random) -> str:
@@ -165,8 +231,9 @@ def odd_numbers(schema: Mapping[str, Any]) -> list[float]:
     return list(dict.fromkeys((0, -1, 1000, *fractions[:2], *near, 100, 101, *fractions[2:], 50, 20, -7, 99)))
 
 
-def odd_paths(chance: random.Random) -> list[str]:
+def odd_paths(chance: random.Random, ending: str) -> list[str]:
     """Each kind of thing that a path can name, among the sample files."""
     word = chance.choice(_WORDS)
-    tails = (f"{word}/y/z", *SAMPLE_FILES.files, "notes", "notes/", f"{word} {NON_ASCII}.txt", "alpha.txt/x")
-    return [*(f"{SCRATCH}/{tail}" for tail in tails), SCRATCH]
+    new = (f"{word}/y/z{ending}", f"{word} {NON_ASCII}{ending}", f".{word}", word, word + ending.upper())
+    tails = (*new, *_SAMPLE_FILES, "notes", "notes/", "alpha.txt/x")
+    return [*(f"{SCRATCH}/{tail}" for tail in tails), SCRATCH, word + ending]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+from mcp_lockstep.cases.case import Step
 from mcp_lockstep.checks.generate.listed import (
     JudgedAnswer,
     apps_of,
@@ -45,7 +46,8 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import NO_WITNESS, Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.search.harmless import made_up
-from mcp_lockstep.search.sequence import why_left_out
+from mcp_lockstep.search.sequence import Sequence as Calls
+from mcp_lockstep.search.sequence import Start, why_left_out
 from mcp_lockstep.search.trials import Trial, trials_for
 
 _NO_CALL: Final = "no harmless arguments were found that fit the input schema"
@@ -122,6 +124,7 @@ def _make_calls(caller: Caller, known: Sequence[Finding], sequences: SequenceCal
     findings += _findings_of(read_apps(caller))
     findings += check_running_calls(caller, planned, findings)
     findings += sequences.check(caller, [*known, *findings]) if sequences else []
+    findings += sequences.bad_days.check(caller) if sequences else []
     return _shared_causes_joined(findings)
 
 
@@ -144,6 +147,9 @@ class _ToolRun:
 
     def findings(self, trials: list[Trial]) -> Iterator[Finding]:
         minimal = self.call(trials[0].arguments)
+        if self.sequences:
+            alone = Calls(Start(), (Step("tool", self.name, 0, trials[0].arguments),))
+            self.sequences.bad_days.note(alone, minimal)
         first = self.step(trials[0])
         if unknown := list(judge_listed_tool(self.caller, minimal, trials[0].arguments)):
             yield from _with_verdicts(minimal, first, unknown)

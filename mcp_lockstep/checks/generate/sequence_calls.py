@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import Outcome
+from mcp_lockstep.checks.generate.bad_days import BadDays
 from mcp_lockstep.checks.generate.verdicts import (
     HANDLER_RAISED,
     NON_ASCII_BROKEN,
@@ -20,16 +21,11 @@ from mcp_lockstep.driver.permission import allowed_tools, may_repeat
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.search.evidence import Shrinker, case_text, outcome_demand
-from mcp_lockstep.search.explorer import (
-    Explorer,
-    Tally,
-    Walk,
-    can_start_from,
-    must_succeed,
-)
-from mcp_lockstep.search.reach import reach_of
-from mcp_lockstep.search.sequence import Replay, Sequence, succeeded
+from mcp_lockstep.search.explorer import Explorer, can_start_from, must_succeed
+from mcp_lockstep.search.reach import Tally
+from mcp_lockstep.search.sequence import Effects, Replay, Sequence, succeeded
 from mcp_lockstep.search.trials import Trial
+from mcp_lockstep.search.walk import Walk
 
 CALLS_FOR_EACH_TOOL: Final = 20
 MOST_CALLS: Final = 300
@@ -63,6 +59,7 @@ class SequenceCalls:
         """Sequences may start from the cases, once those have run."""
         self.tallies: dict[str, Tally] = {}
         """The counts by tool, of lone calls and of those in sequences."""
+        self.bad_days = BadDays()
         self._cases = cases
         self._known: list[Finding] = []
 
@@ -94,7 +91,7 @@ class SequenceCalls:
                 lone = self.tallies.get(name, Tally())
                 tally.calls, tally.succeeded = tally.calls + lone.calls, tally.succeeded + lone.succeeded
                 self.tallies[name] = tally
-        reach = reach_of(explorer, caller.contract, allowed)
+        reach = explorer.reach()
         explained = {finding.tool for finding in self._known if finding.level == "error"}
         explained |= {step.target for case in self._cases for step in case.steps if must_succeed(step)}
         where: dict[str, Any] = {"server": caller.server.name, "era": caller.era}
@@ -130,6 +127,7 @@ class SequenceCalls:
         outcomes: list[Outcome] = []
         for step, answer in _answers(caller, walk):
             outcomes.append(answer.outcome)
+            self.bad_days.note(replace(walk.sequence, steps=walk.sequence.steps[: len(outcomes)]), answer)
             for fault in () if walk.is_given else _faults(step, answer, explorer):
                 if not any(_same_cause(known, fault.finding) for known in self._known):
                     self._known.append(fault.finding)
@@ -146,7 +144,7 @@ def _answers(caller: Caller, replay: Replay) -> Iterator[tuple[Step, Answer]]:
         if request is None:
             return
         answer = caller.call(request.method, request.params)
-        replay.take(request.step, answer.outcome)
+        replay.take(request.step, answer.outcome, Effects(sent_a_request=bool(answer.upstream)))
         yield request.step, answer
         if answer.reply.silence:
             return

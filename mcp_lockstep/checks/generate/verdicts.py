@@ -67,7 +67,11 @@ def judge_invalid(trial: Trial, answer: Answer) -> Verdict | None:
     failure = failure_in(answer.message)
     if failure is None:
         return Verdict(INVALID_CALL_ACCEPTED, f"a call {trial.about} succeeds", {"isError": True})
-    return _raised(trial, failure, {"isError": True}) if failure.is_internal else None
+    return (
+        _raised(trial, failure, {"isError": True})
+        if failure.is_internal and not answer.rests_on_nothing
+        else None
+    )
 
 
 VALID_CALL_REFUSED: Final = Rule(
@@ -84,7 +88,7 @@ VALID_CALL_REFUSED: Final = Rule(
 def judge_valid(trial: Trial, answer: Answer, minimal: Answer, declared: Collection[str]) -> Verdict | None:
     """Judge the answer to a valid call. `minimal` answered the call with only the required arguments."""
     failure = failure_in(answer.message)
-    if failure is None or failure.code == MISSING_CAPABILITY:
+    if failure is None or failure.code == MISSING_CAPABILITY or answer.rests_on_nothing:
         return None
     ordinary = failure_in(minimal.message)
     honest = {"isError": ordinary is not None and minimal is not answer}
@@ -165,6 +169,8 @@ def judge_tool_honesty(trial: Trial, answer: Answer) -> Iterator[Verdict]:
     asked_for = re.match(_JUDGING_TOOL, name) or "error" in (
         text.lower() for _, text in strings(trial.arguments)
     )
+    if answer.rests_on_nothing:
+        return
     if failure and is_disguised_failure(answer.message) and not asked_for:
         message = f"a call {trial.about} succeeds, but says that it failed: {quote_failure(failure)}"
         yield Verdict(FAILURE_AS_SUCCESS, message, {"isError": True})
@@ -232,7 +238,11 @@ HANDLER_RAISED: Final = Rule(
 def judge_raised(what: str, answer: Answer, *, by_wording: bool = False) -> Iterator[Verdict]:
     """Check an answer for an internal error. With `by_wording` the code -32603 alone proves nothing."""
     failure = failure_in(answer.message)
-    if failure and (failure.names_a_bug if by_wording else failure.is_internal):
+    if (
+        failure
+        and not answer.rests_on_nothing
+        and (failure.names_a_bug if by_wording else failure.is_internal)
+    ):
         message = f"{what} ends in an internal error: {quote_failure(failure)}"
         yield Verdict(HANDLER_RAISED, message, {"isError": False})
 

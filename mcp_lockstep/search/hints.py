@@ -1,0 +1,191 @@
+"""The values that a server's own texts suggest: its descriptions, its refusals and its source."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final
+
+from mcp_lockstep.cases.volatile import looks_random, words_of
+from mcp_lockstep.snapshot import Entry, entries
+
+_LONGEST_TEXT: Final = 6000
+_MOST_VALUES: Final = 60
+
+_QUOTED: Final = re.compile(r"""(?<!\w)(['"`])((?:(?!\1)[^\n]){1,160})\1(?!\w)""")
+_WORD: Final = r"[\w#.+-]{0,40}\w"
+_LISTED: Final = re.compile(rf"(?<![\w#.+-]){_WORD}(?:(?:,? or |,? and |, ?| ?[|/] ?){_WORD})+")
+_SEPARATOR: Final = re.compile(r",? or |,? and |, ?| ?[|/] ?")
+_EXAMPLE: Final = re.compile(
+    r"(?i)\b(?:e\.g\.?|eg|examples?|such as|like|defaults?(?: to| is)?|format|use)\b[:,= ]+"
+    r"((?:[^\n()]|\([^\n()]{0,80}\)){1,160}?)(?:[.;]\s|\.?$|\)|\n)"
+)
+_BULLET: Final = re.compile(r"(?m)^\s*[-*•]\s+\**([\w-]+)")
+_NUMBER: Final = re.compile(r"(?<![\w.])-?\d{1,13}(?:\.\d{1,6})?(?!\w|\.\d)")
+# Words that hold a digit, a sign or capitals, such as A1:B2, #FF0000, SUM or in_progress.
+_CODE: Final = re.compile(r"(?<![\w#])(?:#?\w+(?:[_:/]\w+)+|#?[A-Za-z]*\d+[A-Za-z]\w*|[A-Z]+\d+|[A-Z]{2,})")
+_ENDING: Final = re.compile(r"(?:(?<![\w.)\]])|(?<=[*/])|(?<=[a-z]{3}))(\.[a-z][a-z\d]{1,6})(?![\w(.])")
+_LAYOUTS: Final = {
+    "(?i)YYYY": "2021",
+    "(?i)HH:MM": "09:30",
+    "(?i):SS": ":15",
+    "(?i)MM": "03",
+    "(?i)DD": "04",
+}
+_JSON: Final = json.JSONDecoder()
+
+
+@lru_cache(maxsize=2048)
+def suggested(text: str) -> tuple[Any, ...]:
+    """The examples and choices in a text, the plainest first: texts, numbers, lists and objects."""
+    text = text[:_LONGEST_TEXT]
+    examples = [match[1].strip("'\"` ") for match in _EXAMPLE.finditer(text)]
+    lists = [*(match[0] for match in _LISTED.finditer(text)), *examples]
+    texts = [
+        *(match[2] for match in _QUOTED.finditer(text)),
+        *examples,
+        *_BULLET.findall(text),
+        *(word.strip("'\"` ") for listed in lists for word in _SEPARATOR.split(listed)),
+        *_CODE.findall(text),
+    ]
+    found = [*_written_out(text), *map(_laid_out, texts), *map(json.loads, _numbers(text))]
+    return tuple(islice({repr(value): value for value in found if value != ""}.values(), 3 * _MOST_VALUES))
+
+
+def _numbers(text: str) -> Iterator[str]:
+    return (re.sub(r"\A(-?)0+(?=\d)", r"\1", number) for number in _NUMBER.findall(text))
+
+
+def _laid_out(text: str) -> str:
+    """A date or a time, if the text is the layout of one."""
+    if re.search(r"(?i)YYYY|HH:MM", text):
+        for layout, digits in _LAYOUTS.items():
+            text = re.sub(layout, digits, text)
+    return text
+
+
+def _written_out(text: str) -> Iterator[Any]:
+    """The lists and objects in a text, in JSON or in Python's spelling."""
+    as_json = re.sub(r"\b(?:True|False)\b", lambda word: word[0].lower(), text.replace("'", '"'))
+    done = 0
+    for start in islice(re.finditer(r"[\[{]", text), _MOST_VALUES):
+        for spelling in (text, as_json) if start.start() >= done else ():
+            with suppress(ValueError, RecursionError):
+                value, done = _JSON.raw_decode(spelling, start.start())
+                yield value
+                break
+
+
+def file_endings(text: str) -> list[str]:
+    return list(dict.fromkeys(_ENDING.findall(text[:_LONGEST_TEXT])))
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether a text names an argument, in any spelling: `sheet_name`, `sheetName` or "Sheet name"."""
+    return bool(_spellings(name).search(text))
+
+
+@lru_cache(maxsize=4096)
+def _spellings(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?i)(?<![a-z\d]){'[ _-]?'.join(map(re.escape, words_of(name)))}(?![a-z\d])")
+
+
+def passages_on(name: str, text: str) -> str:
+    """The lines of a description that name an argument, each with the lines that continue it."""
+    kept, depth = [], None
+    for line in re.split(r"\n|(?<=[a-z)]{3}\.) (?=[A-Z])", text[:_LONGEST_TEXT]):
+        indent = len(line) - len(line.lstrip()) + bool(_BULLET.match(line))
+        if mentions(line, name):
+            kept.append(line)
+            depth = indent
+        elif depth is not None and indent > depth and line.strip():
+            kept.append(line)
+        else:
+            depth = None
+    return "\n".join(kept)
+
+
+_LARGEST_SOURCE: Final = 4 << 20
+_LONGEST_LINE: Final = 400
+_LITERAL: Final = re.compile(
+    r"""(['"`])((?:(?!\1)[^\\\n${}]){1,60})\1|(?<![\w.])(\d{1,7}(?:\.\d{1,4})?)(?![\w.])|^\s*(\w+): """
+)
+_NAME: Final = re.compile(r"[A-Za-z_]\w*")
+_LINES_AROUND: Final = range(-12, 25)
+_LINES_OF_A_HANDLER: Final = 120
+_MOST_PLACES: Final = 40
+_PROJECTS: Final = {
+    **{"go.mod": ".go", "Cargo.toml": ".rs", "pom.xml": ".java", "build.gradle": ".java"},
+    **{"build.gradle.kts": ".kt", "*.csproj": ".cs", "Gemfile": ".rb", "composer.json": ".php"},
+}
+_SCHEMA_WORDS: Final = {
+    *("type", "string", "number", "integer", "boolean", "object", "array", "description", "properties"),
+    *("required", "items", "enum", "default", "inputSchema", "content", "isError", "utf-8", "utf8"),
+}
+
+
+def source_files(folder: Path) -> list[Path]:
+    """The source of a project in a language whose running server cannot tell us its files."""
+    endings = tuple(ending for mark, ending in _PROJECTS.items() if any(folder.glob(mark)))
+
+    def is_foreign(entry: Entry) -> bool:
+        return bool(re.search(r"(?:\A|/)(?:\..*|vendor|target|build|bin|obj|node_modules)\Z", entry.name))
+
+    found = entries(folder, skip=is_foreign) if endings else []
+    return [Path(entry.path) for entry in found if entry.name.endswith(endings)]
+
+
+class SourceLiterals:
+    """The texts and numbers in a server's source and tests, in any language, by the names beside them."""
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self._lines: list[str] = []
+        self._places: defaultdict[str, list[int]] = defaultdict(list)
+        room = _LARGEST_SOURCE
+        for file in files:
+            with suppress(OSError):
+                if (size := file.stat().st_size) <= room:
+                    room -= size
+                    self._lines += file.read_text("utf-8", "replace").split("\n")
+        self._lines = [line[:_LONGEST_LINE] for line in self._lines]
+        for number, line in enumerate(self._lines):
+            for name in set(_NAME.findall(line)):
+                self._places[_plain(name)].append(number)
+
+    def near(self, argument: str, tool: str) -> list[Any]:
+        """The literals around an argument's name. The nearest come first, and those in the tool's code."""
+        starts = self._places.get(_plain(tool), [])[:_MOST_PLACES]
+
+        def is_in_the_tool(place: int) -> bool:
+            return any(0 <= place - start < _LINES_OF_A_HANDLER for start in starts)
+
+        places = sorted(self._places.get(_plain(argument), ()), key=is_in_the_tool, reverse=True)
+        scores: defaultdict[Any, float] = defaultdict(float)
+        for place in places[:_MOST_PLACES]:
+            weight = 3 if is_in_the_tool(place) else 1
+            for offset in (offset for offset in _LINES_AROUND if 0 <= place + offset < len(self._lines)):
+                for literal in _literals(self._lines[place + offset]):
+                    scores[literal] = max(scores[literal], weight / (1 + abs(offset)))
+        names = {argument, tool, *_SCHEMA_WORDS}
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        return [literal for literal in ranked if literal not in names][:_MOST_VALUES]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+@lru_cache(maxsize=16384)
+def _literals(line: str) -> tuple[Any, ...]:
+    """The literals of a line, and the key that it starts with. A sentence is a message, and no value."""
+    found: list[Any] = []
+    for _, text, number, key in _LITERAL.findall(line):
+        if number:
+            found.append(float(number) if "." in number else int(number))
+        elif (text or key).count(" ") < 3 and not looks_random(text):  # That could be a secret.
+            found.append(text or key)
+    return tuple(found)

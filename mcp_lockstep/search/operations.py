@@ -1,0 +1,117 @@
+"""The operations that a search may call, and what it has learnt of each."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Final
+
+from mcp_lockstep.cases.case import Step
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.search.arguments import ArgumentMaker
+from mcp_lockstep.search.reach import Tally, ToolReach
+from mcp_lockstep.search.sequence import operations_of, why_left_out
+from mcp_lockstep.search.sources import KnownValues
+from mcp_lockstep.search.trials import Trial
+
+if TYPE_CHECKING:
+    from mcp_lockstep.search.walk import Seed
+
+_MOST_UNANSWERED: Final = 2
+_KEPT_REFUSALS: Final = 20
+
+Key = tuple[str, str]
+"""An operation's kind and name."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """An operation is left alone once its slow calls have taken so many seconds together."""
+
+    slow_call: float = 1
+    """The seconds from which a call is slow."""
+    total: float = 4
+    total_if_never_quick: float = 4
+
+
+class Operations:
+    """The read-only and the allowed tools, the prompts and the resources."""
+
+    def __init__(
+        self, contract: Contract, allowed: Collection[str], known: KnownValues, seed: int, patience: Patience
+    ) -> None:
+        self.known = known
+        self.makers: dict[Key, ArgumentMaker] = {
+            (operation.kind, operation.name): ArgumentMaker(operation, known, f"{seed}:{operation.name}")
+            for operation in operations_of(contract, allowed)
+        }
+        self.tallies = {key: Tally() for key in self.makers}
+        self.calls = 0
+        self.focus: Collection[str] = ()
+        """The names of the tools that are called more often."""
+        self.seeds: dict[Key, Seed] = {}
+        """For each operation, the first call that succeeded, with the calls that led to it."""
+        self.storing: set[Key] = set()
+        """The operations that have been seen to write a file."""
+        self.validates_nothing: set[Key] = set()
+        self.too_slow: set[Key] = set()
+        self.quick: set[Key] = set()
+        """The operations with a call that succeeded and was not slow."""
+        self._contract, self._allowed, self._patience = contract, allowed, patience
+        self._slow_seconds: defaultdict[Key, float] = defaultdict(float)
+        self._unanswered: Counter[Key] = Counter()
+        self._trials: dict[Key, list[Trial]] = {}
+
+    def maker_of(self, step: Step) -> ArgumentMaker | None:
+        """The maker of a step's arguments. None for a resource, and for a tool that only a case may call."""
+        return self.makers.get((step.kind, step.target)) if step.kind != "resource" else None
+
+    def writes(self, step: Step) -> bool:
+        maker = self.maker_of(step)
+        return step.kind == "tool" and not (maker and maker.operation.reads)
+
+    def callable(self) -> list[ArgumentMaker]:
+        return [
+            maker
+            for key, maker in self.makers.items()
+            if key not in self.too_slow and self._unanswered[key] < _MOST_UNANSWERED
+        ]
+
+    def retire(self, kind: str, name: str) -> None:
+        self._unanswered[kind, name] = _MOST_UNANSWERED
+
+    def count(self, key: Key, outcome: Outcome, seconds: float, refusal: str | None, *, worked: bool) -> None:
+        tally, patience = self.tallies.setdefault(key, Tally()), self._patience
+        self.calls += 1
+        tally.calls += 1
+        tally.succeeded += worked
+        if refusal is not None and (len(tally.refusals) < _KEPT_REFUSALS or refusal in tally.refusals):
+            tally.refusals[refusal] += 1
+        if isinstance(outcome, NoAnswer):
+            self._unanswered[key] += 1
+        elif seconds > patience.slow_call:
+            self._slow_seconds[key] += seconds
+        elif worked:
+            self.quick.add(key)
+        if self._slow_seconds[key] >= (
+            patience.total if key in self.quick else patience.total_if_never_quick
+        ):
+            self.too_slow.add(key)
+
+    def next_trial(self, maker: ArgumentMaker, chance: random.Random) -> Trial | None:
+        """The next trial for a tool: each bound, enum member and breach of its schema in turn."""
+        if maker.operation.kind != "tool":
+            return None
+        if not self._trials.get(maker.key):
+            self._trials[maker.key] = chance.sample(maker.trials, len(maker.trials))
+        trial = self._trials[maker.key].pop() if self._trials[maker.key] else None
+        return None if trial and trial.kind == "invalid" and maker.key in self.validates_nothing else trial
+
+    def reach(self) -> ToolReach:
+        tools = self._contract.by_key("tools")
+        return ToolReach(
+            {name: self.tallies.get(("tool", name), Tally()) for name in tools},
+            {name: tally for (kind, name), tally in self.tallies.items() if kind != "tool"},
+            {name: reason for name, tool in tools.items() if (reason := why_left_out(tool, self._allowed))},
+        )

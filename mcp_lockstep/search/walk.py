@@ -1,0 +1,419 @@
+"""A sequence that is made as it runs: each next call is chosen from what the server has answered so far."""
+
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Sequence as Items
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from mcp_lockstep.cases.case import Case, Step
+from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, fields, text_of
+from mcp_lockstep.cases.playback import StepRequest
+from mcp_lockstep.cases.volatile import may_name_an_id, words_of
+from mcp_lockstep.documents.walk import with_texts
+from mcp_lockstep.search import vocabulary
+from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
+from mcp_lockstep.search.memory import Memory
+from mcp_lockstep.search.operations import Key, Operations
+from mcp_lockstep.search.sequence import (
+    CALL_KINDS,
+    SCRATCH,
+    Effects,
+    Replay,
+    Sequence,
+    Start,
+    filled,
+    mentions,
+    names_used,
+    succeeded,
+    with_providers,
+)
+
+# More records than the usual page holds.
+MANY_RECORDS: Final = 55
+_READS_OF_MANY_RECORDS: Final = 30
+_MOST_READ_BACK: Final = 12
+_MOST_REPAIRS: Final = 5
+_MOST_ADVANCES: Final = 6
+_SHORT_SETUP: Final = 15
+
+
+@dataclass(frozen=True)
+class MadeCall:
+    step: Step
+    key: Key | None
+    """The operation, unless only a case may call it."""
+    arguments: Arguments
+
+
+@dataclass(frozen=True)
+class Seed:
+    """The calls that lead to one call, which later sequences start from and vary."""
+
+    start: Start
+    origin: Case | None
+    calls: tuple[MadeCall, ...]
+    """The calls from fresh state. The last is the one that matters."""
+    core: tuple[MadeCall, ...]
+    """Those of the calls that are about the same records as the last."""
+
+    @property
+    def sequence(self) -> Sequence:
+        return Sequence(self.start, tuple(call.step for call in self.calls))
+
+
+@dataclass(frozen=True)
+class Plan:
+    start: Start
+    length: int
+    origin: Case | None = None
+    seeds: Items[tuple[Seed, Items[Any]]] = ()
+    """The calls to vary, each with the literals around the changed line that it comes nearest to."""
+    piles_up: bool = False
+
+
+class Walk(Replay):
+    def __init__(self, operations: Operations, plan: Plan, chance: random.Random) -> None:
+        super().__init__(Sequence(plan.start, ()))
+        self.origin = plan.origin
+        self.calls: list[MadeCall] = []
+        self.opening = 0
+        """How many steps came before the first write."""
+        self.reads: list[int] = []
+        self.writes: list[int] = []
+        """The positions of the steps that only read, and of the writes that succeeded."""
+        self.out_of_schema: list[Step] = []
+        """The steps that succeeded, though the input schema refuses their arguments."""
+        self.is_given = False
+        """Whether the step that was requested last is the case's own."""
+        self._operations, self._plan, self._chance = operations, plan, chance
+        self._memory = Memory(plan.start, self.values)
+        self._worked: dict[Key, list[Arguments]] = {}
+        self._followed_up: Counter[tuple[Key, Key]] = Counter()
+        self._pending: MadeCall | None = None
+        self._sent = 0.0
+        self._succeeded = self._stopped = self._stored = False
+
+    def requests(self, scratch: str) -> Iterator[StepRequest | None]:
+        self.values["scratch"] = scratch
+        for maker in self._operations.makers.values():
+            maker.begin(self._chance, self._memory)
+        for call in self._calls():
+            self._pending, self._sent = call, time.monotonic()
+            yield self.request(call.step)
+            if self._stopped:
+                return
+
+    def take(self, step: Step, outcome: Outcome, effects: Effects) -> None:
+        super().take(step, outcome, effects)
+        assert self._pending
+        call, operations, index = self._pending, self._operations, len(self.calls)
+        key, maker = call.key or (step.kind, step.target), operations.makers.get(call.key or ("", ""))
+        self._stopped = isinstance(outcome, NoAnswer)
+        # A call that fails on a made-up answer of the upstream has still got through.
+        self._succeeded = succeeded(outcome) or (effects.sent_a_request and not self._stopped)
+        writes, valid = operations.writes(step), maker is None or maker.is_valid(call.arguments)
+        refusal = None if self._succeeded else _refusal(outcome)
+        shown = refusal.replace(self.values["scratch"], SCRATCH) if refusal is not None and valid else None
+        operations.count(key, outcome, time.monotonic() - self._sent, shown, worked=self._succeeded)
+        if valid and (self._succeeded or not writes):
+            (self.writes if writes else self.reads).append(index)
+        if maker and valid:
+            maker.learn(call.arguments, refusal)
+        if self._succeeded and not isinstance(outcome, NoAnswer):
+            step = self._memory.note_call(
+                step, call.arguments, {"text": ""} | fields(outcome), key[1], wrote=writes
+            )
+        self._note_files(key, effects.files)
+        self.opening += self.opening == index and not writes
+        self.calls.append(replace(call, step=step))
+        self.sequence = replace(self.sequence, steps=(*self.sequence.steps, step))
+        if self._succeeded and not valid:
+            operations.validates_nothing.add(key)
+            self.out_of_schema.append(step)
+        elif self._succeeded:
+            self._worked.setdefault(key, []).append(call.arguments)
+            if key not in operations.seeds:
+                operations.seeds[key] = self.seed_at(index)
+
+    def seed_at(self, index: int) -> Seed:
+        steps, writes = self.sequence.steps, [earlier for earlier in self.writes if earlier < index]
+        named, related = mentions(steps[index]), []
+        for earlier in reversed(writes):
+            if named & mentions(steps[earlier]):
+                related.append(earlier)
+                named |= mentions(steps[earlier])
+        # The first make the records, and the last bring them into the state that the call met.
+        core = {*related[:3], *related[-4:], *(() if related else writes[-2:]), index}
+        firsts = {steps[earlier].target: earlier for earlier in reversed(writes)}
+        setup = writes if len(writes) <= _SHORT_SETUP else [*sorted(firsts.values())[:8], *writes[-3:]]
+        whole, short = (
+            tuple(self.calls[kept] for kept in with_providers(steps, part))
+            for part in ({*setup, *core}, core)
+        )
+        return Seed(self.sequence.start, self.origin, whole, short)
+
+    def _note_files(self, key: Key, written: Mapping[str, str | None]) -> None:
+        self._stored = bool(written)
+        if written:
+            self._operations.storing.add(key)
+        for name in list(written)[:3]:
+            self._memory.note_file(name, written[name])
+
+    def _calls(self) -> Iterator[MadeCall]:
+        plan, chance, operations = self._plan, self._chance, self._operations
+        readers = [maker for maker in operations.callable() if maker.operation.reads]
+        closing = chance.sample(readers, min(len(readers), _MOST_READ_BACK, plan.length // 4))
+        for maker in closing[:2] if operations.calls else closing:
+            yield from self._made(maker, maker.fresh())
+        self.is_given = True
+        for step in (step for step in (plan.origin.steps if plan.origin else ()) if step.kind in CALL_KINDS):
+            bare = replace(step, expect={}, overrides=(), observe={}, setup=False, line=0)
+            key = (step.kind, step.target) if operations.maker_of(step) else None
+            yield MadeCall(bare, key, dict(step.arguments))
+        self.is_given = False
+        end = plan.length - len(closing)
+        for done, (seed, literals) in enumerate(plan.seeds):
+            operations.known.edited = literals
+            yield from self._around(
+                seed, len(self.calls) + (end - len(self.calls)) // (len(plan.seeds) - done)
+            )
+        operations.known.edited = ()
+        # Each sequence favours other operations, and some delete hardly anything.
+        liking = {key: chance.choice((0.3, 1, 1, 2)) for key in operations.makers}
+        pile_at = end - MANY_RECORDS - _READS_OF_MANY_RECORDS if plan.piles_up and not plan.seeds else 0
+        yield from self._until(pile_at, lambda: self._any_turn(liking))
+        if plan.piles_up:
+            yield from self._many_records()
+        yield from self._until(end, lambda: self._any_turn(liking))
+        for maker in (reader for reader in closing if reader in operations.callable()):
+            yield from self._made(maker, maker.fresh())
+
+    def _until(self, end: int, turn: Callable[[], Iterator[MadeCall]]) -> Iterator[MadeCall]:
+        while len(self.calls) < end and self._operations.callable():
+            before = len(self.calls)
+            yield from turn()
+            end -= len(self.calls) == before  # No arguments fit, this time.
+
+    def _any_turn(self, liking: Mapping[Key, float]) -> Iterator[MadeCall]:
+        makers = self._operations.callable()
+        weights = [liking.get(maker.key, 1) * self._weight(maker) for maker in makers]
+        [maker] = self._chance.choices(makers, weights)
+        if bases := self._worked.get(maker.key):
+            yield from self._turn(
+                maker, self._from_known(maker, bases), repairs=self._chance.choice((0, 0, 2))
+            )
+            return
+        seed, chance = self._operations.seeds.get(maker.key), self._chance
+        first = maker.again(seed.calls[-1].arguments) if seed and chance.random() < 0.5 else None
+        first = first or maker.fresh(optional=chance.choice((0, 0, 0.3)), follows=chance.random() < 0.4)
+        yield from self._turn(maker, first, repairs=_MOST_REPAIRS)
+
+    def _weight(self, maker: ArgumentMaker) -> float:
+        operation, tally = maker.operation, self._operations.tallies[maker.key]
+        needs_records = operation.reads or operation.removes
+        weight = 3.0 if operation.name in self._operations.focus else 1.0
+        if len(self.writes) < 4:  # At first only the calls that need little can succeed.
+            weight *= 0.02 if needs_records else 1 / (1 + len(maker.required)) ** 2
+        if not tally.succeeded:  # One that is hard to satisfy gets more tries, until it seems hopeless.
+            return weight * 60 / math.pow(1 + tally.calls / 4, 1.5)
+        weight *= 0.5 if needs_records else 1.2 if maker.key in self._worked else 3
+        return weight * (1 + 4 / (1 + tally.succeeded)) * (1 if maker.names else 0.5)
+
+    def _from_known(self, maker: ArgumentMaker, bases: list[Arguments]) -> Arguments | None:
+        chance, roll = self._chance, self._chance.random()
+        base = chance.choice(bases[-4:])
+        if roll < 0.3 and (
+            probe := maker.probing(self._renamed(base) if self._makes_records(maker) else base)
+        ):
+            return probe
+        if roll < 0.55:
+            return maker.varied(base)
+        if roll < 0.62 and (trial := self._operations.next_trial(maker, chance)):
+            return maker.with_trial(base, trial)
+        optional = chance.choice((0, 0.3, 0.5, 0.9))
+        return maker.fresh(optional=optional, plain=chance.random() < 0.7, follows=chance.random() < 0.3)
+
+    def _makes_records(self, maker: ArgumentMaker) -> bool:
+        """Whether an operation needs no earlier call, so that each call may want a name of its own."""
+        seed = self._operations.seeds.get(maker.key)
+        named = mentions(seed.calls[-1].step) if seed else set()
+        return bool(
+            seed and not maker.operation.reads and not any(named & mentions(c.step) for c in seed.core[:-1])
+        )
+
+    def _turn(self, maker: ArgumentMaker, arguments: Arguments | None, *, repairs: int) -> Iterator[MadeCall]:
+        """One call, repaired while it is refused. A write that succeeds may be repeated, or read back."""
+        yield from self._made(maker, arguments)
+        for _ in range(repairs):
+            if arguments is None or self._succeeded or maker not in self._operations.callable():
+                break
+            if maker.awaits_state and not self._operations.tallies[maker.key].succeeded:
+                yield from self._advance(maker, arguments)
+                break
+            self._memory.note_refused(arguments)
+            yield from self._made(maker, arguments := maker.repaired(arguments))
+        if self._succeeded and not maker.operation.reads:
+            if self._chance.random() < 0.12:
+                yield from self._made(maker, arguments)
+            yield from self._follow_up(maker)
+            yield from self._read_back(maker, self._chance.choice((0, 0, 1, 1, 2)))
+
+    def _follow_up(self, writer: ArgumentMaker) -> Iterator[MadeCall]:
+        """An operation that is not reached yet may need what the writer has made, as its name suggests."""
+        made, tallies = set(words_of(writer.operation.name)[1:]), self._operations.tallies
+        waiting = [
+            maker
+            for maker in self._operations.callable()
+            if not tallies[maker.key].succeeded and made.intersection(words_of(maker.operation.name)[1:])
+        ]
+        if maker := min(waiting, key=lambda maker: self._followed_up[writer.key, maker.key], default=None):
+            self._followed_up[writer.key, maker.key] += 1
+            if self._followed_up[writer.key, maker.key] <= 2:
+                yield from self._turn(maker, maker.fresh(follows=True), repairs=2)
+
+    def _advance(self, maker: ArgumentMaker, refused: Arguments) -> Iterator[MadeCall]:
+        """Other writes to the records of a refused call, until that call succeeds."""
+        writers = [
+            other
+            for other in self._operations.callable()
+            if other is not maker and not (other.operation.reads or other.operation.removes)
+            if other.key in self._worked and set(other.required) & refused.keys()
+        ]
+        # A write that takes nothing but ids moves a record on to its next state.
+        weights = [1 if all(map(may_name_an_id, other.names)) else 0.05 for other in writers]
+        self._memory.follow(refused)
+        for other in self._chance.choices(writers, weights, k=_MOST_ADVANCES) if writers else ():
+            yield from self._made(other, other.fresh(follows=True))
+            if self._succeeded:
+                yield from self._made(maker, refused)
+                if self._succeeded:
+                    return
+            else:
+                self._memory.follow(refused)
+
+    def _read_back(self, writer: ArgumentMaker, count: int) -> Iterator[MadeCall]:
+        """Calls that may show what a write did: reads, and a save if the write left no file."""
+        operations, words = self._operations, set(words_of(writer.operation.name))
+        savers = () if writer.key in operations.storing else operations.storing
+        makers = [maker for maker in operations.callable() if maker.operation.reads or maker.key in savers]
+        weights = [
+            (1 + 2 * len(words.intersection(words_of(maker.operation.name))) + 3 * (maker.key in savers))
+            * (1 if operations.tallies[maker.key].succeeded else 0.3)
+            for maker in makers
+        ]
+        for maker in self._chance.choices(makers, weights, k=count) if makers else ():
+            yield from self._made(maker, maker.fresh(optional=self._chance.choice((0, 0.3)), follows=True))
+
+    def _around(self, seed: Seed, end: int) -> Iterator[MadeCall]:
+        """The seed's calls, and then variations of its last call and of those that lead to it."""
+        yield from self._rerun(seed.calls, rename=bool(self.writes))
+        maker = self._operations.makers.get(seed.calls[-1].key or ("", ""))
+        if maker is None or not self.calls or self.calls[-1].key != maker.key:
+            return
+        bases, uses_up = [self.calls[-1].arguments], False
+        maker.aim_at(bases[0])
+        if self._succeeded and not maker.operation.reads:
+            yield from self._made(maker, bases[0])
+            uses_up = not self._succeeded or maker.operation.removes
+        leading = {call.key: 6.0 for call in seed.core if call.key}
+
+        def change(own: ArgumentMaker, base: Arguments) -> Arguments | None:
+            return (own.probing(base) if self._chance.random() < 0.65 else None) or own.varied(base)
+
+        def turn() -> Iterator[MadeCall]:
+            roll, before = self._chance.random(), len(self.calls)
+            if roll < 0.15 or maker not in self._operations.callable():
+                yield from self._any_turn(leading)
+            elif roll < 0.3 or uses_up:
+                at = len(seed.core) - 1 if roll > 0.3 else self._chance.randrange(len(seed.core))
+                yield from self._rerun(seed.core, rename=True, change=change, at=at)
+            elif roll < 0.42:
+                made = maker.fresh(
+                    optional=self._chance.choice((0, 0.5, 0.9)), plain=self._chance.random() < 0.7
+                )
+                yield from self._made(maker, made)
+            else:
+                yield from self._made(maker, change(maker, self._chance.choice([bases[0], *bases[-2:]])))
+            if len(self.calls) > before and self.calls[-1].key == maker.key and self._succeeded:
+                bases.append(self.calls[-1].arguments)
+                if not maker.operation.reads:
+                    yield from self._read_back(
+                        maker, self._chance.choice((0, 1) if self._stored else (1, 1, 2))
+                    )
+
+        yield from self._until(end, turn)
+
+    def _rerun(
+        self,
+        calls: Items[MadeCall],
+        *,
+        rename: bool,
+        change: Callable[[ArgumentMaker, Arguments], Arguments | None] = lambda _, same: same,
+        at: int = -1,
+    ) -> Iterator[MadeCall]:
+        """Calls of another sequence, on records of their own. The one `at` this position is changed."""
+        names: dict[str, str] = {}
+        offset = self._chance.randrange(100, 900) if rename else 0
+        for position, call in enumerate(calls):
+            step, maker = filled(call.step, names), self._operations.makers.get(call.key or ("", ""))
+            arguments = dict(filled(replace(step, arguments=call.arguments), names).arguments)
+            is_ready = (
+                not names_used(arguments) & {name.strip("{}") for name in names.values()} - self.values.keys()
+            )
+            if not is_ready or (maker and maker not in self._operations.callable()):
+                continue
+            if maker:
+                arguments = self._renamed(arguments, offset)
+                arguments = (change(maker, arguments) if position == at else None) or arguments
+                made = maker.operation.step(arguments)
+                step = replace(step, target=made.target, arguments=made.arguments)
+            captures = [replace(old, name=self._memory.new_capture_name(old.name)) for old in step.captures]
+            names |= {old.name: f"{{{new.name}}}" for old, new in zip(step.captures, captures, strict=True)}
+            yield MadeCall(replace(step, captures=tuple(captures)), call.key, arguments)
+
+    def _renamed(self, arguments: Arguments, offset: int | None = None) -> Arguments:
+        offset = self._chance.randrange(100, 900) if offset is None else offset
+        return dict(with_texts(arguments, lambda text: vocabulary.renamed(text, offset)))
+
+    def _many_records(self) -> Iterator[MadeCall]:
+        """Enough records for a second page, and reads that show how lists are sorted, cut and paged."""
+        chance, makers = self._chance, self._operations.callable()
+        aimed = [call.key for seed, _ in self._plan.seeds for call in seed.core]
+        writers = [
+            m for m in makers if m.key in self._worked and not (m.operation.reads or m.operation.removes)
+        ]
+        chance.shuffle(writers)
+        writers.sort(key=lambda maker: (maker.key not in aimed, not self._makes_records(maker)))
+        for maker in writers[:3]:
+            refused = 0
+            for made in range(MANY_RECORDS):
+                yield from self._made(maker, maker.fresh(optional=0.3))
+                refused += not self._succeeded
+                if refused > 2 + made // 2:
+                    break
+            else:
+                break
+        readers = [maker for maker in makers if maker.operation.reads and maker.operation.kind == "tool"]
+        readers = [maker for maker in readers if maker.key in aimed] or readers
+        for turn in range(_READS_OF_MANY_RECORDS // 2 if readers and writers else 0):
+            maker = readers[turn % len(readers)]
+            base = maker.fresh()
+            base = maker.varied(base) if base is not None and turn >= len(readers) else base
+            yield from self._made(maker, base)
+            if base is not None and self._succeeded:
+                yield from self._made(maker, maker.next_page(base))
+
+    def _made(self, maker: ArgumentMaker, arguments: Arguments | None) -> Iterator[MadeCall]:
+        self._succeeded = False
+        if arguments is not None:
+            yield MadeCall(maker.operation.step(arguments), maker.key, arguments)
+
+
+def _refusal(outcome: Outcome) -> str:
+    if isinstance(outcome, NoAnswer):
+        return outcome.reason
+    return str(outcome.error.get("message")) if isinstance(outcome, ProtocolError) else text_of(outcome.value)

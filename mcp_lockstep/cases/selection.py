@@ -44,14 +44,6 @@ def can_run(case: Case, server: Server, era: Era, transport: TransportName, conf
     return case.applies(server.name, era, config.offers) and not _unmet_here(case, server, transport)
 
 
-def uses_upstream(case: Case) -> bool:
-    """Whether the case scripts, holds or observes the fake upstream."""
-    return any(
-        step.script or step.interrupt or step.observe.keys() & {"requests", "effects", "open"}
-        for step in case.steps
-    )
-
-
 def left_by_tags(loaded: Sequence[Case], chosen: Sequence[Case]) -> list[str]:
     count = len(loaded) - len(chosen)
     return [f"Left {count} of {len(loaded)} cases to another run, by their tags."] if count else []

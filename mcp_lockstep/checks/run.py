@@ -90,7 +90,7 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 
 def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     """Say what is called on one server, and what is not."""
-    from mcp_lockstep.cases.selection import can_run, left_by_server, uses_upstream
+    from mcp_lockstep.cases.selection import can_run, left_by_server
     from mcp_lockstep.checks.cases import coverage
     from mcp_lockstep.checks.generate import generated_calls
 
@@ -114,7 +114,7 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
             )
         ]
         allowed = [case for case in fitting if server_for(case, server, contract.by_key("tools"))]
-        if unfaked := sum(uses_upstream(case) for case in fitting if case not in allowed):
+        if unfaked := sum(case.uses_upstream for case in fitting if case not in allowed):
             results.left_out.append(
                 f"{name}: left out {unfaked} case{'s' * (unfaked > 1)} for the fake upstream. With no "
                 "sandbox, a setting must lead the server there, as in `--env 'API_URL={upstream}'`."

@@ -33,7 +33,7 @@ case:
         interrupt: sigterm
         observe: {log: a, requests: [], effects: 0, open: 0, notifications: [], files: {a: b}, modes: {a: "755"}}
         upstream:
-          when: {method: GET, path: /a, query: {a: b}, headers: {a: b}, body: a}
+          when: {method: GET, path: /a, query: {a: b}, headers: {a: b}, body: a, host: a, form: {a: b}}
           status: 200
           headers: {a: b}
           body: a

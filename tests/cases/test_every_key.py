@@ -30,11 +30,11 @@ NO_CHANGE = {  # As if the key were left out.
     "limits tools prompts resources generate rules identities claims conformance smoke sandbox _meta",
 }
 MEANINGFUL = {
-    '""': "text log body method path query headers value",  # Empty text, to send or to expect.
-    "[]": "calls only requests notifications roots body query",
-    "{}": "expect error code text log requests effects open upstream http body query "
+    '""': "text log body method host path query form headers value",  # Empty text, to send or to expect.
+    "[]": "calls only requests notifications roots body query form",
+    "{}": "expect error code text log requests effects open upstream http body query form "
     "notifications elicitation sampling roots content compare",
-    "null": "body query",
+    "null": "body query form",
 }
 
 

@@ -14,7 +14,7 @@ from mcp_lockstep.suites.pytest_cells import parametrize, without_traceback
 from mcp_lockstep.suites.server_in_era import ServerInEra, cells_of
 from mcp_lockstep.toolchain.installs import prepared
 
-pytest_plugins = ["mcp_lockstep.suites.pytest_masking"]
+pytest_plugins = ["mcp_lockstep.suites.pytest_cells"]
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -34,7 +34,7 @@ with lasting_imports():
 
 __all__ = ["Lockstep"]
 
-pytest_plugins = ["mcp_lockstep.suites.pytest_masking"]
+pytest_plugins = ["mcp_lockstep.suites.pytest_cells"]
 
 
 _HOSTED: Final = json.loads(os.environ.get(HOSTED_VARIABLE) or '{"sandbox": "bare", "servers": {}}')

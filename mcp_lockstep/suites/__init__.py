@@ -1,1 +1,1 @@
-"""What pytest, the Inspector and the conformance harness are driven with."""
+"""What the pytest plugin, the TypeScript runner and the Inspector checks share."""

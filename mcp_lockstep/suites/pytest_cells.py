@@ -1,19 +1,26 @@
-"""One pytest test for each server, era and case: what the plugin and the Inspector checks share.
+"""What the pytest plugin and the Inspector checks share: a test for each server, era and case, and masking.
 
-It stands outside the plugin because the gate's own environment has no MCP SDK to import.
+As a plugin of pytest, this masks the reports of all tests and strips control codes. What bypasses those
+reports (`-s`, live logging) is filtered only when test.sh runs pytest. It stands outside `pytest_plugin`
+because the gate's own environment has no MCP SDK to import. PYTEST_DONT_REWRITE, as it is imported first.
 """
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import pytest
 
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.reports.sanitizing import sanitize
 from mcp_lockstep.suites.case_run import choose_cases
-from mcp_lockstep.suites.server_in_era import ServerInEra
+from mcp_lockstep.suites.server_in_era import ServerInEra, register_secrets_near
+
+_Report = TypeVar("_Report", pytest.TestReport, pytest.CollectReport)
 
 
 @dataclass(eq=False)
@@ -60,3 +67,44 @@ def parametrize(
             if not metafunc.config.pluginmanager.has_plugin(note):
                 metafunc.config.pluginmanager.register(_Note(note), note)
     metafunc.parametrize([cell_fixture, case_argument], tests, indirect=[cell_fixture])
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for folder in {config.rootpath, Path.cwd()}:
+        register_secrets_near(folder)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    return _sanitized_report((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    return _sanitized_report((yield))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_warning_recorded(warning_message: warnings.WarningMessage) -> None:
+    warning_message.message = sanitize(str(warning_message.message))
+
+
+def _sanitized_report(report: _Report) -> _Report:
+    for field in ("longrepr", "sections", "user_properties", "wasxfail"):
+        if hasattr(report, field):
+            setattr(report, field, _sanitized_tree(getattr(report, field), set()))
+    return report
+
+
+def _sanitized_tree(node: Any, seen: set[int]) -> Any:
+    """pytest keeps a traceback as a tree of its own objects, which are changed in place."""
+    if isinstance(node, str):
+        return sanitize(node)
+    if type(node) in (list, tuple):
+        return type(node)(_sanitized_tree(child, seen) for child in node)
+    if hasattr(node, "toterminal") and id(node) not in seen:
+        seen.add(id(node))
+        for field, value in vars(node).items():
+            if field not in ("path", "style", "sep"):
+                vars(node)[field] = _sanitized_tree(value, seen)
+    return node

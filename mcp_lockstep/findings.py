@@ -30,6 +30,8 @@ SUITE_CASE_FAILED: Final = "(case)"
 TEST_FAILED: Final = "(test)"
 OUTPUT: Final = "(output)"
 """All that is known is what the cell printed."""
+SUITE_FINDINGS_VARIABLE: Final = "MCP_LOCKSTEP_SUITE_FINDINGS"
+"""Names a file to which a suite adds a finding in JSON for each failure, with the start of its message."""
 
 
 class _Absent(Enum):

@@ -17,7 +17,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERA_VARIABLE, Era
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.findings import Report
+from mcp_lockstep.findings import SUITE_FINDINGS_VARIABLE, Report
 from mcp_lockstep.gate import failures, stray_tests
 from mcp_lockstep.gate.failures import JUnitFile
 from mcp_lockstep.launch.child import Child
@@ -169,11 +169,12 @@ class Cell:
         published = self._new_report_file(project.folder.name)
         own = [built(server, self.config) for server in self._servers_in(project)]
         # The tests make their scratch folders in TMPDIR, so those go however the tests end.
-        env = {**env, "TMPDIR": str(folder), HELD_VARIABLE: "1"}
+        noted = folder / "findings.jsonl"
+        env = {**env, "TMPDIR": str(folder), HELD_VARIABLE: "1", SUITE_FINDINGS_VARIABLE: str(noted)}
         with turn(self.servers):
             code = self._show(command, project, env)
         report = JUnitFile(folder / _JUNIT)
-        tests = failures.of_tests(report, [server.name for server in own or self.servers])
+        tests = failures.of_tests(report, noted, [server.name for server in own or self.servers])
         failures.record(tests)
         self._conclude(report, published, command, code, not_tests)
         if tests.failed:

@@ -1,6 +1,7 @@
 """The reports of a cell, and making one from a test runner's JUnit XML."""
 
 import itertools
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +15,6 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import (
     BAD_INPUT,
     NO_START,
-    OUTLINE_DIFFERS,
-    SUITE_CASE_FAILED,
     TEST_FAILED,
     Finding,
     Report,
@@ -99,11 +98,6 @@ def _failure_message(failure: str) -> str:
     return failure.strip()
 
 
-# The first lines of what the suites in both languages say about a case and about the contract.
-_STEP: Final = re.compile(r"\S.*?:\d+: (?:setup: )?(?:tool (\S+)|\S+ lists no tool '(\S+)'|prompt|resource)")
-_OUTLINE: Final = re.compile(r"\S+ \(\w+\) differs from ")
-_DIFFERING_TOOL: Final = re.compile(r"(?m)^ +tool (\S+): (?!.*description is|on the server)")
-
 _recorded: Final[list[Report]] = []
 
 
@@ -128,27 +122,27 @@ def of_command(file: Path, servers: Sequence[str]) -> Report:
     return report
 
 
-def of_tests(junit: JUnitFile, servers: Sequence[str]) -> Report:
+def of_tests(junit: JUnitFile, noted: Path, servers: Sequence[str]) -> Report:
     """A finding for each failed test and its server. Where there are several, a test's id may name one."""
+    lines = noted.read_bytes().splitlines() if noted.exists() else []
+    known = [Finding(**json.loads(line)) for line in lines]
     findings = []
     for test in junit.failures():
         named = [name for name in servers if re.search(rf"\[{re.escape(name)}-(legacy|modern)\b", test.name)]
-        finding = _finding(test)
+        finding = _finding(test, known)
         findings += [replace(finding, server=name) for name in named or servers] or [finding]
     skipped = junit.skipped().items()
     left_out = (tests_left_out(names, f"skipped ({why})" if why else "skipped") for why, names in skipped)
     return Report("tests", tuple(findings), left_out=tuple(left_out))
 
 
-def _finding(test: FailedTest) -> Finding:
+def _finding(test: FailedTest, known: Sequence[Finding]) -> Finding:
+    """`known` is what the suite has noted of its failures, for which JUnit XML has no place."""
     text, title = test.message, _without_era(test.name)
     if logged := log_excerpt(test.log):
         text += f"\nlogged meanwhile:\n{indent(logged, '  ')}"
-    if step := _STEP.match(text):
-        case = re.sub(r"^test_\w+\[(.*)\]$", r"\1", title)
-        return Finding(SUITE_CASE_FAILED, "error", text, case=case, tool=step[1] or step[2])
-    if _OUTLINE.match(text):
-        return Finding(OUTLINE_DIFFERS, "error", text, case=title, shows_in=(*_DIFFERING_TOOL.findall(text),))
+    if noted := next((finding for finding in known if text.startswith(finding.message)), None):
+        return replace(noted, message=text, case=re.sub(r"^test_\w+\[(.*)\]$", r"\1", title))
     return Finding(TEST_FAILED, "error", text, case=title)
 
 

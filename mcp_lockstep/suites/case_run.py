@@ -19,8 +19,9 @@ from mcp_lockstep.cases.outcomes import NoAnswer, Outcome
 from mcp_lockstep.cases.playback import Playback, StepRequest, unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError, LockstepError
+from mcp_lockstep.findings import SUITE_CASE_FAILED, Finding
 from mcp_lockstep.suites.backends import Backends
-from mcp_lockstep.suites.server_in_era import ServerInEra
+from mcp_lockstep.suites.server_in_era import ServerInEra, tell_gate
 
 # Some legacy servers ask for roots a moment after the handshake, whatever calls are made.
 _ROOTS_SECONDS: Final = 2
@@ -75,7 +76,7 @@ class CaseRun:
         assert self._request
         step = self._request.step
         if why := unlisted(step, self._cell.server.name, self._cell.era, names):
-            raise LockstepError(f"{self._request.case.file}:{step.line}: {why}")
+            raise self._failure(f"{self._request.case.file}:{step.line}: {why}")
 
     def judge(self, outcome: Outcome, heard: Iterable[Mapping[str, Any]] = ()) -> bool:
         """Whether the step has passed. False means that something may still come: ask again in a moment."""
@@ -87,10 +88,17 @@ class CaseRun:
             if may_ask and self.questions.awaits_roots and waited < _ROOTS_SECONDS:
                 return False
             if found := self._playback.take(outcome):
-                raise LockstepError(self._request.report(found))
+                raise self._failure(self._request.report(found))
             self._judged = True
             return not expected
         view = observed(expected, self._backends.scratch, heard) | self._backends.observed()
         if (found := differences(expected, view)) and waited > SETTLE_SECONDS:
-            raise LockstepError(self._request.report([f"observe.{difference}" for difference in found]))
+            raise self._failure(self._request.report([f"observe.{difference}" for difference in found]))
         return not found
+
+    def _failure(self, message: str) -> LockstepError:
+        assert self._request
+        case, step = self._request.case, self._request.step
+        tool = step.target if step.subject == "tool" else None
+        tell_gate(Finding(SUITE_CASE_FAILED, "error", f"{case.file}:{step.line}: ", tool=tool))
+        return LockstepError(message)

@@ -4,7 +4,9 @@ Only `contract.diff` compares in depth, and it needs libraries that a server's o
 """
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,8 +23,10 @@ from mcp_lockstep.documents import display
 from mcp_lockstep.driver.permission import server_for
 from mcp_lockstep.eras import REVISIONS, Era, selected_eras
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
+from mcp_lockstep.findings import OUTLINE_DIFFERS, SUITE_FINDINGS_VARIABLE, Finding
 from mcp_lockstep.launch.fakes import names_fake
 from mcp_lockstep.launch.sandbox.policy import containment_of
+from mcp_lockstep.reports.sanitizing import sanitize
 
 ADVICE: Final = "Mend the server, or if it is right, run `mcp-lockstep approve`."
 
@@ -227,7 +231,30 @@ class ServerInEra:
         offered = partial(self.config.offers, self.server.name)
         if differences := outline_differences(contract, listed, offered):
             heading = f"{self.server.name} ({self.era}) differs from {display(self.config.contract)}"
+            changed = _changed_tools(contract, listed.get("tools", ()))
+            broken = tuple(name for name in changed if offered(name, "tool"))
+            tell_gate(Finding(OUTLINE_DIFFERS, "error", heading, shows_in=broken))
             raise LockstepError("\n  ".join([heading, *differences]) + f"\n{ADVICE}")
+
+
+def tell_gate(finding: Finding) -> None:
+    """Give test.sh the facts of a failure. The finding's message is how the failure's text starts."""
+    if name := os.environ.get(SUITE_FINDINGS_VARIABLE):
+        with suppress(OSError), Path(name).open("a", encoding="utf-8") as file:
+            print(json.dumps(replace(finding, message=sanitize(finding.message)).as_json()), file=file)
+
+
+def _changed_tools(contract: Contract, listed: Sequence[Entry]) -> Iterator[str]:
+    """The tools that are gone, or whose fields differ in more than their descriptions."""
+    served = {key_of("tools", tool): tool for tool in listed}
+    for name, tool in contract.by_key("tools").items():
+        sides = ("inputSchema",) if name in contract.short else ("inputSchema", "outputSchema")
+        if name not in served or any(
+            _fields(side, tool.get(side), described=False)
+            != _fields(side, served[name].get(side), described=False)
+            for side in sides
+        ):
+            yield name
 
 
 def sandboxing_of(server: Server) -> Sandboxing:

@@ -64,9 +64,13 @@ def _check(expected: Any, place: _Place) -> Mistakes:
     elif place.silent and "pattern" in place.shape and not _fits(expected, place.shape):
         yield place.at, f"{show(expected)} can never match: {place.shape['description']}"
     if place.silent and place.exact and isinstance(expected, dict):
-        for name in place.shape.get("required", ()):
-            if name not in expected:
-                yield place.at, f"can never match exactly without {name!r}"
+        yield from _missing_keys(expected, place)
+
+
+def _missing_keys(expected: Mapping[str, Any], place: _Place) -> Mistakes:
+    for name in place.shape.get("required", ()):
+        if name not in expected:
+            yield place.at, f"can never match exactly without {name!r}"
 
 
 def _member(key: str, wanted: Any, place: _Place) -> Mistakes:
@@ -235,11 +239,9 @@ class _PlaceholderUse:
 
 def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
     """Misused captures. Braces around any other name are literal text, and so no mistake."""
-    captured_in = {"scratch": -1}
-    for index, (_, step) in enumerate(steps):
-        for name in step.get("capture", ()):
-            captured_in.setdefault(name, index)
+    captured_in = _first_captures(steps)
     uses = [use for index, step in enumerate(steps) for use in _uses(step, index)]
+    uses = [use for use in uses if use.name != "upstream" or use.name in captured_in]
 
     def is_ready(name: str, use: _PlaceholderUse) -> bool:
         source = captured_in.get(name, len(steps))
@@ -256,8 +258,6 @@ def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
             if use.name in unused and is_ready(use.name, use):
                 yield use.at, f'YAML reads {{{use.name}}} as a mapping; write "{{{use.name}}}"'
         elif use.name not in captured_in:
-            if use.name == "upstream":
-                continue
             spare = (
                 [name for name in captured_in if name in unused - {"scratch"} and is_ready(name, use)]
                 if use.whole
@@ -267,6 +267,15 @@ def placeholder_mistakes(steps: Sequence[Written]) -> Mistakes:
                 yield use.at, f"nothing captures {{{use.name}}}; did you mean {{{meant}}}?"
         elif not is_ready(use.name, use) and (use.whole or use.name in unused):
             yield use.at, f"{{{use.name}}} is not captured yet; only later steps can use a capture"
+
+
+def _first_captures(steps: Sequence[Written]) -> dict[str, int]:
+    """For each name, the index of the step that first captures it. `scratch` is known before any."""
+    captured_in = {"scratch": -1}
+    for index, (_, step) in enumerate(steps):
+        for name in step.get("capture", ()):
+            captured_in.setdefault(name, index)
+    return captured_in
 
 
 def _uses(written: Written, index: int) -> Iterator[_PlaceholderUse]:

@@ -81,18 +81,8 @@ def parse_yaml(text: str, name: str) -> Document:
     try:
         root = _compose(text)
     except yaml.MarkedYAMLError as error:
-        cause = " ".join(filter(None, (error.context, error.problem)))
-        if "'`'" in cause:
-            cause = "a backtick cannot start a value; remove Markdown's fence, or put the text in quotes"
-        if "'\\t'" in cause:
-            cause = "a tab stands where YAML allows only spaces"
-        if cause.startswith("expected a single document"):
-            cause = "expected a single document; remove this ---, and make the entries one list"
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        if pasted := re.search(r"(?m)(^ *|[:-])\xa0", text):
-            where = text.count("\n", 0, pasted.end()) + 1
-            cause += f"; line {where} has a no-break space where YAML needs a plain one"
-        raise InputError(f"{name}:{line}: broken YAML: {cause}") from error
+        raise InputError(f"{name}:{line}: broken YAML: {_plain_cause(error, text)}") from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{name}:{line}: broken YAML: {error.reason}") from error
@@ -105,6 +95,20 @@ def parse_yaml(text: str, name: str) -> Document:
     if root is None:
         raise InputError(f"{name}:1: the file is empty")
     return Document(name, _Builder(name).build(root, 0), lambda pointer: _line(root, pointer))
+
+
+def _plain_cause(error: yaml.MarkedYAMLError, text: str) -> str:
+    cause = " ".join(filter(None, (error.context, error.problem)))
+    if "'`'" in cause:
+        cause = "a backtick cannot start a value; remove Markdown's fence, or put the text in quotes"
+    if "'\\t'" in cause:
+        cause = "a tab stands where YAML allows only spaces"
+    if cause.startswith("expected a single document"):
+        cause = "expected a single document; remove this ---, and make the entries one list"
+    if pasted := re.search(r"(?m)(^ *|[:-])\xa0", text):
+        where = text.count("\n", 0, pasted.end()) + 1
+        cause += f"; line {where} has a no-break space where YAML needs a plain one"
+    return cause
 
 
 class _Builder:

@@ -124,9 +124,11 @@ class Report:
 
     @property
     def reach(self) -> str | None:
-        """`9 of 10 tools`, for a run that counts the tools that it reached."""
-        counts = self.data.get("reach")
-        return f"{counts['tools_reached']} of {counts['tools']} tools" if counts and counts["tools"] else None
+        """`9 of 10 tools, 14 of 15 changed lines`, for a run that counts what it reached."""
+        counts = self.data.get("reach", {})
+        keys = [key for key in ("tools", "changed_lines") if counts.get(key)]
+        shares = (f"{counts[f'{key}_reached']} of {counts[key]} {key.replace('_', ' ')}" for key in keys)
+        return ", ".join(shares) or None
 
     def joined(self, other: "Report") -> "Report":
         """This report together with that of the same command on other servers or files."""

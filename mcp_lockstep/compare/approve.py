@@ -13,7 +13,6 @@ from mcp_lockstep.checks.contract.approvals import (
     new_approval,
     place_of,
     record_of,
-    usual_kind,
     with_breaks,
     write_approval,
 )
@@ -29,6 +28,7 @@ from mcp_lockstep.compare.behaviour_approvals import (
     follows_from,
     from_token,
     is_approvable,
+    kind_for,
     last_runs,
     scope_of,
     write_approvals,
@@ -227,7 +227,7 @@ def _approve(
     if written:
         notes.append(f"Wrote {' and '.join(written)}; commit the result.")
     judged = [
-        replace(finding, approved=reasons.kind or usual_kind([finding])) if reasons.of(finding) else finding
+        replace(finding, approved=reasons.kind or kind_for([finding])) if reasons.of(finding) else finding
         for finding in differences
     ]
     accepted = [*changes, *(finding for finding in judged if finding.approved)] if written else []

@@ -64,8 +64,22 @@ class ShownDifference:
 
 
 def is_approvable(finding: Finding) -> bool:
-    """An error says that the comparison itself failed, so there is no change to accept."""
-    return not finding.approved and "error" not in (finding.level, rule_named(finding.rule).level)
+    """Any other error says that the comparison itself failed, so there is no change to accept."""
+    is_change = {finding.level, rule_named(finding.rule).level}.isdisjoint(["error"])
+    return (
+        not finding.approved
+        and finding.rule != "lines-not-reached"
+        and (is_change or is_about_reach(finding))
+    )
+
+
+def is_about_reach(finding: Finding) -> bool:
+    return finding.rule in ("change-not-reached", "too-little-compared")
+
+
+def kind_for(findings: Sequence[Finding]) -> ChangeKind:
+    """What an approval of the findings is, if `--as` does not say."""
+    return "internal" if all(map(is_about_reach, findings)) else usual_kind(findings)
 
 
 def scope_of(finding: Finding) -> tuple[str | None, ...]:
@@ -182,7 +196,8 @@ def _as_approved(finding: Finding, approvals: Sequence[Approval]) -> Finding:
 
 
 def check_kind(differences: Iterable[ShownDifference], reasons: Reasons) -> None:
-    if reasons.kind == "internal" and any(shown.finding.rule != "base-unusable" for shown in differences):
+    seen = (shown.finding for shown in differences if not is_about_reach(shown.finding))
+    if reasons.kind == "internal" and any(finding.rule != "base-unusable" for finding in seen):
         raise InputError(
             "--as internal is only for code that no call reached, and a client can see this change; "
             "approve it as a fix, a feature or a break"
@@ -198,7 +213,15 @@ def write_approvals(differences: Sequence[ShownDifference], reasons: Reasons, co
     written = []
     for group in groups.values():
         own = config.for_server(config.servers[group[0].finding.server or ""])
-        for (reason, kind), findings in reasons.group(shown.finding for shown in group).items():
+        found = [shown.finding for shown in group]
+        # What nothing reached needs no release note of its own beside a change that a client sees.
+        unreached = [
+            f for f in found if is_about_reach(f) and not (reasons.kind and kind_for(found) == "internal")
+        ]
+        explained = reasons.group(finding for finding in found if finding not in unreached)
+        for key, findings in replace(reasons, kind="internal").group(unreached).items():
+            explained.setdefault(key, []).extend(findings)
+        for (reason, kind), findings in explained.items():
             records = [
                 {**record_of(same[0]), "server": same[0].server, "digests": _digests(same)}
                 for same in _by_scope(findings).values()
@@ -259,8 +282,9 @@ def from_token(token: str, config: Config) -> list[ShownDifference]:
 
 def accepting_command(findings: Sequence[Finding], options: Sequence[str] = ()) -> str:
     """The `approve` command that accepts the findings. The options must be quoted for a shell already."""
-    kind = usual_kind(findings)
-    reason = "why clients must adapt" if kind == "break" else "what changed, for the release notes"
+    kind = kind_for(findings)
+    reasons = {"break": "why clients must adapt", "internal": "why this needs no case"}
+    reason = reasons.get(kind, "what changed, for the release notes")
     return " ".join([typed_program(), "approve", "--as", kind, f'--reason "{reason}"', *options])
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
@@ -15,7 +16,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.checks.contract.approvals import Reasons
-from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
+from mcp_lockstep.checks.contract.base_commit import NoBase, ReleaseBase, find_base
 from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.proposals import contract_holds
 from mcp_lockstep.compare import since_base
@@ -26,12 +27,14 @@ from mcp_lockstep.compare.behaviour_approvals import (
     accepting_command,
     check_kind,
     contracts_hash,
+    is_about_reach,
     is_approvable,
     save_run,
     with_tokens,
     write_approvals,
 )
 from mcp_lockstep.compare.comparison import CompareOptions, compare
+from mcp_lockstep.compare.missed import missed_by
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
@@ -42,10 +45,10 @@ from mcp_lockstep.findings import FAIL_ON_LEVELS, ChangeKind, Finding, Report
 from mcp_lockstep.git import Base
 from mcp_lockstep.reports import print_progress
 from mcp_lockstep.reports.policy import apply_policy, check_policy
-from mcp_lockstep.rules import Rule
 from mcp_lockstep.secrets import mask
 
 _PROGRESS_SECONDS: Final = 10
+_NO_REACH: Final = {"tools": 0, "tools_reached": 0, "changed_lines": 0, "changed_lines_reached": 0}
 # The options that decide which calls are made, except any that may hold a secret or open the sandbox.
 _REPEATED: Final = ("calls", "seed", "allow", "allow_all", "tool", "cases")
 _REPEATED_FOR_SERVERS: Final = ("era", "transport", "timeout", "read", "openapi")
@@ -191,16 +194,6 @@ def _cases(path: Path | None, selection: Selection) -> list[Case]:
     return []
 
 
-NOTHING_COMPARED: Final = Rule(
-    "nothing-compared",
-    "error",
-    "No call succeeded on the old server, so the comparison shows nothing",
-    group="compare",
-    why="Two servers that refuse every call agree, whatever their handlers do.",
-    fix="Give the server what it needs with `--env`, or start from one case in which a call succeeds.",
-)
-
-
 class Interrupted(KeyboardInterrupt):
     """Carries the report of what a comparison had found when it was stopped."""
 
@@ -209,41 +202,38 @@ class Interrupted(KeyboardInterrupt):
         self.cause, self.report = cause, report
 
 
-def _report(pairs: Iterable[tuple[Server, Server]], settings: CompareOptions) -> Report:
+def _report(
+    pairs: Iterable[tuple[Server, Server]], settings: CompareOptions, *, spans_releases: bool = False
+) -> Report:
     """A tool that several servers have is reached if it was on each of them."""
-    report = Report("compare", data={"seed": settings.seed, "compared": []})
-    tools, missed = set[str](), set[str]()
+    report = Report("compare", data={"seed": settings.seed, "compared": [], "reach": _NO_REACH})
+    tools, missed, lines = set[str](), set[str](), Counter[str]()
     for old, new in pairs:
         result = compare(old, new, settings)
-        findings = list(result.findings)
-        if not (result.interrupt or result.reached(settings.tools)):
-            which = f" to {', '.join(settings.tools)}" if settings.tools else ""
-            message = f"no call{which} succeeded on {old.name}"
-            findings.append(NOTHING_COMPARED.finding(message, server=new.name))
-        standing, policy = apply_policy(findings, settings.config)
+        gaps = missed_by(result, old, new, settings, spans_releases=spans_releases)
+        standing, policy = apply_policy((*result.findings, *gaps.findings), settings.config)
+        tools |= set(result.tools)
+        missed |= set(result.tools) - set(result.tools_reached)
+        lines.update(gaps.data)
         compared = [
             {"old": old.name, "new": new.name, "era": era, "tools": reach.as_json()}
             for era, reach in result.reaches.items()
         ]
-        data = {"compared": compared, "sandbox": result.sandbox}
+        counts = {"tools": len(tools), "tools_reached": len(tools - missed), **lines}
+        data = {"compared": compared, "sandbox": result.sandbox, "reach": counts}
         notes = (*result.notes, *policy)
         report = report.joined(Report("compare", standing, notes=notes, data=data, left_out=result.left_out))
-        tools |= set(result.tools)
-        missed |= set(result.tools) - set(result.tools_reached)
         if result.interrupt:
-            raise Interrupted(result.interrupt, _with_reach(report, len(tools), len(tools - missed)))
-    return _with_reach(report, len(tools), len(tools - missed))
-
-
-def _with_reach(report: Report, tools: int, reached: int) -> Report:
-    return replace(report, data={**report.data, "reach": {"tools": tools, "tools_reached": reached}})
+            raise Interrupted(result.interrupt, report)
+    return report
 
 
 def _joined(reports: Sequence[Report]) -> Report:
     """One report for servers that have different tools, so their reach adds up."""
     counts = [report.data["reach"] for report in reports if "reach" in report.data]
-    tools, reached = (sum(count[key] for count in counts) for key in ("tools", "tools_reached"))
-    return _with_reach(reduce(Report.joined, reports), tools, reached)
+    whole = reduce(Report.joined, reports)
+    reach = {key: sum(count[key] for count in counts) for key in _NO_REACH}
+    return replace(whole, data={**whole.data, "reach": reach})
 
 
 def _since_base(ref: str, request: CompareRequest, selection: Selection) -> Report:
@@ -319,7 +309,8 @@ def _compared_since(
             for server in installed
             if isinstance(old := former.get(server.name), Server)
         ]
-        report = _report(pairs, replace(_settings(request, selection), approved=broken))
+        settings = replace(_settings(request, selection), approved=broken)
+        report = _report(pairs, settings, spans_releases=isinstance(base, ReleaseBase))
     obstacles, policy = apply_policy((old for old in former.values() if isinstance(old, Finding)), config)
     new = [f"{server.name} is new since the base" for server in installed if server.name not in former]
     notes = (*(f"{sentence}." for sentence in new), *policy)
@@ -329,7 +320,7 @@ def _compared_since(
 def _save(findings: Iterable[Finding], folder: Path) -> str:
     """Write each finding's case. A file with other content is kept, since it may have been edited."""
     written = []
-    for finding in (finding for finding in findings if finding.evidence):
+    for finding in (finding for finding in findings if finding.evidence and not is_about_reach(finding)):
         text = mask(finding.evidence or "")
         stem = re.sub(
             r"[^\w-]+", "_", f"{finding.tool or finding.prompt or finding.resource}-{finding.rule}"

@@ -93,6 +93,15 @@ class Edits:
         constants = (reader for reader in readers if reader.defines & names and not reader.function)
         return _literals([*related, *constants])
 
+    def words_leading_to(self, function: Statement) -> Iterator[str]:
+        """The names and strings around a function and its callers, the nearest first. One may be a tool's."""
+        goals = [function]
+        for _ in range(_MOST_CALLERS + 1):
+            for part in (part for goal in goals for part in (goal, *goal.above())):
+                yield from (part.name, *(token.value for token in part.tokens if token.kind == "text"))
+            functions = dict.fromkeys(goal.function for goal in goals)
+            goals = [caller for function in functions if function for caller in self._callers(function)]
+
     def _find(self, old: Mapping[str, Statement], sources: Mapping[str, Path], changed: set[str]) -> None:
         new = {name: parse(file) for name, file in sorted(sources.items())}
         for statement in (statement for module in new.values() for statement in module.below()):

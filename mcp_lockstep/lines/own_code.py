@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Final
@@ -57,6 +57,8 @@ class OwnCode:
     """The name and version of each dependency that the server loaded."""
     shipped: Sequence[Path] = ()
     """All files of an installed Python package, whose root also holds the other packages."""
+    python: str | None = None
+    """The interpreter of a Python server."""
 
     @cached_property
     def project_files(self) -> Sequence[Path]:
@@ -86,7 +88,8 @@ def own_code(server: Server, era: Era, config: Config, transport: TransportName 
             answers = list(probe.answers())
         names = dict.fromkeys(name for answer in answers for name in answer["loaded"])
         maps = {Path(name): own for answer in answers for name, own in answer.get("sources", {}).items()}
-        return _sorted_out(server, [Path(name) for name in names if Path(name).is_file()], maps)
+        code = _sorted_out(server, [Path(name) for name in names if Path(name).is_file()], maps)
+        return replace(code, python=answers[-1].get("python") if answers else None)
     return OwnCode(server)
 
 

@@ -187,8 +187,8 @@ def _parts(node: Node) -> list[Node]:
 
 
 def _is_no_code(node: Node) -> bool:
-    if node.type == "expression_statement":  # A docstring.
-        return node.named_child_count == 1 and node.named_children[0].type == "string"
+    if node.type == "expression_statement":  # A docstring, or an empty body.
+        return node.named_child_count == 1 and node.named_children[0].type in ("string", "ellipsis")
     if node.type in ("import_statement", "import_specifier", "export_statement"):
         return any(child.type == "type" for child in node.children)
     is_class_name = node.parent is not None and node.parent.type == "class_declaration"

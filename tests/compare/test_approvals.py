@@ -331,5 +331,5 @@ def test_a_pass_says_how_many_tools_it_reached(compare):
     commit()
     change(COMMENT)
     report = compare(base="HEAD").report
-    assert report["reach"] == {"tools": 3, "tools_reached": 2}
+    assert (report["reach"]["tools"], report["reach"]["tools_reached"]) == (3, 2)
     assert "search" in " ".join(report["left_out"])

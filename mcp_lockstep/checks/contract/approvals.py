@@ -208,6 +208,12 @@ def approvals_since(base: Base, config: Config, former_contract: Path | None = N
     ]
 
 
+def stored_approvals(config: Config) -> list[Approval]:
+    """All approvals in the folder, also those that the base has."""
+    files = sorted(config.contract.parent.glob(f"{_FOLDER}/*.json"))
+    return [approval for file in files for approval in _approvals_in(documents.read(file), file)]
+
+
 def _ids_at(base: Base, places: Sequence[Path]) -> Iterator[str]:
     for file in base.files(*_pathspecs(places)):
         if file.name == _SHARED_FILE:

@@ -108,7 +108,8 @@ def report() -> bytes:
     lines = [run.pop() for _ in range(len(run))]
     if monitoring:
         monitoring.restart_events()
-    answer = {"lines": [(number_of(name), line) for name, line in lines], "loaded": loaded}
+    pairs = [(number_of(name), line) for name, line in lines]
+    answer = {"lines": pairs} if numbers else {"loaded": loaded, "python": sys.executable}
     return json.dumps(answer).encode() + b"\n"
 
 

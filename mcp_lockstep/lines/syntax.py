@@ -173,7 +173,7 @@ def _read_function(node: Node, function: Statement) -> None:
 
 
 def _decorators(node: Node) -> list[Node]:
-    is_decorated = node.parent and node.parent.type == "decorated_definition"
+    is_decorated = node.parent and node.parent.type == "decorated_definition" and node.type != "decorator"
     return node.parent.children[:-1] if node.parent and is_decorated else []
 
 

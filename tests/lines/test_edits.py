@@ -9,6 +9,7 @@ from mcp_lockstep.lines.edits import Edits, literals_in
 from mcp_lockstep.lines.own_code import OwnCode
 from mcp_lockstep.lines.probe import Line
 
+OTHER = "@tool(most=1)\ndef other():\n    return 1\n"
 SOURCES = {
     "py": """\
 from json import dumps
@@ -23,7 +24,7 @@ def clip(count, unit='px'):
 
 def resize(count):
     return dumps(clip(count))
-
+@tool(most=1)
 def other():
     return 1
 """,
@@ -73,8 +74,8 @@ def numbers(edits):
         ("py", 'count, "a b"', '(count, "a " \n "b")'),
         ("py", "other():", 'other():\n    """Says one."""'),
         ("py", "(count, unit='px'):", "(count: int, unit: str = 'px') -> int:", "LIMIT =", "LIMIT: int ="),
-        ("py", "def other():\n    return 1\n", "", "def clip", "def other():\n    return 1\ndef clip"),
-        ("py", "def other():\n    return 1\n", ""),
+        ("py", OTHER, "", "def clip", f"{OTHER}def clip"),
+        ("py", OTHER, ""),
         ("ts", ";\n", " /* note */\n", "'px'", '"px"', "x =>", "(x) =>"),
         ("ts", "return Math.min(count, LIMIT);", "{\n return Math.min(count, LIMIT,);\n}"),
         (
@@ -101,6 +102,7 @@ def test_comments_layout_types_and_order_are_no_change(edited, change):
         (("py", "        return min", "    return min"), [8]),
         (("py", "        check(count)\n", ""), [7]),
         (("py", "LIMIT = 10", "LIMIT = 11"), [8]),
+        (("py", "most=1", "most=2"), [13]),
         (("py", "from json", "from yaml"), [12]),
         (("py", "(count):", "(count: Annotated[int, Field(le=9)]):"), [11]),
         (("ts", "(x + 1) * 2", "x + 1 * 2"), [5]),

@@ -167,7 +167,7 @@ def _lines_not_reached(lines: Sequence[Line], server: str) -> Finding:
     by_file: dict[str, list[str]] = {}
     for line in sorted(set(lines)):
         by_file.setdefault(display(Path(line.file)), []).append(str(line.number))
-    places = "; ".join(f"{file} {some_of(numbers)}" for file, numbers in by_file.items())
+    places = "; ".join(f"{file}:{some_of(numbers)}" for file, numbers in by_file.items())
     message = f"nothing ran these changed lines: {places}"
     return LINES_NOT_REACHED.finding(message, server=server, file=next(iter(by_file)), line=min(lines).number)
 

@@ -33,8 +33,8 @@ def repo(tmp_path, monkeypatch, lockstep):
         Path(__file__).with_name("notes_server.py").read_text().replace("def echo(query):\n", RARE)
     )
     replace(SERVER, "in sys.stdin.buffer:", 'in sys.stdin.buffer if __name__ == "__main__" else ():')
-    server = {"command": [sys.executable, "server.py"], "restart": False}
-    write("lockstep.yml", {"eras": ["legacy"], "servers": {"main": server}, "compare": {"calls": 12}})
+    server = {"command": [sys.executable, "server.py"], "restart": False, "sandbox": False}
+    write("lockstep.yml", {"eras": ["legacy"], "servers": {"main": server}, "compare": {"calls": 18}})
     assert lockstep("approve").code == 0
     git("init", "-b", "main")
     commit()
@@ -70,7 +70,7 @@ def test_other_lines_are_one_warning_and_the_last_line_counts_them(lockstep):
     replace(SERVER, "len(NOTES)", "len([*NOTES])")
     replace(SERVER, "def rare(query):", 'def rare(query: str):\n    """Is rare."""')
     green = lockstep("compare", "--base=main")
-    assert (green.code, "lines-not-reached" in green.out) == (0, True)
+    assert (green.code, "lines-not-reached" in green.out) == (0, True), green.out
     assert green.out.endswith("passed: 3 of 3 tools, 1 of 2 changed lines (1 warning)\n")
 
 
@@ -84,6 +84,7 @@ def test_other_lines_are_one_warning_and_the_last_line_counts_them(lockstep):
 def test_a_function_that_a_test_or_a_case_enters_is_not_reported(compare, file, text):
     Path(file).parent.mkdir(exist_ok=True)
     Path(file).write_text(text)
+    replace(Path("lockstep.yml"), '"sandbox": false', '"sandbox": {}')  # Tests run only in the sandbox.
     replace(SERVER, '{"said": "rare"}', 'dict(said="rare")')
     assert compare() == (0, [])
 

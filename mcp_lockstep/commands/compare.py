@@ -7,11 +7,10 @@ from pathlib import Path
 from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.approve import add_kind_option, record_again
 from mcp_lockstep.commands.options import add_server_options, typed
-from mcp_lockstep.compare import run as comparing
-from mcp_lockstep.compare.run import CompareRequest, Interrupted
-from mcp_lockstep.driver.selection import Selection, ServerOptions
+from mcp_lockstep.compare.run import CompareRequest, Interrupted, report_of
+from mcp_lockstep.driver.selection import ServerOptions
 from mcp_lockstep.errors import LockstepError
-from mcp_lockstep.findings import FAIL_ON_LEVELS, Report
+from mcp_lockstep.findings import FAIL_ON_LEVELS
 from mcp_lockstep.reports import emit, print_error
 
 
@@ -53,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     request = typed(CompareRequest, args)
     selection = request.select(typed(ServerOptions, args))
     try:
-        report = comparing.report_of(request, selection)
+        report = report_of(request, selection)
     except Interrupted as interrupt:
         data = {**interrupt.report.data, "interrupted": True}
         emit(replace(interrupt.report, failing=FAIL_ON_LEVELS[args.fail_on], data=data), args.format)
@@ -64,10 +63,6 @@ def run(args: argparse.Namespace) -> int:
         notes = record_again(selection, (finding for finding in report.findings if finding.approved))
         report = replace(report, notes=(*report.notes, *notes))
     return emit(report, args.format, args.junit)
-
-
-def report_of(args: argparse.Namespace, selection: Selection) -> Report:
-    return comparing.report_of(typed(CompareRequest, args), selection)
 
 
 def _count(text: str) -> int:

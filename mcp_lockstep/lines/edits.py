@@ -172,15 +172,6 @@ def has_run(statement: Statement, lines: AbstractSet[Line]) -> bool:
     return not lines.isdisjoint(lines_showing(statement))
 
 
-def literals_in(files: Iterable[Path]) -> list[Literal]:
-    """The strings and numbers in source files, without docstrings and imports."""
-    statements: list[Statement] = []
-    for file in files:
-        with suppress(RecursionError):
-            statements += parse(file).below()
-    return _literals(statements)
-
-
 def _literals(statements: Iterable[Statement]) -> list[Literal]:
     tokens = (token for statement in statements if not statement.is_import for token in statement.tokens)
     return list(dict.fromkeys(value for token in tokens for value in _value_of(token)))

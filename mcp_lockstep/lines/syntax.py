@@ -136,7 +136,7 @@ def _read(node: Node, statement: Statement) -> None:
     elif node.type == "type":  # Only a call in an annotation runs, such as pydantic's Field(le=9).
         for call in _calls_in(node):
             _read(call, statement)
-    elif _GROUPS.fullmatch(node.type):
+    elif _GROUPS.fullmatch(node.type) or (node.type == "tuple_pattern" and "," not in _text(node)):
         for child in _parts(node):
             _read(child, statement)
     elif _FUNCTION.fullmatch(node.type):

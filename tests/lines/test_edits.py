@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.lines.edits import Edits, literals_in
+from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import OwnCode
 from mcp_lockstep.lines.probe import Line
 
@@ -130,7 +130,6 @@ def test_distance_grows_from_the_line_to_its_function_to_a_caller(edited):
 def test_literals_come_from_both_sides_and_the_guards(edited):
     edits = edited("py", "LIMIT = 10", "LIMIT = 0x20")
     assert {10, 32, "em"} <= set(edits.literals_near(edits.lines[0]))
-    assert literals_in(edits.code.files) == [32, 2, "px", "em", "a b", 1]
 
 
 @pytest.mark.parametrize(

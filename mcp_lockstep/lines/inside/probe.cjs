@@ -142,4 +142,8 @@ function start() {
 }
 
 const isServer = require("node:worker_threads").isMainThread && !LAUNCHER.test(fileAt(process.argv[1] ?? ""));
-if (isServer && process.features.inspector && !process.versions.bun && !process.versions.deno) start();
+try {
+  if (isServer && !process.versions.bun && !process.versions.deno) start();
+} catch {
+  // Some processes have no inspector, such as the one that leads `node --test`.
+}

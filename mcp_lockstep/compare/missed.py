@@ -95,7 +95,7 @@ def missed_by(
         return Report("compare", (NOTHING_COMPARED.finding(message, server=new.name),))
     findings = list(_too_few_tools(result, new.name, settings.config))
     # A run on some of the tools is not meant to reach the changes of the others.
-    if not (result.edits and result.lines_run) or settings.tools:
+    if not result.lines_run or settings.tools:
         return Report("compare", tuple(findings))
     edits = result.edits
     run = result.lines_run | _run_by_the_repo(edits, result.lines_run, new, settings)

@@ -1,5 +1,6 @@
 # The matrix is Nox's own session list: a version in lockstep.yml, or a session tagged `pr` in
-# noxfile_local.py, arrives here with no edit. In branch protection, require the job "All checks".
+# noxfile_local.py, arrives here with no edit. So does the secret or variable for each ${NAME} in lockstep.yml.
+# In branch protection, require the job "All checks".
 name: CI
 
 on:
@@ -49,7 +50,9 @@ jobs:
         with:
           enable-cache: true
           cache-suffix: plan
-          cache-dependency-glob: mcp_lockstep/toolchain/locks/gate.txt
+          cache-dependency-glob: |
+            mcp_lockstep/pin.json
+            lockstep.yml
       - name: List the sessions
         id: matrix
         env:
@@ -61,75 +64,43 @@ jobs:
   cell:
     name: ${{ matrix.name }}
     needs: plan
-    runs-on: ${{ matrix.os || 'ubuntu' }}-latest
-    timeout-minutes: 30
     permissions:
       contents: read
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
-    steps:
-      - name: Fetch the commit that a forced push replaced
-        if: ${{ github.event.forced }}
-        continue-on-error: true # The gate says so if it lacks that commit.
-        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          ref: ${{ github.event.before }}
-          persist-credentials: false
-          fetch-depth: 0
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          persist-credentials: false
-          # The contract is compared with the one that clients have, at an earlier commit.
-          fetch-depth: 0
-      - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
-        with:
-          python-version: ${{ matrix.python }}
-          # What gets published is built from nothing that another run could have written.
-          enable-cache: ${{ matrix.session != 'package' }}
-          cache-suffix: cell-${{ strategy.job-index }}
-          cache-dependency-glob: |
-            mcp_lockstep/toolchain/locks/*.txt
-            */pyproject.toml
-            */uv.lock
-      # setup-node keys its cache by files alone. With one key, the first cell to end would save its own
-      # cache for all, though it may have installed nothing.
-      - name: Give this cell its own key for npm's cache
-        env:
-          SESSION: ${{ matrix.session }}
-        run: mkdir -p .lockstep && echo "$SESSION" > .lockstep/npm-cache-key
-      - uses: actions/setup-node@820762786026740c76f36085b0efc47a31fe5020 # v7.0.0
-        with:
-          node-version: ${{ matrix.node }}
-          cache: ${{ matrix.session != 'package' && 'npm' || '' }}
-          package-manager-cache: false
-          cache-dependency-path: |
-            **/package-lock.json
-            .lockstep/npm-cache-key
-      - name: Allow the user namespaces that the sandbox needs
-        if: ${{ runner.os == 'Linux' }}
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - name: Run the session
-        env:
-          MCP_LOCKSTEP_SANDBOX: ${{ runner.os == 'Linux' && 'required' || '' }}
-          SESSION: ${{ matrix.session }}
-          OPENAI_API_KEY: ${{ matrix.session == 'agent' && secrets.OPENAI_API_KEY || '' }}
-          MCP_LOCKSTEP_MODEL_KEY: ${{ matrix.session == 'agent' && secrets.MCP_LOCKSTEP_MODEL_KEY || '' }}
-        run: bash test.sh --verbose "$SESSION"
-      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        if: ${{ !cancelled() }}
-        with:
-          name: reports-${{ strategy.job-index }}
-          path: .lockstep/reports/
-          include-hidden-files: true
-          if-no-files-found: ignore
-          retention-days: 14
-      - name: Keep the packages that passed
-        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        if: ${{ matrix.session == 'package' && hashFiles('dist/SHA256SUMS') }}
-        with:
-          name: dist
-          path: dist/
+    # actionlint does not know the `$/` form that zizmor prefers.
+    uses: ./.github/workflows/cell.yml # zizmor: ignore[self-repository]
+    with:
+      session: ${{ matrix.session }}
+      python: ${{ matrix.python }}
+      node: ${{ matrix.node }}
+      os: ${{ matrix.os || 'ubuntu' }}
+      index: ${{ format('{0}', strategy.job-index) }}
+      variables: ${{ matrix.variables }}
+      secrets: ${{ matrix.secrets || '[]' }}
+    # GitHub looks these up before it starts the job, so no runner gets the other secrets.
+    secrets:
+      VALUE_0: ${{ secrets[fromJSON(matrix.secrets || '[]')[0]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_1: ${{ secrets[fromJSON(matrix.secrets || '[]')[1]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_2: ${{ secrets[fromJSON(matrix.secrets || '[]')[2]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_3: ${{ secrets[fromJSON(matrix.secrets || '[]')[3]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_4: ${{ secrets[fromJSON(matrix.secrets || '[]')[4]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_5: ${{ secrets[fromJSON(matrix.secrets || '[]')[5]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_6: ${{ secrets[fromJSON(matrix.secrets || '[]')[6]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_7: ${{ secrets[fromJSON(matrix.secrets || '[]')[7]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_8: ${{ secrets[fromJSON(matrix.secrets || '[]')[8]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_9: ${{ secrets[fromJSON(matrix.secrets || '[]')[9]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_10: ${{ secrets[fromJSON(matrix.secrets || '[]')[10]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_11: ${{ secrets[fromJSON(matrix.secrets || '[]')[11]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_12: ${{ secrets[fromJSON(matrix.secrets || '[]')[12]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_13: ${{ secrets[fromJSON(matrix.secrets || '[]')[13]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_14: ${{ secrets[fromJSON(matrix.secrets || '[]')[14]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_15: ${{ secrets[fromJSON(matrix.secrets || '[]')[15]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_16: ${{ secrets[fromJSON(matrix.secrets || '[]')[16]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_17: ${{ secrets[fromJSON(matrix.secrets || '[]')[17]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_18: ${{ secrets[fromJSON(matrix.secrets || '[]')[18]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
+      VALUE_19: ${{ secrets[fromJSON(matrix.secrets || '[]')[19]] }} # zizmor: ignore[obfuscation,overprovisioned-secrets]
 
   all:
     name: All checks

@@ -23,9 +23,7 @@ jobs:
       contents: read
     with:
       tier: release
-    secrets:
-      OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-      MCP_LOCKSTEP_MODEL_KEY: ${{ secrets.MCP_LOCKSTEP_MODEL_KEY }}
+    secrets: inherit # zizmor: ignore[secrets-inherit] ci.yml picks those that lockstep.yml names.
   # >>> python
 
   pypi:

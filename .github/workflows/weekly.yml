@@ -17,3 +17,4 @@ jobs:
       contents: read
     with:
       tier: weekly
+    secrets: inherit # zizmor: ignore[secrets-inherit] ci.yml picks those that lockstep.yml names.

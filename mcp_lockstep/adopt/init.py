@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.adopt.project import runtime_of, versions_for, with_build
-from mcp_lockstep.adopt.settings import StarterConfig, settings_for, variables_in
+from mcp_lockstep.adopt.settings import StarterConfig, settings_for
 from mcp_lockstep.adopt.starter_cases import starter_cases
 from mcp_lockstep.adopt.workflow import (
-    SOURCE_VARIABLE,
+    SETUP_ACTION,
     Workflow,
-    installed_from,
     path_of,
+    pinned_source,
+    remove_unused_wheels,
     scheduled_workflow_for,
-    secret_name,
-    source_for_ci,
-    source_in,
     updated,
     with_record,
     workflow_for,
@@ -37,6 +35,7 @@ from mcp_lockstep.findings import Report
 from mcp_lockstep.git import repository_of
 from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
+from mcp_lockstep.secrets.ci import secret_name, variables_for_ci
 from mcp_lockstep.toolchain.builds import BuildError, build_line
 
 _ACTIONS: Final = {"written": "Wrote", "updated": "Updated", "kept": "Kept the existing"}
@@ -49,6 +48,7 @@ class InitOptions:
     tool: Sequence[str] = ()
     build: str | None = None
     schedule: bool = False
+    vendor: bool = False
 
 
 def adopt(options: InitOptions, named: ServerOptions) -> Report:
@@ -62,9 +62,7 @@ def adopt(options: InitOptions, named: ServerOptions) -> Report:
         and not (root / "mcp_lockstep").exists()
     ):
         config = load_config(root / FILE_NAME)
-        saved = _save(
-            {}, list(config.servers.values()), variables_in(repr(config)), schedule=options.schedule
-        )
+        saved = _save({}, list(config.servers.values()), variables_for_ci(config), options)
         return replace(saved, notes=(*saved.notes, *_about_builds(config, repository)))
     if not is_named:
         raise InputError(
@@ -106,10 +104,8 @@ def adopt(options: InitOptions, named: ServerOptions) -> Report:
         advice += (prefix + note for note in about_cases)
     notes += summary([survey.server for survey in surveys])[0]
     # The workflow runs the servers of lockstep.yml, which is never rewritten.
-    variables = tuple(dict.fromkeys([*variables_in(repr(existing_config)), *settings.variables]))
-    saved = _save(
-        files, list(existing_config.servers.values()) or servers, variables, schedule=options.schedule
-    )
+    variables = tuple(dict.fromkeys([*variables_for_ci(existing_config), *settings.variables]))
+    saved = _save(files, list(existing_config.servers.values()) or servers, variables, options)
     if not existing_config.servers:
         advice += _about_settings(settings, named.config)
     elif lacking := [entry.name for entry in selection.entries if entry.name not in existing_config.servers]:
@@ -125,16 +121,19 @@ def adopt(options: InitOptions, named: ServerOptions) -> Report:
 
 
 def _save(
-    files: Mapping[Path, str], servers: Sequence[Server], variables: Sequence[str], *, schedule: bool
+    files: Mapping[Path, str | bytes],
+    servers: Sequence[Server],
+    variables: Sequence[str],
+    options: InitOptions,
 ) -> Report:
     """Write the files and workflows that are new, and bring the existing workflows up to date."""
     root = Path.cwd()
     repository = repository_of(root) or root
-    source = source_for_ci(installed_from(), repository) or source_in(path_of(root, repository))
+    source, wheel = pinned_source(root, repository, vendor=options.vendor)
     workflows = [workflow_for(root, repository, servers, variables, source)]
-    if schedule or path_of(root, repository, "newest").exists():
+    if options.schedule or path_of(root, repository, "newest").exists():
         workflows.append(scheduled_workflow_for(root, repository, variables, source))
-    files = {**files, **{workflow.path: with_record(workflow.text) for workflow in workflows}}
+    files = {**files, **wheel, **{workflow.path: with_record(workflow.text) for workflow in workflows}}
     actions = dict.fromkeys(files, "kept") | dict.fromkeys(_write_new(files), "written")
     advice: list[str] = []
     for workflow in (workflow for workflow in workflows if actions[workflow.path] == "kept"):
@@ -147,6 +146,7 @@ def _save(
             write_atomically(workflow.path, update.text)
             actions[workflow.path] = "updated"
         advice += (f"{name} keeps your edit where init now writes:\n{lines}" for lines in update.unapplied)
+    remove_unused_wheels(root, repository)
     new = [workflow for workflow in workflows if actions[workflow.path] != "kept"]
     notes = [f"{_ACTIONS[action]} {display(path)}" for path, action in actions.items()]
     data = {action: [display(path) for path in actions if actions[path] == action] for action in _ACTIONS}
@@ -225,7 +225,7 @@ def _cases(survey: Survey, pin: Contract, path: Path, config: Config) -> tuple[d
     ]
 
 
-def _write_new(files: Mapping[Path, str]) -> list[Path]:
+def _write_new(files: Mapping[Path, str | bytes]) -> list[Path]:
     """Write the files that do not exist yet: all of them, or none."""
     written: list[Path] = []
     try:
@@ -263,23 +263,16 @@ def _about_settings(settings: StarterConfig, host_file: Path | None) -> Iterator
         yield f"{FILE_NAME} names {paths}: another machine will not have that."
 
 
-def _about_workflows(
-    workflows: Sequence[Workflow], variables: Sequence[str], source: str | None
-) -> Iterator[str]:
+def _about_workflows(workflows: Sequence[Workflow], variables: Sequence[str], source: str) -> Iterator[str]:
     if not workflows:
         return
-    if source is None:
-        names = " and ".join(display(workflow.path) for workflow in workflows)
-        yield (
-            f"Fill in {SOURCE_VARIABLE} in {names}: CI cannot reach the place that this copy of mcp-lockstep "
-            "came from, such as a folder or an SSH URL. Name an https git URL, or a wheel that you commit."
-        )
-    elif source.startswith("./"):
+    if source.startswith("./"):
         yield f"Commit {source}: the workflow installs mcp-lockstep from it."
-    for workflow in (workflow for workflow in workflows if not workflow.builds):
+    if not all(workflow.builds for workflow in workflows):
         yield (
             f"If the server must be built, give it a `build` in {FILE_NAME}. "
-            f"Steps that install its tools go in {display(workflow.path)}."
+            f"Steps that install its tools go in {SETUP_ACTION}/action.yml."
         )
     if variables:
-        yield f"The workflow reads the repository secrets {', '.join(map(secret_name, variables))}."
+        names = ", ".join(map(secret_name, variables))
+        yield f"The workflow reads the repository secrets or variables {names}."

@@ -24,8 +24,11 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.documents.yaml12 import flow
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.git import git_answer
+from mcp_lockstep.secrets.ci import secret_name
 from mcp_lockstep.toolchain.builds import NODE_INSTALLS
 from mcp_lockstep.toolchain.newest_release import newest_release
+from mcp_lockstep.toolchain.wheels import own_wheel
 
 
 def installed_from() -> dict[str, Any]:
@@ -58,7 +61,30 @@ def source_for_ci(record: dict[str, Any], repository: Path) -> str | None:
     return f"{source}#{'&'.join(f'{key}={value}' for key, value in fragment.items() if value)}".rstrip("#")
 
 
+def pinned_source(root: Path, repository: Path, *, vendor: bool) -> tuple[str, dict[Path, bytes]]:
+    """From where CI is to install mcp-lockstep, and the wheel to write if it cannot fetch this copy."""
+    reachable, earlier = source_for_ci(installed_from(), repository), source_in(path_of(root, repository))
+    if not (vendor or _VENDORED.fullmatch(earlier or "")) and (source := reachable or earlier):
+        return source, {}
+    # Go would look for all its modules in vendor/. Other languages have git ignore that folder.
+    is_taken = (root / "go.mod").exists() or git_answer(root, "check-ignore", "vendor/")
+    wheel = own_wheel()
+    kept = root / (".vendor" if is_taken else "vendor") / wheel.name
+    return f"./{kept.relative_to(repository).as_posix()}", {kept: wheel.read_bytes()}
+
+
+def remove_unused_wheels(root: Path, repository: Path) -> None:
+    """Delete the wheels that an earlier `init` wrote, once no workflow names them."""
+    workflows = b"".join(file.read_bytes() for file in repository.glob(".github/workflows/*.y*ml"))
+    for folder in ("vendor", ".vendor"):
+        for wheel in root.glob(f"{folder}/mcp_lockstep-*-0s*.whl"):
+            if wheel.name.encode() not in workflows:
+                wheel.unlink()
+
+
 SOURCE_VARIABLE: Final = "MCP_LOCKSTEP_SOURCE"
+SETUP_ACTION: Final = ".github/actions/lockstep-setup"
+_VENDORED: Final = re.compile(r"\./.*vendor/mcp_lockstep-[^/]+-0[gs][0-9a-f]+-[^/]+")
 
 _WORKFLOW: Final = """\
 name: {title}
@@ -96,7 +122,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix: ${{{{ fromJSON(needs.plan.outputs.matrix) }}}}
-{start_on_os}{node}{build}{install}{sandbox}\
+{start_on_os}{node}{setup}{build}{install}{sandbox}\
       - name: Run the gate
         env:
 {required}\
@@ -136,7 +162,7 @@ concurrency:
 jobs:
   newest:
     name: Check the newest release of each server against its pin
-{start}{node}{install}{sandbox}\
+{start}{node}{setup}{install}{sandbox}\
       - name: Check them
         env:
 {required}{secrets}\
@@ -186,10 +212,10 @@ _INSTALL: Final = """\
           : "${{{variable}:?fill it in, in this workflow}}"
           uv tool install --python ">=3.10" "mcp-lockstep @ ${variable}"
 """
-_FILL_IN: Final = """\
-  # FILL IN: the mcp-lockstep that wrote this file came from a place that CI cannot reach. Name a
-  # git URL (git+https://HOST/OWNER/mcp-lockstep@COMMIT), or commit its wheel and name that
-  # (./vendor/NAME.whl). It is not on PyPI: never install it by name.
+_SETUP: Final = f"""\
+      - name: Your own set-up steps
+        if: ${{{{ hashFiles('{SETUP_ACTION}/action.y*ml') }}}}
+        uses: ./{SETUP_ACTION} # zizmor: ignore[self-repository]
 """
 _NODE: Final = """\
       - uses: actions/setup-node@820762786026740c76f36085b0efc47a31fe5020 # v7.0.0
@@ -214,7 +240,7 @@ class Workflow:
 
 
 def workflow_for(
-    root: Path, repository: Path, servers: Sequence[Server], variables: Sequence[str], source: str | None
+    root: Path, repository: Path, servers: Sequence[Server], variables: Sequence[str], source: str
 ) -> Workflow:
     """The workflow that runs each cell of the gate on every change."""
     # The gate installs a Python project itself, once for each version. A published server needs no build.
@@ -231,9 +257,7 @@ def workflow_for(
     return Workflow(path, _WORKFLOW.format(**parts, node=node, build=build or hint), builds)
 
 
-def scheduled_workflow_for(
-    root: Path, repository: Path, variables: Sequence[str], source: str | None
-) -> Workflow:
+def scheduled_workflow_for(root: Path, repository: Path, variables: Sequence[str], source: str) -> Workflow:
     """The workflow that checks each server's newest release against its contract, every day."""
     path, parts = _common_parts(root, repository, "newest", variables, source)
     return Workflow(path, _SCHEDULED_WORKFLOW.format(**parts, node=_NODE.format(version='"24"')), builds=True)
@@ -243,6 +267,7 @@ def as_first_written(text: str) -> str:
     """A workflow as `init` wrote it before it kept a record of its lines."""
     for added in (_FORCED_PUSH, _ALLOW_SANDBOX, _REQUIRE_SANDBOX, _SUBMODULES, f"          {_COREPACK}\n"):
         text = text.replace(added, "")
+    text = re.sub(rf"{re.escape(_SETUP)}(?:        .*\n)*| \|\| vars\.\w+ \|\| env\.\w+", "", text)
     return re.sub(r"        env:\n(?=        #)", "", text)
 
 
@@ -253,29 +278,27 @@ def path_of(root: Path, repository: Path, purpose: str = "") -> Path:
 
 
 def _common_parts(
-    root: Path, repository: Path, purpose: str, variables: Sequence[str], source: str | None
+    root: Path, repository: Path, purpose: str, variables: Sequence[str], source: str
 ) -> tuple[Path, dict[str, str]]:
     path, folder = path_of(root, repository, purpose), root.relative_to(repository)
     defaults = f"        working-directory: {_literal(folder.as_posix())}\n"
     depth = "1" if purpose else "0 # the gate reads the contract of an earlier commit"
     submodules = _SUBMODULES if (repository / ".gitmodules").exists() else ""
-    origin = f"{'' if source else _FILL_IN}  {SOURCE_VARIABLE}: {_literal(source or '')}\n"
+    # The last choice keeps a value that the owner's set-up steps have exported.
+    secrets = "".join(
+        f"          {flow(name)}: ${{{{ secrets.{stored} || vars.{stored} || env.{name} }}}}\n"
+        for name, stored in zip(variables, map(secret_name, variables), strict=True)
+    )
     return path, {
         "title": path.stem,
         "start": _START.format(defaults=defaults if folder.parts else "", depth=depth, submodules=submodules),
         "sandbox": _ALLOW_SANDBOX,
         "required": _REQUIRE_SANDBOX,
         "install": _INSTALL.format(variable=SOURCE_VARIABLE),
-        "source": origin,
-        "secrets": "".join(
-            f"          {flow(name)}: ${{{{ secrets.{secret_name(name)} }}}}\n" for name in variables
-        ),
+        "source": f"  {SOURCE_VARIABLE}: {_literal(source)}\n",
+        "setup": _SETUP + (f"        env:\n{secrets}" if secrets else ""),
+        "secrets": secrets,
     }
-
-
-def secret_name(variable: str) -> str:
-    """GitHub keeps the names that start with GITHUB_ to itself."""
-    return f"MCP_{variable}" if variable.upper().startswith("GITHUB_") else variable
 
 
 def _build_steps(root: Path, repository: Path, *, npm_build: bool) -> Iterator[str]:
@@ -360,12 +383,13 @@ def updated(existing: str, new: str) -> Update | None:
         lines = [
             line for line in edit.lines if not ("${{ secrets." in line and line.split(":")[0] + ":" in text)
         ]
+        joins_a_step = edit.start == edit.end and "        env:\n" not in edit.lines
         if any(own.lines == edit.lines and own.start == edit.start for own in owners):
             continue
         if any(map(edit.overlaps, owners)):
             unapplied += ["".join(edit.lines).rstrip()] if edit.lines else []
         else:
-            edits.append(_Edit(edit.start, edit.end, tuple(lines if edit.start == edit.end else edit.lines)))
+            edits.append(_Edit(edit.start, edit.end, tuple(lines if joins_a_step else edit.lines)))
     merged = with_record(_applied(written, text, edits), new)
     try:
         documents.parse(merged.encode(), "workflow.yml")

@@ -21,6 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also write a workflow that checks each server's newest release every day",
     )
+    parser.add_argument(
+        "--vendor",
+        action="store_true",
+        help="keep mcp-lockstep's wheel in vendor/, even if CI could fetch it",
+    )
     add_server_options(parser)
     add_format_option(parser)
 

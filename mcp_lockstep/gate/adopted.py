@@ -20,10 +20,10 @@ from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Report
 from mcp_lockstep.gate.plan import PlannedCell, SessionTraits, ci_matrix, on_first_versions, versions_of
-from mcp_lockstep.gate.summary import missing_secrets_hint
 from mcp_lockstep.inspector.checks import inspect_servers
 from mcp_lockstep.reports import print_progress
 from mcp_lockstep.reports.policy import apply_policy
+from mcp_lockstep.secrets.ci import missing_secrets_hint
 from mcp_lockstep.toolchain.installs import on_version
 
 _BASE: Final = PlannedCell("base", "base")
@@ -158,7 +158,7 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
     if len(failed) < len(reports):
         notes.append(f"Passed: {', '.join(name for name in reports if name not in failed)}.")
     notes += (f"Failed: {name}. To run it again: mcp-lockstep gate --cell {name}" for name in failed)
-    if failed and (hint := missing_secrets_hint(config)):
+    if hint := missing_secrets_hint(config):
         notes.append(hint)
     data: dict[str, Any] = {"cells": {name: "failed" if name in failed else "passed" for name in reports}}
     if base := reports.get(_BASE.session):

@@ -14,7 +14,7 @@ PIN: Final = "mcp_lockstep/pin.json"
 """Only a generated repo has this file, and each update rewrites it."""
 _MERGED_BY_COPIER: Final = (
     *(".gitattributes", ".gitignore", "noxfile.py", "pyproject.toml", "test.sh", ".github/dependabot.yml"),
-    *(f".github/workflows/{name}.yml" for name in ("ci", "deployed", "release", "weekly")),
+    *(f".github/workflows/{name}.yml" for name in ("cell", "ci", "deployed", "release", "weekly")),
     *("mcp_lockstep/**/*", "typescript/lockstep/*"),
 )
 _MARKER: Final = re.compile(rb"(?m)^(?:<<<<<<<|>>>>>>>) ")

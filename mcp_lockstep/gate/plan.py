@@ -15,6 +15,7 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERA_VARIABLE
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.git import edited_files
+from mcp_lockstep.secrets.ci import job_variables
 from mcp_lockstep.toolchain.runtimes import requested_python
 from mcp_lockstep.toolchain.toolbox import INSTALL_SECONDS, tool_python
 
@@ -117,6 +118,7 @@ def sessions_matrix(config: Config, tags: Sequence[str]) -> str:
             "python": cell.python or config.python[0],
             "node": cell.node or config.node[0],
             "era": cell.era or "",
+            **job_variables(config, cell.name),
         } | ({} if config.os == Config.os else {"name": f"{cell.title} on {system}", "os": system})
 
     return ci_matrix(cells, config, job)

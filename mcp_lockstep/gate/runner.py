@@ -22,6 +22,7 @@ from mcp_lockstep.gate.plan import PlannedCell, is_touched, list_cells, on_first
 from mcp_lockstep.gate.summary import CellOutcome, Progress
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import interrupted, temporary_folder
+from mcp_lockstep.secrets.ci import missing_secrets_hint
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
 
 _POLL_SECONDS: Final = 0.02
@@ -160,6 +161,6 @@ def run_gate(
     ran = {outcome.cell for outcome in outcomes}
     left_out = dict.fromkeys(cell.name for cell in cells if cell.name in untouched and cell not in ran)
     whole = [] if order.matrix else order.sessions or [cell.name for cell in cells]
-    hint = summary.missing_secrets_hint(config)
+    hint = missing_secrets_hint(config)
     code = summary.conclude(outcomes, list(left_out), verbose=order.verbose, whole=whole, hint=hint)
     return RunResult(code, frozenset(outcome.cell for outcome in outcomes if not outcome.passed), complete)

@@ -1,6 +1,5 @@
 """What test.sh prints: progress, then a grid, then the causes of what failed."""
 
-import json
 import os
 import re
 import shlex
@@ -13,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.config import Config
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import OUTPUT, Finding, Report
@@ -127,7 +125,7 @@ def conclude(
 ) -> int:
     """Print the end of a run, and return its exit code.
 
-    `whole` names the sessions whose name alone selects the cells that ran. `hint` is shown if one failed.
+    `whole` names the sessions whose name alone selects the cells that ran.
     """
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
@@ -144,11 +142,13 @@ def conclude(
     if left_out:
         print(f"Left out, since no changed file touches them: {', '.join(left_out)}")
     failed = [outcome for outcome in outcomes if not outcome.passed]
+    if hint:
+        say(hint)
     if not failed:
         print(_last_line(outcomes, whole=not left_out))
         return 0
     accept = dict.fromkeys(line for report in _reports(failed) for line in report.accept)
-    for line in filter(None, (*accept, hint)):
+    for line in accept:
         say(line)
     more = "" if verbose else " Their output is in .lockstep/logs/, and --verbose shows it."
     print(f"{len(failed)} of {len(outcomes)} cells failed.{more} To run them again:")
@@ -170,32 +170,6 @@ def _last_line(outcomes: Sequence[CellOutcome], *, whole: bool) -> str:
     if all(outcome.cell.name == "format" for outcome in outcomes):
         return "Formatted. No check ran"
     return f"All checks passed{reach}"
-
-
-def missing_secrets_hint(config: Config) -> str:
-    """Why a variable that lockstep.yml names has no value, in a run to which GitHub gives no secrets."""
-    unset = sorted({name for name in re.findall(r"\$\{(\w+)\}", repr(config)) if not os.environ.get(name)})
-    lacking = f"{', '.join(unset)} {'has' if len(unset) == 1 else 'have'} no value in this run"
-    if unset and os.environ.get("GITHUB_ACTOR") == "dependabot[bot]":
-        return (
-            f"{lacking}. Dependabot's runs get only Dependabot's own secrets: "
-            "add yours under Settings, Secrets and variables, Dependabot."
-        )
-    if unset and _is_from_fork():
-        return (
-            f"{lacking}. A pull request from a fork gets no secrets: "
-            "once a maintainer has read it, they can push it to a branch of this repository."
-        )
-    return ""
-
-
-def _is_from_fork() -> bool:
-    try:
-        request = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]
-        # A fork that was deleted is null.
-        return bool((request["head"]["repo"] or {}).get("full_name") != request["base"]["repo"]["full_name"])
-    except (KeyError, OSError, ValueError):
-        return False
 
 
 def _reports(outcomes: Sequence[CellOutcome]) -> list[Report]:

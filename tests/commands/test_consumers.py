@@ -54,7 +54,9 @@ def found(run, *keys):
 def test_init_gates_each_server_of_a_hosts_file_with_its_own_files(lockstep):
     servers = {"Books": library(), "my notes": entry(serve(tools=[tool("note")])), "off": {"disabled": True}}
     run = lockstep("init", "--config", host_file(**servers), "--format=json")
-    assert sorted(run.report["written"]) == [
+    *written, wheel = sorted(run.report["written"])
+    assert wheel.startswith("vendor/mcp_lockstep-")
+    assert written == [
         ".github/workflows/mcp-lockstep.yml",
         "contract/Books/cases/starter.yml",
         "contract/Books/tools.contract.json",
@@ -83,7 +85,8 @@ def test_no_secret_of_a_hosts_file_is_written_or_printed(lockstep, monkeypatch):
     books["args"] += ["--settings", '{"apiKey": "tiny-one"}', "a1B2c3D4e5F6g7H8"]
     write(".vscode/mcp.json", {"servers": {"books": books}})
     run = lockstep("init", "--config=.vscode/mcp.json", "--format=json")
-    everything = "".join([run.out, run.err, *(Path(each).read_text() for each in run.report["written"])])
+    texts = [Path(name).read_text() for name in run.report["written"] if not name.endswith(".whl")]
+    everything = "".join([run.out, run.err, *texts])
     for secret in (KEY, "s3cr3t", "plain words", "tiny-one", "a1B2c3"):
         assert secret not in everything
     assert documents.read(Path("lockstep.yml")).data["servers"]["books"]["env"] == {

@@ -1,6 +1,5 @@
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -25,6 +24,7 @@ FILES = [
     "lockstep.yml",
 ]
 COMMIT = "1a" * 20
+PUBLIC_COPY = {"url": "https://git.test/b", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}
 
 
 @pytest.fixture
@@ -33,6 +33,7 @@ def repo(tmp_path, monkeypatch):
     (root / ".git").mkdir(parents=True)
     shutil.copy(SCRIPT, root / "server.py")
     monkeypatch.chdir(root)
+    monkeypatch.setattr("mcp_lockstep.adopt.workflow.installed_from", lambda: PUBLIC_COPY)
     monkeypatch.delenv("MCP_PROTOCOL_ERA", raising=False)
     return root
 
@@ -120,7 +121,7 @@ def test_no_secret_is_written_or_printed(repo, capsys):
     files = files_in(repo)
     assert KEY not in "".join([*files.values(), *capsys.readouterr()])
     assert yaml(files["lockstep.yml"])["servers"]["server"]["env"] == {"SHELF_KEY": "${SHELF_KEY}"}
-    assert "SHELF_KEY: ${{ secrets.SHELF_KEY }}" in files[FILES[0]]
+    assert "SHELF_KEY: ${{ secrets.SHELF_KEY || vars.SHELF_KEY " in files[FILES[0]]
 
 
 def test_a_secret_in_a_description_is_not_copied_into_the_contract(repo):
@@ -186,16 +187,6 @@ def test_ci_installs_from_where_this_copy_came_without_credentials(record, sourc
     assert source_for_ci(record, Path("/repo")) == source
 
 
-def test_a_workflow_that_was_not_filled_in_stops_before_it_installs_anything(tmp_path):
-    workflow = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], None).text)
-    steps = workflow["jobs"]["check"]["steps"]
-    [step] = [each for each in steps if "uv tool install" in each.get("run", "")]
-    done = subprocess.run(
-        [shutil.which("bash"), "-ec", step["run"]], env=workflow["env"], capture_output=True
-    )
-    assert b"MCP_LOCKSTEP_SOURCE: fill it in" in done.stderr
-
-
 def test_a_server_in_a_folder_gets_a_workflow_in_the_root_that_builds_it_there(tmp_path):
     (tmp_path / "my server").mkdir()
     (tmp_path / "my server/package-lock.json").touch()
@@ -206,7 +197,10 @@ def test_a_server_in_a_folder_gets_a_workflow_in_the_root_that_builds_it_there(t
     job = yaml(workflow.text)["jobs"]["check"]
     assert job["defaults"]["run"]["working-directory"] == "my server"
     assert step_named("Install the server", job)["run"].startswith("npm ci\n")
-    assert job["steps"][-1]["env"]["GITHUB_PAT"] == "${{ secrets.MCP_GITHUB_PAT }}"
+    assert (
+        job["steps"][-1]["env"]["GITHUB_PAT"]
+        == "${{ secrets.MCP_GITHUB_PAT || vars.MCP_GITHUB_PAT || env.GITHUB_PAT }}"
+    )
 
 
 @pytest.mark.parametrize(
@@ -236,14 +230,16 @@ def test_a_member_of_a_workspace_is_installed_from_its_root(tmp_path, files, ins
 def test_the_workflow_compares_with_the_base_on_every_event(repo, tmp_path, lockstep):
     (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine]}}")
     assert "base" in [each["cell"] for each in lockstep("gate", "--matrix", "--list").report["include"]]
-    workflow = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], None).text)
+    workflow = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], "./a.whl").text)
     assert set(workflow["on"]) == {"pull_request", "merge_group", "push"}
     assert workflow["jobs"]["check"]["strategy"]["fail-fast"] is False
 
 
 def test_the_workflow_requires_the_sandbox_and_fetches_submodules(tmp_path):
     (tmp_path / ".gitmodules").touch()
-    job = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], None).text)["jobs"]["check"]
+    job = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("serve",))], [], "./a.whl").text)["jobs"][
+        "check"
+    ]
     assert job["steps"][1]["with"] == {
         "fetch-depth": 0,
         "persist-credentials": False,
@@ -257,15 +253,31 @@ def test_a_lock_that_git_ignores_is_not_installed_from(tmp_path):
     git(tmp_path, "init", "--quiet")
     for name, text in {"package.json": "{}", "package-lock.json": "", ".gitignore": "*-lock.json"}.items():
         (tmp_path / name).write_text(text)
-    job = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("node",))], [], None).text)["jobs"]["check"]
+    job = yaml(workflow_for(tmp_path, tmp_path, [Server("s", ("node",))], [], "./a.whl").text)["jobs"][
+        "check"
+    ]
     assert step_named("Install the server", job)["run"].startswith("npm install\n")
 
 
-def test_a_copy_from_an_ssh_url_is_said_to_be_out_of_reach(repo, lockstep, monkeypatch):
-    record = {"url": "ssh://git@git.test/b", "vcs_info": {"vcs": "git", "commit_id": COMMIT}}
-    monkeypatch.setattr("mcp_lockstep.adopt.init.installed_from", lambda: record)
+@pytest.mark.parametrize(
+    ("url", "options", "file", "folder"),
+    [("ssh://git@git.test/b", [], "a", "vendor"), ("https://git.test/b", ["--vendor"], "go.mod", ".vendor")],
+)
+def test_a_copy_that_ci_cannot_fetch_is_kept_as_a_wheel(
+    repo, lockstep, monkeypatch, url, options, file, folder
+):
+    monkeypatch.setattr("mcp_lockstep.adopt.workflow.installed_from", lambda: PUBLIC_COPY | {"url": url})
     (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine]}}")
-    assert "Fill in MCP_LOCKSTEP_SOURCE" in lockstep("init").out
+    (repo / file).touch()
+    assert f"Commit ./{folder}/mcp_lockstep-" in lockstep("init", *options).out
+    [wheel] = repo.glob(f"{folder}/*")
+
+    newer = repo.parent / "mcp_lockstep-9.0-0sabc-py3-none-any.whl"
+    newer.touch()
+    monkeypatch.setattr("mcp_lockstep.adopt.workflow.own_wheel", lambda: newer)
+    assert lockstep("init").code == 0
+    assert yaml((repo / FILES[0]).read_text())["env"] == {"MCP_LOCKSTEP_SOURCE": f"./{folder}/{newer.name}"}
+    assert list(wheel.parent.iterdir()) == [wheel.with_name(newer.name)]
 
 
 NPM = {"package.json": '{"scripts": {"build": "tsc"}}'}
@@ -317,7 +329,7 @@ class TestInitAgain:
     EDITS = (
         ("[main, master]", "[develop]"),
         ("  merge_group:\n", ""),
-        ('MCP_LOCKSTEP_SOURCE: ""', "MCP_LOCKSTEP_SOURCE: ./vendor/mine.whl"),
+        ("MCP_LOCKSTEP_SOURCE: ", "MCP_LOCKSTEP_SOURCE: ./vendor/mine.whl # Not "),
         ("      - name: Run the gate\n", "      - run: make fixtures\n      - name: Run the gate\n"),
     )
 
@@ -351,7 +363,7 @@ class TestInitAgain:
         self.edit(workflow, line_end)
         (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine], env: {KEY: '${KEY}'}}}")
         assert lockstep("init", "--format=json").report["updated"] == [FILES[0]]
-        assert self.assert_edited(workflow)[-1]["env"]["KEY"] == "${{ secrets.KEY }}"
+        assert self.assert_edited(workflow)[-1]["env"]["KEY"] == "${{ secrets.KEY || vars.KEY || env.KEY }}"
         assert (b"\r\n" in workflow.read_bytes()) == (line_end == "\r\n")
         assert lockstep("init", "--format=json").report["updated"] == []
 
@@ -363,9 +375,10 @@ class TestInitAgain:
         (repo / "lockstep.yml").write_text("servers: {mine: {command: [mine, '${KEY}', '${MORE}']}}")
         assert lockstep("init").code == 0
         env = yaml(workflow.read_text())["jobs"]["check"]["steps"][-1]["env"]
-        assert (env["KEY"], env["MORE"]) == ("${{ secrets.OTHER }}", "${{ secrets.MORE }}")
+        assert (env["KEY"], "secrets.MORE" in env["MORE"]) == ("${{ secrets.OTHER }}", True)
 
-    def test_the_workflow_of_an_earlier_release_gains_the_sandbox(self, workflow, lockstep):
+    def test_the_workflow_of_an_earlier_release_gains_the_sandbox(self, workflow, lockstep, monkeypatch):
+        monkeypatch.setattr("mcp_lockstep.adopt.workflow.installed_from", dict)
         workflow.write_text(Path(__file__).with_name("earlier-workflow.yml").read_text())
         self.edit(workflow)
         assert lockstep("init").code == 0

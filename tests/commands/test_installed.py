@@ -30,13 +30,12 @@ def run(*command, cwd, code=0, **env):
 @pytest.fixture
 def source(tmp_path):
     folder = tmp_path / "source"
-    shutil.copytree(
-        ROOT / "mcp_lockstep", folder / "mcp_lockstep", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    shutil.copytree(ROOT / "inspector", folder / "inspector", ignore=shutil.ignore_patterns("node_modules"))
-    for name in ("pyproject.toml", "LICENSE", "README.md"):
-        if (ROOT / name).exists():
-            shutil.copy(ROOT / name, folder)
+    for name in ("mcp_lockstep", "inspector", "docs"):
+        shutil.copytree(
+            ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "node_modules")
+        )
+    for name in ("pyproject.toml", "LICENSE", "CHANGELOG.md"):
+        shutil.copy(ROOT / name, folder)
     return folder
 
 
@@ -51,8 +50,8 @@ def from_git(source, repo):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize(("origin", "advice"), [(from_a_wheel, "Commit ./vendor/"), (from_git, "Fill in")])
-def test_init_then_check_gates_a_repo(tmp_path, source, origin, advice):
+@pytest.mark.parametrize("origin", [from_a_wheel, from_git])
+def test_init_then_check_gates_a_repo(tmp_path, source, origin):
     repo = tmp_path / "their repo"
     repo.mkdir()
     run(*GIT, "init", cwd=repo)
@@ -62,7 +61,10 @@ def test_init_then_check_gates_a_repo(tmp_path, source, origin, advice):
     shutil.rmtree(source)
     command = tmp_path / "tool/bin/mcp-lockstep"
 
-    assert advice in run(command, "init", "--", sys.executable, "server.py", cwd=repo)
+    assert "Commit ./vendor/" in run(command, "init", "--", sys.executable, "server.py", cwd=repo)
+    pinned = documents.read(repo / ".github/workflows/mcp-lockstep.yml").data["env"]["MCP_LOCKSTEP_SOURCE"]
+    run("uv", "pip", "uninstall", "--python", "tool", "mcp-lockstep", cwd=tmp_path)
+    run("uv", "pip", "install", "--python", "../tool", f"mcp-lockstep @ {pinned}", cwd=repo)
     run(command, "check", cwd=repo)
     (repo / "server.py").write_text(SCRIPT.read_text().replace('else "query"', 'else "words"'))
     assert "query" in run(command, "check", cwd=repo, code=1)
@@ -105,16 +107,14 @@ def test_the_workflow_installs_a_committed_wheel_and_runs_each_cell_of_a_python_
     assert "gate --cell python-3.10-legacy" in run("mcp-lockstep", "gate", cwd=repo, code=1, **env)
 
 
-@pytest.mark.parametrize("source", [None, "git+https://git.test/a/b@" + "1a" * 20])
+@pytest.mark.parametrize("variables", [[], ["API_KEY"]])
 @pytest.mark.parametrize("linter", [("actionlint",), ("zizmor", "--offline", "--persona", "pedantic")])
-def test_the_workflow_is_clean(tmp_path, linter, source):
+def test_the_workflow_is_clean(tmp_path, linter, variables):
     (tmp_path / "server").mkdir()
-    for name in ("package-lock.json", "uv.lock") if source else ():
+    for name in ("package-lock.json", "uv.lock") if variables else ():
         (tmp_path / "server" / name).touch()
-    workflow = workflow_for(
-        tmp_path / "server", tmp_path, [Server("s", ("serve",))], ["API_KEY"] if source else [], source
-    )
-    scheduled = scheduled_workflow_for(tmp_path / "server", tmp_path, ["API_KEY"] if source else [], source)
+    workflow = workflow_for(tmp_path / "server", tmp_path, [Server("s", ("serve",))], variables, "./a.whl")
+    scheduled = scheduled_workflow_for(tmp_path / "server", tmp_path, variables, "./a.whl")
     workflow.path.parent.mkdir(parents=True)
     for each in (workflow, scheduled):
         each.path.write_text(each.text)

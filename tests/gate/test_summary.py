@@ -7,8 +7,9 @@ from mcp_lockstep.config import load_config
 from mcp_lockstep.findings import TEST_FAILED, Finding, Report
 from mcp_lockstep.gate.failures import of_command
 from mcp_lockstep.gate.plan import PlannedCell, SessionTraits
-from mcp_lockstep.gate.summary import CellOutcome, conclude, missing_secrets_hint
+from mcp_lockstep.gate.summary import CellOutcome, conclude
 from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit
+from mcp_lockstep.secrets.ci import missing_secrets_hint
 
 
 def ran(session, passed=True, output="its own words\nnox > The end.", symptoms=(), **traits):
@@ -126,7 +127,7 @@ def test_the_command_that_accepts_a_difference_is_shown_once_and_whole(capsys, s
         ("someone", {"full_name": "them/server"}, "", "A pull request from a fork"),
         ("someone", None, "", "A pull request from a fork"),
         ("someone", {"full_name": "them/server"}, "set", None),
-        ("someone", {"full_name": "us/server"}, "", None),
+        ("someone", {"full_name": "us/server"}, "", "Add API_KEY under Settings"),
     ],
 )
 def test_a_failed_run_without_secrets_names_that_cause(

@@ -224,7 +224,8 @@ def test_the_first_tool_of_the_manual_works_as_written(repo):
 
 def run_steps(repo, job, expressions, code=0, **env):
     """A job's `run` steps, as GitHub's runner starts them. Its actions only fetch what is here already."""
-    steps = yaml.safe_load((repo / ".github/workflows/ci.yml").read_text())["jobs"][job]["steps"]
+    workflow = repo / ".github/workflows" / ("cell.yml" if job == "cell" else "ci.yml")
+    steps = yaml.safe_load(workflow.read_text())["jobs"][job]["steps"]
     output = ""
     # The step with sudo would change this machine's kernel settings.
     for step in filter(lambda step: "run" in step and "sudo" not in step["run"], steps):
@@ -245,7 +246,7 @@ def test_the_workflow_plans_the_matrix_and_runs_a_cell_of_each_kind(repo, tmp_pa
     kinds = {cell["name"].split()[0]: cell for cell in cells}
     assert kinds["tests"]["name"] == "tests (Python 3.14, modern)"
     for cell in kinds.values():
-        expressions = {f"matrix.{key}": value for key, value in cell.items()}
+        expressions = {f"inputs.{key}": value for key, value in cell.items()}
         output = run_steps(repo, "cell", expressions, GITHUB_ACTIONS="true", UV_PYTHON=cell["python"])
         assert re.search(rf"^\[1/1\] ok .*{re.escape(cell['name'])}$", output, re.MULTILINE), output
 

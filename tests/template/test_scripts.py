@@ -60,11 +60,10 @@ def test_new_sh_knows_an_absolute_path_of_windows(tmp_path, folder, absolute):
     )
 
 
-@pytest.mark.parametrize("name", ["ci", "deployed", "selftest"])
+@pytest.mark.parametrize("name", ["cell", "deployed", "selftest"])
 def test_a_job_that_runs_the_gate_allows_the_sandbox_first_and_requires_it(name):
     jobs = yaml.safe_load((ROOT / f".github/workflows/{name}.yml").read_text())["jobs"]
     [job] = (job for job in jobs.values() if "--verbose" in str(job) or ".ci/run" in str(job))
     allowing = next(index for index, step in enumerate(job["steps"]) if "userns=0" in step.get("run", ""))
-    gate_step = job["steps"][allowing + 1]
-    assert gate_step["run"].startswith("bash ")
+    gate_step = next(step for step in job["steps"][allowing:] if step.get("run", "").startswith("bash "))
     assert "required" in (job.get("env", {}) | gate_step["env"])["MCP_LOCKSTEP_SANDBOX"]

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 import yaml
 from copier.errors import UserMessageError
-from repos import ROOT, commit, contents, generate, run, source_files
+from repos import ROOT, commit, contents, copy_template, edited, generate, run, source_files
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.toolchain.wheels import manual_command
@@ -175,3 +175,13 @@ def test_a_bad_answer_is_explained_and_writes_nothing(template, tmp_path, answer
     with pytest.raises(UserMessageError, match=message):
         generate(template, tmp_path / "new", **answer)
     assert not (tmp_path / "new").exists()
+
+
+def test_an_edit_of_the_template_that_finds_nothing_to_change_fails(tmp_path):
+    template = copy_template(tmp_path / "template")
+    for file, old, new, message in [
+        ("lockstep.yml", "\neras:", '\n"eras":', r"in lockstep.yml, nothing matches \(\?m\)\^eras"),
+        (".gitignore", "# <<< template\n", "", "the marker # >>> template has no partner"),
+    ]:
+        with edited(template / file, old, new), pytest.raises(Exception, match=message):
+            generate(template, tmp_path / "repo", ref="HEAD")

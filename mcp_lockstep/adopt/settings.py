@@ -34,8 +34,8 @@ version: 1
 """
 _VERSIONS: Final = "\n# `mcp-lockstep gate` uses the first version; `gate --matrix` and CI use them all.\n"
 _ADVICE: Final = """\
-    # Each case gets a new process, and the sandbox throws away the files that it writes. For state
-    # elsewhere, such as in a database, name a `reset` command before you write a case that changes it.
+    # Each case gets a new process, and the sandbox throws away the files that it writes. For a database,
+    # declare `services`. For any other state, name a `reset` command before a case changes it.
 """
 _URL_ADVICE: Final = """\
     # Cases run against this server as it is. Name a `reset` command before you write one that changes
@@ -109,23 +109,9 @@ class _EntryWriter:
         self.server = server
         if server.url:
             yield f"url: {flow(self.url(server.url))}"
-            if server.sse:
-                yield "sse: true"
+            yield from ["sse: true"] if server.sse else []
         else:
-            program, *words = (server.http or server).command
-            # Such as the password in `mysql -pSECRET`, which only the other words give away.
-            in_context = secrets_in([program, *words], setting=True)
-            arguments = [
-                word.removesuffix(value)
-                + self.value(name, value, hidden=any(value.endswith(secret) for secret in in_context))
-                for word, (name, value) in zip(words, named_arguments(words), strict=True)
-            ]
-            command = f"command: {flow([self.program(program), *arguments])}"
-            yield from ["http:", f"  {command}"] if server.http else [command]
-            if server.cwd != self.root:
-                yield f"cwd: {flow(self.relative(server.cwd))}"
-                if not server.cwd.is_relative_to(self.repository):
-                    self.local_paths.append(str(server.cwd))
+            yield from self._command_lines(server)
         if server.runtime:
             yield f"runtime: {server.runtime}"
         if server.build:
@@ -145,6 +131,22 @@ class _EntryWriter:
             yield f"eras: {flow(server.eras)}"
             yield f"contract: {flow(self.relative(server.contract))}"
             yield f"cases: {flow(self.relative(server.cases))}"
+
+    def _command_lines(self, server: Server) -> Iterator[str]:
+        program, *words = (server.http or server).command
+        # Such as the password in `mysql -pSECRET`, which only the other words give away.
+        in_context = secrets_in([program, *words], setting=True)
+        arguments = [
+            word.removesuffix(value)
+            + self.value(name, value, hidden=any(value.endswith(secret) for secret in in_context))
+            for word, (name, value) in zip(words, named_arguments(words), strict=True)
+        ]
+        command = f"command: {flow([self.program(program), *arguments])}"
+        yield from ["http:", f"  {command}"] if server.http else [command]
+        if server.cwd != self.root:
+            yield f"cwd: {flow(self.relative(server.cwd))}"
+            if not server.cwd.is_relative_to(self.repository):
+                self.local_paths.append(str(server.cwd))
 
     def is_private(self, text: str, *, in_env: bool) -> bool:
         """In a host's file, all values are private but repository paths in `env` and words in headers."""

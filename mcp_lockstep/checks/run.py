@@ -142,7 +142,7 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 
 
 def _overlapped(call: Callable[[Run], list[Finding]], runs: Sequence[Run]) -> list[Finding]:
-    """Servers that may share state take turns. A closed sandbox, or {scratch}, keeps it apart."""
+    """Servers that may share state take turns. A closed sandbox, {scratch} or a service keeps it apart."""
 
     def isolated(survey: Survey) -> bool:
         server, http = survey.server, survey.server.http if survey.transport == "http" else None
@@ -150,7 +150,8 @@ def _overlapped(call: Callable[[Run], list[Finding]], runs: Sequence[Run]) -> li
         in_scratch = any("{scratch}" in text for text in settings)
         walls = containment_of(server).walls
         closed = walls and not (walls.open_network or (server.sandbox and server.sandbox.connect))
-        return bool(in_scratch or closed) and not (server.reset or server.url or survey.exclusive)
+        is_apart = bool(in_scratch or closed or server.services)
+        return is_apart and not (server.reset or server.url or survey.exclusive)
 
     lanes = [[run] for run in runs if isolated(run[0])]
     shared = [run for run in runs if not isolated(run[0])]

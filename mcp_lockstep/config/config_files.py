@@ -159,9 +159,7 @@ def _identity(name: str, entry: Mapping[str, Any], contract: Path) -> Identity:
     return Identity(name, **_frozen({"subject": name, **entry, "contract": contract}))
 
 
-def _server(document: Document, name: str, root: Path) -> Server:
-    pointer = ["servers", name]
-    entry = {"eras": document.data.get("eras", []), **_with_paths(document.data["servers"][name], root)}
+def _refuse_clashing_keys(document: Document, pointer: list[str], entry: Mapping[str, Any]) -> None:
     started = "command" in entry or "command" in entry.get("http", {})
     if started == ("url" in entry):
         raise document.error(pointer, "needs either a 'command' or a 'url'")
@@ -173,6 +171,12 @@ def _server(document: Document, name: str, root: Path) -> Server:
         raise document.error([*pointer, "runtime"], "is for a 'command' without 'install'")
     if entry.get("publish") and "install" not in entry:
         raise document.error([*pointer, "publish"], "needs 'install' beside it, which says how to build it")
+
+
+def _server(document: Document, name: str, root: Path) -> Server:
+    pointer = ["servers", name]
+    entry = {"eras": document.data.get("eras", []), **_with_paths(document.data["servers"][name], root)}
+    _refuse_clashing_keys(document, pointer, entry)
     entry["cwd"] = root / entry.get("cwd", "")
     for key in ("contract", "cases"):
         entry[key] = root / entry.get(key, document.data.get(key, getattr(Config, key)))
@@ -223,7 +227,11 @@ def _service_mistakes(data: Mapping[str, Any]) -> Mistakes:
                     pointer,
                     f"{{{name}}} is not filled in here; a service has {{port}} and {{scratch}}",
                 )
-    for name, entry in services.items():
+    yield from _service_entry_mistakes(data)
+
+
+def _service_entry_mistakes(data: Mapping[str, Any]) -> Mistakes:
+    for name, entry in data.get("services", {}).items():
         if ("use" in entry) == ("command" in entry):
             yield ["services", name], "needs either 'use' or a 'command'"
         for key, needed in (("version", "use"), ("env", "command")):

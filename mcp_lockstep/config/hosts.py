@@ -201,18 +201,21 @@ class Variables:
         if "editor" in known and (value := self._of_editor(variable)) is not None:
             return value
         if "${NAME}" in known and (named := re.fullmatch(rf"({_NAME})(?::-(.*))?", variable)):
-            name, default = named.groups()
-            if name in _FILE_FOLDERS or name == "CLAUDE_PROJECT_DIR":
-                return literal(str(self.file.parent if name in _FILE_FOLDERS else self.workspace))
             # A program such as mcp-remote fills in its arguments from the entry's own `env`.
-            if name not in os.environ and (default is not None or (key == "args" and name in own)):
-                return default
-            return from_environment(name)
+            return self._named(named[1], named[2], is_own=key == "args" and named[1] in own)
         if "editor" in known and re.match(
             r"(?:command|config|workspaceFolder|execPath)$|file|relativeFile", kind
         ):
             raise NoValue(f"${{{variable}}} has a value only inside the editor; write the value itself")
         return None
+
+    def _named(self, name: str, default: str | None, *, is_own: bool) -> str | None:
+        """The translation of `${NAME}` or `${NAME:-default}`."""
+        if name in _FILE_FOLDERS or name == "CLAUDE_PROJECT_DIR":
+            return literal(str(self.file.parent if name in _FILE_FOLDERS else self.workspace))
+        if name not in os.environ and (default is not None or is_own):
+            return default
+        return from_environment(name)
 
     def _of_editor(self, variable: str) -> str | None:
         kind, _, rest = variable.partition(":")

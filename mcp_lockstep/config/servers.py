@@ -17,7 +17,6 @@ from mcp_lockstep.errors import InputError
 _PLACEHOLDER: Final = re.compile(r"(\$?)\{([A-Za-z_][A-Za-z0-9_]*|services\.[\w.-]+)\}")
 DOLLAR: Final = "{$}"
 """A dollar sign that starts no variable: `{$}{NAME}` reaches the server as `${NAME}`."""
-DATABASE_URL: Final = r"(?i)(?:jdbc:)?(postgres|mysql|mariadb|redis|mongodb)[\w+]*://"
 
 TransportName = Literal["stdio", "http"]
 

@@ -184,6 +184,8 @@ class Caller:
         """The notifications since the state was fresh, as far as `listen` or `judge` has taken them in."""
         self.calls = 0
         self._fakes = fakes
+        self._is_fresh = True
+        """Whether no server has run since the state was made fresh."""
         self._writes = WriteWatch(scratch, self.written)
         self._persona = PLAIN_PROFILE
         self._env: Mapping[str, str] = {}
@@ -224,6 +226,7 @@ class Caller:
             self._scanned = 0
         stop = self.disconnect if self._connections and self._connections.process else None
         freshen(self.server, self.scratch, files or {}, self.config.timeout, stop)
+        self._is_fresh = not (self._connections and self._connections.process)
         self._sent.update(text for _, text in strings(files))
 
     def written(self) -> Mapping[str, FileEntry | None]:
@@ -241,6 +244,9 @@ class Caller:
     def client(self, identity: str | None = None) -> Client:
         """The identity's client. Raises ServerError if the server does not start."""
         client = self.connections.client(identity)
+        if self._is_fresh and not self.server.restart:
+            services.keep_start(self.server, self.scratch)
+        self._is_fresh = False
         client.persona = self._persona  # The same as it was opened with, but for who answers.
         return client
 

@@ -120,8 +120,6 @@ class Connections(ExitStack):
             prepare_client(self.clients[name])
             if len(self.clients) == 1:
                 self._written_at_start = self._stamps()
-                if not self._fakes.server.restart:
-                    services.keep_start(self._fakes.server, self._scratch)
         return self.clients[name]
 
     def written(self) -> Mapping[str, Entry | None]:

@@ -3,15 +3,19 @@
 Commands and texts may name {scratch}, the service's own folder, and its {port}, {user} and {password}.
 """
 
+import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.config.servers import Service
+from mcp_lockstep.config.servers import Server, Service
 
 END_OF_REPLY: Final = "lockstep-end-of-reply"
+DATABASE_URL: Final = r"(?i)(?:jdbc:)?(postgres|mysql|mariadb|redis|mongodb)[\w+]*://"
+_MANIFESTS: Final = ("package.json", "pyproject.toml", "requirements.txt", "go.mod", "Cargo.toml")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Database:
     package: str
     """The name on conda-forge."""
     version: str
+    signs: str
+    """A pattern for the scheme of its URLs, and for its drivers in a project's manifest."""
     url: str
     start: tuple[str, ...]
     """Serves the data in {scratch}/data on the loopback address."""
@@ -110,6 +116,7 @@ _PSQL: Final = ("psql", "--no-psqlrc", "--quiet", "--tuples-only", "--no-align",
 _POSTGRESQL: Final = Database(
     package="postgresql",
     version="17",
+    signs=r'postgres(?:ql)?|psycopg2?|asyncpg|pg8000|(?<=")pg(?=")|pg-promise|pgx|lib/pq',
     user="postgres",
     name="postgres",
     url="postgresql://{user}:{password}@{host}:{port}/{database}",
@@ -146,6 +153,7 @@ _MYSQLD: Final = (
 _MYSQL: Final = Database(
     package="mysql",
     version="9",
+    signs=r"(?:py|aio)?mysql(?:2|client)?|mariadb",
     url="mysql://{user}:{password}@{host}:{port}/{database}",
     settings="CREATE DATABASE {database};\nCREATE USER {user} IDENTIFIED BY '{password}';\n"
     "GRANT ALL ON *.* TO {user} WITH GRANT OPTION;\nALTER USER root@localhost ACCOUNT LOCK;\n",
@@ -173,6 +181,7 @@ _REDIS_CLI: Final = ("redis-cli", "-h", "{host}", "-p", "{port}")
 _REDIS: Final = Database(
     package="redis-server",
     version="8",
+    signs=r"(?:io|aio)?rediss?",
     user="default",
     name="0",
     url="redis://{user}:{password}@{host}:{port}/{database}",
@@ -194,6 +203,7 @@ _MONGODB_URL: Final = "mongodb://{user}:{password}@{host}:{port}/{database}?auth
 _MONGODB: Final = Database(
     package="mongodb",
     version="8",
+    signs=r"mongodb|mongoose|pymongo|mongo-driver|motor",
     url=_MONGODB_URL,
     start=(
         *("mongod", "--dbpath={scratch}/data", "--port={port}", "--bind_ip={host}", "--auth", "--quiet"),
@@ -214,3 +224,24 @@ DATABASES: Final = {"postgresql": _POSTGRESQL, "mysql": _MYSQL, "redis": _REDIS,
 
 def version_of(service: Service) -> str:
     return service.version or (DATABASES[service.use].version if service.use else "")
+
+
+def service_advice(server: Server) -> str:
+    """How to give a database to a server that has a URL or a driver for one. Empty for any other server."""
+    if server.services or server.url or server.reset:
+        return ""
+    settings = [*server.env.items(), *(("", word) for word in server.command)]
+    texts = ((name, os.path.expandvars(text)) for name, text in settings)
+    seen = [(name, url[1]) for name, text in texts if (url := re.search(DATABASE_URL, text))]
+    for manifest in (server.cwd / name for name in _MANIFESTS if (server.cwd / name).is_file()):
+        lines = manifest.read_text(errors="replace")
+        seen.append(("", re.sub(r'(?m)^\s*(?:#|"?(?:name|description|keywords)\b).*', "", lines)))
+    for variable, text in seen:
+        for use, database in DATABASES.items():
+            if re.search(rf"(?i)\b(?:{database.signs})\b", text):
+                return (
+                    f"{server.name} seems to use {use}. For a real one with data of its own, put `services: "
+                    f"{{db: {{use: {use}}}}}` in lockstep.yml, with a `setup` for its schema, and give the "
+                    f'server `env: {{{variable or "DATABASE_URL"}: "{{services.db.url}}"}}`.'
+                )
+    return ""

@@ -15,6 +15,7 @@ from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.launch.child import Child, Stdio
+from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
 from mcp_lockstep.launch.sandbox.policy import containment_of, refusal_advice, traces_of
 from mcp_lockstep.launch.sandbox.session import Sandbox
@@ -170,6 +171,11 @@ class Process(Child):
 
 def start_advice(server: Server) -> str:
     """A line on what a server that did not start may have lacked, if any. Kill the server first."""
+    database = service_advice(server) if server.calls == "made-up" else ""
+    return _sandbox_advice(server) + (database and f"\n{database}")
+
+
+def _sandbox_advice(server: Server) -> str:
     walls, traces = containment_of(server).walls, traces_of(server)
     if walls is None:
         return _download_advice(server)

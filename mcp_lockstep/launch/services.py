@@ -19,12 +19,12 @@ from functools import cache
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.config.servers import DATABASE_URL, Server, Service, expand, fill_in, fill_text
+from mcp_lockstep.config.servers import Server, Service, expand, fill_in, fill_text
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.launch.databases import DATABASES, END_OF_REPLY, Database, version_of
+from mcp_lockstep.launch.databases import DATABASE_URL, DATABASES, END_OF_REPLY, Database, version_of
 from mcp_lockstep.launch.listener import await_listener, reserved_port
 from mcp_lockstep.launch.process import Process, inherited
 from mcp_lockstep.launch.sandbox.policy import traces_of
@@ -85,7 +85,7 @@ def _as_plain_user() -> list[str]:
 
 
 def _copy_data(source: Path, target: Path) -> Path:
-    shutil.copytree(source, target, symlinks=True)
+    shutil.copytree(source, target, symlinks=True, copy_function=shutil.copy)
     if _as_plain_user():  # PostgreSQL must own the folder.
         os.chown(target, source.stat().st_uid, source.stat().st_gid)
     return target
@@ -251,13 +251,13 @@ class Services:
             for key, value in instance.values.items()
         }
         self.addresses = tuple(f"127.0.0.1:{instance.values['port']}" for instance in self._instances)
-        self._origin: Stored | None = None
-        """The data that a new start begins with. Without any, it runs `setup`."""
+        self._origin: Stored = {}
+        """The data that a reset goes back to. Without any, a new start runs `setup`."""
         self._has_started = False
-        self._saved_origin = False
-        """Whether the instances restore the state after `setup`, and not a later one."""
-        self._saved_start = False
-        """Whether they restore the state that the running server made as it started."""
+        self._saved: Stored | None = None
+        """The origin that the instances can restore while they run, if any."""
+        self._keeps_start = False
+        """Whether they also restore what the running server made as it started."""
 
     def suits(self, server: Server) -> bool:
         own = self.server
@@ -271,26 +271,26 @@ class Services:
         For a server that keeps running, `stop` ends it, and is called if its connections cannot be kept.
         """
         self.require_running()
-        can_restore = self._saved_origin or (stop and self._saved_start)
+        can_restore = self._saved == self._origin and (stop or not self._keeps_start)
         if can_restore and all(instance.restore() for instance in self._instances):
             return
         if stop:
             stop()
         self._start(self._origin)
-        if self._origin is None:
-            self.run_setup()
+        if not self._origin:
+            self._run_setup()
             # What needed a new start once will again. Another service may hold its state in memory only.
             if self._has_started and all(instance.database for instance in self._instances):
                 self._origin = self.store()
                 self._start(self._origin)
         self._has_started = True
-        self._saved_origin = all(instance.save() for instance in self._instances)
+        self._save()
 
     def keep_start(self) -> None:
         """Have resets keep the tables that the server has made as it started, while that server runs."""
-        if self._saved_origin and not all(instance.has_saved_schema() for instance in self._instances):
-            self._saved_origin = False
-            self._saved_start = all(instance.save() for instance in self._instances)
+        if self._saved is not None and not all(instance.has_saved_schema() for instance in self._instances):
+            self._keeps_start = True
+            self._save()
 
     def require_running(self) -> None:
         for instance in self._instances:
@@ -298,8 +298,7 @@ class Services:
 
     def store(self) -> Stored:
         """Stop the services, and take their data. The next reset starts them again."""
-        self._saved_origin = self._saved_start = False
-        stored = {}
+        self._saved, stored = None, {}
         for instance in self._instances:
             instance.close()
             place = Path(tempfile.mkdtemp(dir=instance.folder), "data")
@@ -309,20 +308,19 @@ class Services:
     def migrated(self, stored: Stored) -> Stored:
         """The data after each `setup` command has run on them. Raises ServiceError if one fails."""
         self._start(stored)
-        self.run_setup(having=stored)
+        self._run_setup(having=stored)
         return self.store()
 
     @contextmanager
     def starting_from(self, stored: Stored) -> Iterator[None]:
         """Within the block, a reset goes back to these data."""
         usual, self._origin = self._origin, stored
-        self._saved_origin = self._saved_start = False
         try:
             yield
         finally:
-            self._origin, self._saved_origin, self._saved_start = usual, False, False
+            self._origin = usual
 
-    def run_setup(self, having: Collection[str] = ()) -> None:
+    def _run_setup(self, having: Collection[str] = ()) -> None:
         """Run each `setup`. One that is a file only creates, so it skips a service that is `having` data."""
         for instance in self._instances:
             setup = instance.service.setup
@@ -332,10 +330,13 @@ class Services:
                 file = str((self.server.cwd / setup).resolve())
                 self._set_up(instance, instance.words(instance.database.load, file=file), setup)
 
-    def _start(self, origin: Stored | None) -> None:
-        self._saved_origin = self._saved_start = False
+    def _save(self) -> None:
+        self._saved = self._origin if all(instance.save() for instance in self._instances) else None
+
+    def _start(self, origin: Stored) -> None:
+        self._saved, self._keeps_start = None, False
         for instance in self._instances:
-            instance.start((origin or {}).get(instance.service.name))
+            instance.start(origin.get(instance.service.name))
 
     def _set_up(self, instance: _Instance, command: Sequence[str], shown: str) -> None:
         if not command:
@@ -393,7 +394,7 @@ def reset(server: Server, scratch: Path, stop: Callable[[], object] | None = Non
 
 
 def keep_start(server: Server, scratch: Path) -> None:
-    """Call this once a server that is kept between resets has started."""
+    """Call this between the start of a server that is kept across resets and its first call."""
     if own := _running_for(server, scratch):
         own.keep_start()
 

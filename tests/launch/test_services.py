@@ -16,9 +16,11 @@ import pytest
 from repos import ROOT
 
 from mcp_lockstep.config import load_config
+from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
+from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.services import ServiceError
 from mcp_lockstep.launch.state import placeholders
 from mcp_lockstep.toolchain.runtimes import fetch
@@ -327,3 +329,28 @@ def test_mongodb_goes_back_to_its_setup_with_a_client_connected(tmp_path, scratc
     services.reset(server, scratch)
     with pymongo.MongoClient(placeholders(server, scratch)["services.db.url"]) as client:
         assert list(client.get_default_database().people.index_information()) == ["_id_"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "text", "env", "use"),
+    [
+        ("package.json", '{"dependencies": {"pg": "^8"}}', {}, "postgresql"),
+        ("requirements.txt", "PyMySQL>=1\r\n", {}, "mysql"),
+        ("go.mod", "require github.com/redis/go-redis/v9 v9.0.0", {}, "redis"),
+        ("README.md", "", {"STORE": "mongodb+srv://db.example.invalid/a"}, "mongodb"),
+        ("pyproject.toml", 'description = "No Redis needed"\ndependencies = ["pgpy"]', {}, None),
+    ],
+)
+def test_a_driver_or_a_url_suggests_its_database(manifest, text, env, use, tmp_path):
+    (tmp_path / manifest).write_text(text)
+    advice = service_advice(Server("main", ("server",), tmp_path, env))
+    assert f"{{db: {{use: {use}}}}}" in advice if use else advice == ""
+
+
+@pytest.mark.parametrize("starts", [True, False])
+def test_init_suggests_a_service_whether_or_not_the_server_starts(starts, tmp_path, in_tmp_path, lockstep):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "tools.py").write_text("def ping(): return 'pong'" if starts else "raise SystemExit(1)")
+    server = [sys.executable, "-S", ROOT / "tests/compare/small_server.py", "tools.py"]
+    result = lockstep("init", "--env=NOTES_DB=postgres://localhost/notes", "--", *server)
+    assert 'env: {NOTES_DB: "{services.db.url}"}' in result.out + result.err

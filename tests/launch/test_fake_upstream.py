@@ -74,3 +74,19 @@ def test_a_reply_can_link_back_to_the_fake(upstream):
     upstream.script([ScriptedReply(body={"next": "{upstream}/2 {x}"}, headers={"Link": "<{upstream}/2>"})])
     assert json.loads(ask(upstream, "GET")[1]) == {"next": f"{upstream.url}/2 {{x}}"}
     assert upstream.exchanges[0].response.headers == {"Link": f"<{upstream.url}/2>"}
+
+
+def test_a_reply_of_another_case_varies_only_by_the_call_and_ends_its_pages(upstream, tmp_path):
+    upstream.cases = tmp_path / "cases.yml"
+    upstream.cases.write_text("{tool: a, upstream: {when: {method: GET, path: /a/1}, body: {all: [1]}}}")
+
+    def answers():
+        upstream.reset()
+        return [upstream.vary("a call") or ask(upstream, "GET", "/a/2") for _ in range(30)]
+
+    varied = answers()
+    assert set(varied) == {(200, '{"all": [1]}'), (200, '{"all": []}'), (404, '{"message": "Not Found"}')}
+    assert answers() == varied
+    upstream.reset()
+    upstream.begin_call()
+    assert [ask(upstream, "GET", f"/a/2?page={page}")[1] for page in range(4)][2:] == ['{"all": [1]}', "{}"]

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import unquote
 
@@ -85,7 +86,7 @@ class FakeUpstream:
         return len(self.exchanges)
 
     def vary(self, call: str) -> None:
-        """Have the API's answers vary by this text for the next call, and by how often it has come.
+        """Have unscripted answers vary by this text for the next call, and by how often it has come.
 
         The requests take no part, so two servers get the same answers however they spell theirs.
         """
@@ -165,7 +166,7 @@ class FakeUpstream:
         asked[request["method"], request["path"]] += 1
         reply = _nearest(self._held_by_cases, request) if repeats < _MOST_PAGES else None
         if reply:
-            return self._filled(reply)
+            return _varied(self._filled(reply), self._variant and f"{self._variant} {reply.when}")
         if self.api and (reply := self.api.answer(request, self._variant, repeats)):
             return reply
         if self.traces:
@@ -276,3 +277,17 @@ def _nearest(held: Iterable[_HeldReply], request: Mapping[str, Any]) -> Scripted
     ]
     alike.sort(key=lambda own: (len(differences(own.reply.when, request)), own.segments.count(None)))
     return alike[0].reply if alike else None
+
+
+def _varied(reply: ScriptedReply, seed: str) -> ScriptedReply:
+    """With a seed, now and then an answer that finds nothing, which one recording does not show."""
+    roll = Random(seed).randrange(8) if seed else None
+    if roll == 0:
+        return ScriptedReply(404, {"message": "Not Found"})
+    return replace(reply, body=_emptied(reply.body)) if roll == 1 else reply
+
+
+def _emptied(body: Any) -> Any:
+    if isinstance(body, Mapping):
+        return {key: _emptied(value) for key, value in body.items()}
+    return [] if isinstance(body, list) else body

@@ -68,6 +68,7 @@ def plain(session, size):
 def repo(template, tmp_path_factory):
     repo = generate(template, tmp_path_factory.mktemp("script") / "my repo")
     (repo / "noxfile_local.py").write_text(SESSIONS)
+    gate(repo, "vendor")  # Or the wheel would count as a change.
     commit(repo)
     return repo
 

@@ -167,7 +167,7 @@ def _derive(state: _State, before: str, letter: str) -> _State:
     return _advance(state, before, letter, set())
 
 
-def _advance(state: _State, before: str, letter: str, seen: set[_State]) -> _State:  # One flat match.
+def _advance(state: _State, before: str, letter: str, seen: set[_State]) -> _State:  # noqa: C901  # One flat match.
     pending, reached = [state], []
     while pending:
         state = pending.pop()

@@ -81,7 +81,7 @@ def _combination_holds(term: AllOf | AnyOf | ExactlyOne | If, value: Any) -> boo
     return any(verdicts) if isinstance(term, AnyOf) else sum(verdicts) == 1
 
 
-def _atom_holds(atom: Term, value: Any) -> bool:  # One flat match.
+def _atom_holds(atom: Term, value: Any) -> bool:  # noqa: C901  # One flat match.
     match atom:
         case Property():
             return atom.name not in value or holds(atom.value, value[atom.name])

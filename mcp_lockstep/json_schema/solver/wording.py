@@ -33,7 +33,7 @@ _NOUNS: Final = {"string": "a string", "boolean": "a boolean", "object": "an obj
 _MOST_LISTED: Final = 6
 
 
-def describe_rule(rule: Term) -> str:  # One flat match.
+def describe_rule(rule: Term) -> str:  # noqa: C901  # One flat match.
     """What a term asks of a value, as the object of `needs`."""
     match rule:
         case Bound(keyword, limit):

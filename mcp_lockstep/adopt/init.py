@@ -34,6 +34,7 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Report
 from mcp_lockstep.git import repository_of
 from mcp_lockstep.launch.child import concurrently
+from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.secrets.ci import secret_name, variables_for_ci
 from mcp_lockstep.toolchain.builds import BuildError, build_line
@@ -111,6 +112,7 @@ def adopt(options: InitOptions, named: ServerOptions) -> Report:
     elif lacking := [entry.name for entry in selection.entries if entry.name not in existing_config.servers]:
         entries = "".join(settings.entries[name] for name in lacking).rstrip()
         advice.append(f"{FILE_NAME} does not have {', '.join(lacking)} yet. Add under `servers`:\n{entries}")
+    advice += filter(None, (service_advice(survey.server) for survey in surveys))
     advice += _about_builds(existing_config, repository)
     advice.append("Next, commit the files and run `mcp-lockstep gate`, which does all that CI will.")
     data = {

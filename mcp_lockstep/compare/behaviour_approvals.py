@@ -27,12 +27,18 @@ from mcp_lockstep.checks.contract.approvals import (
 )
 from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
 from mcp_lockstep.checks.contract.base_commit import ReleaseBase, is_merged
-from mcp_lockstep.checks.contract.code_edits import CodeEdits, CodeState, code_edits, start_of_change
+from mcp_lockstep.checks.contract.code_edits import (
+    CodeEdits,
+    CodeState,
+    code_edits,
+    commit_with,
+    start_of_change,
+)
 from mcp_lockstep.config import Config
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import ChangeKind, Finding
+from mcp_lockstep.findings import FAIL_ON_LEVELS, ChangeKind, Finding
 from mcp_lockstep.git import Base, commit_of, git_answer, repository_of
 from mcp_lockstep.reports.policy import relevelled, unknown_rule
 from mcp_lockstep.reports.wording import typed_program
@@ -44,6 +50,9 @@ _TOKEN: Final = re.compile(
     r"([\w-]+):([^:]+):(?:(tool|prompt|resource)=([^:]+))?:([^:]*):([0-9a-f]{10}(?:\.[0-9a-f]+)*)"
 )
 _FIELD_RULES: Final = ("result-field-gone", "result-type-changed")
+
+Comparer = Callable[[Base, str | None], Iterable[Finding]]
+"""Compares a commit with a later one, or else with the working tree and then applies the approvals."""
 
 CHANGE_APPROVED: Final = Rule(
     "change-approved",
@@ -115,18 +124,21 @@ class BehaviourApprovals:
             if any(follows_from(record, finding) for record in approval.breaks)
         ]
 
-    def judged(
-        self, finding: Finding, edits: CodeEdits, findings_since: Callable[[Base], Iterable[Finding]]
-    ) -> Finding:
-        """The finding, marked if it is approved. `findings_since` compares with a later commit."""
+    def judged(self, finding: Finding, edits: CodeEdits, compared: Comparer) -> Finding:
+        """The finding, marked if it is approved."""
         if not is_approvable(finding):
             return finding
         approvals = self.covering(finding, edits.fits)
         merged = self._merged_for(finding) if not approvals or isinstance(self._base, ReleaseBase) else []
-        if approvals or (merged and not self._changed_since(merged[-1], finding, findings_since)):
+        if approvals or (merged and not self._changed_around(merged, finding, compared)):
             return _as_approved(finding, [*merged, *approvals])
-        if lapsed := [approval for approval, _ in self._in_place_of(finding)] or merged:
-            cause = f"the code has changed again since the approval {lapsed[-1].id}"
+        lapsed = [approval for approval, _ in self._in_place_of(finding)]
+        # A later edit draws other calls, and so other digests, although it may change none of these answers.
+        commit = self._approved_commit(lapsed[-1]) if lapsed and not merged else None
+        if commit and not is_about_reach(finding) and not self._changed_since(commit, finding, compared):
+            return _as_approved(finding, lapsed[-1:])
+        if lapsed or merged:
+            cause = f"the code has changed again, beyond the approval {(lapsed or merged)[-1].id}"
             finding = replace(finding, message=f"{finding.message} ({cause})")
         return finding
 
@@ -159,20 +171,43 @@ class BehaviourApprovals:
         state = approval.state
         return bool(state and start_of_change(self._base, self._config, state, approval.commit))
 
-    def _changed_since(
-        self, approval: Approval, finding: Finding, findings_since: Callable[[Base], Iterable[Finding]]
-    ) -> bool:
-        """Whether the finding's tools have changed without an approval since this one was merged."""
-        assert approval.commit
-        later = replace(self._base, ref=approval.commit, commit=approval.commit)
-        subjects = finding.subjects
-        return bool(code_edits(later, self._config)) and any(
-            other.server == finding.server
-            and other.level in ("breaking", "error", "review")
-            and not other.approved
-            and (subjects & other.subjects or not subjects or not other.subjects)
-            for other in findings_since(later)
+    def _approved_commit(self, approval: Approval) -> str | None:
+        return approval.state and commit_with(self._base, self._config, approval.state)
+
+    def _changed_around(self, merged: Sequence[Approval], finding: Finding, compared: Comparer) -> bool:
+        """Whether the finding's tools changed without an approval before, between or after these."""
+        last = self._base.commit
+        for approval in merged:
+            assert approval.commit
+            state = approval.state
+            start = state and start_of_change(self._base, self._config, state, approval.commit)
+            if start and self._changed_between(last, start, finding, compared):
+                return True
+            last = approval.commit
+        return self._changed_since(last, finding, compared)
+
+    def _changed_between(self, start: str, end: str, finding: Finding, compared: Comparer) -> bool:
+        has_commits = git_answer(self._base.repository, "rev-list", "--max-count=1", f"{start}..{end}")
+        return bool(has_commits and code_edits(self._base, self._config, start, end)) and any(
+            _fails_on(other, finding.server)
+            and finding.subjects & other.subjects
+            and not self.covering(other, lambda _: False)
+            for other in compared(replace(self._base, ref=start, commit=start), end)
         )
+
+    def _changed_since(self, commit: str, finding: Finding, compared: Comparer) -> bool:
+        """Whether the finding's tools have changed without an approval since the commit."""
+        later, subjects = replace(self._base, ref=commit, commit=commit), finding.subjects
+        return bool(code_edits(later, self._config)) and any(
+            _fails_on(other, finding.server)
+            and (subjects & other.subjects or not subjects or not other.subjects)
+            for other in compared(later, None)
+        )
+
+
+def _fails_on(finding: Finding, server: str | None) -> bool:
+    is_failure = finding.level in FAIL_ON_LEVELS["review"] and not finding.approved
+    return is_failure and finding.server == server and not is_about_reach(finding)
 
 
 def follows_from(record: Record, finding: Finding) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.selection import can_run
@@ -35,6 +35,9 @@ from mcp_lockstep.lines.own_code import OwnCode
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.lines.syntax import Statement
 from mcp_lockstep.rules import Rule
+
+MissedLines = Literal["fail", "warn", "ignored"]
+"""What a changed function that nothing entered does to the run."""
 
 _TEST_SECONDS: Final = 600
 _LOOK_SECONDS: Final = 0.1
@@ -81,12 +84,9 @@ LINES_NOT_REACHED: Final = Rule(
 
 
 def missed_by(
-    result: CompareResult, old: Server, new: Server, settings: CompareOptions, *, spans_releases: bool
+    result: CompareResult, old: Server, new: Server, settings: CompareOptions, missed_lines: MissedLines
 ) -> Report:
-    """The findings on what the comparison missed. `data` counts the changed lines.
-
-    Since a release, each change has had a run of its own, so one that is missed now is only a warning.
-    """
+    """The findings on what the comparison missed. `data` counts the changed lines."""
     if result.interrupt:
         return Report("compare")
     if not result.reached(settings.tools):
@@ -95,14 +95,14 @@ def missed_by(
         return Report("compare", (NOTHING_COMPARED.finding(message, server=new.name),))
     findings = list(_too_few_tools(result, new.name, settings.config))
     # A run on some of the tools is not meant to reach the changes of the others.
-    if not result.lines_run or settings.tools:
+    if not result.lines_run or settings.tools or missed_lines == "ignored":
         return Report("compare", tuple(findings))
     edits = result.edits
     run = result.lines_run | _run_by_the_repo(edits, result.lines_run, new, settings)
     missed = [edit for edit in edits.edits if not edit.has_run(run)]
     functions: dict[Statement | None, list[Edit]] = {}
     for edit in missed:
-        function = None if spans_releases else _unentered(edit.statement, run, result.startup_lines)
+        function = None if missed_lines == "warn" else _unentered(edit.statement, run, result.startup_lines)
         functions.setdefault(function, []).append(edit)
     others = functions.pop(None, [])
     for function, own in functions.items():

@@ -7,6 +7,7 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import attrgetter
@@ -34,7 +35,7 @@ from mcp_lockstep.compare.behaviour_approvals import (
     write_approvals,
 )
 from mcp_lockstep.compare.comparison import CompareOptions, compare
-from mcp_lockstep.compare.missed import missed_by
+from mcp_lockstep.compare.missed import MissedLines, missed_by
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.documents import display
@@ -203,14 +204,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 def _report(
-    pairs: Iterable[tuple[Server, Server]], settings: CompareOptions, *, spans_releases: bool = False
+    pairs: Iterable[tuple[Server, Server]], settings: CompareOptions, missed_lines: MissedLines = "fail"
 ) -> Report:
     """A tool that several servers have is reached if it was on each of them."""
     report = Report("compare", data={"seed": settings.seed, "compared": [], "reach": _NO_REACH})
     tools, missed, lines = set[str](), set[str](), Counter[str]()
     for old, new in pairs:
         result = compare(old, new, settings)
-        gaps = missed_by(result, old, new, settings, spans_releases=spans_releases)
+        gaps = missed_by(result, old, new, settings, missed_lines)
         standing, policy = apply_policy((*result.findings, *gaps.findings), settings.config)
         tools |= set(result.tools)
         missed |= set(result.tools) - set(result.tools_reached)
@@ -271,16 +272,21 @@ def _judged_since(base: Base, request: CompareRequest, selection: Selection) -> 
     """Compare servers that share a contract and cases with the base, and apply their approvals."""
     config, installed = selection.config, selection.installed()
     edits = code_edits(base, config)
-    compared = cache(lambda since: _compared_since(since, request, selection, installed.servers))
 
-    def judged(since: Base) -> list[Finding]:
+    @cache
+    def compared(start: Base, end: str | None) -> Report:
+        is_whole = (start, end) == (base, None)
+        return _compared(start, end, request, selection, installed.servers, is_whole=is_whole)
+
+    def judged(start: Base, end: str | None) -> Sequence[Finding]:
+        found = compared(start, end).findings
         approvals, own = (
-            BehaviourApprovals(since, config),
-            edits if since == base else code_edits(since, config),
+            BehaviourApprovals(start, config),
+            edits if start == base else code_edits(start, config),
         )
-        return [approvals.judged(finding, own, judged) for finding in compared(since).findings]
+        return found if end else [approvals.judged(finding, own, judged) for finding in found]
 
-    findings, notes = judged(base), list(compared(base).notes)
+    findings, notes = judged(base, None), list(compared(base, None).notes)
     differences = [ShownDifference(finding, edits.state) for finding in findings if is_approvable(finding)]
     # Asking now saves `approve` from starting the servers. In CI nobody will approve.
     is_worth_asking = differences and not (request.reason or selection.era or os.environ.get("CI"))
@@ -294,23 +300,43 @@ def _judged_since(base: Base, request: CompareRequest, selection: Selection) -> 
         check_kind(differences, reasons)
         written = " and ".join(map(display, write_approvals(differences, reasons, config)))
         notes.append(f"Wrote {written}; commit the result." if written else "Nothing to approve.")
-        findings = judged(base)
-    return replace(compared(base), findings=tuple(with_tokens(findings, edits.state)), notes=tuple(notes))
+        findings = judged(base, None)
+    return replace(
+        compared(base, None), findings=tuple(with_tokens(findings, edits.state)), notes=tuple(notes)
+    )
 
 
-def _compared_since(
-    base: Base, request: CompareRequest, selection: Selection, installed: Sequence[Server]
+def _compared(
+    base: Base,
+    end: str | None,
+    request: CompareRequest,
+    selection: Selection,
+    installed: Sequence[Server],
+    *,
+    is_whole: bool,
 ) -> Report:
-    config = selection.config
+    """Compare the base with the commit `end`, or else with the working tree."""
+    config, env = selection.config, dict(selection.options.env)
     broken = BehaviourApprovals(base, config).with_broken_contract
-    with since_base.servers_at(base, selection.servers, config, dict(selection.options.env)) as former:
+    with ExitStack() as stack:
+
+        def servers_at(commit: Base) -> dict[str, Server | Finding]:
+            return stack.enter_context(since_base.servers_at(commit, selection.servers, config, env))
+
+        former = servers_at(base)
+        if end:
+            later = servers_at(replace(base, ref=end, commit=end)).items()
+            installed = [replace(server, name=name) for name, server in later if isinstance(server, Server)]
         pairs = [
             (replace(old, name=f"{server.name} at the base"), server)
             for server in installed
             if isinstance(old := former.get(server.name), Server)
         ]
-        settings = replace(_settings(request, selection), approved=broken)
-        report = _report(pairs, settings, spans_releases=isinstance(base, ReleaseBase))
+        # Since a release, each change has had a run of its own.
+        lines: MissedLines = (
+            "ignored" if not is_whole else "warn" if isinstance(base, ReleaseBase) else "fail"
+        )
+        report = _report(pairs, replace(_settings(request, selection), approved=broken), lines)
     obstacles, policy = apply_policy((old for old in former.values() if isinstance(old, Finding)), config)
     new = [f"{server.name} is new since the base" for server in installed if server.name not in former]
     notes = (*(f"{sentence}." for sentence in new), *policy)

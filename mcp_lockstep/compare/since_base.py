@@ -36,7 +36,7 @@ from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.toolchain.builds import NODE_INSTALLS, build_line, run_build
-from mcp_lockstep.toolchain.installs import on_version, prepared, uv, workspace_of
+from mcp_lockstep.toolchain.installs import PYTHON_PROGRAM, on_version, prepared, read_toml, uv, workspace_of
 from mcp_lockstep.toolchain.toolbox import SetupError, digest
 
 # A build may need these, and makes none of them.
@@ -281,6 +281,7 @@ def _installed(tree: BaseTree, old: Server, todays_files: ServerFiles, then: Con
         and (
             _PYTHON_INSTALLER.fullmatch(Path(command_of(old)[0]).stem)
             or (old.runtime == "python" and any(tree.differs(manifest) for manifest in manifests))
+            or (_runs_python_itself(todays_files) and any(_asks_for_others(tree, file) for file in manifests))
         )
     )
     if needs_own_environment:
@@ -296,6 +297,30 @@ def _installed(tree: BaseTree, old: Server, todays_files: ServerFiles, then: Con
             search_path = [*map(str, moved), *filter(None, [old.env.get("PYTHONPATH")])]
             old = replace(old, env={**old.env, "PYTHONPATH": os.pathsep.join(search_path)})
     return old
+
+
+def _runs_python_itself(files: ServerFiles) -> bool:
+    """Whether the command is Python or one of its scripts. A wrapper chooses its environment by itself."""
+    if not (files.python and files.program):
+        return False
+    return bool(PYTHON_PROGRAM.fullmatch(files.program.name)) or files.program.is_relative_to(
+        files.python.environment
+    )
+
+
+def _asks_for_others(tree: BaseTree, manifest: Path) -> bool:
+    return _python_dependencies(manifest) != _python_dependencies(tree.in_working_tree(manifest))
+
+
+def _python_dependencies(manifest: Path) -> object:
+    if not manifest.is_file():
+        return None
+    if manifest.suffix == ".txt":
+        return set(re.sub(r"(?m)(?:^|\s)#.*", "", manifest.read_text("utf-8-sig", "replace")).split())
+    settings = read_toml(manifest)
+    locked = (package for package in settings.get("package", ()) if "." not in package["source"].values())
+    pins = [(package["name"], package.get("version"), package["source"]) for package in locked]
+    return pins, sorted(settings.get("project", {}).get("dependencies", ()))
 
 
 def _is_source(path: Path, tree: BaseTree, python: PythonImports) -> bool:

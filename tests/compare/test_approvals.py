@@ -109,7 +109,7 @@ def test_any_difference_fails_until_the_printed_command_accepts_it(lockstep):
     commit()
     green = lockstep("compare", "--base=main")
     assert (green.code, "(approved: Search minds letter case)" in green.out) == (0, True)
-    assert green.out.endswith("passed: 3 of 3 tools (1 approved)\n")
+    assert green.out.endswith("passed: 3 of 3 tools, 1 of 1 changed lines (1 approved)\n")
     assert lockstep("changelog").out.split("\n\n")[1:] == [
         "These changes need a patch version bump: 1.0.1 or higher.",
         "### Fixed",
@@ -179,6 +179,24 @@ def test_an_approval_covers_no_other_tool_and_outlives_edits_that_change_none_of
         "count": "change-approved",
         "echo": "result-changed",
     }
+
+
+def test_an_approval_outlives_an_edit_that_only_draws_other_calls(compare, approve):
+    change(OTHER_UNIT)
+    approve("count", "--reason=Items.")  # It has no digests, as when no call is made again.
+    commit()
+    change(("len(NOTES)", "len([*NOTES])"))
+    assert compare().code == 0
+    change(THIRD_UNIT)
+    assert compare().code == 1
+
+
+def test_a_release_fails_on_a_change_that_slipped_in_before_an_approved_one(compare, pull_request):
+    git("switch", "main")
+    change(("len(NOTES)", "len(NOTES) + 1"))
+    commit()
+    pull_request(OTHER_UNIT, "Items.")
+    assert compare(base="v1.0.0").code == 1
 
 
 def test_an_approval_is_tied_to_the_code_and_not_to_what_lies_around_it(compare):

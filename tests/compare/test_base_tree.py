@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -194,6 +195,22 @@ def test_an_editable_install_runs_the_code_of_the_base(repo, start, compare, env
     start(files, command=[".venv/bin/python", "-m", "notes.main"])
     assert compare().findings == []
     write(repo, {"src/notes/main.py": answering("'newer'")})
+    assert compare().rules == ["result-changed"]
+
+
+def test_the_base_gets_the_dependency_that_it_asks_for(repo, start, compare, environment):
+    with zipfile.ZipFile(repo / "greeting-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeting.py", "TEXT = 'hello'")
+        wheel.writestr("greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n")
+        wheel.writestr("greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("greeting-1.dist-info/RECORD", "")
+    python = ".venv/bin/python"
+    write(environment, {"greeting.py": "TEXT = 'bye'"})
+    files = {"server.py": answering("__import__('greeting').TEXT"), ".gitignore": ".venv\n"}
+    start({**files, "requirements.txt": "./greeting-1-py3-none-any.whl\n"}, command=[python, "server.py"])
+    write(repo, {"requirements.txt": "./greeting-1-py3-none-any.whl  # Says hello.\n"})
+    assert compare().code == 0
+    write(repo, {"requirements.txt": "greeting==2\n"})
     assert compare().rules == ["result-changed"]
 
 

@@ -93,6 +93,21 @@ def start_of_change(base: Base, config: Config, state: CodeState, end: str | Non
     return next((start for start in starts if code_edits(base, config, start, end).fits(state)), None)
 
 
+def commit_with(base: Base, config: Config, state: CodeState) -> str | None:
+    """The newest commit of this branch whose edits are those of the state."""
+    listing = (
+        "rev-list",
+        "--first-parent",
+        f"--max-count={_MOST_COMMITS_IN_A_CHANGE}",
+        f"{base.commit}..HEAD",
+    )
+    for commit in git_answer(base.repository, *listing).split():
+        start = git_answer(base.repository, "merge-base", base.commit, commit)
+        if code_edits(base, config, start, commit).fits(state):
+            return commit
+    return None
+
+
 def _diff(base: Base, config: Config, start: str, end: str | None, *options: str) -> bytes:
     # These two commands ignore the user's settings for `git diff`.
     command = ("diff-tree", "-r", *options, start, end) if end else ("diff-index", *options, start)

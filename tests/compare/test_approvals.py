@@ -109,7 +109,7 @@ def test_any_difference_fails_until_the_printed_command_accepts_it(lockstep):
     commit()
     green = lockstep("compare", "--base=main")
     assert (green.code, "(approved: Search minds letter case)" in green.out) == (0, True)
-    assert green.out.endswith("passed: 3 of 3 tools, 1 of 1 changed lines (1 approved)\n")
+    assert green.out.endswith("passed: 3 of 3 tools (1 approved)\n")
     assert lockstep("changelog").out.split("\n\n")[1:] == [
         "These changes need a patch version bump: 1.0.1 or higher.",
         "### Fixed",
@@ -181,9 +181,11 @@ def test_an_approval_covers_no_other_tool_and_outlives_edits_that_change_none_of
     }
 
 
-def test_an_approval_outlives_an_edit_that_only_draws_other_calls(compare, approve):
+def test_an_approval_outlives_an_edit_that_only_draws_other_calls(compare):
     change(OTHER_UNIT)
-    approve("count", "--reason=Items.")  # It has no digests, as when no call is made again.
+    compare("--reason=Items.")
+    [file] = APPROVALS.iterdir()
+    file.write_text(re.sub(r', "digests": \[.*?\]', "", file.read_text()))  # As if no call were made again.
     commit()
     change(("len(NOTES)", "len([*NOTES])"))
     assert compare().code == 0

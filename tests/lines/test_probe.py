@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from mcp_lockstep.config import Config
-from mcp_lockstep.config.servers import Server
+from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.caller import calling
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
@@ -123,6 +123,27 @@ def test_a_call_sees_nothing_of_the_probe(layout, tmp_path):
                 answers.append(answer)
     assert probe.startup
     assert answers[0] == answers[1]
+
+
+def test_a_server_on_http_gives_its_lines_too(tmp_path):
+    start, rest = PYTHON.split("for line in sys.stdin:  # startup")
+    serve = f"""{start}from http.server import *
+def reply(line):{rest.replace("print(", "return (").replace(", flush=True", "")}
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        text = reply(self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200 if text else 202)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write((text or "").encode())
+HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+    http = Http((sys.executable, "main.py"), {"PYTHONPATH": "elsewhere"})
+    server = server_in(tmp_path, [], {"main.py": serve}, http=http)
+    code = own_code(server, "legacy", Config())
+    with code.probe() as probe, calling(probe.attached(server), "legacy", Contract(), Config()) as caller:
+        call(caller, "other")
+        assert marks(probe.take(), tmp_path / "main.py") == {"other"}
 
 
 def test_own_code_has_late_imports_and_tests_but_no_scripts(tmp_path):

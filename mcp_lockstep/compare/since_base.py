@@ -376,7 +376,14 @@ def _with_paths_moved(tree: BaseTree, old: Server) -> Server:
     if "PATH" not in env and (path := moved(os.environ.get("PATH", ""))) != os.environ.get("PATH", ""):
         env["PATH"] = path
     http = old.http and replace(old.http, command=command(old.http.command))
-    return replace(old, command=command(old.command), reset=command(old.reset), http=http, env=env)
+    services = tuple(
+        replace(service, command=command(service.command), setup=command(service.setup))
+        if isinstance(service.setup, tuple)
+        else service
+        for service in old.services
+    )
+    old = replace(old, http=http, env=env, services=services)
+    return replace(old, command=command(old.command), reset=command(old.reset))
 
 
 def _shared_files(tree: BaseTree, old: Server, today: Server, todays_files: ServerFiles) -> list[Path]:

@@ -39,6 +39,8 @@ class PublicServer:
     env: Mapping[str, str] = field(default_factory=dict)
     flags: Sequence[str] = ()
     """More words for `compare`, such as an OpenAPI file."""
+    data: str = ""
+    """A pinned npm package whose folder `{data}` stands for in `flags`, such as one with an OpenAPI file."""
     lockstep: Mapping[str, Any] = field(default_factory=dict)
     """Keys of a lockstep.yml, such as `services`. Those below `server` go to both sides."""
     refusal: str = ""

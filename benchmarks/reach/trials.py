@@ -16,7 +16,7 @@ from typing import Any, Final, Literal
 
 import psutil
 
-from benchmarks.reach.catalog import LISTS, PublicServer
+from benchmarks.reach.catalog import LISTS, PublicServer, installed
 from benchmarks.reach.mutator import Mutant, drawn, mutants_of, rank, read_source
 from mcp_lockstep.launch.cleanup import temporary_folder
 
@@ -73,7 +73,8 @@ class Trial:
             words += _env_flags(server)
         # A Node copy links to its dependencies, which are in HOME, and the sandbox hides that.
         words += sorted({f"--read={release.dependencies}" for release in self.sides.values() if release.npm})
-        words += [flag.replace("{lists}", str(LISTS)) for flag in server.flags]
+        data = installed(f"{server.name}-data", npm=[server.data]) / "original" if server.data else ""
+        words += [flag.replace("{lists}", str(LISTS)).replace("{data}", str(data)) for flag in server.flags]
         return [*_LOCKSTEP, "compare", *words]
 
 

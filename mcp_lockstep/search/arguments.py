@@ -27,6 +27,8 @@ _MOST_SLOTS: Final = 200
 _ATTEMPTS: Final = 8
 _SCALARS: Final = ("string", "integer", "number")
 _ABSENT: Final = object()
+_UNKNOWN: Final = r"(?i)not[ _]found|n[o']t exist|\bno \w|unknown"
+_REJECTS: Final = rf"{_UNKNOWN}|invalid|out of range|must|exists"
 
 Arguments = dict[str, Any]
 _Pointer = tuple[str | int, ...]
@@ -149,13 +151,17 @@ class ArgumentMaker:
         self._used = kept | self._used
         return made
 
-    def again(self, base: Arguments) -> Arguments | None:
-        """A call that worked in another sequence or on another record, with ids that this sequence knows."""
+    def again(self, base: Arguments, *, is_foreign: bool = False) -> Arguments | None:
+        """A call that worked, with other records for those that are gone or are of a `foreign` sequence."""
+        if not is_foreign and not any(self._is_gone(name_at(at), value) for at, value in values(base)):
+            return base
 
         def redraw() -> Any:
             made = base
             for slot, value in self._slots(base):
-                if isinstance(value, str) and names_used(value) - {"scratch"}:
+                if isinstance(value, str) and (
+                    self._is_gone(slot.name, value) or (is_foreign and names_used(value) - {"scratch"})
+                ):
                     self._chosen = _leaves(made, without=slot.pointer)
                     made = _with(made, slot.pointer, self._value(slot))
             return made
@@ -190,6 +196,7 @@ class ArgumentMaker:
         self._sources.forget_refusal()
         if refusal is None:
             note_values(self._known.worked, arguments)
+            self._sources.has_worked = True
             for pointer, label in self._used.items():
                 self._sources.count(name_at(pointer), label, 1)
             self._used = {}
@@ -203,13 +210,18 @@ class ArgumentMaker:
         kind = re.sub(r"\d+", "", refusal[:200])
         # A refusal that only values from the server's own answers have met is about a record's state.
         if all(label.startswith(REMEMBERED) for label in used.values()):
-            self.awaits_state = bool(used) and kind not in self._met_by_guesses and not _rejects(refusal)
+            self.awaits_state = (
+                bool(used) and kind not in self._met_by_guesses and not re.search(_REJECTS, refusal)
+            )
         else:
             self._met_by_guesses.add(kind)
         for pointer, label in self._used.items():
             if self.awaits_state or pointer in used:
                 self._sources.count(name_at(pointer), label, 0.6 * self.awaits_state, 1 / len(used))
+        self._known.picky.update(name_at(pointer) for pointer in used if self._plain)
         for slot, value in self._slots(arguments):
+            if slot.pointer in places and isinstance(value, str) and re.search(_UNKNOWN, refusal):
+                self._memory.gone.add((slot.name, value))
             if slot.pointer in (*places, *used) and not self.awaits_state:
                 self._sources.note_refusal(slot, value, refusal, is_named=bool(self._blamed))
 
@@ -222,6 +234,9 @@ class ArgumentMaker:
     @cached_property
     def _root(self) -> dict[str, Any]:
         return self._merged(self.operation.schema, lambda _: None)
+
+    def _is_gone(self, name: str, value: Any) -> bool:
+        return isinstance(value, str) and (name, value) in self._memory.gone
 
     def _texts(self, arguments: Any) -> set[str]:
         filled = values(fill(arguments, self._memory.values))
@@ -251,7 +266,12 @@ class ArgumentMaker:
         latest = {known.name: known.written for known in reversed(self._memory.latest)}
         for name in self._root["properties"]:
             is_a_name = isinstance(latest.get(name), str) or may_name_an_id(name) or "index" in name.lower()
-            if name in latest and is_a_name and (name in made or names_used(latest[name])):
+            if (
+                name in latest
+                and is_a_name
+                and not self._is_gone(name, latest[name])
+                and (name in made or names_used(latest[name]))
+            ):
                 made = made | {name: latest[name]}
                 self._used.pop((name,), None)
         return made
@@ -427,12 +447,6 @@ def _is_named(name: str, refusal: str) -> bool:
     *subject, last = words_of(name)
     is_a_reference = subject and last in ("id", "ids", "name", "path", "index", "key")
     return hints.mentions(refusal, " ".join(subject) if is_a_reference else name)
-
-
-def _rejects(refusal: str) -> bool:
-    return bool(
-        re.search(r"(?i)not[ _]found|n[o']t exist|no such|unknown|invalid|out of range|must|exists", refusal)
-    )
 
 
 def _type_of(option: Any) -> Any:

@@ -18,7 +18,7 @@ from mcp_lockstep.cases.portable_regex import escape
 from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, parsed_json
 from mcp_lockstep.documents import Pointer, spell
 from mcp_lockstep.documents.walk import values, with_texts
-from mcp_lockstep.search.sequence import SCRATCH, Start, names_used
+from mcp_lockstep.search.sequence import SCRATCH, Start
 
 WORD: Final = "word"
 """The name of a value that stands in prose with no label."""
@@ -121,6 +121,8 @@ class Memory:
         """The known values by name and origin, the most recently used last."""
         self.latest: list[Known] = []
         """The values of the last call that succeeded, and of its answer's first record."""
+        self.gone: set[tuple[str, str]] = set()
+        """Each argument and text that the server has said it does not know, as after a deletion."""
         self.values = captured_values
         """The captured values by name, and `scratch`."""
         self._seen: dict[Any, Known] = {}
@@ -146,17 +148,14 @@ class Memory:
         stem = re.sub(r"[^A-Za-z]+", "_", stem)[:20].strip("_") or "value"
         return next(name for number in self._numbers if (name := f"{stem}_{number}") not in self.values)
 
-    def note_refused(self, arguments: Mapping[str, Any]) -> None:
-        """Make a refused call's ids the least recent, since they may name a record that is gone."""
-        used = {f"{{{name}}}" for name in names_used(arguments)}
-        for group in self.groups.values() if used else ():
-            group.sort(key=lambda known: known.written not in used)
-
     def note_call(
         self, step: Step, arguments: Mapping[str, Any], answer: Mapping[str, Any], origin: str, *, wrote: bool
     ) -> Step:
         """The step, with a capture for each value that the server may have made up."""
         sent = list(self._sent(arguments))
+        if wrote and self.gone:  # It may have made a record of that name.
+            texts = {known.written for known in sent if known.written == known.value}
+            self.gone = {gone for gone in self.gone if gone[1] not in texts}
         captures, tries = list(step.captures), 0
         by_value = {repr(self.values.get(capture.name)): capture.name for capture in captures}
         records: dict[Pointer, list[Known]] = {(): []}

@@ -52,6 +52,8 @@ class Operations:
         """The names of the tools that are called more often."""
         self.seeds: dict[Key, Seed] = {}
         """For each operation, the first call that succeeded, with the calls that led to it."""
+        self.creators: set[Key] = set()
+        """The writes that need no earlier call, so that each call may make a record of its own."""
         self.storing: set[Key] = set()
         """The operations that have been seen to write a file."""
         self.validates_nothing: set[Key] = set()

@@ -85,6 +85,8 @@ class KnownValues:
     described: defaultdict[str, list[Any]] = field(default_factory=_by_name)
     endings: defaultdict[str, list[Any]] = field(default_factory=_by_name)
     """The file endings that descriptions and refusals name."""
+    picky: set[str] = field(default_factory=set)
+    """The arguments for which a plain value has been refused. Any other seems to take anything."""
     tool_names: set[str] = field(default_factory=set)
     """Texts often name tools, and those are no values."""
     edited: Sequence[Any] = ()
@@ -116,6 +118,7 @@ class ValueSources:
         self._asked_for = _by_name()
         self._refused: Counter[tuple[str, str]] = Counter()
         self._just_asked_for = _by_name()
+        self.has_worked = False
         known.tool_names.add(operation.name)
         self._chance, self._memory = random.Random(0), Memory(Start(), {})
 
@@ -133,7 +136,9 @@ class ValueSources:
         chance, sources = self._chance, [*self._made_up(slot, plain=plain), *self._suggested(slot)]
         sources += self._remembered(slot, chosen, plain=plain)
         odds = [self._odds(name, label, prior) for label, prior, _ in sources]
-        if plain:
+        if plain and self.has_worked and name not in self._known.picky:
+            tried = chance.choices(sources, [prior for _, prior, _ in sources], k=_ATTEMPTS)
+        elif plain:
             scores = [own * chance.lognormvariate(0, _DOUBT) for own in odds]
             ranked = sorted(range(len(sources)), key=scores.__getitem__, reverse=True)
             tried = [sources[index] for index in ranked[:_ATTEMPTS] for _ in range(2)]
@@ -142,6 +147,7 @@ class ValueSources:
         for label, _, make in tried:
             value = make()
             is_spent = plain and chance.random() > 0.2 ** self._refused[name, repr(value)]
+            is_spent |= plain and (name, value) in self._memory.gone
             is_new = not is_spent and value != other_than
             if is_new and self.may_send(name, value) and _fits(rules, fill(value, self._memory.values)):
                 return value, label

@@ -137,7 +137,9 @@ class Walk(Replay):
         elif self._succeeded:
             self._worked.setdefault(key, []).append(call.arguments)
             if key not in operations.seeds:
-                operations.seeds[key] = self.seed_at(index)
+                seed = operations.seeds[key] = self.seed_at(index)
+                if writes and not any(mentions(step) & mentions(other.step) for other in seed.core[:-1]):
+                    operations.creators.add(key)
 
     def seed_at(self, index: int) -> Seed:
         steps, writes = self.sequence.steps, [earlier for earlier in self.writes if earlier < index]
@@ -166,7 +168,9 @@ class Walk(Replay):
     def _calls(self) -> Iterator[MadeCall]:
         plan, chance, operations = self._plan, self._chance, self._operations
         readers = [maker for maker in operations.callable() if maker.operation.reads]
-        closing = chance.sample(readers, min(len(readers), _MOST_READ_BACK, plan.length // 4))
+        chance.shuffle(readers)
+        readers.sort(key=lambda maker: maker.operation.name not in operations.focus)
+        closing = readers[: min(_MOST_READ_BACK, plan.length // 4)]
         for maker in closing[:2] if operations.calls else closing:
             yield from self._made(maker, maker.fresh())
         self.is_given = True
@@ -208,7 +212,9 @@ class Walk(Replay):
             )
             return
         seed, chance = self._operations.seeds.get(maker.key), self._chance
-        first = maker.again(seed.calls[-1].arguments) if seed and chance.random() < 0.5 else None
+        first = (
+            maker.again(seed.calls[-1].arguments, is_foreign=True) if seed and chance.random() < 0.5 else None
+        )
         first = first or maker.fresh(optional=chance.choice((0, 0, 0.3)), follows=chance.random() < 0.4)
         yield from self._turn(maker, first, repairs=_MOST_REPAIRS)
 
@@ -217,17 +223,21 @@ class Walk(Replay):
         needs_records = operation.reads or operation.removes
         weight = 3.0 if operation.name in self._operations.focus else 1.0
         if len(self.writes) < 4:  # At first only the calls that need little can succeed.
-            weight *= 0.02 if needs_records else 1 / (1 + len(maker.required)) ** 2
+            needs_ids = needs_records or any(map(may_name_an_id, maker.required))
+            weight *= 0.01 if needs_ids else 1 / (1 + len(maker.required)) ** 2
         if not tally.succeeded:  # One that is hard to satisfy gets more tries, until it seems hopeless.
             return weight * 60 / math.pow(1 + tally.calls / 4, 1.5)
-        weight *= 0.5 if needs_records else 1.2 if maker.key in self._worked else 3
+        weight *= 0.4 if operation.removes else 0.7 if operation.reads else 1.2
+        weight *= 2.5 if not needs_records and maker.key not in self._worked else 1
+        weight *= 1.5 if maker.key in self._operations.creators else 1
         return weight * (1 + 4 / (1 + tally.succeeded)) * (1 if maker.names else 0.5)
 
     def _from_known(self, maker: ArgumentMaker, bases: list[Arguments]) -> Arguments | None:
         chance, roll = self._chance, self._chance.random()
-        base = chance.choice(bases[-4:])
+        base = chance.choice([bases[0], bases[0], *bases[-3:]])
+        base = maker.again(base) or base
         if roll < 0.3 and (
-            probe := maker.probing(self._renamed(base) if self._makes_records(maker) else base)
+            probe := maker.probing(self._renamed(base) if maker.key in self._operations.creators else base)
         ):
             return probe
         if roll < 0.55:
@@ -236,14 +246,6 @@ class Walk(Replay):
             return maker.with_trial(base, trial)
         optional = chance.choice((0, 0.3, 0.5, 0.9))
         return maker.fresh(optional=optional, plain=chance.random() < 0.7, follows=chance.random() < 0.3)
-
-    def _makes_records(self, maker: ArgumentMaker) -> bool:
-        """Whether an operation needs no earlier call, so that each call may want a name of its own."""
-        seed = self._operations.seeds.get(maker.key)
-        named = mentions(seed.calls[-1].step) if seed else set()
-        return bool(
-            seed and not maker.operation.reads and not any(named & mentions(c.step) for c in seed.core[:-1])
-        )
 
     def _turn(self, maker: ArgumentMaker, arguments: Arguments | None, *, repairs: int) -> Iterator[MadeCall]:
         """One call, repaired while it is refused. A write that succeeds may be repeated, or read back."""
@@ -254,7 +256,6 @@ class Walk(Replay):
             if maker.awaits_state and not self._operations.tallies[maker.key].succeeded:
                 yield from self._advance(maker, arguments)
                 break
-            self._memory.note_refused(arguments)
             yield from self._made(maker, arguments := maker.repaired(arguments))
         if self._succeeded and not maker.operation.reads:
             if self._chance.random() < 0.12:
@@ -337,7 +338,8 @@ class Walk(Replay):
                 )
                 yield from self._made(maker, made)
             else:
-                yield from self._made(maker, change(maker, self._chance.choice([bases[0], *bases[-2:]])))
+                base = self._chance.choice([bases[0], bases[0], *bases[-2:]])
+                yield from self._made(maker, change(maker, maker.again(base) or base))
             if len(self.calls) > before and self.calls[-1].key == maker.key and self._succeeded:
                 bases.append(self.calls[-1].arguments)
                 if not maker.operation.reads:
@@ -387,7 +389,7 @@ class Walk(Replay):
             m for m in makers if m.key in self._worked and not (m.operation.reads or m.operation.removes)
         ]
         chance.shuffle(writers)
-        writers.sort(key=lambda maker: (maker.key not in aimed, not self._makes_records(maker)))
+        writers.sort(key=lambda maker: (maker.key not in aimed, maker.key not in self._operations.creators))
         for maker in writers[:3]:
             refused = 0
             for made in range(MANY_RECORDS):

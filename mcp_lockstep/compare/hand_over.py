@@ -52,6 +52,8 @@ class HandedOver:
 
     notes: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    migrates: bool = False
+    """Whether `setup` has been seen to be more than the creation of a schema."""
 
 
 @dataclass(frozen=True)
@@ -126,12 +128,12 @@ def _hand_over(confirmer: DifferenceConfirmer, rule: Rule, walk: Walk, result: H
             try:
                 stored = replace(stored, migrated=_services(pair.new).migrated(stored.data))
             except ServiceError as error:
-                _require_a_migration(pair, sequence, reads)
+                _require_a_migration(pair, sequence, reads, result)
                 result.findings[:] = [_failed_migration(pair.new, error, _writes_only(writes, reads))]
                 continue
         if not (loss := _loss(confirmer, stored, reads)):
             break
-        _require_a_migration(pair, sequence, reads)
+        _require_a_migration(pair, sequence, reads, result)
         with _on_data(pair, stored):
             difference = confirmer.settle(*loss)
         if difference:
@@ -175,7 +177,7 @@ def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> _Stored | Non
     return _Stored(writes, Sequence(replace(writes.start, files=files), tuple(steps)), data, data)
 
 
-def _require_a_migration(pair: Pair, writes: Sequence, reads: list[Step]) -> None:
+def _require_a_migration(pair: Pair, writes: Sequence, reads: list[Step], result: HandedOver) -> None:
     """A command that migrates can be run again on its own data, and keeps them. One side's must do so."""
 
     def migrates(side: Side) -> bool:
@@ -192,7 +194,8 @@ def _require_a_migration(pair: Pair, writes: Sequence, reads: list[Step]) -> Non
         return not any(map(_is_loss, Runs(stored.reads, runs[:2], runs[2:]).changes()))
 
     sides = (pair.new, pair.old)
-    if any(map(_setup_commands, sides)) and not any(map(migrates, sides)):
+    result.migrates = result.migrates or any(map(migrates, sides))
+    if any(map(_setup_commands, sides)) and not result.migrates:
         raise _CannotMigrate(_ONLY_CREATES)
 
 

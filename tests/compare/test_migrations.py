@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from mcp_lockstep.compare.hand_over import _require_the_same_services
+from mcp_lockstep.config.servers import Server, Service
 from mcp_lockstep.launch import services
 
 SMALL = Path(__file__).with_name("small_server.py")
@@ -63,19 +65,20 @@ def test_each_case_starts_from_the_state_after_setup(repo, lockstep, tmp_path):
     assert (result.code, result.report["cases"]) == (0, {"main": 3})
 
 
+@pytest.mark.lengthy
 def test_a_migration_that_keeps_behaviour_is_green(compared):
     result = compared(once("ALTER TABLE notes ADD pinned bool NOT NULL DEFAULT false"))
     assert (result.code, result.findings) == (0, [])
     assert "Handed the stored data of" in result.out
 
 
+@pytest.mark.lengthy
 def test_a_migration_that_loses_data_is_found(compared):
     result = compared(once("ALTER TABLE notes DROP body; ALTER TABLE notes ADD body text"))
     assert result.rules == ["stored-state-misread"]
     assert "tool: add_note" in result.findings[0]["evidence"]
 
 
-@pytest.mark.lengthy
 def test_a_migration_that_runs_only_on_an_empty_database_is_found(compared):
     tools = TOOLS.replace("(body) VALUES (%s)", "(body, size) VALUES (%s, 0)")
     result = compared(once("ALTER TABLE notes ADD size int NOT NULL"), tools)
@@ -96,3 +99,32 @@ def test_a_command_that_only_creates_a_schema_is_not_taken_for_a_migration(start
     result = compared(schema.replace("body", "words"), TOOLS.replace("body", "words"), old_schema=schema)
     assert (result.code, result.findings) == (0, [])
     assert "`setup` only creates a schema" in result.out
+
+
+@pytest.mark.lengthy
+def test_a_reversed_tie_break_is_a_change_of_order(repo, lockstep):
+    tools = TOOLS.replace("ORDER BY id", "ORDER BY body = '', id")
+    repo("old/schema.sql", old=(CREATE, tools), new=(CREATE, tools.replace("'', id", "'', id DESC")))
+    result = lockstep("compare", "--calls=60", "--format=json")
+    assert "in another order" in result.message
+
+
+def test_a_changed_schema_file_is_not_taken_for_a_migration(tmp_path):
+    def server(name, schema):
+        (tmp_path / name).write_text(schema)
+        return Server(name, cwd=tmp_path, services=(Service("db", "postgresql", setup=name),))
+
+    _require_the_same_services(server("old", CREATE), server("same", CREATE))
+    with pytest.raises(Exception, match="only creates a schema"):
+        _require_the_same_services(server("old", CREATE), server("new", CREATE.replace("body", "words")))
+
+
+def test_a_database_that_dies_in_a_call_is_the_one_message(repo, lockstep, tmp_path):
+    statement = "COPY (SELECT) TO PROGRAM 'kill -QUIT $(head -1 postmaster.pid); sleep 9'"
+    halt = f"def add_halt(): _db.execute({statement!r})"
+    repo("main/schema.sql", main=(CREATE, TOOLS + halt))
+    cases = [{"name": name, "tool": "add_halt", "expect": {"isError": False}} for name in "ab"]
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+    result = lockstep("check", "--only=cases", "--cases=cases.json")
+    assert (result.code, result.out, result.err.count("services.db exited")) == (2, "", 1)
+    assert "immediate shutdown" in result.err

@@ -1,6 +1,7 @@
 """`check` and `compare` on a server that keeps one connection to the gate's PostgreSQL."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -38,8 +39,9 @@ def repo(tmp_path, in_tmp_path):
             (tmp_path / name).mkdir()
             (tmp_path / name / "schema.sql").write_text(schema)
             (tmp_path / name / "tools.py").write_text(tools)
-        server = {"command": [sys.executable, str(SMALL), "tools.py"], "restart": False}
-        server["env"] = {"DATABASE_URL": "{services.db.url}", "PYTHONPATH": ":".join(sys.path)}
+            shutil.copy(SMALL, tmp_path / name / "server.py")
+        server = {"command": [sys.executable, "server.py", "tools.py"], "restart": False}
+        server["env"] = {"DATABASE_URL": "{services.db.url}"}
         document = {"eras": ["legacy"], "services": {"db": {"use": "postgresql", "setup": setup}}}
         document["servers"] = {name: {**server, "cwd": name} for name in sides}
         (tmp_path / "lockstep.yml").write_text(json.dumps(document))

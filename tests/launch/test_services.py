@@ -9,6 +9,7 @@ import sys
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 import psutil
 import psycopg
@@ -354,3 +355,14 @@ def test_init_suggests_a_service_whether_or_not_the_server_starts(starts, tmp_pa
     server = [sys.executable, "-S", ROOT / "tests/compare/small_server.py", "tools.py"]
     result = lockstep("init", "--env=NOTES_DB=postgres://localhost/notes", "--", *server)
     assert 'env: {NOTES_DB: "{services.db.url}"}' in result.out + result.err
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root has to become another user")
+def test_root_gets_a_database_where_user_namespaces_are_forbidden(tmp_path, scratch, monkeypatch):
+    services.stop_all()
+    monkeypatch.setattr(services, "_WAYS_OUT_OF_ROOT", ("false", *services._WAYS_OUT_OF_ROOT[1:]))
+    monkeypatch.setattr(services, "_as_plain_user", cache(services._as_plain_user.__wrapped__))
+    server = replace(declare(tmp_path, {"use": "postgresql", "setup": "schema"}, schema=SCHEMA), sandbox=None)
+    with connect(server, scratch) as client:
+        assert len(rows(client)[0]) == 2
+    services.stop_all()

@@ -13,7 +13,7 @@ from mcp_lockstep.compare.proof import calls_only, candidates
 from mcp_lockstep.compare.resets import LastingState
 from mcp_lockstep.compare.sampling import OpenPair, Pair, Suspect, SuspectTrial, TraitCounts
 from mcp_lockstep.compare.side import Status, Transcript
-from mcp_lockstep.search.evidence import Shrinker
+from mcp_lockstep.search.evidence import MOST_ATTEMPTS, Shrinker
 from mcp_lockstep.search.explorer import Explorer
 from mcp_lockstep.search.sequence import Sequence
 
@@ -25,6 +25,7 @@ _ROUNDS: Final = 3
 _ROUNDS_IN_NOISE: Final = 8
 _MOST_DISMISSED: Final = 12
 _MOST_TRIES: Final = 3
+_ATTEMPTS_WITH_RESTARTS: Final = 18
 _MOST_CANDIDATES: Final = 4
 # Until a hang is confirmed with the whole timeout, the new server gets this long beyond ten times the old's.
 _PATIENCE_SECONDS: Final = 2
@@ -141,7 +142,10 @@ class DifferenceConfirmer:
             found.update({id(sequence): own} if own else {})
             return own is not None
 
-        short = Shrinker(whole, shows, self._explorer, steady).shrunk(change.words)
+        seen = [runs.olds[0].steps, runs.news[0].steps]
+        refused = [n for n in seen[0] if all(n not in run or run[n].status != "success" for run in seen)]
+        attempts = _ATTEMPTS_WITH_RESTARTS if self.pair.old.restarts else MOST_ATTEMPTS
+        short = Shrinker(whole, shows, self._explorer, steady, attempts).shrunk(change.words, refused)
         for sequence in (short, whole) if short is not whole else (whole,):
             own = found.get(id(sequence)) or self._showing(sequence, change.signature, status, ids)
             if own and (difference := self._proven(own, change.signature)):
@@ -285,7 +289,7 @@ class DifferenceConfirmer:
         rounds = 0
         while left and not runs.news[-1].steps[left[0].index].hung:
             in_noise = self._in_noise(left[0])
-            if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if in_noise else _ROUNDS):
+            if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if in_noise else _ROUNDS if self._noise else 2):
                 break
             # A server may draw a value only once, as it starts.
             left = self.replayed(runs, wanted, restart=in_noise or left[0].kind in ("value", "size"))

@@ -1,6 +1,7 @@
 """Running made-up sequences on both servers in one era."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer
@@ -14,6 +15,7 @@ from mcp_lockstep.contract.model import Contract, is_read_only
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.sandbox.policy import containment_of
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.search.evidence import Shrinker, case_text, outcome_demand
 from mcp_lockstep.search.explorer import Explorer
@@ -23,6 +25,7 @@ from mcp_lockstep.search.walk import Walk
 
 _HAND_OVERS: Final = 3
 _SHRINK_ATTEMPTS: Final = 6
+_PROBED_STEPS: Final = 70
 
 COMPARE_OUT_OF_TIME: Final = Rule(
     "compare-out-of-time",
@@ -149,9 +152,10 @@ class Exploration:
                 if side.resets_without_restart and not side.declared_no_restart
             ]
         self._probed = {*(self._probed or ()), *writers}
-        self._unreset = [
-            side for side, first in sides if not probe_reset(side, walk.sequence, first, walk.opening)
-        ]
+        # What the whole walk has left behind shows in its first calls too.
+        start = replace(walk.sequence, steps=walk.sequence.steps[: walk.opening + _PROBED_STEPS])
+        sides = [(side, run) for side, run in sides if not (side.writes_outside and _is_thrown_away(side))]
+        self._unreset = [side for side, first in sides if not probe_reset(side, start, first, walk.opening)]
         pair.old_again.resets_without_restart = pair.old.resets_without_restart
         if self._unreset:
             writing = {name for name, tool in self._contract.by_key().items() if not is_read_only(tool)}
@@ -187,6 +191,11 @@ def _lost_call(side: Side, explorer: Explorer, sequence: Sequence) -> Iterator[F
         where: dict[str, Any] = {"server": side.caller.server.name, "era": side.caller.era, "tool": tool}
         rule = CALL_UNANSWERED if last.hung else CALL_CRASHED
         yield rule.finding(last.outcome.reason, evidence=evidence, **where)
+
+
+def _is_thrown_away(side: Side) -> bool:
+    """Whether all of a server's state ends with its sandbox."""
+    return containment_of(side.caller.server).row == 1 and not side.caller.server.reset
 
 
 def _reached(walk: Walk, run: Transcript) -> set[str]:

@@ -163,6 +163,8 @@ class Side:
         self.timeout = caller.config.timeout
         self.resets_without_restart = self.declared_no_restart = not restarts
         """Emptying {scratch} is enough for fresh state, with no new process."""
+        self.writes_outside = False
+        """A call has written outside {scratch}, which only a new sandbox undoes."""
         self._last: Start | None = None
         self._untouched = False
         """Nothing has been called since the last start."""
@@ -173,6 +175,11 @@ class Side:
     def calls(self) -> int:
         """How many calls the server was sent, replays included."""
         return self.caller.calls
+
+    @property
+    def restarts(self) -> bool:
+        """Whether fresh state takes a new process."""
+        return not self.resets_without_restart or self.writes_outside
 
     def tools_at(self, start: Start) -> Mapping[str, Entry]:
         """The tools that the client of such a sequence is shown. Raises ServerError."""
@@ -203,6 +210,7 @@ class Side:
                 replay.take(request.step, seen.outcome, seen.effects)
                 if isinstance(seen.outcome, NoAnswer):
                     break
+        self.writes_outside |= caller.connections.has_written
         if self._probe:
             self._probe.take()
         places = (caller.upstream.url.partition("//")[2],) if caller.upstream else ()

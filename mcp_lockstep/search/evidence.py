@@ -34,9 +34,12 @@ class Shrinker:
         self._failed: list[Sequence] = []
         self._attempts = attempts
 
-    def shrunk(self, hints: Collection[str] = ()) -> Sequence:
-        """The smallest sequence found. `hints` are words of the difference that may point to its cause."""
-        self._keep_likely_steps(hints)
+    def shrunk(self, hints: Collection[str] = (), refused: Collection[int] = ()) -> Sequence:
+        """The smallest sequence found.
+
+        `hints` are words of the difference that may point to its cause, and `refused` the steps that failed.
+        """
+        self._keep_likely_steps(hints, refused)
         whole = self.best
         self._keep_needed(len(whole.steps) - 1, lambda kept: self._only(whole, kept))
         for index in range(len(self.best.steps))[-3:]:
@@ -59,15 +62,18 @@ class Shrinker:
             self.best = candidate
         return True
 
-    def _keep_likely_steps(self, hints: Collection[str]) -> None:
+    def _keep_likely_steps(self, hints: Collection[str], refused: Collection[int]) -> None:
         """Try the last call alone, then with the writes that name the same things, then with all writes."""
         whole, steps = self.best, self.best.steps
-        writes = {index for index, step in enumerate(steps[:-1]) if self._operations.writes(step)}
+        all_writes = [index for index, step in enumerate(steps[:-1]) if self._operations.writes(step)]
+        writes = [index for index in all_writes if index not in refused]
         named = mentions(steps[-1]) | {hint.strip("{}") for hint in hints}
-        related = {index for index in writes if named & mentions(steps[index])}
-        scripted = {index for index, step in enumerate(steps) if step.script}
-        for kept in (set(), related, set(sorted(writes)[-1:]), writes | scripted):
-            if self._try(self._only(whole, kept)):
+        related = [index for index in writes if named & mentions(steps[index])]
+        scripted = [index for index, step in enumerate(steps) if step.script]
+        # The first write makes a record, and the last one changes it.
+        ends = [*(related or writes)[:1], *(related or writes)[-1:]]
+        for kept in ([], ends, related, writes[-1:], [*writes, *scripted], [*all_writes, *scripted]):
+            if self._try(self._only(whole, set(kept))):
                 return
 
     def _keep_needed(self, count: int, only: Callable[[set[int]], Sequence | None]) -> None:

@@ -134,6 +134,9 @@ class Effects:
     sent_a_request: bool = False
 
 
+NO_EFFECTS: Final = Effects()
+
+
 class Replay:
     """One run of a sequence: send each of its requests, and `take` the outcome before the next."""
 
@@ -150,7 +153,7 @@ class Replay:
             yield None if names_used(step) & promised - self.values.keys() else self.request(step)
             promised.update(capture.name for capture in step.captures)
 
-    def take(self, step: Step, outcome: Outcome, effects: Effects) -> None:
+    def take(self, step: Step, outcome: Outcome, effects: Effects = NO_EFFECTS) -> None:
         if not isinstance(outcome, NoAnswer):
             for capture in step.captures:
                 with suppress(ValueError):

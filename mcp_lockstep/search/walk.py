@@ -20,6 +20,7 @@ from mcp_lockstep.search.memory import Memory
 from mcp_lockstep.search.operations import Key, Operations
 from mcp_lockstep.search.sequence import (
     CALL_KINDS,
+    NO_EFFECTS,
     SCRATCH,
     Effects,
     Replay,
@@ -107,7 +108,7 @@ class Walk(Replay):
             if self._stopped:
                 return
 
-    def take(self, step: Step, outcome: Outcome, effects: Effects) -> None:
+    def take(self, step: Step, outcome: Outcome, effects: Effects = NO_EFFECTS) -> None:
         super().take(step, outcome, effects)
         assert self._pending
         call, operations, index = self._pending, self._operations, len(self.calls)

@@ -11,7 +11,8 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.lines.own_code import SOURCE, TEST, OwnCode
+from mcp_lockstep.git import repository_of
+from mcp_lockstep.lines.own_code import SOURCE, TEST, OwnCode, files_below
 from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.lines.syntax import Statement, Token, parse
 
@@ -242,14 +243,24 @@ def _differing(before: Mapping[str, Path], after: Mapping[str, Path]) -> set[str
 
 
 def _differs_elsewhere(old: OwnCode, new: OwnCode) -> bool:
-    others = _differing(_other_files(old), _other_files(new)) if old.root != new.root else ()
-    return bool(others) or old.libraries != new.libraries or _settings(old) != _settings(new)
+    if old.libraries != new.libraries or _settings(old) != _settings(new):
+        return True
+    sides = (old, new)
+    if old.root != new.root and _differing(*(_others(code, code.root, code.project_files) for code in sides)):
+        return True
+    # A server may read any file of its repository.
+    first, second = (repository_of(code.server.cwd) for code in sides)
+    if not (first and second) or first == second:
+        return False
+    return bool(
+        _differing(_others(old, first, files_below(first)), _others(new, second, files_below(second)))
+    )
 
 
-def _other_files(code: OwnCode) -> dict[str, Path]:
-    """The files of the project that may matter, but for its own code and the sources of that."""
+def _others(code: OwnCode, root: Path, files: Iterable[Path]) -> dict[str, Path]:
+    """Those of the files that may matter, but for the server's own code and the sources of that."""
     stems = {file.stem for file in code.files}
-    names = {code.name_of(file): file for file in {*code.project_files} - {*code.files}}
+    names = {file.relative_to(root).as_posix(): file for file in {*files} - {*code.files}}
     return {
         name: file
         for name, file in names.items()

@@ -63,7 +63,7 @@ class OwnCode:
     @cached_property
     def project_files(self) -> Sequence[Path]:
         """All files below the root, such as data and documents too."""
-        return self.shipped or (_files_below(self.root) if self.files else ())
+        return self.shipped or (files_below(self.root) if self.files else ())
 
     @property
     def tests(self) -> list[Path]:
@@ -115,7 +115,7 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
     }
     libraries = _versions({file: package for file, package in packages.items() if file not in own})
     own += (source for sources in built.values() for source in sources)
-    files = _with_late_imports(own, shipped or _files_below(root))
+    files = _with_late_imports(own, shipped or files_below(root))
     return OwnCode(server, root, sorted(filter(_is_readable, files)), built, libraries, shipped)
 
 
@@ -163,13 +163,17 @@ def _shipped_with(module: Path, site: Path) -> list[Path]:
         if module.relative_to(site).as_posix() in names:
             kept = (name for name in names if not any(map(_NOT_PROJECT.fullmatch, name.split("/"))))
             return [site / name for name in kept if (site / name).is_file()]
-    return _files_below(site / module.relative_to(site).parts[0]) or [module]
+    return files_below(site / module.relative_to(site).parts[0]) or [module]
 
 
-def _files_below(root: Path) -> list[Path]:
+def files_below(root: Path) -> list[Path]:
+    """Without those in hidden folders, and without installed packages."""
+
     def is_foreign(entry: Entry) -> bool:
         path = Path(entry.path)
-        return bool(_NOT_PROJECT.fullmatch(path.name)) or os.path.lexists(path / "pyvenv.cfg")
+        return path.is_dir() and bool(
+            _NOT_PROJECT.fullmatch(path.name) or os.path.lexists(path / "pyvenv.cfg")
+        )
 
     paths = (Path(entry.path) for entry in entries(root, most=_MOST_PROJECT_FILES, skip=is_foreign))
     return [path for path in paths if path.is_file()]

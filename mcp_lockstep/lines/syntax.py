@@ -23,8 +23,8 @@ _STATEMENT: Final = re.compile(
     r"|(?:elif|else|except|catch|finally|case)_clause"
 )
 _NO_CODE: Final = re.compile(
-    r"comment|hash_bang_line|line_continuation|string_(?:start|end)|(?:empty|pass|future_import)_statement"
-    r"|type_(?:arguments|parameters?|alias_\w+|identifier)|(?:type|asserts|type_predicate)_annotation"
+    r"comment|hash_bang_line|line_continuation|string_(?:start|end)|(?:empty|future_import)_statement"
+    r"|type_(?:arguments|parameters?|alias_\w+)|(?:type|asserts|type_predicate)_annotation"
     r"|(?:interface|ambient)_declaration|\w+_signature|implements_clause|\w+_modifier|readonly|[,;(){}\"'`]"
 )
 # These only group what they hold.
@@ -173,8 +173,8 @@ def _read_function(node: Node, function: Statement) -> None:
 
 
 def _decorators(node: Node) -> list[Node]:
-    is_decorated = node.parent and node.parent.type == "decorated_definition" and node.type != "decorator"
-    return node.parent.children[:-1] if node.parent and is_decorated else []
+    holder = node.parent if node.type in ("function_definition", "class_definition") else None
+    return holder.children[:-1] if holder and holder.type == "decorated_definition" else []
 
 
 def _parts(node: Node) -> list[Node]:
@@ -191,8 +191,12 @@ def _is_no_code(node: Node) -> bool:
         return node.named_child_count == 1 and node.named_children[0].type in ("string", "ellipsis")
     if node.type in ("import_statement", "import_specifier", "export_statement"):
         return any(child.type == "type" for child in node.children)
-    is_class_name = node.parent is not None and node.parent.type == "class_declaration"
-    return bool(_NO_CODE.fullmatch(node.type)) and not (node.type == "type_identifier" and is_class_name)
+    if node.type == "pass_statement":  # In a branch it marks a place that a call can reach.
+        owner = node.parent and node.parent.parent
+        return owner is None or owner.type.endswith("_definition")
+    if node.type == "type_identifier":
+        return node.parent is None or node.parent.type != "class_declaration"
+    return bool(_NO_CODE.fullmatch(node.type))
 
 
 def _add_leaf(node: Node, statement: Statement) -> None:

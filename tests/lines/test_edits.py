@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from repos import git
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.lines.edits import Edits
@@ -102,6 +103,7 @@ def test_comments_layout_types_and_order_are_no_change(edited, change):
         (("py", "        return min", "    return min"), [8]),
         (("py", "        check(count)\n", ""), [7]),
         (("py", "LIMIT = 10", "LIMIT = 11"), [8]),
+        (("py", "check(count)\n        return min(count, DOUBLE)", "pass"), [7]),
         (("py", "most=1", "most=2"), [13]),
         (("py", "from json", "from yaml"), [12]),
         (("py", "(count):", "(count: Annotated[int, Field(le=9)]):"), [11]),
@@ -145,3 +147,16 @@ def test_literals_come_from_both_sides_and_the_guards(edited):
 )
 def test_what_no_line_shows_makes_the_change_opaque(edited, settings, is_opaque):
     assert edited("py", "min(", "max(", **settings).is_opaque == is_opaque
+
+
+@pytest.mark.parametrize(("beside", "is_opaque"), [("schema.sql", True), ("README.md", False)])
+def test_a_file_of_the_repository_counts_outside_the_project_too(tmp_path, beside, is_opaque):
+    sides = []
+    for side in ("old", "new"):
+        project = tmp_path / side / "server"
+        project.mkdir(parents=True)
+        git(project.parent, "init")
+        (project / "main.py").touch()
+        project.with_name(beside).write_text(side)
+        sides.append(OwnCode(Server(side, ("run",), project), project, [project / "main.py"]))
+    assert Edits(*sides).is_opaque == is_opaque

@@ -172,7 +172,7 @@ class BehaviourApprovals:
         return bool(state and start_of_change(self._base, self._config, state, approval.commit))
 
     def _approved_commit(self, approval: Approval) -> str | None:
-        return approval.state and commit_with(self._base, self._config, approval.state)
+        return commit_with(self._base, self._config, approval.state) if approval.state else None
 
     def _changed_around(self, merged: Sequence[Approval], finding: Finding, compared: Comparer) -> bool:
         """Whether the finding's tools changed without an approval before, between or after these."""

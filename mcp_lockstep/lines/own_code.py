@@ -7,6 +7,8 @@ it loads.
 import json
 import os
 import re
+import stat
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,6 +24,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.lines.probe import Probe
 from mcp_lockstep.snapshot import Entry, entries
+from mcp_lockstep.toolchain.toolbox import digest
 
 SOURCE: Final = re.compile(r".*(?<!\.d)\.(?:py|[cm]?[jt]sx?)")
 TEST: Final = re.compile(
@@ -54,7 +57,7 @@ class OwnCode:
     built: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
     """The scripts that a compiler made, each with the sources that its map names."""
     libraries: frozenset[str] = frozenset()
-    """The name and version of each dependency that the server loaded."""
+    """The name and version of each dependency that the server loaded, or a hash if it is a loose file."""
     shipped: Sequence[Path] = ()
     """All files of an installed Python package, whose root also holds the other packages."""
     python: str | None = None
@@ -99,12 +102,15 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
     own = [file for file in loaded if file not in packages and not _is_part_of_runtime(file)]
     first = next((file for file, package in packages.items() if not _is_runner(file, package)), None)
     shipped: list[Path] = []
+    apart: list[Path] = []
     if first and sum(file.stat().st_size for file in own) <= _LARGEST_LAUNCHER and not own[1:]:
         root = packages[first]
         shipped = _shipped_with(first, root) if first.suffix == ".py" else []
         own = [file for file in packages if (file in shipped if shipped else packages[file] == root)]
     elif own:
         root = _project_of(own)
+        apart = [file for file in own if not file.is_relative_to(root)]
+        own = [file for file in own if file not in apart]
     else:
         return OwnCode(server)
     built = {
@@ -114,6 +120,7 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
         and file not in sources
     }
     libraries = _versions({file: package for file, package in packages.items() if file not in own})
+    libraries |= {digest(file) for file in apart}
     own += (source for sources in built.values() for source in sources)
     files = _with_late_imports(own, shipped or files_below(root))
     return OwnCode(server, root, sorted(filter(_is_readable, files)), built, libraries, shipped)
@@ -148,12 +155,21 @@ def _is_readable(file: Path) -> bool:
 
 
 def _project_of(files: Sequence[Path]) -> Path:
-    """The nearest marked folder that holds all the files, or else the folder that they share."""
-    common = Path(os.path.commonpath([file.parent for file in files]))
-    near = [common, *common.parents[:3]]
+    """The nearest marked folder that holds the files, or else the folder that they share.
+
+    If they lie far apart, only the first counts.
+    """
+    common = Path(os.path.commonpath([file.parent for file in files if file.anchor == files[0].anchor]))
+    common = files[0].parent if _is_shared(common) else common
+    near = (folder for folder in (common, *common.parents[:3]) if not _is_shared(folder))
     return next(
         (folder for folder in near if any((folder / mark).exists() for mark in _PROJECT_MARKS)), common
     )
+
+
+def _is_shared(folder: Path) -> bool:
+    """Whether the folder holds much that is no part of any one project."""
+    return any(place.resolve().is_relative_to(folder) for place in (Path.home(), Path(tempfile.gettempdir())))
 
 
 def _shipped_with(module: Path, site: Path) -> list[Path]:
@@ -171,12 +187,13 @@ def files_below(root: Path) -> list[Path]:
 
     def is_foreign(entry: Entry) -> bool:
         path = Path(entry.path)
-        return path.is_dir() and bool(
-            _NOT_PROJECT.fullmatch(path.name) or os.path.lexists(path / "pyvenv.cfg")
-        )
+        is_installed = _NOT_PROJECT.fullmatch(path.name) or os.path.lexists(path / "pyvenv.cfg")
+        return stat.S_ISDIR(entry.status.st_mode) and bool(is_installed or _is_shared(root))
 
-    paths = (Path(entry.path) for entry in entries(root, most=_MOST_PROJECT_FILES, skip=is_foreign))
-    return [path for path in paths if path.is_file()]
+    found = entries(root, most=_MOST_PROJECT_FILES, skip=is_foreign)
+    return [
+        Path(entry.path) for entry in found if os.access(entry.path, os.R_OK) and Path(entry.path).is_file()
+    ]
 
 
 def _with_late_imports(loaded: Iterable[Path], candidates: Sequence[Path]) -> set[Path]:

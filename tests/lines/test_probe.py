@@ -153,6 +153,16 @@ def test_own_code_has_late_imports_and_tests_but_no_scripts(tmp_path):
     assert [file.name for file in code.tests] == ["test_main.py"]
 
 
+def test_files_that_share_only_the_home_folder_do_not_make_it_a_project(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    files = {"app/main.py": f"import far\n{PYTHON}", "lib/far.py": "", "private/tests/test_key.py": ""}
+    server = server_in(
+        tmp_path, [sys.executable, "app/main.py"], files, env={"PYTHONPATH": "lib"}, sandbox=None
+    )
+    code = own_code(server, "legacy", Config())
+    assert (code.project_files, len(code.libraries)) == ([tmp_path / "app/main.py"], 1)
+
+
 def test_an_installed_package_is_told_from_its_dependencies(tmp_path):
     files = {
         "site-packages/space/own/__main__.py": f"import space.library\n{PYTHON}",

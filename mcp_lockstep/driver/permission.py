@@ -29,8 +29,8 @@ def allowed_tools(server: Server, tools: Collection[str], named: Collection[str]
         cause = f"has no sandbox, since {containment.cause}" if containment.cause else "has `sandbox.connect`"
         raise InputError(
             f"{server.name} {cause}, so made-up calls to {', '.join(sorted(named)[:3])} could change real "
-            "data. Keep its state below {scratch}, or give it a `reset` command in lockstep.yml. If its data "
-            "does not matter, pass --no-sandbox"
+            "data. Keep its state below {scratch}, or give it `services` or a `reset` command in "
+            "lockstep.yml. If its data does not matter, pass --no-sandbox"
         )
     return set(named)
 

@@ -17,7 +17,7 @@ from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.launch.child import CHUNK_BYTES, Child
 from mcp_lockstep.launch.sandbox.policy import containment_of, traces_of
 from mcp_lockstep.launch.sandbox.session import Sandbox
-from mcp_lockstep.launch.state import environment
+from mcp_lockstep.launch.state import environment, placeholders
 from mcp_lockstep.record.tap import Tap, cause_of, log_line, write_all
 
 _PASSED_ON: Final = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
@@ -43,7 +43,7 @@ def relay_stdio(server: Server, scratch: Path, tap: Tap) -> int:
 def _started(server: Server, scratch: Path) -> Iterator[tuple[Child, Sandbox | None]]:
     # As the host passed it: Python adds LC_CTYPE to `os.environ` where no locale is set.
     env = psutil.Process().environ() | environment(server, scratch)
-    command = [expand(word, {"scratch": str(scratch)}) for word in server.command]
+    command = [expand(word, placeholders(server, scratch)) for word in server.command]
     with contextlib.ExitStack() as stack:
         sandbox = _sandbox_for(replace(server, env=env), command, stack)
         try:

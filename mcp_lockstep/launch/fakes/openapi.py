@@ -98,7 +98,8 @@ class Api:
         for operation, _ in self._fitting(request):
             responses = member(operation.path_item[operation.method], "responses")
             seed = variant and f"{variant} {operation.method} {operation.template}"
-            return made_up_reply(responses, self._document, seed, repeats)
+            with suppress(AttributeError, LookupError, TypeError, ValueError):  # Its schema is not valid.
+                return made_up_reply(responses, self._document, seed, repeats)
         return None
 
     def judge(

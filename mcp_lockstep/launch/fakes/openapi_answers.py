@@ -94,7 +94,8 @@ class _ValueMaker:
         wants_null = self._style in ("nulls", "last page") or (
             self._style == "mixed" and chance.random() < 0.3
         )
-        if types == ["null"] or len(at) > 3 * _DEEPEST or (is_nullable and wants_null and at):
+        is_endless = len(at) > 3 * _DEEPEST or self._count > 50 * _MOST_VALUES
+        if types == ["null"] or is_endless or (is_nullable and wants_null and at):
             return None
         if "const" in schema:
             return schema["const"]

@@ -21,8 +21,15 @@ from mcp_lockstep.cases.placeholders import fill
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
-from mcp_lockstep.launch.fakes.messages import READS, body_of, encoded, request_of, url_of
-from mcp_lockstep.launch.fakes.tunnel import NotServed, serve_tunnel
+from mcp_lockstep.launch.fakes.messages import (
+    READS,
+    NotServed,
+    body_of,
+    encoded,
+    request_of,
+    serve_tunnel,
+    url_of,
+)
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.fakes.openapi import Api

@@ -29,7 +29,7 @@ from mcp_lockstep.record.scratch import Scratch
 from mcp_lockstep.record.starting_files import StartingFiles
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.record.upstream import recorded_exchanges
-from mcp_lockstep.search.sequence import Replay, Sequence, Start
+from mcp_lockstep.search.sequence import Effects, Replay, Sequence, Start
 
 _REPEATABLE_KEYS: Final = {
     "tool",
@@ -93,7 +93,7 @@ def _make_calls(case: Case, caller: Caller, draft: Draft) -> None:
             raise ServerError(f"{stays} an earlier answer lacks the value that this step uses")
         began = time.time()
         answer = caller.call(request.method, request.params)
-        replay.take(step, answer.outcome)
+        replay.take(step, answer.outcome, Effects())
         known = {reply.status for reply in step.script}
         for reply in (own.response for own in answer.upstream if own.response.status in _NO_NEWS):
             if reply.status not in known:

@@ -69,3 +69,25 @@ def test_a_tool_that_retries_a_write_and_then_gives_up_in_silence_has_both_fault
     retries = f"    for _ in range(2):\n        try: return {WRITE.strip()}\n        except Exception: pass\n"
     run = generate(wrapper, wrapper.command(TOOLS, (WRITE, retries), ("def get_item", "def _get_item")))
     assert {"write-repeated", "refused-write-succeeds"} <= set(run.rules)
+
+
+@pytest.mark.lengthy
+def test_a_tool_that_needs_an_earlier_call_meets_them_too(wrapper):
+    tools = """
+_drafts = []
+def add_draft():
+    _drafts.append(uuid.uuid4().hex)
+    return {"id": _drafts[-1]}
+def add_sent(id=""):
+    if id not in _drafts:
+        raise Exception("There is no such draft.")
+    try: _api("POST", "/sent", {"id": id})
+    except Exception: pass
+    return "sent"
+"""
+    command = wrapper.command(tools)
+    [finding] = [
+        own for own in generate(wrapper, command).findings if own["rule"] == "refused-write-succeeds"
+    ]
+    assert "add_draft" in finding["evidence"]
+    assert wrapper.check(command, finding["evidence"], *QUICK).rules == ["case-failed"]

@@ -23,7 +23,7 @@ from mcp_lockstep.launch.fakes.messages import READS
 from mcp_lockstep.launch.fakes.upstream import NO_ANSWER_KNOWN, ReceivedRequest, script_for
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.search.evidence import case_text, outcome_demand
-from mcp_lockstep.search.sequence import Replay, Sequence
+from mcp_lockstep.search.sequence import Effects, Replay, Sequence
 
 REFUSED_WRITE_SUCCEEDS: Final = Rule(
     "refused-write-succeeds",
@@ -163,7 +163,7 @@ class _ToolDays:
         for request in filter(None, self._replay.requests(str(caller.scratch))):
             caller.script(request.script)
             answer = caller.call(request.method, request.params)
-            self._replay.take(request.step, answer.outcome)
+            self._replay.take(request.step, answer.outcome, Effects())
             self._earlier_steps.append(replace(request.step, script=script_for(answer.upstream)))
             self._earlier_demands.append(outcome_demand(answer.outcome))
 

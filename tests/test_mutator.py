@@ -111,7 +111,7 @@ def test_a_mutant_is_found_only_by_a_finding_of_its_own_with_a_call(mutant, exac
 
 def test_a_tool_counts_only_with_an_answer_that_is_no_refusal():
     results = {
-        "answers": {"content": [{"type": "text", "text": "4"}]},
+        "answers": {"content": [{"type": "text", "text": "4"}], "tools": []},
         "fails": {"content": [{"type": "text", "text": "4"}], "isError": True},
         "refuses": {"content": [{"type": "text", "text": "No such page"}]},
     }

@@ -182,7 +182,7 @@ def proper_answers(trace: Iterable[str], refusal: str) -> dict[str, str | None]:
         match message:
             case {"method": "tools/call", "id": request, "params": {"name": name}}:
                 called[connection, request] = name
-            case {"result": {"tools": tools}}:
+            case {"id": request, "result": {"tools": tools}} if (connection, request) not in called:
                 answers = {tool["name"]: None for tool in tools} | answers
             case {"id": request, "result": {"content": content} as result} if not result.get("isError"):
                 name = called.get((connection, request))

@@ -34,7 +34,7 @@ aside-2:
 aside-3:
   kind: documents
   pypi: [office-word-mcp-server==1.1.11]
-  refusal: '^(Failed|Invalid|Cannot|Error|Search text cannot|PDF conversion not|Document processing error|Document verification failed)|^[^\n]*(does not exist|not found)|"success": ?false|"error":'
+  refusal: '^(Failed|Invalid|Cannot|Must provide|Document is not|No footnote|Error|Search text cannot|PDF conversion not|Document processing error|Document verification failed)|^[^\n]*(does not exist|not found|out of range)|"success": ?false|"error":'
   handlers: ["*/tools/*_tools.py", "*/utils/*_utils.py", "*/core/tables.py"]
   mutants: 12
   left_out:

@@ -5,7 +5,7 @@ import json
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
@@ -14,7 +14,7 @@ from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, Rounds, as_task
 from mcp_lockstep.cases.questions import Answerer
 from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile
-from mcp_lockstep.client.lists import KINDS, read_list
+from mcp_lockstep.client.lists import KINDS, TOOLS, read_list
 from mcp_lockstep.client.opening import ask_for_logs
 from mcp_lockstep.client.reply import Reply, Request
 from mcp_lockstep.config import Config
@@ -26,12 +26,14 @@ from mcp_lockstep.driver import leaks, result_content
 from mcp_lockstep.driver.connections import Connections
 from mcp_lockstep.driver.writes import WriteWatch
 from mcp_lockstep.eras import Era
+from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.fakes.upstream import NO_ANSWER_KNOWN, ReceivedRequest
+from mcp_lockstep.launch.forks import Forks, Libraries
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.launch.state import freshen
 from mcp_lockstep.launch.turns import turn
@@ -173,6 +175,7 @@ class Caller:
         contract: Contract,
         config: Config,
         scratch: Path,
+        forks: Forks,
     ) -> None:
         self.server, self.era, self.contract, self.config = fakes.server, era, contract, config
         self.transport: TransportName = transport
@@ -183,7 +186,12 @@ class Caller:
         self.heard: deque[dict[str, Any]] = deque(maxlen=_KEPT_NOTIFICATIONS)
         """The notifications since the state was fresh, as far as `listen` or `judge` has taken them in."""
         self.calls = 0
-        self._fakes = fakes
+        self._fakes, self._forks = fakes, forks
+        self._may_fork = True
+        self._started_offer: object = None
+        """The `offer` of the first process that was started. The first fork must make the same."""
+        self._fork_is_proven = False
+        self._files: Mapping[str, Any] = {}
         self._is_fresh = True
         """Whether no server has run since the state was made fresh."""
         self._writes = WriteWatch(scratch, self.written)
@@ -211,13 +219,17 @@ class Caller:
         files: Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
         persona: ClientProfile = PLAIN_PROFILE,
+        *,
+        may_fork: bool = True,
     ) -> None:
+        """Make the state fresh. Unless `may_fork`, the next process is started by the real command."""
         # A connection keeps the capabilities that opened it, and whatever it has subscribed to.
         is_other = (env or {}) != self._env or persona != self._persona or persona.listens
         # Only a new sandbox undoes a write outside {scratch}.
         if self.server.restart or is_other or self.connections.has_written:
             self.disconnect()
-        self._env, self._persona = env or {}, persona
+        self._env, self._persona, self._files = env or {}, persona, files or {}
+        self._may_fork = may_fork
         self._writes = WriteWatch(self.scratch, self.written)
         self.heard.clear()
         self._relisted.clear()
@@ -243,6 +255,8 @@ class Caller:
 
     def client(self, identity: str | None = None) -> Client:
         """The identity's client. Raises ServerError if the server does not start."""
+        if self._forks.works and self.transport == "stdio" and not (self._env or self.connections.clients):
+            self._start_or_fork(identity)
         client = self.connections.client(identity)
         if self._is_fresh and not self.server.restart:
             services.keep_start(self.server, self.scratch)
@@ -333,6 +347,31 @@ class Caller:
         where: dict[str, Any] = {"server": self.server.name, "era": self.era, "transport": self.transport}
         self.findings += (replace(finding, **where) for finding in logged)
 
+    def offer(self, identity: str | None = None) -> object:
+        """The server's greeting and tools."""
+        client = self.connections.client(identity)
+        return client.greeting, read_list(client, TOOLS).items if "tools" in client.capabilities else []
+
+    def _start_or_fork(self, identity: str | None) -> None:
+        """Fork the server if that is as good as starting it, as far as its first answers tell."""
+        forks = self._forks
+        expected = self._started_offer or forks.libraries.offers.get(self.era)
+        if expected and self._may_fork and (fork := forks.fork()):
+            self.connections.fork = fork
+            with suppress(ServerError):
+                self.connections.client(identity)
+                if self._fork_is_proven or self.offer(identity) == expected:
+                    self._fork_is_proven = True
+                    return
+            self.disconnect()
+            if self._started_offer:  # Another caller's offer may differ for its files or its client.
+                forks.give_up()
+            if self._is_fresh:
+                freshen(self.server, self.scratch, self._files, self.config.timeout)
+        if not (self._started_offer or self._fork_is_proven):
+            self._started_offer = self.offer(identity)
+            forks.libraries.offers.setdefault(self.era, self._started_offer)
+
     def _was_asked_for(self, file: str) -> bool:
         """Whether a call named the file. The server may have changed its ending, case or punctuation."""
 
@@ -366,18 +405,27 @@ class Caller:
 
 @contextmanager
 def calling(
-    server: Server, era: Era, contract: Contract, config: Config, transport: TransportName | None = None
+    server: Server,
+    era: Era,
+    contract: Contract,
+    config: Config,
+    transport: TransportName | None = None,
+    libraries: Libraries | None = None,
 ) -> Iterator[Caller]:
-    """A caller with its own scratch folder and fakes. The default is stdio, if the server has it."""
+    """A caller with its own scratch folder and fakes. The default is stdio, if the server has it.
+
+    Given the `libraries` of a Python server, it restarts that server by a fork where it can.
+    """
     transport = transport or ("stdio" if server.command else "http")
     with (
         turn([server]),
         scratch_folder() as scratch,
         services.watched(server, scratch),
         with_fakes(server, http=transport == "http") as fakes,
+        Forks(fakes.server, scratch, libraries or Libraries(), config.timeout) as forks,
         ExitStack() as stack,
     ):
-        caller = Caller(fakes, era, transport, contract, config, scratch)
+        caller = Caller(fakes, era, transport, contract, config, scratch, forks)
         stack.push(caller.disconnect)
         yield caller
 

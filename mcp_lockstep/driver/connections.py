@@ -54,6 +54,7 @@ def start(
     scratch: Path | None = None,
     grace: float = 1,
     watcher: Watcher | None = None,
+    fork: Process | None = None,
 ) -> Iterator[Client]:
     """A stdio client that has sent nothing yet. On leaving, the server has `grace` seconds to exit."""
     if not server.command:
@@ -61,7 +62,8 @@ def start(
     register_server(server)
     with ExitStack() as stack:
         scratch = scratch or stack.enter_context(initial_scratch(server, timeout))
-        transport = StdioTransport(Process(server, server.command, {"scratch": str(scratch)}, stdio=True))
+        process = fork or Process(server, server.command, {"scratch": str(scratch)}, stdio=True)
+        transport = StdioTransport(process)
         stack.callback(transport.close, 0)
         client = Client(server, era, transport, timeout, watcher)
         yield client
@@ -98,6 +100,8 @@ class Connections(ExitStack):
         persona: ClientProfile,
     ) -> None:
         super().__init__()
+        self.fork: Process | None = None
+        """A process to connect to on stdio, in place of starting one."""
         self.clients: dict[str, Client] = {}
         self.process: Process | None = None
         """The server's process, once it runs and if the gate started it."""
@@ -153,11 +157,12 @@ class Connections(ExitStack):
 
     def _over_stdio(self) -> Client:
         server = replace(self._fakes.server, env={**self._fakes.server.env, **self._env})
-        client = self.enter_context(
-            connect(
-                server, self._era, timeout=self._config.timeout, scratch=self._scratch, persona=self._persona
+        with ExitStack() as stack:
+            client = stack.enter_context(
+                start(server, self._era, timeout=self._config.timeout, scratch=self._scratch, fork=self.fork)
             )
-        )
+            greet(client, self._persona)
+            self.push(stack.pop_all())
         assert isinstance(client.transport, StdioTransport)
         self.process = client.transport.process
         return client

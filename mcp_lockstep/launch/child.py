@@ -98,13 +98,17 @@ class Child:
             os.close(writer)
         self.stdin: IO[bytes] | None = self._popen.stdin
         self.stdout: IO[bytes] | None = self._popen.stdout
+        self._follow(reader, on_output)
+        _running.add(self)
+
+    def _follow(self, log: int, on_output: Callable[[bytes], object]) -> None:
+        """Start to keep the log, and to wait for the exit."""
         self.log_bytes = 0
         self._log = bytearray()
         self._exited = threading.Event()
-        self._logger = threading.Thread(target=self._keep_log, args=(reader, on_output), daemon=True)
+        self._logger = threading.Thread(target=self._keep_log, args=(log, on_output), daemon=True)
         self._logger.start()
         threading.Thread(target=self._await_exit, daemon=True).start()
-        _running.add(self)
 
     def __enter__(self: _Self) -> _Self:
         return self

@@ -134,6 +134,8 @@ class Process(Child):
 
     def kill(self) -> None:
         """End the server, and discard what it wrote in its sandbox."""
+        if self.exit_code is not None and (sandbox := self.sandbox) and sandbox.is_empty:
+            self.finish()  # That spares a search among all the processes of the machine.
         super().kill()
         with self._closing:
             sandbox, self.sandbox = self.sandbox, None

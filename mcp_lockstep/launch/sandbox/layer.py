@@ -12,7 +12,7 @@ import re
 import shutil
 import stat
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal
@@ -169,6 +169,25 @@ class Layer:
                 changed[name] = entry
         return {self.paths.name_of(name): entry for name, entry in changed.items()}
 
+    def stamps(self) -> dict[str, object]:
+        """A stamp for all that the layer holds but byte code, each folder before what it holds."""
+        held = entries(self._files, "/", most=None, skip=_is_byte_code)
+        return {name: _folder_stamp(path, status) or stamp(status) for name, path, status in held}
+
+    def added_since(self, before: Mapping[str, object]) -> list[str] | None:
+        """What to remove, last first, to get back to earlier `stamps`. None if removing is not enough."""
+        now = self.stamps()
+        if not before.items() <= now.items():
+            return None
+        added = []
+        for name in (name for name in now if name not in before):
+            if self._mount_of(Path(name)) == "empty" or not os.path.lexists(name):
+                added.append(name)
+            # An overlay copies each folder above a file that is written.
+            elif now[name] != _folder_stamp(name, os.lstat(name)):
+                return None
+        return added
+
     def made_in(self, folder: Path) -> set[str]:
         """The names that are new in a folder, caches and logs too."""
         folder = folder.resolve()
@@ -304,6 +323,15 @@ class Layer:
 
 def _is_byte_code(entry: Entry) -> bool:
     return entry.name.endswith("__pycache__")
+
+
+def _folder_stamp(path: str, status: os.stat_result) -> tuple[int, bool] | None:
+    """A folder's mode, and whether it hides the machine's folder of its name. None for a file."""
+    if not stat.S_ISDIR(status.st_mode):
+        return None
+    with suppress(OSError):
+        return status.st_mode, bool(os.getxattr(path, "user.overlay.opaque"))
+    return status.st_mode, False
 
 
 def _mount_points() -> set[Path]:

@@ -64,6 +64,7 @@ class Sandbox(ExitStack):
 
     def __init__(self, walls: Walls, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
         super().__init__()
+        self._walls = walls
         try:
             self._build(walls, command, cwd, env)
         except BaseException:
@@ -81,6 +82,18 @@ class Sandbox(ExitStack):
         with suppress(OSError, ValueError):
             return int(json.loads(self._report.read_bytes())["child-pid"])
         return None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether all of its processes are known to have ended. None outlives the first of a namespace."""
+        import psutil
+
+        if self._walls.real_files or not (first := self.first_process):
+            return False
+        try:
+            return bool(psutil.Process(first).status() == psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return True
 
     def refused(self) -> list[str]:
         """The addresses that it has kept the server from. An open network refuses none."""

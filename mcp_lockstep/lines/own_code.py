@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
@@ -22,6 +22,7 @@ from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.caller import calling
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
+from mcp_lockstep.launch.forks import Libraries, may_be_forked
 from mcp_lockstep.lines.probe import Probe
 from mcp_lockstep.snapshot import Entry, entries
 from mcp_lockstep.toolchain.toolbox import digest
@@ -41,6 +42,7 @@ _RUNNERS: Final = re.compile(
     r"(?:mcp|fastmcp|uvicorn|gunicorn|hypercorn|pipx|poetry|pdm|hatch|pipenv|tsx|ts-node|jiti|esbuild"
     r"|dotenv|dotenv-cli|cross-env|sdk|server|zod)(?:\.py)?"
 )
+_NODE_PROGRAMS: Final = frozenset(("node", "npx", "npm", "tsx", "bun", "bunx", "deno"))
 _LARGEST_LAUNCHER: Final = 600
 _LARGEST_SOURCE: Final = 500_000
 _MOST_PROJECT_FILES: Final = 20_000
@@ -62,6 +64,8 @@ class OwnCode:
     """All files of an installed Python package, whose root also holds the other packages."""
     python: str | None = None
     """The interpreter of a Python server."""
+    preloads: Libraries = field(default_factory=Libraries)
+    """What a process may import, so that the server can be forked from it."""
 
     @cached_property
     def project_files(self) -> Sequence[Path]:
@@ -89,11 +93,36 @@ def own_code(server: Server, era: Era, config: Config, transport: TransportName 
         with calling(probe.attached(server), era, Contract(), config, transport) as caller:
             caller.client()
             answers = list(probe.answers())
+            is_one_python = len(answers) == 1 and "python" in answers[0]
+            offers = {era: caller.offer()} if is_one_python and caller.transport == "stdio" else {}
         names = dict.fromkeys(name for answer in answers for name in answer["loaded"])
         maps = {Path(name): own for answer in answers for name, own in answer.get("sources", {}).items()}
         code = _sorted_out(server, [Path(name) for name in names if Path(name).is_file()], maps)
+        if offers and code.files:
+            code = replace(code, preloads=replace(_preloads(code, answers[0]), offers=offers))
         return replace(code, python=answers[-1].get("python") if answers else None)
     return OwnCode(server)
+
+
+def preloads_of(server: Server, era: Era, config: Config, transport: TransportName | None) -> Libraries:
+    """`OwnCode.preloads`, with no start of a server that plainly cannot be forked."""
+    is_node = not _NODE_PROGRAMS.isdisjoint(Path(word).name for word in server.command[:1])
+    if is_node or transport == "http" or not may_be_forked(server):
+        return Libraries()
+    return own_code(server, era, config).preloads
+
+
+def _preloads(code: OwnCode, answer: Mapping[str, Any]) -> Libraries:
+    own = {*code.files, *code.shipped}
+
+    def is_library(name: str) -> bool:
+        is_installed = _package_of(Path(name)) or _PART_OF_PYTHON.fullmatch(name)
+        return bool(is_installed) and Path(name) not in own and Path(name).name != "sitecustomize.py"
+
+    # A library may read a setting as it is imported.
+    first = min((count for name, count in answer["setters"].items() if not is_library(name)), default=None)
+    files = list(filter(is_library, answer["loaded"]))
+    return Libraries(files, len(files) if first is None else sum(map(is_library, answer["loaded"][:first])))
 
 
 def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequence[str]]) -> OwnCode:

@@ -34,6 +34,8 @@ monitoring = getattr(sys, "monitoring", None)
 numbers = {name: number for number, name in enumerate(SETTINGS["files"])}
 plain_import = builtins.__import__
 loaded: list[str] = []
+setters: dict[str, int] = {}
+"""The modules that set a variable or changed the folder, each with how many files had been loaded by then."""
 tracers: dict[object, Any] = {}
 run: set[tuple[str, int]] = set()
 
@@ -44,6 +46,11 @@ def number_of(name: str) -> int | None:
 
 
 def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("os.putenv", "os.unsetenv", "os.chdir") and not numbers:
+        frame = sys._getframe()
+        while frame.f_back and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        setters.setdefault(os.path.realpath(frame.f_code.co_filename), len(loaded))
     if event != "exec" or not isinstance(arguments[0], CodeType):
         return
     if not numbers:
@@ -109,7 +116,7 @@ def report() -> bytes:
     if monitoring:
         monitoring.restart_events()
     pairs = [(number_of(name), line) for name, line in lines]
-    answer = {"lines": pairs} if numbers else {"loaded": loaded, "python": sys.executable}
+    answer = {"lines": pairs} if numbers else {"loaded": loaded, "setters": setters, "python": sys.executable}
     return json.dumps(answer).encode() + b"\n"
 
 

@@ -71,7 +71,7 @@ def locks() -> None:
 
 
 def npm() -> None:
-    for manifest in output("git", "ls-files", "--", "*package.json", ":!tests").splitlines():
+    for manifest in output("git", "ls-files", "--", "*package.json", ":!tests", ":!benchmarks").splitlines():
         path = ROOT / manifest
         package = json.loads(path.read_bytes())
         for wanted in (package.get("dependencies", {}), package.get("devDependencies", {})):

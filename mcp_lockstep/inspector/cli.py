@@ -211,8 +211,10 @@ class Inspector:
         if request.step.kind == "tool":
             options = [f"--tool-name={request.target}", f"--tool-args-json={json.dumps(request.arguments)}"]
         elif request.step.kind == "prompt":
-            # The CLI reads each value as JSON if it can, which would turn the text 1.0 into 1.
-            pairs = (f"--prompt-args={name}={json.dumps(value)}" for name, value in request.arguments.items())
+            pairs = (
+                f"--prompt-args={name}={value if isinstance(value, str) else json.dumps(value)}"
+                for name, value in request.arguments.items()
+            )
             options = [f"--prompt-name={request.target}", *pairs]
         else:
             options = [f"--uri={request.target}"]

@@ -312,21 +312,11 @@ def on_version(server: Server, version: str, root: Path) -> Server:
 
 @cache
 def installed_inspector() -> tuple[Path, str]:
-    """The pinned Inspector's folder, and a PATH that leads with a Node that the Inspector supports."""
+    """The pinned Inspector's folder, and a PATH that leads with a Node that is new enough for it."""
     folder = inspector_folder()
-    supported = _setting(folder / "package.json", "engines")["node"]
-    return folder, node_path(folder, supported_node(supported, version_on_path(NODE)))
-
-
-def supported_node(supported: str, at_hand: str | None) -> str:
-    """`at_hand` if it is in a range such as `^22.23.4 || >=26.0.0`, and else the range's first version."""
-    floors = re.findall(r"(\^|>=)(\d+)\.(\d+)\.(\d+)", supported)
-    version = tuple(map(int, re.findall(r"\d+", at_hand or "")))
-    for operator, *numbers in floors:
-        floor = tuple(map(int, numbers))
-        if at_hand and version >= floor and (operator == ">=" or version[0] == floor[0]):
-            return at_hand
-    return ".".join(floors[0][1:])
+    oldest = _setting(folder / "package.json", "engines")["node"].removeprefix(">=")
+    versions = (version_on_path(NODE) or oldest, oldest)
+    return folder, node_path(folder, max(versions, key=lambda text: [*map(int, re.findall(r"\d+", text))]))
 
 
 @cache

@@ -32,6 +32,7 @@ def start(template, folder, **answers):
     repo = generate(template, folder / "repo", example="minimal", **answers)
     own = {name: text for name, text in contents(repo).items() if belongs_to_owner(name)}
     assert [name for name, text in own.items() if "bookmark" in f"{name} {text}".lower()] == []
+    gate(repo, "vendor")
     commit(repo)
     return repo
 

@@ -46,12 +46,13 @@ example:
   choices:
     "bookmarks: a worked example with a store, to learn from": bookmarks
     "minimal: one small tool and its case, to build on": minimal
+    "api: a small wrapper of an HTTP API, with its OpenAPI file and recorded cases": api
   default: bookmarks
 
 project_name:
   type: str
   help: The server's name (its package is named after it)
-  default: "{= 'my-server' if example == 'minimal' else 'bookmarks' =}"
+  default: "{= 'bookmarks' if example == 'bookmarks' else 'my-server' =}"
   validator: >-
     {% from 'template/answers.jinja' import check_name with context %}{= check_name(project_name) =}
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.config import Config
+from mcp_lockstep.config.model import Smoke
+from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 
 _ALWAYS_SET: Final = ("HOME", "PATH", "USER")
@@ -17,13 +19,20 @@ SLOTS: Final = 20
 
 def variables_for_ci(config: Config, session: str = "") -> tuple[str, ...]:
     """The variables that a session needs. A deployment's token and a model's key go to no other session."""
-    names = re.findall(r"\$\{(\w+)\}", repr(replace(config, smoke=Config().smoke, agent=None)))
+    servers = {name: _without_real_keys(server) for name, server in config.servers.items()}
+    names = re.findall(r"\$\{(\w+)\}", repr(replace(config, servers=servers, smoke=Smoke(), agent=None)))
     if session == "smoke":
         names += re.findall(r"\$\{(\w+)\}", repr(config.smoke))
     if session == "agent" and config.agent:
         names += re.findall(r"\$\{(\w+)\}", repr(config.agent))
         names += [config.agent.api_key_env or "OPENAI_API_KEY", "MCP_LOCKSTEP_MODEL_KEY"]
     return tuple(name for name in dict.fromkeys(names) if name not in _ALWAYS_SET)
+
+
+def _without_real_keys(server: Server) -> Server:
+    """The server without the settings that `upstream.env` replaces in every run but `call` and `record`."""
+    faked = server.upstream.env if server.upstream else {}
+    return replace(server, env={name: value for name, value in server.env.items() if name not in faked})
 
 
 def secret_name(variable: str) -> str:

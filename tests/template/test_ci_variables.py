@@ -14,6 +14,7 @@ from mcp_lockstep.secrets.ci import SLOTS, job_variables
 SETTINGS = """
 servers:
   a: {command: [a, "${REGION}", "${HOME}"], env: {KEY: "${API_KEY}", PAT: "${GITHUB_PAT}", NONE: "${UNSET}"}}
+  b: {command: [b], env: {KEY: "${REAL_KEY}"}, upstream: {env: {KEY: made-up}}}
 smoke: {headers: {Authorization: "Bearer ${MCP_SMOKE_TOKEN}"}}
 agent: {base_url: "https://model.test/v1", model: m, api_key_env: MODEL_KEY}
 """
@@ -22,6 +23,7 @@ SECRETS = {
     "MCP_GITHUB_PAT": "pat",
     "MODEL_KEY": "model",
     "MCP_SMOKE_TOKEN": "live",
+    "REAL_KEY": "real",
     "PYPI_TOKEN": "other",
 }
 VARIABLES = {"REGION": "eu", "API_KEY": "loses to the secret", "OTHER": "other"}

@@ -28,8 +28,8 @@ pytestmark = pytest.mark.slow
 MODERN = {"MCP_PROTOCOL_ERA": "modern"}
 
 
-def start(template, folder, **answers):
-    repo = generate(template, folder / "repo", example="minimal", **answers)
+def start(template, folder, example="minimal", **answers):
+    repo = generate(template, folder / "repo", example=example, **answers)
     own = {name: text for name, text in contents(repo).items() if belongs_to_owner(name)}
     assert [name for name, text in own.items() if "bookmark" in f"{name} {text}".lower()] == []
     gate(repo, "vendor")
@@ -55,6 +55,25 @@ def test_every_choice_passes_its_gate(template, tmp_path, languages, deployment)
     repo = start(template, tmp_path, languages=languages, deployment=deployment, project_name=name)
     output = gate(repo) + (gate(repo, "proxy") if deployment == "remote" else "")
     assert "warn" not in output
+
+
+def test_the_api_example_passes_its_cases_in_both_languages_without_a_key(template, tmp_path):
+    repo = start(template, tmp_path, example="api")
+    output = gate(repo, "mcp-lockstep", "check", "--only=lint,contract,cases", **MODERN)
+    assert "passed (no findings)" in output, output
+
+
+@pytest.mark.lengthy
+@pytest.mark.parametrize(
+    ("languages", "deployment"), [(["typescript"], "local"), (["python", "typescript"], "remote")]
+)
+def test_the_api_example_passes_its_gate_and_fails_on_another_request(
+    template, tmp_path, languages, deployment
+):
+    repo = start(template, tmp_path, example="api", languages=languages, deployment=deployment)
+    assert "warn" not in gate(repo, **MODERN)
+    replace(repo / "typescript/src/tools/issues.ts", "/issues/${number}", "/issue/${number}")
+    assert "/v1/issue/" in gate(repo, "compare", code=1, **MODERN)
 
 
 def test_each_language_states_its_version_once(repo):

@@ -28,12 +28,11 @@
       observe: {requests: {contains: [{method: POST, path: "/v1/issues", body: {title: Export fails}}]}}
 
 - name: the key is sent, and a refusal reaches the caller
-  variables: [API_KEY]
   tool: get_issue
   arguments: {number: 9}
   upstream: {status: 404, body: {message: Not found}}
   expect: {isError: true, text: {contains: "404"}}
-  observe: {requests: [{headers: {authorization: "Bearer ${API_KEY}"}}]}
+  observe: {requests: [{headers: {authorization: Bearer made-up-12345}}]}
 
 - name: a number that no issue can have is refused
   # >>> remote

@@ -99,10 +99,10 @@ class Exit(IntEnum):
 
 _MEANINGS: Final[dict[int, str]] = {
     Exit.OK: "success",
-    Exit.FAILED: "a dead server, the wrong era or a protocol error",
+    Exit.FAILED: "a dead server or the wrong era",
     Exit.AUTH_REQUIRED: "the server wants a token",
     Exit.UNREACHABLE: "the server cannot be reached",
-    Exit.TOOL_ERROR: "a tool error, or no such tool",
+    Exit.TOOL_ERROR: "a tool error, a protocol error, or no such tool",
     Exit.UNPORTABLE_SCHEMA: "a schema that some clients refuse",
 }
 

@@ -27,7 +27,7 @@ def test_smoke_cases_tell_the_exits_apart(repo):
     assert [run.failure(name) for name in ("refusal", "verbatim", "prompt", "resource")] == [None] * 4
     assert "exited with 5" in run.failure("unlisted")
     assert "tool_not_found" in run.failure("unlisted")
-    assert "exited with 1" in run.failure("rejected")
+    assert "server_error" in run.failure("rejected")
     assert "take the smoke tag off" in run.failure("coded")
 
 

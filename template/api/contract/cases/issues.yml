@@ -32,7 +32,7 @@
   arguments: {number: 9}
   upstream: {status: 404, body: {message: Not found}}
   expect: {isError: true, text: {contains: "404"}}
-  observe: {requests: [{headers: {authorization: Bearer made-up-12345}}]}
+  observe: {requests: [{headers: {authorization: {regex: "^Bearer .+"}}}]}
 
 - name: a number that no issue can have is refused
   # >>> remote

@@ -52,6 +52,11 @@ class Database:
     library: str = ""
     """The lock of a Python library that its clients need. They then run on that {python}."""
     stops_on: str = "SIGINT"
+    shuffles: bool = False
+    """Whether each start draws another order for its answers. It then starts again whenever the server does.
+
+    Otherwise the order of one side's process would pass for the behaviour of that side's server.
+    """
 
 
 # Any change to a catalog moves a row. The two catalogs that a restore itself writes are read by value.
@@ -182,6 +187,7 @@ _REDIS: Final = Database(
     package="redis-server",
     version="8",
     signs=r"(?:io|aio)?rediss?",
+    shuffles=True,
     user="default",
     name="0",
     url="redis://{user}:{password}@{host}:{port}/{database}",

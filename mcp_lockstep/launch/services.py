@@ -271,7 +271,8 @@ class Services:
         For a server that keeps running, `stop` ends it, and is called if its connections cannot be kept.
         """
         self.require_running()
-        can_restore = self._saved == self._origin and (stop or not self._keeps_start)
+        shuffles = any(instance.database and instance.database.shuffles for instance in self._instances)
+        can_restore = self._saved == self._origin and (stop or not (self._keeps_start or shuffles))
         if can_restore and all(instance.restore() for instance in self._instances):
             return
         if stop:

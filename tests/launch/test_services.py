@@ -293,6 +293,19 @@ def test_redis_goes_back_to_its_setup_with_a_client_connected(tmp_path, scratch)
             assert ask("GET count") == "6"
 
 
+def test_the_order_of_keys_in_redis_is_drawn_again_for_each_new_server(tmp_path, scratch):
+    keys = "".join(f"SET key{number} 1\n" for number in range(30))
+    server = declare(tmp_path, {"use": "redis", "setup": "keys"}, keys=keys)
+    url = placeholders(server, scratch)["services.db.url"]
+    orders = set()
+    for _ in range(3):
+        services.reset(server, scratch)
+        orders.add(
+            subprocess.check_output([fetch("redis-server", "8") / "bin/redis-cli", "-u", url, "KEYS", "*"])
+        )
+    assert len(orders) == 3
+
+
 @pytest.mark.lengthy
 def test_mysql_goes_back_to_its_setup_with_a_client_connected(tmp_path, scratch):
     schema = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, a text);\nINSERT INTO t (a) VALUES ('ä');"

@@ -134,7 +134,7 @@ class Process(Child):
 
     def kill(self) -> None:
         """End the server, and discard what it wrote in its sandbox."""
-        if self.exit_code is not None and (sandbox := self.sandbox) and sandbox.is_empty:
+        if (sandbox := self.sandbox) and sandbox.end_processes() and self.wait(1):
             self.finish()  # That spares a search among all the processes of the machine.
         super().kill()
         with self._closing:

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.launch.cleanup import temporary_folder
+from mcp_lockstep.launch.cleanup import KILL, temporary_folder
 from mcp_lockstep.launch.sandbox.layer import Layer
 from mcp_lockstep.launch.sandbox.network import Address, ClosedNetwork, address_of
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
+from mcp_lockstep.waiting import wait_until
 
 # What lets root work on the files of other users, as it does outside.
 _ROOTS_RIGHTS: Final = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID")
@@ -83,15 +84,16 @@ class Sandbox(ExitStack):
             return int(json.loads(self._report.read_bytes())["child-pid"])
         return None
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether all of its processes are known to have ended. None outlives the first of a namespace."""
+    def end_processes(self) -> bool:
+        """Kill the first process, which no other in its namespace outlives. False if some may be left."""
         import psutil
 
-        if self._walls.real_files or not (first := self.first_process):
+        if self._walls.real_files or not (pid := self.first_process):
             return False
         try:
-            return bool(psutil.Process(first).status() == psutil.STATUS_ZOMBIE)
+            first = psutil.Process(pid)
+            self.signal(KILL)
+            return wait_until(lambda: first.status() == psutil.STATUS_ZOMBIE, 1, every=0.002)
         except psutil.NoSuchProcess:
             return True
 

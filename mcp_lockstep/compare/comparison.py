@@ -253,6 +253,7 @@ class _Comparer:
             explorer.ends_early = not (edits.is_opaque or settings.calls or (edits.edits and not edits.lines))
             excuse = partial(_is_approved, offered, settings.approved)
             confirmer = DifferenceConfirmer(pair, explorer, self._causes, self._tick, excuse)
+            confirmer.runs_an_edit = self._runs_an_edit if explorer.ends_early else None
             first = next(iter(self._explorations.values()), None)
             exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
             self._explorations[era] = exploration
@@ -312,6 +313,9 @@ class _Comparer:
                 called |= targets
         self._cases += [case for case in cases if case not in self._cases]
         return cases
+
+    def _runs_an_edit(self, lines: frozenset[Line]) -> bool:
+        return any(self._edits.distance(target, lines) == 0 for target in self._edits.lines)
 
     def _budget(self, explorer: Explorer) -> int:
         operations = len(explorer.makers)

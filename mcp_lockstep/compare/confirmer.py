@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, Final
 
@@ -13,6 +14,7 @@ from mcp_lockstep.compare.proof import calls_only, candidates
 from mcp_lockstep.compare.resets import LastingState
 from mcp_lockstep.compare.sampling import OpenPair, Pair, Suspect, SuspectTrial, TraitCounts
 from mcp_lockstep.compare.side import Status, Transcript
+from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.search.evidence import MOST_ATTEMPTS, Shrinker
 from mcp_lockstep.search.explorer import Explorer
 from mcp_lockstep.search.sequence import Sequence
@@ -47,6 +49,8 @@ class DifferenceConfirmer:
         self.lasting: LastingState | None = None
         self.unconfirmed: set[str] = set()
         """The names of what showed a difference on the new side alone, but too seldom to prove it."""
+        self.runs_an_edit: Callable[[frozenset[Line]], bool] | None = None
+        """Whether a call that ran these lines ran changed code. None if more than code has changed."""
         self._failed_tries: Counter[Signature] = Counter()
         self._traits = TraitCounts()
         self._doing = ""
@@ -65,10 +69,13 @@ class DifferenceConfirmer:
             Pair(self.pair.new, self.pair.new, self.pair.old), self._explorer, self.causes, self._tick
         )
 
-    def run_on_new(self, sequence: Sequence, old: Transcript, *, restart: bool = False) -> Transcript:
+    def run_on_new(
+        self, sequence: Sequence, old: Transcript, *, restart: bool = False, traced: bool = False
+    ) -> Transcript:
         side, slowest = self.pair.new, max((seen.seconds for seen in old.steps.values()), default=0)
         whole = side.caller.config.timeout
         side.timeout = min(_PATIENCE_SECONDS + 10 * slowest, whole) if self._impatient else whole
+        side.traces = traced
         self._tick(self._doing)
         return side.replay(sequence, restart=restart)
 
@@ -88,7 +95,7 @@ class DifferenceConfirmer:
                 sequence, steps=tuple(s for n, s in enumerate(sequence.steps) if n not in forks)
             )
             old = self.pair.old.replay(sequence)
-            new = self.run_on_new(sequence, old)
+            new = self.run_on_new(sequence, old, traced=True)
         self.skipped += sum(
             index < max(new.steps, default=0) for index in old.steps.keys() - new.steps.keys()
         )
@@ -158,37 +165,21 @@ class DifferenceConfirmer:
     def _examine(self, runs: Runs, ignored: Collection[Step]) -> set[int] | None:
         """Confirm the changes. Returns the steps after which the two servers were in different states."""
         steps = runs.sequence.steps
-
-        def is_new(change: StepDiff) -> bool:
-            focus = self._explorer.focus
-            return (
-                not self.causes.explain(change)
-                and not self.causes.follows_a_faulty_write(change, steps)
-                and steps[change.index] not in ignored
-                and not self._excused(change, runs)
-                and (not focus or change.subject[1] in focus)
-            )
+        is_new = partial(self._is_new, runs, ignored)
 
         def is_open(change: StepDiff) -> bool:
             return self._failed_tries[change.signature] < _MOST_TRIES and is_new(change)
 
-        against_two: list[StepDiff] = []
-        changes = self.replayed(runs, lambda _: True) if self._makes_up_ids else self._changes(runs)
-        for _ in range(_ROUNDS_BEFORE_SHRINKING):
-            if runs.unsteady and not self.lasting and self._restart_from_now_on():
-                return None
-            doubtful = [change for change in changes if is_open(change)]
-            if not doubtful or (len(runs.olds) > 1 and not any(map(self._in_noise, doubtful))):
-                break
-            against_two += doubtful if len(runs.olds) == 2 else []
-            changes = self.replayed(runs, lambda _: True)
-            self._makes_up_ids |= bool(runs.made_up())
+        if (rounds := self._without_noise(runs, is_open)) is None:
+            return None
+        changes, against_two = rounds
         forks = [change for change in changes if self._forks(change, steps[change.index])]
         before_fork = [change for change in changes if not forks or change.index <= forks[0].index]
         tried: set[Signature] = set()
         for change in sorted(before_fork, key=lambda found: (found.index, severity(found))):
             if is_open(change) and change.signature not in tried:
                 self.causes.absorb_echoes(changes)
+                self._absorb_consequence(runs, change, changes)
                 tried.add(change.signature)
                 if is_open(change) and (difference := self.settle(runs, change)):
                     self.causes.add(difference)
@@ -205,6 +196,54 @@ class DifferenceConfirmer:
             self._explorer.retire(*fork.subject)
         later = (n for n, step in enumerate(steps) if runs.subject(step) in fatal and n > forks[0].index)
         return {fork.index for fork in forks}.union(later)
+
+    def _is_new(self, runs: Runs, ignored: Collection[Step], change: StepDiff) -> bool:
+        focus, steps = self._explorer.focus, runs.sequence.steps
+        return (
+            not self.causes.explain(change)
+            and not self.causes.follows_a_faulty_write(change, steps)
+            and steps[change.index] not in ignored
+            and not self._excused(change, runs)
+            and (not focus or change.subject[1] in focus)
+        )
+
+    def _without_noise(
+        self, runs: Runs, is_open: Callable[[StepDiff], bool]
+    ) -> tuple[list[StepDiff], list[StepDiff]] | None:
+        """The changes that outlast a few replays, and those that outlasted only two runs of the old side.
+
+        None if state has outlived a reset that spared the process.
+        """
+        against_two: list[StepDiff] = []
+        changes = self.replayed(runs, lambda _: True) if self._makes_up_ids else self._changes(runs)
+        for _ in range(_ROUNDS_BEFORE_SHRINKING):
+            if runs.unsteady and not self.lasting and self._restart_from_now_on():
+                return None
+            doubtful = [change for change in changes if is_open(change)]
+            if not doubtful or (len(runs.olds) > 1 and not any(map(self._in_noise, doubtful))):
+                break
+            against_two += doubtful if len(runs.olds) == 2 else []
+            changes = self.replayed(runs, lambda _: True)
+            self._makes_up_ids |= bool(runs.made_up())
+        return changes, against_two
+
+    def _absorb_consequence(self, runs: Runs, change: StepDiff, changes: list[StepDiff]) -> None:
+        """A call that ran no changed code only shows what an earlier one did, and needs no proof."""
+        seen, steps, runs_an_edit = runs.news[0].steps, runs.sequence.steps, self.runs_an_edit
+        if not runs_an_edit or not seen[change.index].lines or runs_an_edit(seen[change.index].lines):
+            return
+        earlier = (index for index in seen if index < change.index and runs_an_edit(seen[index].lines))
+        suspects = {runs.subject(steps[index]) for index in earlier if self._explorer.writes(steps[index])}
+        shown = {other.subject: other for other in changes if other.index < change.index}
+        # A changed write that has shown no difference itself may have a fault of its own.
+        causes = [self.causes.explain(shown[write]) if write in shown else None for write in sorted(suspects)]
+        if (
+            causes
+            and all(causes)
+            and causes[0]
+            and severity(change)[0] >= severity(causes[0].first.change)[0]
+        ):
+            causes[0].signatures.add(change.signature)
 
     def _count_traits(self, runs: Runs, exact: list[StepDiff], is_new: Callable[[StepDiff], bool]) -> None:
         known = [change for change in exact if self.causes.explain(change)]

@@ -124,12 +124,10 @@ class Exploration:
 
     def _traced(self, walk: Walk, old: Transcript) -> Transcript:
         """Run the walk on the new side, and tell the aim which lines each call ran."""
-        aim, side = self._explorer.aim, self._pair.new
-        side.traces = bool(aim and aim.is_open)
-        new = self._confirmer.run_on_new(walk.sequence, old)
-        if aim and side.traces:
+        aim = self._explorer.aim
+        new = self._confirmer.run_on_new(walk.sequence, old, traced=bool(aim))
+        if aim:
             aim.note(walk, {index: seen.lines for index, seen in new.steps.items() if seen.lines})
-        side.traces = False
         return new
 
     def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:

@@ -26,6 +26,8 @@ Area = Literal["outcome", "answer", "asks", "requests", "files", "modes"]
 Signature = tuple[str, str, Area, str, str]
 """The kind of call and its name, the area, the place in general, and the kind of change."""
 
+_LARGE: Final = 4000
+_MOST_LARGE: Final = 4
 _ENVELOPE: Final = ("isError", "ttlMs", "cacheScope", "resultType", "_meta")
 
 
@@ -132,12 +134,20 @@ class Runs:
         normalisers = [Normaliser(run, made_up, self._timeless) for run in runs]
         differing: set[str] = set()
         """The files that an earlier step has left different."""
+        large: Counter[tuple[str, str]] = Counter()
+        """How often each subject has differed in a large answer."""
         for index, sent in self._steps_in(*runs):
-            seen = [run.steps[index] for run in runs]
+            seen, subject = [run.steps[index] for run in runs], self.subject(self.sequence.steps[index])
+            is_large = all(own.status == "success" and len(_said(own)) > _LARGE for own in seen)
+            # Once two stores differ, each listing shows that again, and is costly to compare.
+            if is_large and large[subject] >= _MOST_LARGE and index < len(self.sequence.steps) - 1:
+                continue
             in_step = _StepComparison(
                 self, index, seen, [normaliser.at(index) for normaliser in normalisers], sent
             )
-            for change in in_step.changes(differing):
+            found = list(in_step.changes(differing))
+            large[subject] += is_large and bool(found)
+            for change in found:
                 if change.area in ("files", "modes"):
                     differing.add(str(change.place[0]) if change.place else "")
                 yield change

@@ -30,6 +30,7 @@ from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
+from mcp_lockstep.launch.forks import Libraries
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import OwnCode, own_code
@@ -131,6 +132,7 @@ class _Comparer:
         self._cases: list[Case] = []
         self._edits = Edits(OwnCode(old), OwnCode(new))
         self._known = known_values(old)
+        self._old_libraries = Libraries()
         self._probe: Probe | None = None
         self._aim: Aim | None = None
         self.stack = ExitStack()
@@ -219,6 +221,7 @@ class _Comparer:
             own_code(side, era, settings.config, settings.transport) for side in (self._old, self._new)
         )
         self._edits, self._known = Edits(old, new), known_values(self._old, old)
+        self._old_libraries = old.preloads
         if self._edits.edits:
             self._probe, self._aim = self.stack.enter_context(new.probe()), Aim(self._edits)
 
@@ -267,15 +270,18 @@ class _Comparer:
         config, transport = self._settings.config, self._settings.transport
         with ExitStack() as stack:
 
-            def side(server: Server, offered: Contract, probe: Probe | None = None) -> Side:
+            def side(
+                server: Server, offered: Contract, libraries: Libraries, probe: Probe | None = None
+            ) -> Side:
                 server = probe.attached(server) if probe else server
                 caller = stack.enter_context(
-                    calling(replace(server, restart=False), era, offered, config, transport)
+                    calling(replace(server, restart=False), era, offered, config, transport, libraries)
                 )
                 self._sides.append(Side(caller, probe, restarts=server.restart))
                 return self._sides[-1]
 
-            yield Pair(side(self._old, before), side(self._old, before), side(self._new, after, self._probe))
+            old = partial(side, self._old, before, self._old_libraries)
+            yield Pair(old(), old(), side(self._new, after, self._edits.code.preloads, self._probe))
 
     def _without_removed(self, former: Contract, offered: Contract, era: Era) -> Contract:
         """A tool or prompt that the new server lacks is a finding, and gets no call."""

@@ -221,7 +221,7 @@ class Side:
         caller, self._untouched = self.caller, False
         try:
             caller.disconnect()
-            caller.freshen(case.files, case.env, profile_for(case))
+            caller.freshen(case.files, case.env, profile_for(case), may_fork=False)
             self._connect()
             return not any(
                 finding.rule in _FAILURES for finding in play(caller, case, settle=_SETTLE_SECONDS)
@@ -244,7 +244,7 @@ class Side:
         ):
             self.caller.disconnect()
         self._last, self._untouched = start, False
-        self.caller.freshen(start.files, start.env, self._answerer.persona(start))
+        self.caller.freshen(start.files, start.env, self._answerer.persona(start), may_fork=not restart)
         self.caller.findings.clear()
         self._connect()
         self._untouched = True

@@ -20,6 +20,8 @@ CLOCK: Final = "\ue000"
 PLACE: Final = "\ue001"
 
 _DEEPEST: Final = 60
+_SHORT: Final = 300
+_RECORD_ENDS: Final = re.compile(r"(?=[}\n]|\\n)")
 # How long ago the answers of a transcript may have been given.
 _RUN_SECONDS: Final = 120
 # A small measurement may be the same in each run by chance. A larger one that never varies is data.
@@ -93,9 +95,10 @@ class Normaliser:
         text = self.placeless(text)
         if self._ids:
             text = self._ids.sub(lambda match: self._placeholder(self._in_text[match[0]]) or match[0], text)
-        if text not in self._timeless:  # A store holds the same texts after each write.
-            self._timeless[text] = self._without_times(text)
-        return self._timeless[text]
+        # A store holds the same records after each write, so each is read only once.
+        pieces, timeless = _RECORD_ENDS.split(text) if len(text) > _SHORT else [text], self._timeless
+        timeless.update((piece, self._without_times(piece)) for piece in pieces if piece not in timeless)
+        return "".join(map(timeless.__getitem__, pieces))
 
     def _without_times(self, text: str) -> str:
         pieces, done = [], 0

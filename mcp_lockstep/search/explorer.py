@@ -162,7 +162,8 @@ class Explorer(Operations):
         """Whether the search ends once each operation has had its turn, and the aim is met."""
         self.questioned: list[Case | None] = []
         """Where the sequences began in which a server asked a question. Whoever runs them notes that."""
-        self.cases = [with_variables(case, server.env) for case in cases]
+        variables = {**server.env, **(server.upstream.env if server.upstream else {})}
+        self.cases = [with_variables(case, variables) for case in cases]
         self._chance = random.Random(seed)
         takes_paths = any(maker.takes_paths for maker in self.makers.values())
         about = " ".join(maker.operation.about for maker in self.makers.values())

@@ -100,6 +100,8 @@ _MOST_FILES: Final = 50
 _MOST_NAMES: Final = 80
 _MOST_OF_A_NAME: Final = 60
 _MOST_RECORDS: Final = 8
+LONGEST_REUSED: Final = 150
+"""A longer text is sent once, or the server's store would fill up with it."""
 PATH: Final = "path"
 """The name of each known path. Its origin is its file ending."""
 
@@ -191,12 +193,17 @@ class Memory:
             name, text = full_name(pointer), str(value)
             # An id that only a file shows cannot be captured, so the other server would not know it.
             is_steady = not (may_name_an_id(name) or TIME.search(text) or looks_random(text))
-            if type(value) in (str, int, float) and text and value not in self._seen and is_steady:
+            if (
+                isinstance(value, str)
+                and 0 < len(text) <= LONGEST_REUSED
+                and text not in self._seen
+                and is_steady
+            ):
                 self._add(Known(name, value, value))
 
     def _sent(self, arguments: Mapping[str, Any]) -> Iterator[Known]:
         for pointer, written in islice(values(arguments), _MOST_PARTS):
-            if type(written) in (str, int, float) and written != "":
+            if type(written) in (str, int, float) and 0 < len(str(written)) <= LONGEST_REUSED:
                 value = fill(written, {**self.values, "scratch": SCRATCH})
                 first = self._seen.get(value) if isinstance(value, str) else None
                 if first and first.origin:
@@ -210,7 +217,10 @@ class Memory:
             return known if _in_prose(found) else self._add(replace(known, name=found.name))
         if capture:
             return self._add(Known(found.name, f"{{{capture}}}", found.value, origin))
-        if PLACEHOLDER.search(str(found.value).replace(SCRATCH, "")):
+        if (
+            PLACEHOLDER.search(str(found.value).replace(SCRATCH, ""))
+            or len(str(found.value)) > LONGEST_REUSED
+        ):
             return None
         name = PATH if SCRATCH in str(found.value) else WORD if _in_prose(found) else found.name
         return self._add(Known(name, found.value, found.value, origin))

@@ -15,7 +15,7 @@ from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
 from mcp_lockstep.search.harmless import Limits, name_at, runs_code
-from mcp_lockstep.search.memory import PATH, Known, Memory, full_name, recent, record_key
+from mcp_lockstep.search.memory import LONGEST_REUSED, PATH, Known, Memory, full_name, recent, record_key
 from mcp_lockstep.search.sequence import SCRATCH, Operation, Start, names_used
 
 REMEMBERED: Final = "known"
@@ -98,7 +98,8 @@ class KnownValues:
 
 def note_values(table: defaultdict[str, list[Any]], arguments: Any) -> None:
     for pointer, value in values(arguments):
-        if type(value) in (str, int, float) and names_used(value) <= {"scratch"}:
+        is_short = type(value) in (str, int, float) and len(str(value)) <= LONGEST_REUSED
+        if is_short and names_used(value) <= {"scratch"}:
             keep(table[name_at(pointer)], [value])
 
 
@@ -273,7 +274,7 @@ class ValueSources:
             yield "number", 0.04, lambda: str(chance.randrange(12))
             yield "path", 0.02, lambda: f"{SCRATCH}/{vocabulary.new_name(chance)}{self._ending(slot)}"
         if not plain:
-            yield "odd", 0.6, lambda: chance.choice(self._odd(slot))
+            yield "odd", 0.6, lambda: _early(self._odd(slot), chance)
 
     def _new_paths(self, slot: Slot) -> Iterator[_Source]:
         chance, groups, named = self._chance, self._memory.groups.values(), self._endings(slot)

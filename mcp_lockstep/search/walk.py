@@ -13,10 +13,10 @@ from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, fields, text_of
 from mcp_lockstep.cases.playback import StepRequest
 from mcp_lockstep.cases.volatile import may_name_an_id, words_of
-from mcp_lockstep.documents.walk import with_texts
+from mcp_lockstep.documents.walk import strings, with_texts
 from mcp_lockstep.search import vocabulary
 from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
-from mcp_lockstep.search.memory import Memory
+from mcp_lockstep.search.memory import LONGEST_REUSED, Memory
 from mcp_lockstep.search.operations import Key, Operations
 from mcp_lockstep.search.sequence import (
     CALL_KINDS,
@@ -136,7 +136,8 @@ class Walk(Replay):
             operations.validates_nothing.add(key)
             self.out_of_schema.append(step)
         elif self._succeeded:
-            self._worked.setdefault(key, []).append(call.arguments)
+            if key not in self._worked or _is_small(call.arguments):
+                self._worked.setdefault(key, []).append(call.arguments)
             if key not in operations.seeds:
                 seed = operations.seeds[key] = self.seed_at(index)
                 if writes and not any(mentions(step) & mentions(other.step) for other in seed.core[:-1]):
@@ -342,7 +343,7 @@ class Walk(Replay):
                 base = self._chance.choice([bases[0], bases[0], *bases[-2:]])
                 yield from self._made(maker, change(maker, maker.again(base) or base))
             if len(self.calls) > before and self.calls[-1].key == maker.key and self._succeeded:
-                bases.append(self.calls[-1].arguments)
+                bases.extend(filter(_is_small, [self.calls[-1].arguments]))
                 if not maker.operation.reads:
                     yield from self._read_back(
                         maker, self._chance.choice((0, 1) if self._stored else (1, 1, 2))
@@ -414,6 +415,10 @@ class Walk(Replay):
         self._succeeded = False
         if arguments is not None:
             yield MadeCall(maker.operation.step(arguments), maker.key, arguments)
+
+
+def _is_small(arguments: Arguments) -> bool:
+    return all(len(text) <= LONGEST_REUSED for _, text in strings(arguments))
 
 
 def _refusal(outcome: Outcome) -> str:

@@ -45,6 +45,7 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import NO_WITNESS, Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
+from mcp_lockstep.lines.own_code import preloads_of
 from mcp_lockstep.search.harmless import made_up
 from mcp_lockstep.search.sequence import Sequence as Calls
 from mcp_lockstep.search.sequence import Start, why_left_out
@@ -105,7 +106,9 @@ def check_generated(
     known: Sequence[Finding] = (),
 ) -> list[Finding]:
     """Make the generated calls to one server in one era. `known` holds the findings of the cases."""
-    with calling(for_made_up_calls(server), era, contract, config, transport) as caller:
+    server = for_made_up_calls(server)
+    libraries = preloads_of(server, era, config, transport)
+    with calling(server, era, contract, config, transport, libraries) as caller:
         findings = _make_calls(caller, known, sequences)
     return distinct([*findings, *caller.findings])
 

@@ -92,7 +92,8 @@ def own_code(server: Server, era: Era, config: Config, transport: TransportName 
     with Probe(()) as probe, suppress(ServerError):
         with calling(probe.attached(server), era, Contract(), config, transport) as caller:
             caller.client()
-            answers = list(probe.answers())
+            # uv fetches a server with a Python that runs no file.
+            answers = [answer for answer in probe.answers() if any(map(os.path.isfile, answer["loaded"]))]
             is_one_python = len(answers) == 1 and "python" in answers[0]
             offers = {era: caller.offer()} if is_one_python and caller.transport == "stdio" else {}
         names = dict.fromkeys(name for answer in answers for name in answer["loaded"])
@@ -132,7 +133,7 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
     first = next((file for file, package in packages.items() if not _is_runner(file, package)), None)
     shipped: list[Path] = []
     apart: list[Path] = []
-    if first and sum(file.stat().st_size for file in own) <= _LARGEST_LAUNCHER and not own[1:]:
+    if first and _is_only_a_launcher(own, packages):
         root = packages[first]
         shipped = _shipped_with(first, root) if first.suffix == ".py" else []
         own = [file for file in packages if (file in shipped if shipped else packages[file] == root)]
@@ -153,6 +154,14 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
     own += (source for sources in built.values() for source in sources)
     files = _with_late_imports(own, shipped or files_below(root))
     return OwnCode(server, root, sorted(filter(_is_readable, files)), built, libraries, shipped)
+
+
+def _is_only_a_launcher(own: Sequence[Path], packages: Mapping[Path, Path]) -> bool:
+    """Whether the files just start an installed server. A script that turns to the SDK first is a server."""
+    file, package = next(iter(packages.items()))
+    if own and file.suffix == ".py" and file.relative_to(package).parts[0] in ("mcp", "fastmcp"):
+        return False
+    return not own[1:] and sum(script.stat().st_size for script in own) <= _LARGEST_LAUNCHER
 
 
 def _package_of(file: Path) -> Path | None:

@@ -1,7 +1,9 @@
 """A server that is restarted by a fork behaves as one that is started, or else it is started."""
 
+import os
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -41,6 +43,7 @@ for line in sys.stdin:
         print(json.dumps(dict(jsonrpc="2.0", id=request["id"], result=result)), flush=True)
 """
 IS_FORKED = "library.PID != os.getpid()"
+PROGRAMS = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
 PYTHON = f"'{sys.executable}' server.py"
 
 
@@ -130,6 +133,20 @@ def test_a_library_sees_the_variable_that_the_server_sets_first(tmp_path):
 def test_a_server_whose_tools_follow_its_files_is_forked_after_one_start(tmp_path):
     with restarted(tmp_path, after="library.TOOLS += os.listdir(os.environ['DATA'])") as (caller, _):
         assert [run(caller, IS_FORKED, files={"a": ""}) for _ in range(2)] == [False, True]
+
+
+def test_a_short_server_is_forked_through_uv(tmp_path):
+    site = tmp_path / "site-packages"
+    (site / "mcp").mkdir(parents=True)
+    (site / "library.py").write_text(LIBRARY)
+    (site / "mcp/__init__.py").write_text(f"import library\nSERVE = {SERVER.format(before='', after='')!r}")
+    (tmp_path / "server.py").write_text("import mcp\nexec(mcp.SERVE)")
+    command = ("uv", "run", "--no-project", "server.py")
+    server = for_made_up_calls(Server("s", command, tmp_path, {"PYTHONPATH": str(site), "PATH": PROGRAMS}))
+    code = own_code(server, "legacy", Config())
+    assert code.files == [tmp_path / "server.py"]
+    with calling(server, "legacy", Contract(), Config(), None, code.preloads) as caller:
+        assert run(caller, IS_FORKED)
 
 
 UNFIT = {

@@ -37,7 +37,7 @@ from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.secrets.ci import secret_name, variables_for_ci
-from mcp_lockstep.toolchain.builds import BuildError, build_line
+from mcp_lockstep.toolchain.installs import BuildError, build_line
 
 _ACTIONS: Final = {"written": "Wrote", "updated": "Updated", "kept": "Kept the existing"}
 

@@ -17,7 +17,7 @@ from mcp_lockstep import documents
 from mcp_lockstep.cases.case import RECORDED, Case, expects_failure
 from mcp_lockstep.cases.matchers import JSON_TYPES, differences
 from mcp_lockstep.cases.outcomes import Result, fields
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.volatile import parsed_json, words_of
 from mcp_lockstep.checks.generate.generated_calls import plan
 from mcp_lockstep.checks.generate.verdicts import expectation_of
@@ -38,10 +38,9 @@ from mcp_lockstep.json_schema.samples import valid_samples
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
-from mcp_lockstep.record.draft import Draft
+from mcp_lockstep.record.draft import Draft, StartingFiles
 from mcp_lockstep.record.redaction import register_environment
 from mcp_lockstep.record.scratch import Scratch
-from mcp_lockstep.record.starting_files import StartingFiles
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.search.harmless import made_up
 

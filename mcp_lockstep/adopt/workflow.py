@@ -26,7 +26,7 @@ from mcp_lockstep.documents.yaml12 import flow
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.git import git_answer
 from mcp_lockstep.secrets.ci import secret_name
-from mcp_lockstep.toolchain.builds import NODE_INSTALLS
+from mcp_lockstep.toolchain.installs import NODE_INSTALLS
 from mcp_lockstep.toolchain.newest_release import newest_release
 from mcp_lockstep.toolchain.wheels import own_wheel
 

@@ -17,7 +17,7 @@ from mcp_lockstep.cases.mistakes import (
     step_mistakes,
     written_steps,
 )
-from mcp_lockstep.cases.placeholders import fill, fill_text
+from mcp_lockstep.cases.playback import fill, fill_text
 from mcp_lockstep.documents import Document, Mistakes, Pointer
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.eras import Era

@@ -12,7 +12,7 @@ from typing import Any, Final
 from mcp_lockstep.cases import portable_regex
 from mcp_lockstep.cases.case import STEP_KINDS, TAGS
 from mcp_lockstep.cases.matchers import JSON_TYPES, MATCHERS, NOTHING_TO_CONTAIN, show
-from mcp_lockstep.cases.placeholders import PLACEHOLDER
+from mcp_lockstep.cases.playback import PLACEHOLDER
 from mcp_lockstep.config.servers import misspelt_placeholders
 from mcp_lockstep.documents import Mistakes, Pointer
 from mcp_lockstep.documents.validate import TYPE_WORDS, likely_meant, load_schema

@@ -15,7 +15,7 @@ from mcp_lockstep.driver.selection import Selection, ServerOptions
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.findings import ChangeKind, Finding
 from mcp_lockstep.reports import emit
-from mcp_lockstep.toolchain.builds import reusing_builds
+from mcp_lockstep.toolchain.installs import reusing_builds
 
 
 def add_kind_option(parser: argparse.ArgumentParser) -> None:

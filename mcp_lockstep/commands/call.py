@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from mcp_lockstep import documents
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, as_task, fields
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.checks.cases.coverage import misfits, misspelt_arguments
 from mcp_lockstep.client.client import Client, ClientProfile
 from mcp_lockstep.client.lists import TOOLS, read_list
@@ -161,10 +161,9 @@ def _call(client: Client, tool: Mapping[str, Any], arguments: Any, answers: Give
 def _save(
     exchange: RecordedCall, scratch: Scratch, files: Path, ignored: list[str], args: argparse.Namespace
 ) -> None:
-    from mcp_lockstep.record.draft import Draft
+    from mcp_lockstep.record.draft import Draft, StartingFiles, ignored_note
     from mcp_lockstep.record.redaction import REAL_DATA, register_environment
     from mcp_lockstep.record.saving import append_case
-    from mcp_lockstep.record.starting_files import StartingFiles, ignored_note
 
     register_environment()
     with closing(Draft(scratch, StartingFiles(files, exchange.began, ignored))) as draft:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.selection import can_run
 from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.compare.causes import CALL_NOW_FAILS, DiffCauses

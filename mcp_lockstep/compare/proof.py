@@ -11,7 +11,7 @@ from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.matchers import differences
 from mcp_lockstep.cases.outcomes import Result, judge, text_of
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.portable_regex import escape
 from mcp_lockstep.cases.secret_free import secret_free
 from mcp_lockstep.compare.causes import first_departing_lines

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlencode
 
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.config.servers import Server, Upstream
-from mcp_lockstep.launch.fakes.messages import READS
+from mcp_lockstep.launch.fakes.loopback import READS
 from mcp_lockstep.secrets import MASK
 from mcp_lockstep.secrets.judge import names_a_secret
 

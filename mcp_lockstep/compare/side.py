@@ -10,8 +10,7 @@ from typing import Any, Final, Literal
 from mcp_lockstep.cases.case import Case, ScriptedReply
 from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
-from mcp_lockstep.cases.placeholders import fill
-from mcp_lockstep.cases.playback import StepRequest
+from mcp_lockstep.cases.playback import StepRequest, fill
 from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
 from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
 from mcp_lockstep.client.client import ClientProfile

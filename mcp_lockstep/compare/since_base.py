@@ -35,8 +35,17 @@ from mcp_lockstep.git import HOOK_VARIABLES, Base, commit_of, edited_files, git_
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.toolchain.builds import NODE_INSTALLS, build_line, run_build
-from mcp_lockstep.toolchain.installs import PYTHON_PROGRAM, on_version, prepared, read_toml, uv, workspace_of
+from mcp_lockstep.toolchain.installs import (
+    NODE_INSTALLS,
+    PYTHON_PROGRAM,
+    build_line,
+    on_version,
+    prepared,
+    read_toml,
+    run_build,
+    uv,
+    workspace_of,
+)
 from mcp_lockstep.toolchain.toolbox import SetupError, digest
 
 # A build may need these, and makes none of them.

@@ -35,8 +35,7 @@ from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.fakes.upstream import NO_ANSWER_KNOWN, ReceivedRequest
 from mcp_lockstep.launch.forks import Forks, Libraries
 from mcp_lockstep.launch.sandbox.policy import traces_of
-from mcp_lockstep.launch.state import freshen
-from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.launch.state import freshen, turn
 from mcp_lockstep.rules import SPEC, Rule, rule_named
 from mcp_lockstep.snapshot import Entry as FileEntry
 

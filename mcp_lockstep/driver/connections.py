@@ -20,8 +20,7 @@ from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.fakes import Fakes
 from mcp_lockstep.launch.process import Process
-from mcp_lockstep.launch.state import freshen
-from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.launch.state import freshen, turn
 from mcp_lockstep.secrets import register_server
 from mcp_lockstep.snapshot import Entry, stamp
 

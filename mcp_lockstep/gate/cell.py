@@ -22,13 +22,13 @@ from mcp_lockstep.gate import failures, stray_tests
 from mcp_lockstep.gate.failures import JUnitFile
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.launch.turns import HELD_VARIABLE, turn
+from mcp_lockstep.launch.state import HELD_VARIABLE, turn
 from mcp_lockstep.reports import GATE_FILE_VARIABLE
 from mcp_lockstep.reports.sanitizing import OutputRelay, safe_text
 from mcp_lockstep.suites.backends import hosting_pytest
 from mcp_lockstep.suites.node_session import engine_variables
 from mcp_lockstep.toolchain import installs
-from mcp_lockstep.toolchain.builds import built
+from mcp_lockstep.toolchain.installs import built
 from mcp_lockstep.toolchain.runtimes import NODE, find
 from mcp_lockstep.toolchain.toolbox import tool_python
 

@@ -23,8 +23,7 @@ from mcp_lockstep.gate.plan import UBUNTU_ONLY, Input, SessionTraits, versions_o
 from mcp_lockstep.launch.cleanup import interrupt_on_termination
 from mcp_lockstep.reports.sanitizing import safe_text
 from mcp_lockstep.secrets import register_config
-from mcp_lockstep.toolchain.builds import RUN_VARIABLE
-from mcp_lockstep.toolchain.installs import state_folder
+from mcp_lockstep.toolchain.installs import RUN_VARIABLE, state_folder
 
 Axis = Literal["python", "node", "era"]
 Body = Callable[[Cell], None]

@@ -30,8 +30,7 @@ with lasting_imports():
     from mcp_lockstep.reports import emit, print_error
     from mcp_lockstep.reports.policy import apply_policy
     from mcp_lockstep.secrets import register_config
-    from mcp_lockstep.toolchain.builds import RUN_VARIABLE
-    from mcp_lockstep.toolchain.installs import prepared
+    from mcp_lockstep.toolchain.installs import RUN_VARIABLE, prepared
 
 _POLL_SECONDS: Final = 0.01
 _SEARCHED_BYTES: Final = 1 << 20

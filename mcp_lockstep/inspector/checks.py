@@ -22,7 +22,7 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.inspector.cli import Exit, Inspector
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.endpoint import endpoint_of
-from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.launch.state import turn
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.suites.backends import Backends
 from mcp_lockstep.suites.case_run import CaseRun

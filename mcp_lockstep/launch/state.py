@@ -1,20 +1,28 @@
-"""The fresh state that each case starts from."""
+"""The fresh state that each case starts from, and the turns of runs that share a `reset`."""
 
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from mcp_lockstep.cases.case import WithMode
 from mcp_lockstep.config.servers import Server, expand
-from mcp_lockstep.errors import InputError, ServerError
+from mcp_lockstep.errors import InputError, LockstepError, ServerError
 from mcp_lockstep.files import move
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.secrets import mask
+from mcp_lockstep.toolchain.toolbox import announce, cache_folder, digest, using_cache
+from mcp_lockstep.waiting import take_lock
+
+if TYPE_CHECKING:
+    import filelock
 
 _SHOWN_CHARACTERS: Final = 2000
 
@@ -114,3 +122,43 @@ def _reset(server: Server, scratch: Path, timeout: float) -> None:
     if child.exit_code:
         output = mask(child.log())[-_SHOWN_CHARACTERS:]
         raise ServerError(f"{failed} exited with {child.exit_code}\n{output}".rstrip())
+
+
+HELD_VARIABLE: Final = "MCP_LOCKSTEP_HAS_TURN"
+"""Set for a command whose caller holds the turn for it."""
+_WAIT_MINUTES: Final = 25
+
+_guard: Final = threading.Lock()
+_locks: Final[dict[str, "filelock.BaseFileLock"]] = {}
+
+
+@contextmanager
+def turn(servers: Iterable[Server]) -> Iterator[None]:
+    """Keep out other processes that share a server's `reset`, which would wipe out this run's state.
+
+    Threads of this process are not kept apart.
+    """
+    shared: set[str] = set()
+    for server in (server for server in servers if server.reset and not os.environ.get(HELD_VARIABLE)):
+        shared |= {" ".join(server.reset), *(server.sandbox.connect if server.sandbox else ())}
+    with ExitStack() as stack:
+        for state in sorted(shared):
+            stack.callback(_release, _acquire(state))
+        yield
+
+
+def _acquire(state: str) -> "filelock.BaseFileLock":
+    late = LockstepError(f"another run with the same `reset` did not end within {_WAIT_MINUTES} minutes")
+    say = partial(announce, "Waiting for another run that has the same `reset`")
+    with _guard, using_cache():
+        if state in _locks and _locks[state].is_locked:
+            _locks[state].acquire()
+        else:
+            file = cache_folder() / "locks" / f"reset-{digest(state)}"
+            _locks[state] = take_lock(file, _WAIT_MINUTES * 60, late, on_delay=say)
+        return _locks[state]
+
+
+def _release(lock: "filelock.BaseFileLock") -> None:
+    with _guard:
+        lock.release()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp_lockstep.cases.matchers import show
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from mcp_lockstep import secrets
 from mcp_lockstep.cases import volatile
-from mcp_lockstep.cases.placeholders import PLACEHOLDER
+from mcp_lockstep.cases.playback import PLACEHOLDER
 from mcp_lockstep.cases.portable_regex import compile_pattern, escape
 from mcp_lockstep.cases.volatile import parsed_json
 from mcp_lockstep.documents import Pointer, spell

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step, expects_failure
 from mcp_lockstep.cases.matchers import MATCHERS
-from mcp_lockstep.cases.placeholders import PLACEHOLDER
+from mcp_lockstep.cases.playback import PLACEHOLDER
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import fits_template
 from mcp_lockstep.contract.model import SUBJECTS, Contract, Entry, is_read_only

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import SLOW, Case, Step, expects_failure
-from mcp_lockstep.cases.placeholders import with_variables
+from mcp_lockstep.cases.playback import with_variables
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.permission import harms_nothing

@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 from mcp_lockstep.cases.case import Case, Step, StepKind
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result, fields
-from mcp_lockstep.cases.placeholders import PLACEHOLDER, captured, fill, fill_text
-from mcp_lockstep.cases.playback import StepRequest, filled_script
+from mcp_lockstep.cases.playback import PLACEHOLDER, StepRequest, captured, fill, fill_text, filled_script
 from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
 from mcp_lockstep.documents.walk import strings, values

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any, Final
 
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid

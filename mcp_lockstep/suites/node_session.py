@@ -24,7 +24,7 @@ from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.launch.launcher import Launcher
-from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.launch.state import turn
 from mcp_lockstep.reports.sanitizing import printable, sanitize
 from mcp_lockstep.secrets import mask_name
 from mcp_lockstep.suites.backends import Backends, answers_to
@@ -36,8 +36,7 @@ from mcp_lockstep.suites.server_in_era import (
     register_secrets_near,
     servers_in,
 )
-from mcp_lockstep.toolchain.builds import built
-from mcp_lockstep.toolchain.installs import compile_cache
+from mcp_lockstep.toolchain.installs import built, compile_cache
 
 ENGINE_VARIABLE: Final = "MCP_LOCKSTEP_ENGINE"
 """The gate gives the runner the command that starts `serve`. Without it, the runner goes through test.sh."""

@@ -17,7 +17,7 @@ from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.compare.since_base import base_tree, untouched_servers
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.toolchain.builds import RUN_VARIABLE, built, reusing_builds
+from mcp_lockstep.toolchain.installs import RUN_VARIABLE, built, reusing_builds
 
 SERVE = Path(__file__).with_name("one_tool_server.py").read_text()
 PYTHON = [sys.executable, "-S"]
@@ -89,7 +89,7 @@ def test_the_cells_of_one_run_share_one_build_and_the_next_run_builds_again(repo
     start({".gitignore": "count\n"}, build="echo x >> count")
     program = (
         "from pathlib import Path; from mcp_lockstep.config import load_config\n"
-        "from mcp_lockstep.toolchain.builds import built\n"
+        "from mcp_lockstep.toolchain.installs import built\n"
         "config = load_config(Path('lockstep.yml')); built(config.servers['main'], config)"
     )
 

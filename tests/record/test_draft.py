@@ -15,9 +15,8 @@ from mcp_lockstep import documents
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.outcomes import Result
 from mcp_lockstep.cases.playback import Playback
-from mcp_lockstep.record.draft import CaseFileFull, Draft
+from mcp_lockstep.record.draft import CaseFileFull, Draft, StartingFiles
 from mcp_lockstep.record.scratch import Scratch
-from mcp_lockstep.record.starting_files import StartingFiles
 from mcp_lockstep.record.traffic import RecordedCall
 
 NOW = datetime(2031, 3, 9, 14, 7, 21, 123456, tzinfo=timezone.utc)

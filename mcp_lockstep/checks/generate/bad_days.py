@@ -19,7 +19,7 @@ from mcp_lockstep.driver.caller import CALL_CRASHED, Answer, Caller
 from mcp_lockstep.driver.error_text import ReportedFailure, failure_in
 from mcp_lockstep.driver.leaks import SECRET_LEAKED, SECRET_LOGGED, STACK_TRACE_LEAKED
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.launch.fakes.messages import READS
+from mcp_lockstep.launch.fakes.loopback import READS
 from mcp_lockstep.launch.fakes.upstream import NO_ANSWER_KNOWN, ReceivedRequest, script_for
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.search.evidence import case_text, outcome_demand

@@ -17,15 +17,16 @@ from urllib.parse import unquote
 
 from mcp_lockstep.cases.case import Case, ScriptedReply
 from mcp_lockstep.cases.matchers import differences
-from mcp_lockstep.cases.placeholders import fill
+from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
-from mcp_lockstep.launch.fakes.messages import (
+from mcp_lockstep.launch.fakes.loopback import (
     READS,
     NotServed,
+    OneRequestHandler,
     body_of,
     encoded,
+    listening,
     request_of,
     serve_tunnel,
     url_of,

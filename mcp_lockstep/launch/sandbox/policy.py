@@ -92,7 +92,7 @@ def containment_of(server: Server) -> Containment:
         keep=[compiled] if compiled and Path(compiled).name == "node-compile-cache" else [],
     )
     if server.fake_upstream and not walls.open_network:
-        from mcp_lockstep.launch.fakes.messages import authority_certificate
+        from mcp_lockstep.launch.fakes.loopback import authority_certificate
 
         walls = replace(
             walls,

@@ -8,7 +8,7 @@ import pytest
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.sandbox import policy, proof
-from mcp_lockstep.launch.turns import turn
+from mcp_lockstep.launch.state import turn
 from mcp_lockstep.toolchain.newest_release import download_command
 
 GENERATE = ("check", "--only=generate", "--format=json")

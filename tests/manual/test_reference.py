@@ -84,7 +84,7 @@ def test_the_flags_of_the_test_script_are_described():
 
 
 def test_each_session_has_a_row_and_no_other_does():
-    sessions = re.findall(r"(?m)^@gate\.session.*\ndef (\w+)", (ROOT / "noxfile.py").read_text("utf-8"))
+    sessions = re.findall(r"(?ms)^@gate\.session.*?^def (\w+)", (ROOT / "noxfile.py").read_text("utf-8"))
     assert sessions
     assert set(re.findall(r"(?m)^\| `(\w+)`", section("ci", "Sessions"))) == set(sessions)
 

@@ -35,7 +35,8 @@ from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import OwnCode, own_code
 from mcp_lockstep.lines.probe import Line, Probe
-from mcp_lockstep.search.explorer import Aim, Explorer, can_start_from, known_values, must_succeed
+from mcp_lockstep.search.aim import Aim
+from mcp_lockstep.search.explorer import Explorer, can_start_from, known_values, must_succeed
 from mcp_lockstep.search.reach import ToolReach
 from mcp_lockstep.search.sequence import Start, operations_of
 

@@ -51,6 +51,7 @@ class ArgumentMaker:
         self.awaits_state = False
         """Whether the last call was refused for the state of its record, which other calls may change."""
         self._aimed_at: set[str] = set()
+        self._named: set[tuple[str, ...]] = set()
         self._chance, self._memory = random.Random(seed), Memory(Start(), {})
         self._optional, self._plain, self._room, self._list_size = 0.0, True, 0, 1
 
@@ -75,17 +76,17 @@ class ArgumentMaker:
         self._chance, self._memory = chance, memory
         self._sources.begin(chance, memory)
 
-    def aim_at(self, base: Arguments) -> None:
-        """Put the values that the changed line suggests before all other probes."""
-        if (edited := repr(self._known.edited)) in self._aimed_at:
+    def aim_at(self, base: Arguments, source: str) -> None:
+        """Probe again, first with what a changed line suggests, and in the places that its `source` names."""
+        if source in self._aimed_at:
             return
-        self._aimed_at.add(edited)
+        self._aimed_at.add(source)
         self._known.limits.trust(self._known.edited)
         for slot in {slot.general: slot for slot, _ in self._slots(base)}.values():
             self._unprobed.pop(slot.general, None)
-            self._probes(slot)[:0] = (
-                self._sources.edit_probes(slot) if slot.schema["type"] in _SCALARS else []
-            )
+            if slot.schema["type"] in _SCALARS:
+                self._probes(slot)[:0] = self._sources.edit_probes(slot)
+        self._named = {place for place in self._unprobed if hints.mentions(source, place[-1] or place[-2])}
 
     def fresh(self, *, optional: float = 0, plain: bool = True, follows: bool = False) -> Arguments | None:
         """New arguments. `optional` is the chance of each optional one.
@@ -124,6 +125,9 @@ class ArgumentMaker:
         slots = {slot.general: slot for slot, _ in reversed(self._slots(base))}
         left = {place: self._probes(slot) for place, slot in slots.items()}
         while places := [place for place in self._unprobed if left.get(place)]:
+            places = [
+                place for place in places if place in self._named and self._chance.random() < 0.7
+            ] or places
             self._unprobed[places[0]] = self._unprobed.pop(places[0])
             made = _with(base, slots[places[0]].pointer, left[places[0]].pop(0))
             self._used = {}
@@ -223,7 +227,9 @@ class ArgumentMaker:
             if slot.pointer in places and isinstance(value, str) and re.search(_UNKNOWN, refusal):
                 self._memory.gone.add((slot.name, value))
             if slot.pointer in (*places, *used) and not self.awaits_state:
-                self._sources.note_refusal(slot, value, refusal, is_named=bool(self._blamed))
+                self._sources.note_refusal(
+                    slot, value, refusal, is_named=bool(self._blamed) or len(used) == 1
+                )
 
     def is_valid(self, arguments: Arguments) -> bool:
         try:

@@ -2,25 +2,23 @@
 
 import itertools
 import random
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Final
+from collections.abc import Collection, Iterable, Iterator
+from typing import Final
 
 from mcp_lockstep.cases.case import SLOW, Case, Step, expects_failure
 from mcp_lockstep.cases.playback import with_variables
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.permission import harms_nothing
-from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import OwnCode
-from mcp_lockstep.lines.probe import Line
+from mcp_lockstep.search.aim import Aim
 from mcp_lockstep.search.harmless import Limits
 from mcp_lockstep.search.hints import SourceLiterals, source_files
-from mcp_lockstep.search.operations import Key, Operations, Patience
+from mcp_lockstep.search.operations import Operations, Patience
 from mcp_lockstep.search.sequence import CALL_KINDS, Consent, Start
 from mcp_lockstep.search.sources import KnownValues, note_values
 from mcp_lockstep.search.vocabulary import sample_files
-from mcp_lockstep.search.walk import MANY_RECORDS, Plan, Seed, Walk
+from mcp_lockstep.search.walk import MANY_RECORDS, Plan, Walk
 
 # A new process costs as much as hundreds of calls, so sequences are long.
 _LENGTH_FOR_EACH_OPERATION: Final = 8
@@ -35,87 +33,6 @@ _UNWILLING_SHARE: Final = 0.15
 # An operation has had its turn once so many of its calls have succeeded, or so many have been made.
 _ENOUGH_SUCCESSES: Final = 2
 _ENOUGH_TRIES: Final = 45
-# A changed line is tried well once so many calls have run it. After so many others in vain, it is given up.
-_ENOUGH_HITS: Final = 200
-_MOST_AIMED: Final = 600
-_SEEDS_IN_A_WALK: Final = 3
-_LENGTH_OF_A_SEED: Final = 100
-
-
-_Way = tuple[Key | None, frozenset[Line]]
-"""An operation, and the lines that a call of it ran."""
-
-
-@dataclass
-class _Target:
-    line: Line
-    hits: int = 0
-    aimed: int = 0
-    distance: int | None = None
-    seeds: dict[_Way, Seed] = field(default_factory=dict)
-    """The calls that came nearest: one for each operation and each way through the code."""
-    used: set[_Way] = field(default_factory=set)
-
-    @property
-    def is_open(self) -> bool:
-        return (self.hits < _ENOUGH_HITS or not self.aimed) and self.aimed < _MOST_AIMED
-
-
-class Aim:
-    """The changed lines, and the calls that have run them or have come nearest."""
-
-    def __init__(self, edits: Edits) -> None:
-        self._edits = edits
-        self._targets = [_Target(line) for line in edits.lines]
-        self._piled_up = False
-
-    @property
-    def is_open(self) -> bool:
-        return any(target.is_open for target in self._targets)
-
-    def note(self, walk: Walk, lines: Mapping[int, frozenset[Line]]) -> None:
-        """Take in the lines that each step of a walk ran."""
-        steps: dict[_Way, list[int]] = {}
-        for index, run in lines.items():
-            steps.setdefault((walk.calls[index].key, run), []).append(index)
-        seeds: dict[int, Seed] = {}
-        for target, (way, indexes) in itertools.product(self._targets, steps.items()):
-            distance = self._edits.distance(target.line, way[1]) if target.is_open else None
-            if distance is None or (target.distance is not None and distance > target.distance):
-                continue
-            if distance != target.distance:
-                target.distance, target.seeds = distance, {}
-            target.hits += len(indexes) * (distance == 0)
-            if way not in target.seeds and way[0] and len(target.seeds) < 40:
-                seed = seeds[indexes[0]] = seeds.get(indexes[0]) or walk.seed_at(indexes[0])
-                target.seeds[way] = seed
-
-    def plan(self, most: int) -> Plan | None:
-        """A sequence around the calls that come nearest to the lines which have been tried least."""
-        chosen: list[tuple[Seed, list[Any]]] = []
-        for _ in range(_SEEDS_IN_A_WALK):
-            start = chosen[0][0].start if chosen else None
-            waiting = [target for target in self._targets if target.is_open and target.seeds]
-            target = min(waiting, key=lambda target: (target.aimed, target.hits), default=None)
-            if target is None or (seed := self._next_seed(target, start)) is None:
-                break
-            chosen.append((seed, list(self._edits.literals_near(target.line))))
-            # The same calls also try the lines beside this one.
-            for other in (other for other in waiting if other is target or seed in other.seeds.values()):
-                other.aimed += _LENGTH_OF_A_SEED
-        if not chosen:
-            return None
-        piles_up, self._piled_up = not self._piled_up, True
-        length = sum(len(seed.calls) + _LENGTH_OF_A_SEED for seed, _ in chosen)
-        return Plan(chosen[0][0].start, min(length, most), None, chosen, piles_up)
-
-    def _next_seed(self, target: _Target, start: Start | None) -> Seed | None:
-        """An unused seed of the least used operation. The longest way through the code comes first."""
-        ways = [way for way, seed in target.seeds.items() if start in (None, seed.start)]
-        used = [key for key, _ in target.used]
-        way = min(ways, key=lambda way: (way in target.used, used.count(way[0]), -len(way[1])), default=None)
-        target.used |= {way} if way else set()
-        return target.seeds[way] if way else None
 
 
 def must_succeed(step: Step) -> bool:
@@ -203,8 +120,8 @@ class Explorer(Operations):
             if left < min(_SHORTEST, until) or is_done or not self.callable():
                 return
             aims = self.aim and number and not (is_broad and left > until // 2)
-            aimed = self.aim.plan(left) if self.aim and aims else None
-            yield self._walk(aimed or self._broad_plan(number, left, consent))
+            aimed = self.aim.walk(self, left, self._chance) if self.aim and aims else None
+            yield aimed or self._walk(self._broad_plan(number, left, consent))
             if self.calls == before:
                 return
 

@@ -21,7 +21,7 @@ _WORD: Final = r"[\w#.+-]{0,40}\w"
 _LISTED: Final = re.compile(rf"(?<![\w#.+-]){_WORD}(?:(?:,? or |,? and |, ?| ?[|/] ?){_WORD})+")
 _SEPARATOR: Final = re.compile(r",? or |,? and |, ?| ?[|/] ?")
 _EXAMPLE: Final = re.compile(
-    r"(?i)\b(?:e\.g\.?|eg|examples?|such as|like|defaults?(?: to| is)?|format|use)\b[:,= ]+"
+    r"(?i)\b(?:e\.g\.?|eg|examples?|such as|like|defaults?(?: to| is)?|format|use)[:,= ]+"
     r"((?:[^\n()]|\([^\n()]{0,80}\)){1,160}?)(?:[.;]\s|\.?$|\)|\n)"
 )
 _BULLET: Final = re.compile(r"(?m)^\s*[-*•]\s+\**([\w-]+)")
@@ -53,7 +53,12 @@ def suggested(text: str) -> tuple[Any, ...]:
         *_CODE.findall(text),
     ]
     found = [*_written_out(text), *map(_laid_out, texts), *map(json.loads, _numbers(text))]
-    return tuple(islice({repr(value): value for value in found if value != ""}.values(), 3 * _MOST_VALUES))
+    return tuple(
+        islice(
+            {repr(value): value for value in found if value not in ("", "e.g", "i.e", "etc")}.values(),
+            3 * _MOST_VALUES,
+        )
+    )
 
 
 def _numbers(text: str) -> Iterator[str]:

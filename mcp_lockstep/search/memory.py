@@ -25,6 +25,7 @@ WORD: Final = "word"
 
 _MOST_PARTS: Final = 300
 _LONGEST_VALUE: Final = 300
+_SHORT_TEXT: Final = 1000
 _GENERIC_NAMES: Final = ("id", "name", "key", "uuid", "index", "title")
 _WRAPPERS: Final = ("structuredContent", "text", "json", "result", "data")
 _TOKEN: Final = r"[\w-]+(?:[./:@+]+[\w-]+)*=*"
@@ -78,13 +79,14 @@ def _fields(root: Any, at: Pointer) -> Iterator[Returned]:
 
 
 def _prose(text: str) -> Iterator[Returned]:
+    any_token = _ANY_TOKEN if len(text) < _SHORT_TEXT else r"[\w./:@+=-]+"
     for match in islice(_PROSE_TOKEN.finditer(text), _MOST_PARTS):
         token = match.group()
         if len(token) > _LONGEST_VALUE or TIME.search(token):
             continue
         label = _LABEL.search(text[max(match.start() - 30, 0) : match.start()])
-        # One repeat each: a regex with more must be timed in a child process.
-        body = r"\d+" if token.isdecimal() else r"[\w-]+" if re.fullmatch(r"[\w-]+", token) else _ANY_TOKEN
+        # A regex that can backtrack on a long text must be timed in a child process.
+        body = r"\d+" if token.isdecimal() else r"[\w-]+" if re.fullmatch(r"[\w-]+", token) else any_token
         patterns = [f"{escape(label.group())}({body})"] if label else []
         before = text[: match.start()] if match.start() < 5 else None
         patterns += [] if before is None else [f"^{escape(before)}({body})"]

@@ -14,7 +14,7 @@ from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.samples import SchemaSample, invalid_samples, valid_samples
 from mcp_lockstep.json_schema.structure import map_subschemas
 from mcp_lockstep.json_schema.validation import Undecided, violations
-from mcp_lockstep.search.harmless import HOST, is_harmless, made_up, name_at
+from mcp_lockstep.search.harmless import HOST, MOST_ITEMS, is_harmless, made_up, name_at
 
 MOST_TRIALS: Final = 60
 # Two, three and four bytes in UTF-8. The last byte of ō is one that Windows-1252 does not have.
@@ -42,7 +42,9 @@ class Trial:
 def trials_for(schema: Any, seed: str, *, read_only: bool) -> list[Trial]:
     """The trials for a schema, the minimal call first. Empty if no harmless call fits the schema."""
     schema, chance = _without_examples(schema), random.Random(seed)
-    samples = [sample for sample in valid_samples(schema) if sample.keyword != "non-ascii"]
+    samples = [
+        sample for sample in valid_samples(schema) if sample.keyword != "non-ascii" and _is_short(sample)
+    ]
     if not samples or samples[0].keyword != "minimal" or not isinstance(samples[0].value, dict):
         return []
     word = "lockstep" + "".join(chance.choices("bcdfghjkmnpqrstvwz", k=4))
@@ -51,7 +53,9 @@ def trials_for(schema: Any, seed: str, *, read_only: bool) -> list[Trial]:
     if not maker.is_usable(valid[0]):
         return []
     # A handler that takes a list as a set drops the repeats, which is as good as refusing them.
-    breaches = (sample for sample in invalid_samples(schema) if sample.keyword != "uniqueItems")
+    breaches = (
+        sample for sample in invalid_samples(schema) if sample.keyword != "uniqueItems" and _is_short(sample)
+    )
     invalid = [maker.trial(sample, valid=False) for sample in breaches]
     invalid.sort(key=lambda trial: (trial.keyword != "required", trial.keyword == "additionalProperties"))
     # To a tool that writes, an empty name or filter can mean "all of them".
@@ -61,6 +65,10 @@ def trials_for(schema: Any, seed: str, *, read_only: bool) -> list[Trial]:
         unique.setdefault(json.dumps(trial.arguments, sort_keys=True), trial)
     kept = sorted(unique, key=lambda key: (_rank(unique[key]), chance.random()))[:MOST_TRIALS]
     return [trial for key, trial in unique.items() if key in kept]
+
+
+def _is_short(sample: SchemaSample) -> bool:
+    return all(len(part) <= MOST_ITEMS for _, part in values(sample.value) if isinstance(part, list))
 
 
 def _rank(trial: Trial) -> int:

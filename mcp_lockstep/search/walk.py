@@ -4,10 +4,9 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from collections.abc import Sequence as Items
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Final
 
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, fields, text_of
@@ -26,9 +25,7 @@ from mcp_lockstep.search.sequence import (
     Replay,
     Sequence,
     Start,
-    filled,
     mentions,
-    names_used,
     succeeded,
     with_providers,
 )
@@ -71,8 +68,6 @@ class Plan:
     start: Start
     length: int
     origin: Case | None = None
-    seeds: Items[tuple[Seed, Items[Any]]] = ()
-    """The calls to vary, each with the literals around the changed line that it comes nearest to."""
     piles_up: bool = False
 
 
@@ -96,7 +91,7 @@ class Walk(Replay):
         self._followed_up: Counter[tuple[Key, Key]] = Counter()
         self._pending: MadeCall | None = None
         self._sent = 0.0
-        self._succeeded = self._stopped = self._stored = False
+        self._succeeded = self._stopped = False
 
     def requests(self, scratch: str) -> Iterator[StepRequest | None]:
         self.values["scratch"] = scratch
@@ -136,7 +131,7 @@ class Walk(Replay):
             operations.validates_nothing.add(key)
             self.out_of_schema.append(step)
         elif self._succeeded:
-            if key not in self._worked or _is_small(call.arguments):
+            if key not in self._worked or is_small(call.arguments):
                 self._worked.setdefault(key, []).append(call.arguments)
             if key not in operations.seeds:
                 seed = operations.seeds[key] = self.seed_at(index)
@@ -161,7 +156,6 @@ class Walk(Replay):
         return Seed(self.sequence.start, self.origin, whole, short)
 
     def _note_files(self, key: Key, written: Mapping[str, str | None]) -> None:
-        self._stored = bool(written)
         if written:
             self._operations.storing.add(key)
         for name in list(written)[:3]:
@@ -181,22 +175,19 @@ class Walk(Replay):
             key = (step.kind, step.target) if operations.maker_of(step) else None
             yield MadeCall(bare, key, dict(step.arguments))
         self.is_given = False
-        end = plan.length - len(closing)
-        for done, (seed, literals) in enumerate(plan.seeds):
-            operations.known.edited = literals
-            yield from self._around(
-                seed, len(self.calls) + (end - len(self.calls)) // (len(plan.seeds) - done)
-            )
-        operations.known.edited = ()
-        # Each sequence favours other operations, and some delete hardly anything.
-        liking = {key: chance.choice((0.3, 1, 1, 2)) for key in operations.makers}
-        pile_at = end - MANY_RECORDS - _READS_OF_MANY_RECORDS if plan.piles_up and not plan.seeds else 0
-        yield from self._until(pile_at, lambda: self._any_turn(liking))
-        if plan.piles_up:
-            yield from self._many_records()
-        yield from self._until(end, lambda: self._any_turn(liking))
+        yield from self._middle(plan.length - len(closing))
         for maker in (reader for reader in closing if reader in operations.callable()):
             yield from self._made(maker, maker.fresh())
+
+    def _middle(self, end: int) -> Iterator[MadeCall]:
+        # Each sequence favours other operations, and some delete hardly anything.
+        liking = {key: self._chance.choice((0.3, 1, 1, 2)) for key in self._operations.makers}
+        if self._plan.piles_up:
+            yield from self._until(
+                end - MANY_RECORDS - _READS_OF_MANY_RECORDS, lambda: self._any_turn(liking)
+            )
+            yield from self._many_records(())
+        yield from self._until(end, lambda: self._any_turn(liking))
 
     def _until(self, end: int, turn: Callable[[], Iterator[MadeCall]]) -> Iterator[MadeCall]:
         while len(self.calls) < end and self._operations.callable():
@@ -311,82 +302,13 @@ class Walk(Replay):
         for maker in self._chance.choices(makers, weights, k=count) if makers else ():
             yield from self._made(maker, maker.fresh(optional=self._chance.choice((0, 0.3)), follows=True))
 
-    def _around(self, seed: Seed, end: int) -> Iterator[MadeCall]:
-        """The seed's calls, and then variations of its last call and of those that lead to it."""
-        yield from self._rerun(seed.calls, rename=bool(self.writes))
-        maker = self._operations.makers.get(seed.calls[-1].key or ("", ""))
-        if maker is None or not self.calls or self.calls[-1].key != maker.key:
-            return
-        bases, uses_up = [self.calls[-1].arguments], False
-        maker.aim_at(bases[0])
-        if self._succeeded and not maker.operation.reads:
-            yield from self._made(maker, bases[0])
-            uses_up = not self._succeeded or maker.operation.removes
-        leading = {call.key: 6.0 for call in seed.core if call.key}
-
-        def change(own: ArgumentMaker, base: Arguments) -> Arguments | None:
-            return (own.probing(base) if self._chance.random() < 0.65 else None) or own.varied(base)
-
-        def turn() -> Iterator[MadeCall]:
-            roll, before = self._chance.random(), len(self.calls)
-            if roll < 0.15 or maker not in self._operations.callable():
-                yield from self._any_turn(leading)
-            elif roll < 0.3 or uses_up:
-                at = len(seed.core) - 1 if roll > 0.3 else self._chance.randrange(len(seed.core))
-                yield from self._rerun(seed.core, rename=True, change=change, at=at)
-            elif roll < 0.42:
-                made = maker.fresh(
-                    optional=self._chance.choice((0, 0.5, 0.9)), plain=self._chance.random() < 0.7
-                )
-                yield from self._made(maker, made)
-            else:
-                base = self._chance.choice([bases[0], bases[0], *bases[-2:]])
-                yield from self._made(maker, change(maker, maker.again(base) or base))
-            if len(self.calls) > before and self.calls[-1].key == maker.key and self._succeeded:
-                bases.extend(filter(_is_small, [self.calls[-1].arguments]))
-                if not maker.operation.reads:
-                    yield from self._read_back(
-                        maker, self._chance.choice((0, 1) if self._stored else (1, 1, 2))
-                    )
-
-        yield from self._until(end, turn)
-
-    def _rerun(
-        self,
-        calls: Items[MadeCall],
-        *,
-        rename: bool,
-        change: Callable[[ArgumentMaker, Arguments], Arguments | None] = lambda _, same: same,
-        at: int = -1,
-    ) -> Iterator[MadeCall]:
-        """Calls of another sequence, on records of their own. The one `at` this position is changed."""
-        names: dict[str, str] = {}
-        offset = self._chance.randrange(100, 900) if rename else 0
-        for position, call in enumerate(calls):
-            step, maker = filled(call.step, names), self._operations.makers.get(call.key or ("", ""))
-            arguments = dict(filled(replace(step, arguments=call.arguments), names).arguments)
-            is_ready = (
-                not names_used(arguments) & {name.strip("{}") for name in names.values()} - self.values.keys()
-            )
-            if not is_ready or (maker and maker not in self._operations.callable()):
-                continue
-            if maker:
-                arguments = self._renamed(arguments, offset)
-                arguments = (change(maker, arguments) if position == at else None) or arguments
-                made = maker.operation.step(arguments)
-                step = replace(step, target=made.target, arguments=made.arguments)
-            captures = [replace(old, name=self._memory.new_capture_name(old.name)) for old in step.captures]
-            names |= {old.name: f"{{{new.name}}}" for old, new in zip(step.captures, captures, strict=True)}
-            yield MadeCall(replace(step, captures=tuple(captures)), call.key, arguments)
-
     def _renamed(self, arguments: Arguments, offset: int | None = None) -> Arguments:
         offset = self._chance.randrange(100, 900) if offset is None else offset
         return dict(with_texts(arguments, lambda text: vocabulary.renamed(text, offset)))
 
-    def _many_records(self) -> Iterator[MadeCall]:
+    def _many_records(self, aimed: Collection[Key | None]) -> Iterator[MadeCall]:
         """Enough records for a second page, and reads that show how lists are sorted, cut and paged."""
         chance, makers = self._chance, self._operations.callable()
-        aimed = [call.key for seed, _ in self._plan.seeds for call in seed.core]
         writers = [
             m for m in makers if m.key in self._worked and not (m.operation.reads or m.operation.removes)
         ]
@@ -417,7 +339,7 @@ class Walk(Replay):
             yield MadeCall(maker.operation.step(arguments), maker.key, arguments)
 
 
-def _is_small(arguments: Arguments) -> bool:
+def is_small(arguments: Arguments) -> bool:
     return all(len(text) <= LONGEST_REUSED for _, text in strings(arguments))
 
 

@@ -1,0 +1,227 @@
+"""Spending a search's calls on the changed lines: on the calls that ran them, or came nearest."""
+
+import itertools
+import linecache
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from mcp_lockstep.lines.edits import Edits
+from mcp_lockstep.lines.probe import Line
+from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
+from mcp_lockstep.search.hints import mentions
+from mcp_lockstep.search.operations import Key, Operations
+from mcp_lockstep.search.sequence import Start, filled, names_used
+from mcp_lockstep.search.walk import MadeCall, Plan, Seed, Walk, is_small
+
+# A changed line is tried well once so many calls have run it. After so many others in vain, it is given up.
+_ENOUGH_HITS: Final = 200
+_MOST_AIMED: Final = 600
+_SEEDS_IN_A_WALK: Final = 3
+_LENGTH_OF_A_SEED: Final = 100
+_MOST_SEEDS: Final = 40
+
+_Way = tuple[Key | None, frozenset[Line]]
+"""An operation, and the lines that a call of it ran."""
+
+
+@dataclass(frozen=True)
+class Approach:
+    """A call that comes near to a changed line, and what that line suggests."""
+
+    seed: Seed
+    literals: Sequence[Any]
+    source: str
+    """The line and its neighbours, which may name the arguments that matter."""
+
+
+@dataclass
+class _Target:
+    line: Line
+    hits: int = 0
+    aimed: int = 0
+    distance: int | None = None
+    seeds: dict[_Way, Seed] = field(default_factory=dict)
+    """The calls that came nearest: one for each operation and each way through the code."""
+    used: set[_Way] = field(default_factory=set)
+
+    @property
+    def is_open(self) -> bool:
+        return (self.hits < _ENOUGH_HITS or not self.aimed) and self.aimed < _MOST_AIMED
+
+
+class Aim:
+    """The changed lines, and the calls that have run them or have come nearest."""
+
+    def __init__(self, edits: Edits) -> None:
+        self._edits = edits
+        self._targets = [_Target(line) for line in edits.lines]
+        self._piled_up = False
+
+    @property
+    def is_open(self) -> bool:
+        return any(target.is_open for target in self._targets)
+
+    def note(self, walk: Walk, lines: Mapping[int, frozenset[Line]]) -> None:
+        """Take in the lines that each step of a walk ran."""
+        steps: dict[_Way, list[int]] = {}
+        for index, run in lines.items():
+            steps.setdefault((walk.calls[index].key, run), []).append(index)
+        seeds: dict[int, Seed] = {}
+        for target, (way, indexes) in itertools.product(self._targets, steps.items()):
+            distance = self._edits.distance(target.line, way[1]) if target.is_open else None
+            if distance is None or (target.distance is not None and distance > target.distance):
+                continue
+            if distance != target.distance:
+                target.distance, target.seeds = distance, {}
+            target.hits += len(indexes) * (distance == 0)
+            if way not in target.seeds and way[0] and len(target.seeds) < _MOST_SEEDS:
+                seed = seeds[indexes[0]] = seeds.get(indexes[0]) or walk.seed_at(indexes[0])
+                target.seeds[way] = seed
+
+    def walk(self, operations: Operations, most: int, chance: random.Random) -> "AimedWalk | None":
+        """A sequence around the calls that come nearest to the lines which have been tried least."""
+        chosen: list[Approach] = []
+        for _ in range(_SEEDS_IN_A_WALK):
+            start = chosen[0].seed.start if chosen else None
+            waiting = [target for target in self._targets if target.is_open and target.seeds]
+            target = min(waiting, key=lambda target: (target.aimed, target.hits), default=None)
+            if target is None or (seed := self._next_seed(target, start)) is None:
+                break
+            file, number = target.line
+            source = "".join(linecache.getline(file, near)[:300] for near in range(number - 2, number + 2))
+            chosen.append(Approach(seed, self._edits.literals_near(target.line), source))
+            # The same calls also try the lines beside this one.
+            for other in (other for other in waiting if other is target or seed in other.seeds.values()):
+                other.aimed += _LENGTH_OF_A_SEED
+        if not chosen:
+            return None
+        piles_up, self._piled_up = not self._piled_up, True
+        length = min(sum(len(approach.seed.calls) + _LENGTH_OF_A_SEED for approach in chosen), most)
+        return AimedWalk(operations, Plan(chosen[0].seed.start, length, piles_up=piles_up), chance, chosen)
+
+    def _next_seed(self, target: _Target, start: Start | None) -> Seed | None:
+        """An unused seed of the least used operation. The longest way through the code comes first."""
+        ways = [way for way, seed in target.seeds.items() if start in (None, seed.start)]
+        used = [key for key, _ in target.used]
+        way = min(ways, key=lambda way: (way in target.used, used.count(way[0]), -len(way[1])), default=None)
+        target.used |= {way} if way else set()
+        return target.seeds[way] if way else None
+
+
+class AimedWalk(Walk):
+    """For each approach: its calls, and then variations of its last call and of those that lead to it."""
+
+    def __init__(
+        self, operations: Operations, plan: Plan, chance: random.Random, approaches: Sequence[Approach]
+    ) -> None:
+        super().__init__(operations, plan, chance)
+        self._approaches = approaches
+
+    def _middle(self, end: int) -> Iterator[MadeCall]:
+        for done, approach in enumerate(self._approaches):
+            share = (end - len(self.calls)) // (len(self._approaches) - done)
+            self._operations.known.edited = approach.literals
+            yield from self._around(approach, len(self.calls) + share)
+        self._operations.known.edited = ()
+        if self._plan.piles_up:
+            yield from self._many_records([call.key for own in self._approaches for call in own.seed.core])
+
+    def _around(self, approach: Approach, end: int) -> Iterator[MadeCall]:
+        seed, chance = approach.seed, self._chance
+        yield from self._rerun(seed.calls, approach, rename=bool(self.writes))
+        maker = self._operations.makers.get(seed.calls[-1].key or ("", ""))
+        if maker is None or not self.calls or self.calls[-1].key != maker.key:
+            return
+        bases, uses_up = [self.calls[-1].arguments], False
+        if self._succeeded and not maker.operation.reads:
+            yield from self._made(maker, bases[0])
+            uses_up = not self._succeeded or maker.operation.removes
+        # What a read does depends on what was written before it.
+        fed = 0.2 if not maker.operation.reads else 0.4 if maker.names else 0.9
+
+        def turn() -> Iterator[MadeCall]:
+            before = len(self.calls)
+            if maker not in self._operations.callable():
+                yield from self._any_turn({})
+            elif chance.random() < fed and (writer := self._feeder(approach, maker)):
+                yield from self._after_a_write(writer, maker, approach)
+            elif uses_up or chance.random() < 0.15:
+                last = len(seed.core) - 1
+                at = last if uses_up and chance.random() < 0.7 else chance.randint(0, last)
+                yield from self._rerun(seed.core, approach, rename=True, changed=at)
+            else:
+                yield from self._made(maker, self._variation(maker, bases, approach))
+            if len(self.calls) > before and self.calls[-1].key == maker.key and self._succeeded:
+                bases.extend(filter(is_small, [self.calls[-1].arguments]))
+                if not maker.operation.reads:
+                    is_seen = maker.key in self._operations.storing
+                    yield from self._read_back(maker, chance.choice((0, 1) if is_seen else (1, 1, 2)))
+
+        yield from self._until(end, turn)
+
+    def _variation(
+        self, maker: ArgumentMaker, bases: list[Arguments], approach: Approach
+    ) -> Arguments | None:
+        chance = self._chance
+        if chance.random() < 0.17:
+            return maker.fresh(optional=chance.choice((0, 0.5, 0.9)), plain=chance.random() < 0.7)
+        base = chance.choice([bases[0], bases[0], *bases[-2:]])
+        base = (
+            self._renamed(base) if maker.key in self._operations.creators and chance.random() < 0.7 else base
+        )
+        return self._changed(maker, maker.again(base) or base, approach)
+
+    def _changed(self, maker: ArgumentMaker, base: Arguments, approach: Approach) -> Arguments | None:
+        maker.aim_at(base, approach.source)
+        return (maker.probing(base) if self._chance.random() < 0.65 else None) or maker.varied(base)
+
+    def _feeder(self, approach: Approach, aimed: ArgumentMaker) -> ArgumentMaker | None:
+        """A write that may store what the changed line works on."""
+        operations, leading = self._operations, {call.key for call in approach.seed.core}
+        writers = [
+            maker
+            for maker in operations.callable()
+            if maker is not aimed and not maker.operation.reads and maker.key in operations.seeds
+        ]
+        weights = [
+            0.5
+            + 3 * any(mentions(approach.source, name) for name in maker.names if name not in aimed.names)
+            + 2 * (maker.key in leading)
+            + 1 * (maker.key in operations.creators)
+            for maker in writers
+        ]
+        return self._chance.choices(writers, weights)[0] if writers else None
+
+    def _after_a_write(
+        self, writer: ArgumentMaker, aimed: ArgumentMaker, approach: Approach
+    ) -> Iterator[MadeCall]:
+        if bases := self._worked.get(writer.key):
+            yield from self._made(writer, self._variation(writer, bases, approach))
+        else:
+            first = self._operations.seeds[writer.key].calls[-1].arguments
+            yield from self._turn(writer, writer.again(first, is_foreign=True), repairs=2)
+        if self._succeeded:
+            yield from self._made(aimed, aimed.fresh(optional=self._chance.choice((0, 0.4)), follows=True))
+
+    def _rerun(
+        self, calls: Sequence[MadeCall], approach: Approach, *, rename: bool, changed: int = -1
+    ) -> Iterator[MadeCall]:
+        """Calls of another sequence, on records of their own. The one at the position `changed` is varied."""
+        names: dict[str, str] = {}
+        offset = self._chance.randrange(100, 900) if rename else 0
+        for position, call in enumerate(calls):
+            step, maker = filled(call.step, names), self._operations.makers.get(call.key or ("", ""))
+            arguments = dict(filled(replace(step, arguments=call.arguments), names).arguments)
+            missing = {name.strip("{}") for name in names.values()} - self.values.keys()
+            if names_used(arguments) & missing or (maker and maker not in self._operations.callable()):
+                continue
+            if maker:
+                arguments = self._renamed(arguments, offset)
+                arguments = (position == changed and self._changed(maker, arguments, approach)) or arguments
+                made = maker.operation.step(arguments)
+                step = replace(step, target=made.target, arguments=made.arguments)
+            captures = [replace(old, name=self._memory.new_capture_name(old.name)) for old in step.captures]
+            names |= {old.name: f"{{{new.name}}}" for old, new in zip(step.captures, captures, strict=True)}
+            yield MadeCall(replace(step, captures=tuple(captures)), call.key, arguments)

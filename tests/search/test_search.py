@@ -1,0 +1,192 @@
+"""The search on handlers that run in this process, so that each source of values has a quick test."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from mcp_lockstep.cases.outcomes import Result
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.driver.error_text import reads_as_refusal
+from mcp_lockstep.search.explorer import Explorer
+from mcp_lockstep.search.harmless import Limits
+from mcp_lockstep.search.hints import SourceLiterals, suggested
+from mcp_lockstep.search.sequence import Effects
+from mcp_lockstep.search.sources import KnownValues
+from mcp_lockstep.search.trials import trials_for
+
+TEXT = {"type": "string"}
+
+
+class Refused(Exception):
+    pass
+
+
+def tool(name, about="", **properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"name": name, "description": about, "inputSchema": schema}
+
+
+def search(tools, handle, *, calls=150, source=(), contained=True, seed=0):
+    """The calls that a search makes, each as its tool, its arguments and whether it succeeded."""
+    known = KnownValues(Limits(contained, is_disposable=True), SourceLiterals(source))
+    contract = Contract(tools=tuple(tools))
+    explorer = Explorer(Server("main", (sys.executable,)), contract, contract.by_key(), (), seed, known=known)
+    made = []
+    for walk in explorer.walks(calls):
+        state = {}
+        for request in walk.requests("/scratch/folder"):
+            name, arguments = request.params["name"], request.params["arguments"]
+            try:
+                answer, is_error = handle(state, name, arguments), False
+            except (Refused, KeyError, TypeError, AttributeError) as refusal:
+                answer, is_error = str(refusal), True
+            text = answer if isinstance(answer, str) else json.dumps(answer)
+            result = {"content": [{"type": "text", "text": text}], "isError": is_error}
+            walk.take(request.step, Result(result), Effects(state.pop("written", {})))
+            made.append((name, arguments, not is_error))
+    return made
+
+
+def accepted(made, name):
+    return [arguments for own, arguments, succeeded in made if own == name and succeeded]
+
+
+def only(value, refusal="Refused."):
+    def handle(state, name, arguments):
+        if value not in arguments.values():
+            raise Refused(refusal)
+        return "Done."
+
+    return handle
+
+
+def test_a_value_that_nothing_suggests_is_not_found():
+    assert accepted(search([tool("draw", shape=TEXT)], only("heptagon")), "draw") == []
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        tool("draw", shape={"type": "string", "description": "A shape, e.g. heptagon"}),
+        tool("draw", "Draws.\n\nArgs:\n    shape: one of 'oval' or 'heptagon'", shape=TEXT),
+        tool("draw", 'Call it like {"shape": "heptagon"}.', shape=TEXT),
+        tool("draw", shape={"type": "string", "examples": ["heptagon"]}),
+    ],
+)
+def test_an_example_in_a_description_is_sent(listed):
+    assert accepted(search([listed], only("heptagon"), calls=40), "draw")
+
+
+def test_what_a_refusal_asks_for_is_sent():
+    handle = only("heptagon", "Unknown shape. Available: oval, heptagon")
+    assert accepted(search([tool("draw", shape=TEXT)], handle, calls=40), "draw")
+
+
+def test_a_path_gets_the_ending_that_a_refusal_asks_for():
+    def handle(state, name, arguments):
+        if not arguments["path"].endswith(".xlsx"):
+            raise Refused("The path must point to an Excel file (.xlsx).")
+        return "Done."
+
+    assert accepted(search([tool("create", path=TEXT)], handle, calls=20), "create")
+
+
+def test_a_literal_beside_the_argument_in_the_source_is_sent(tmp_path):
+    (tmp_path / "main.go").write_text('func draw(shape string) {\n\tif shape == "heptagon" {\n')
+    made = search([tool("draw", shape=TEXT)], only("heptagon"), source=[tmp_path / "main.go"])
+    assert accepted(made, "draw")
+
+
+def test_a_key_in_the_source_is_never_sent(tmp_path):
+    (tmp_path / "main.go").write_text('token := "9f8a7b6c5d4e3f2a1b0c"\n')
+    assert SourceLiterals([tmp_path / "main.go"]).near("token", "login") == []
+
+
+def test_a_file_that_a_call_wrote_is_named_in_later_calls():
+    def handle(state, name, arguments):
+        if name == "export":
+            state.update(exported=True, written={"out/report.dat": "ready"})
+        elif not state.get("exported") or arguments["path"] != "/scratch/folder/out/report.dat":
+            raise Refused("Cannot open it.")
+        return "Done."
+
+    assert accepted(search([tool("export"), tool("load", path=TEXT)], handle), "load")
+
+
+def test_ids_that_belong_together_travel_together():
+    def handle(state, name, arguments):
+        if name == "plan":
+            request = f"req-{len(state)}"
+            state[request] = [f"task-{len(state)}{letter}" for letter in "ab"]
+            return {"requestId": request, "tasks": [{"id": task} for task in state[request]]}
+        if arguments["taskId"] not in state.get(arguments["requestId"], ()):
+            return {"status": "task_not_found"}
+        return {"status": "opened"}
+
+    made = search([tool("plan"), tool("open_task", requestId=TEXT, taskId=TEXT)], handle)
+    pairs = [(call.get("requestId"), call.get("taskId")) for call in accepted(made, "open_task")]
+    numbers = [re.fullmatch(r"req-(\d+) task-(\d+)[ab]", f"{one} {other}") for one, other in pairs]
+    together = [match[1] == match[2] for match in numbers if match]
+    assert sum(together) > 0.6 * len(together) > 6
+
+
+def test_a_command_gets_nothing_from_the_servers_texts():
+    listed = tool("run", command={"type": "string", "description": "Such as 'reboot now'"})
+    assert accepted(search([listed], only("reboot now", "Try 'reboot now'.")), "run") == []
+
+
+@pytest.mark.parametrize(("contained", "is_sent"), [(True, True), (False, False)])
+def test_a_real_address_is_sent_only_in_a_sandbox(contained, is_sent):
+    listed = tool("fetch", url={"type": "string", "description": "Such as 'https://example.org/a'"})
+    made = search([listed], only("https://example.org/a"), contained=contained, calls=60)
+    assert bool(accepted(made, "fetch")) == is_sent
+
+
+def test_the_same_seed_makes_the_same_calls():
+    tools = [tool("save", title=TEXT, size={"type": "integer"}), tool("find", query=TEXT)]
+    first, again, other = (search(tools, lambda *_: "Done.", seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("text", "is_refusal"),
+    [
+        ('{"status": "task_not_found"}', True),
+        ("Document a.docx does not exist", True),
+        ("Invalid layout index: 12", True),
+        ('{"error": "No slide", "slides": 0, "hint": "Add one", "at": 3}', True),
+        ("No notes found.", False),
+        ('{"id": 1, "status": "failed", "error": "disk full", "name": "build"}', False),
+        ("Saved.\nThe old copy was not found.", False),
+    ],
+)
+def test_a_refusal_inside_a_successful_result_counts_as_one(text, is_refusal):
+    assert reads_as_refusal({"content": [{"type": "text", "text": text}]}) == is_refusal
+
+
+def test_a_layout_of_a_date_suggests_a_date():
+    assert "2021-03-04 09:30" in suggested("The start, in the format 'YYYY-MM-DD HH:MM'")
+
+
+def test_a_list_with_a_huge_bound_gets_short_trials():
+    schema = tool("tag", tags={"type": "array", "items": {**TEXT, "minLength": 1}, "maxItems": 10000})
+    trials = trials_for(schema["inputSchema"], "0", read_only=True)
+    assert max(len(trial.arguments.get("tags", ())) for trial in trials if trial.kind != "invalid") <= 200
+
+
+def test_a_definition_of_many_fields_that_refer_to_itself_gets_small_calls():
+    node = {"type": "object", "properties": {f"field{n}": {"$ref": "#/$defs/node"} for n in range(50)}}
+    listed = tool("save", tree={"$ref": "#/$defs/node"})
+    listed["inputSchema"]["$defs"] = {"node": node}
+    made = search([listed], lambda *_: "Done.", calls=25)
+    assert len(made) >= 20
+    assert max(len(json.dumps(arguments)) for _, arguments, _ in made) < 50_000
+
+
+def test_a_long_answer_full_of_ids_gives_a_few_captures():
+    listing = "\n".join(f"row with id {number} and more" for number in range(4000))
+    made = search([tool("list_rows"), tool("get_row", id=TEXT)], lambda *_: listing, calls=20)
+    assert "0" in [arguments.get("id") for arguments in accepted(made, "get_row")]

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from mcp_lockstep.documents import MAX_BYTES
 from mcp_lockstep.documents.walk import values
-from mcp_lockstep.snapshot import entries
+from mcp_lockstep.snapshot import entries, zip_members
 
 ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
 # How long what a step observes may lag behind its answer. Only a step that fails waits it out.
@@ -35,7 +35,8 @@ def observed(
 ) -> dict[str, Any]:
     """The files, modes and notifications for `observe`. Only the files that it names are read.
 
-    A folder or a link is null among the files. `locate` finds a file outside the scratch folder.
+    A folder or a link is null among the files, and a zip file's members stand below its name.
+    `locate` finds a file outside the scratch folder.
     """
     notifications = [
         {"method": message["method"], "params": message.get("params") or {}}
@@ -55,6 +56,8 @@ def observed(
         except OSError:
             continue  # The server is still at work.
         modes[name] = f"{mode & 0o777:03o}"
+        if files[name] is not None and any(str(wanted).startswith(f"{name}/") for wanted in named):
+            files |= {f"{name}/{member}": text for member, text in (zip_members(str(path)) or {}).items()}
     return {"notifications": notifications, "files": files, "modes": modes}
 
 

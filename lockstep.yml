@@ -41,8 +41,8 @@ servers:
     upstream:
       env:
         ARCHIVE_URL: "{upstream}/archive"
-        # Long, so that a busy machine causes no timeout. A case that wants one sets its own.
-        ARCHIVE_TIMEOUT_MS: "20000"
+        # A stalled upstream costs each cell this long. A case that needs another deadline sets its own.
+        ARCHIVE_TIMEOUT_MS: "5000"
     # <<< bookmarks
     # <<< remote
   # <<< python
@@ -76,8 +76,8 @@ servers:
     upstream:
       env:
         ARCHIVE_URL: "{upstream}/archive"
-        # Long, so that a busy machine causes no timeout. A case that wants one sets its own.
-        ARCHIVE_TIMEOUT_MS: "20000"
+        # A stalled upstream costs each cell this long. A case that needs another deadline sets its own.
+        ARCHIVE_TIMEOUT_MS: "5000"
     # <<< bookmarks
     # <<< remote
   # <<< typescript

@@ -56,7 +56,7 @@ class CaseRun:
             cell.server.name,
             cell.era,
             backends.scratch,
-            env=cell.server.env,
+            env=backends.server.env,
             upstream=backends.upstream_url,
         )
         self.capabilities, self.questions = self._playback.capabilities, self._playback.questions

@@ -67,6 +67,12 @@ def test_with_no_sandbox_a_variable_leads_every_case_to_the_fake(repo, suite, re
     assert (run.failure("scripted"), run.failure("no script"), real_service) == (None, None, [])
 
 
+def test_a_case_takes_its_variable_from_the_upstreams_settings(repo):
+    repo.server |= {"upstream": {"env": {"API_URL": "{upstream}", "API_KEY": "made-up"}}, "sandbox": False}
+    run = run_cases(repo, "typescript", {**PASSING, "variables": ["API_KEY"]})
+    assert run.failure("scripted") is None
+
+
 @each_suite
 def test_a_case_is_skipped_where_nothing_leads_to_the_fake(repo, suite, real_service):
     repo.server |= {"sandbox": False}

@@ -52,7 +52,8 @@
 - name: cancelling the call releases the upstream request
   <<: *archive
   interrupt: cancel
-  within: 10  # Half of ARCHIVE_TIMEOUT_MS in lockstep.yml, so it is not the deadline that releases it.
+  env: &long_deadline {ARCHIVE_TIMEOUT_MS: "20000"}
+  within: 10  # Half of the deadline, so that only the cancellation can release the request.
   observe:
     requests: {length: 1}
     log: {contains: '"cancelled"', not: {regex: '"timeout"|"upstream_failure"'}}
@@ -81,5 +82,6 @@
   <<: *archive
   tags: [slow]
   interrupt: sigterm
+  env: *long_deadline
   expect: *archived
   observe: {effects: 1}

@@ -53,6 +53,7 @@ class ServerPaths:
             yield from self._behind(program)
         for place in (self.cwd, *self.named):
             yield from self._trees_around(place)
+        yield from self._node_packages()
         if self.cwd.resolve() != self.home:
             yield self.cwd
 
@@ -129,6 +130,18 @@ class ServerPaths:
         with suppress(OSError), program.open("rb") as opened:
             if not is_interpreter and (line := re.match(rb"#! ?(/\S+)", opened.read(_LONGEST_PATH))):
                 yield from self._behind(Path(os.fsdecode(line[1])), is_interpreter=True)
+
+    def _node_packages(self) -> Iterator[Path]:
+        """Each node_modules that the code imports from, and its linked packages. A link may lead anywhere."""
+        starts = (self.cwd.resolve(), *(script.resolve().parent for script in self._scripts))
+        for modules in {folder / "node_modules" for start in starts for folder in (start, *start.parents)}:
+            if not os.path.isdir(modules):
+                continue
+            yield modules
+            real = modules.resolve()
+            for link in filter(os.path.islink, (*real.glob("*"), *real.glob("@*/*"))):
+                if os.path.exists(link) and not link.resolve().is_relative_to(real):
+                    yield from (link, *self._trees_around(link))
 
     def _trees_around(self, path: Path) -> Iterator[Path]:
         """The projects and repositories below HOME that hold a path: code imports from further up."""

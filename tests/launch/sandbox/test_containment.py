@@ -144,6 +144,19 @@ def test_home_is_empty_for_made_up_calls_but_for_what_is_named(user):
     assert seen_by(server, script) == "granted link named notes.json private repo"
 
 
+def test_packages_that_are_linked_into_home_stay_visible(user):
+    for name in ("store/modules/plain/index.js", "checkout/index.js", "private/c"):
+        (user.home / name).parent.mkdir(parents=True)
+        (user.home / name).write_text(name)
+    (user.home / "store/modules/@own").mkdir()
+    (user.home / "store/modules/@own/linked").symlink_to(user.home / "checkout")
+    (user.repo / "node_modules").symlink_to(user.home / "store/modules")
+    script = "import os; print(*(open(f'node_modules/{n}/index.js').read() for n in ('plain', '@own/linked'))"
+    script += ", *sorted(os.listdir(os.environ['HOME'])))"
+    seen = seen_by(policy.for_made_up_calls(Server("notes", cwd=user.repo)), script)
+    assert seen == "store/modules/plain/index.js checkout/index.js checkout repo store"
+
+
 def test_the_server_inherits_nothing_from_the_sandboxs_own_programs(user):
     script = "print(open('/proc/self/environ').read().count('LC_CTYPE'))"
     assert seen_by(policy.for_made_up_calls(Server("notes", cwd=user.repo)), script) == "0"

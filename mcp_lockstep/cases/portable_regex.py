@@ -170,4 +170,12 @@ def _longest_safe_text(pattern: str) -> float:
     if any(tokens[index - 1] == ")" for index in repeats) or re.search(r"\\[1-9]", pattern):
         return -1
     choices = 2 ** sum(token[0] in "|?" for token in tokens)
+    # A fixed count only makes the pattern longer, and nothing can fail after a repeat that ends it.
+    counts = [index for index in repeats if re.fullmatch(r"\{\d+\}", tokens[index])]
+    choices *= 1 + sum(int(tokens[index][1:-1]) for index in counts)
+    is_plain = not any(token.startswith("(?") for token in tokens)
+    last = [
+        index for index in repeats if is_plain and set(tokens[index + 1 :]) <= {")"} and tokens[index] in "*+"
+    ]
+    repeats = [index for index in repeats if index not in (*counts, *last)]
     return float((_FEW_STEPS // (choices * (len(tokens) + 1))) ** (1 / (len(repeats) + 1))) - 1

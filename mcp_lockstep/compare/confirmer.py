@@ -83,7 +83,7 @@ class DifferenceConfirmer:
         self, sequence: Sequence, old: Transcript, new: Transcript, ignored: Collection[Step]
     ) -> None:
         """Only the old server took the `ignored` steps, which its schemas forbid: no case could make them."""
-        for passes_left in reversed(range(_MOST_PASSES)):
+        for passes_left in reversed(range(_MOST_PASSES - any(self.causes))):
             runs = Runs(sequence, [old], [new], self._listed)
             self._doing = ""
             forks = self._examine(runs, ignored)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 from mcp_lockstep.cases.outcomes import NoAnswer
+from mcp_lockstep.compare.causes import rule_for
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.hand_over import HandedOver, hand_over_both_ways
 from mcp_lockstep.compare.resets import LastingState, probe_reset
@@ -86,6 +87,10 @@ class Exploration:
                 explorer.questioned.append(walk.origin)
             self._probe(walk, old, new)
             confirmer.examine(walk.sequence, old, new, walk.out_of_schema)
+            if explorer.aim:
+                explorer.aim.has_found = any(
+                    rule_for(cause.first.change).level != "compatible" for cause in confirmer.causes
+                )
             if walk.writes and walk.reads:
                 written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
         confirmer.settle_noise(open_pair)

@@ -12,14 +12,14 @@ from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
 from mcp_lockstep.search.hints import mentions
 from mcp_lockstep.search.operations import Key, Operations
-from mcp_lockstep.search.sequence import Start, filled, names_used
+from mcp_lockstep.search.sequence import filled, names_used
 from mcp_lockstep.search.walk import MadeCall, Plan, Seed, Walk, is_small
 
-# A changed line is tried well once so many calls have run it. After so many others in vain, it is given up.
-_ENOUGH_HITS: Final = 200
-_MOST_AIMED: Final = 600
-_SEEDS_IN_A_WALK: Final = 3
-_LENGTH_OF_A_SEED: Final = 100
+# A changed line is tried well once so many calls were aimed at it, and half as many have run it.
+_ENOUGH: Final = 360
+_ENOUGH_ONCE_FOUND: Final = 100
+_MOST_AIMED: Final = 720
+_LENGTH: Final = 120
 _MOST_SEEDS: Final = 40
 
 _Way = tuple[Key | None, frozenset[Line]]
@@ -44,11 +44,7 @@ class _Target:
     distance: int | None = None
     seeds: dict[_Way, Seed] = field(default_factory=dict)
     """The calls that came nearest: one for each operation and each way through the code."""
-    used: set[_Way] = field(default_factory=set)
-
-    @property
-    def is_open(self) -> bool:
-        return (self.hits < _ENOUGH_HITS or not self.aimed) and self.aimed < _MOST_AIMED
+    used: list[_Way] = field(default_factory=list)
 
 
 class Aim:
@@ -57,11 +53,13 @@ class Aim:
     def __init__(self, edits: Edits) -> None:
         self._edits = edits
         self._targets = [_Target(line) for line in edits.lines]
-        self._piled_up = False
+        self._walks = 0
+        self.has_found = False
+        """Whether a difference is known already, so that less is needed to call a line tried."""
 
     @property
     def is_open(self) -> bool:
-        return any(target.is_open for target in self._targets)
+        return any(map(self._is_open, self._targets))
 
     def note(self, walk: Walk, lines: Mapping[int, frozenset[Line]]) -> None:
         """Take in the lines that each step of a walk ran."""
@@ -70,7 +68,7 @@ class Aim:
             steps.setdefault((walk.calls[index].key, run), []).append(index)
         seeds: dict[int, Seed] = {}
         for target, (way, indexes) in itertools.product(self._targets, steps.items()):
-            distance = self._edits.distance(target.line, way[1]) if target.is_open else None
+            distance = self._edits.distance(target.line, way[1]) if self._is_open(target) else None
             if distance is None or (target.distance is not None and distance > target.distance):
                 continue
             if distance != target.distance:
@@ -81,56 +79,51 @@ class Aim:
                 target.seeds[way] = seed
 
     def walk(self, operations: Operations, most: int, chance: random.Random) -> "AimedWalk | None":
-        """A sequence around the calls that come nearest to the lines which have been tried least."""
-        chosen: list[Approach] = []
-        for _ in range(_SEEDS_IN_A_WALK):
-            start = chosen[0].seed.start if chosen else None
-            waiting = [target for target in self._targets if target.is_open and target.seeds]
-            target = min(waiting, key=lambda target: (target.aimed, target.hits), default=None)
-            if target is None or (seed := self._next_seed(target, start)) is None:
-                break
-            file, number = target.line
-            source = "".join(linecache.getline(file, near)[:300] for near in range(number - 2, number + 2))
-            chosen.append(Approach(seed, self._edits.literals_near(target.line), source))
-            # The same calls also try the lines beside this one.
-            for other in (other for other in waiting if other is target or seed in other.seeds.values()):
-                other.aimed += _LENGTH_OF_A_SEED
-        if not chosen:
+        """A sequence around a call that comes nearest to the line which has been tried least."""
+        waiting = [target for target in self._targets if self._is_open(target) and target.seeds]
+        target = min(waiting, key=lambda target: (target.aimed, target.hits), default=None)
+        if target is None:
             return None
-        piles_up, self._piled_up = not self._piled_up, True
-        length = min(sum(len(approach.seed.calls) + _LENGTH_OF_A_SEED for approach in chosen), most)
-        return AimedWalk(operations, Plan(chosen[0].seed.start, length, piles_up=piles_up), chance, chosen)
-
-    def _next_seed(self, target: _Target, start: Start | None) -> Seed | None:
-        """An unused seed of the least used operation. The longest way through the code comes first."""
-        ways = [way for way, seed in target.seeds.items() if start in (None, seed.start)]
+        # An unused seed of the least used operation. The longest way through the code comes first.
         used = [key for key, _ in target.used]
-        way = min(ways, key=lambda way: (way in target.used, used.count(way[0]), -len(way[1])), default=None)
-        target.used |= {way} if way else set()
-        return target.seeds[way] if way else None
+        way = min(target.seeds, key=lambda way: (target.used.count(way), used.count(way[0]), -len(way[1])))
+        target.used.append(way)
+        seed, (file, number) = target.seeds[way], target.line
+        # Many changed lines share the calls, and the same calls also try the lines beside this one.
+        length = min(_LENGTH, max(most // len(waiting), _LENGTH // 3))
+        for other in (other for other in waiting if way in other.seeds):
+            other.aimed += length
+        source = "".join(linecache.getline(file, near)[:300] for near in range(number - 2, number + 2))
+        self._walks += 1
+        plan = Plan(seed.start, len(seed.calls) + length, piles_up=self._walks == 2)
+        return AimedWalk(
+            operations, plan, chance, Approach(seed, self._edits.literals_near(target.line), source)
+        )
+
+    def _is_open(self, target: _Target) -> bool:
+        enough = _ENOUGH_ONCE_FOUND if self.has_found else _ENOUGH
+        if target.aimed >= _MOST_AIMED:
+            return False
+        return target.hits < enough // 2 or target.aimed < enough
 
 
 class AimedWalk(Walk):
-    """For each approach: its calls, and then variations of its last call and of those that lead to it."""
+    """A seed's calls, and then variations of its last call and of those that lead to it."""
 
-    def __init__(
-        self, operations: Operations, plan: Plan, chance: random.Random, approaches: Sequence[Approach]
-    ) -> None:
+    def __init__(self, operations: Operations, plan: Plan, chance: random.Random, approach: Approach) -> None:
         super().__init__(operations, plan, chance)
-        self._approaches = approaches
+        self._approach = approach
 
     def _middle(self, end: int) -> Iterator[MadeCall]:
-        for done, approach in enumerate(self._approaches):
-            share = (end - len(self.calls)) // (len(self._approaches) - done)
-            self._operations.known.edited = approach.literals
-            yield from self._around(approach, len(self.calls) + share)
+        self._operations.known.edited = self._approach.literals
+        yield from self._around(self._approach.seed, end)
         self._operations.known.edited = ()
         if self._plan.piles_up:
-            yield from self._many_records([call.key for own in self._approaches for call in own.seed.core])
+            yield from self._many_records([call.key for call in self._approach.seed.core])
 
-    def _around(self, approach: Approach, end: int) -> Iterator[MadeCall]:
-        seed, chance = approach.seed, self._chance
-        yield from self._rerun(seed.calls, approach, rename=bool(self.writes))
+    def _around(self, seed: Seed, end: int) -> Iterator[MadeCall]:
+        chance = self._chance
+        yield from self._rerun(seed.calls, rename=False)
         maker = self._operations.makers.get(seed.calls[-1].key or ("", ""))
         if maker is None or not self.calls or self.calls[-1].key != maker.key:
             return
@@ -145,14 +138,14 @@ class AimedWalk(Walk):
             before = len(self.calls)
             if maker not in self._operations.callable():
                 yield from self._any_turn({})
-            elif chance.random() < fed and (writer := self._feeder(approach, maker)):
-                yield from self._after_a_write(writer, maker, approach)
+            elif chance.random() < fed and (writer := self._feeder(maker)):
+                yield from self._after_a_write(writer, maker)
             elif uses_up or chance.random() < 0.15:
                 last = len(seed.core) - 1
                 at = last if uses_up and chance.random() < 0.7 else chance.randint(0, last)
-                yield from self._rerun(seed.core, approach, rename=True, changed=at)
+                yield from self._rerun(seed.core, rename=True, changed=at)
             else:
-                yield from self._made(maker, self._variation(maker, bases, approach))
+                yield from self._made(maker, self._variation(maker, bases))
             if len(self.calls) > before and self.calls[-1].key == maker.key and self._succeeded:
                 bases.extend(filter(is_small, [self.calls[-1].arguments]))
                 if not maker.operation.reads:
@@ -161,9 +154,7 @@ class AimedWalk(Walk):
 
         yield from self._until(end, turn)
 
-    def _variation(
-        self, maker: ArgumentMaker, bases: list[Arguments], approach: Approach
-    ) -> Arguments | None:
+    def _variation(self, maker: ArgumentMaker, bases: list[Arguments]) -> Arguments | None:
         chance = self._chance
         if chance.random() < 0.17:
             return maker.fresh(optional=chance.choice((0, 0.5, 0.9)), plain=chance.random() < 0.7)
@@ -171,15 +162,15 @@ class AimedWalk(Walk):
         base = (
             self._renamed(base) if maker.key in self._operations.creators and chance.random() < 0.7 else base
         )
-        return self._changed(maker, maker.again(base) or base, approach)
+        return self._changed(maker, maker.again(base) or base)
 
-    def _changed(self, maker: ArgumentMaker, base: Arguments, approach: Approach) -> Arguments | None:
-        maker.aim_at(base, approach.source)
+    def _changed(self, maker: ArgumentMaker, base: Arguments) -> Arguments | None:
+        maker.aim_at(base, self._approach.source)
         return (maker.probing(base) if self._chance.random() < 0.65 else None) or maker.varied(base)
 
-    def _feeder(self, approach: Approach, aimed: ArgumentMaker) -> ArgumentMaker | None:
+    def _feeder(self, aimed: ArgumentMaker) -> ArgumentMaker | None:
         """A write that may store what the changed line works on."""
-        operations, leading = self._operations, {call.key for call in approach.seed.core}
+        operations, leading = self._operations, {call.key for call in self._approach.seed.core}
         writers = [
             maker
             for maker in operations.callable()
@@ -187,27 +178,24 @@ class AimedWalk(Walk):
         ]
         weights = [
             0.5
-            + 3 * any(mentions(approach.source, name) for name in maker.names if name not in aimed.names)
+            + 3
+            * any(mentions(self._approach.source, name) for name in maker.names if name not in aimed.names)
             + 2 * (maker.key in leading)
             + 1 * (maker.key in operations.creators)
             for maker in writers
         ]
         return self._chance.choices(writers, weights)[0] if writers else None
 
-    def _after_a_write(
-        self, writer: ArgumentMaker, aimed: ArgumentMaker, approach: Approach
-    ) -> Iterator[MadeCall]:
+    def _after_a_write(self, writer: ArgumentMaker, aimed: ArgumentMaker) -> Iterator[MadeCall]:
         if bases := self._worked.get(writer.key):
-            yield from self._made(writer, self._variation(writer, bases, approach))
+            yield from self._made(writer, self._variation(writer, bases))
         else:
             first = self._operations.seeds[writer.key].calls[-1].arguments
             yield from self._turn(writer, writer.again(first, is_foreign=True), repairs=2)
         if self._succeeded:
             yield from self._made(aimed, aimed.fresh(optional=self._chance.choice((0, 0.4)), follows=True))
 
-    def _rerun(
-        self, calls: Sequence[MadeCall], approach: Approach, *, rename: bool, changed: int = -1
-    ) -> Iterator[MadeCall]:
+    def _rerun(self, calls: Sequence[MadeCall], *, rename: bool, changed: int = -1) -> Iterator[MadeCall]:
         """Calls of another sequence, on records of their own. The one at the position `changed` is varied."""
         names: dict[str, str] = {}
         offset = self._chance.randrange(100, 900) if rename else 0
@@ -219,7 +207,7 @@ class AimedWalk(Walk):
                 continue
             if maker:
                 arguments = self._renamed(arguments, offset)
-                arguments = (position == changed and self._changed(maker, arguments, approach)) or arguments
+                arguments = (position == changed and self._changed(maker, arguments)) or arguments
                 made = maker.operation.step(arguments)
                 step = replace(step, target=made.target, arguments=made.arguments)
             captures = [replace(old, name=self._memory.new_capture_name(old.name)) for old in step.captures]

@@ -68,7 +68,12 @@ class Shrinker:
         all_writes = [index for index, step in enumerate(steps[:-1]) if self._operations.writes(step)]
         writes = [index for index in all_writes if index not in refused]
         named = mentions(steps[-1]) | {hint.strip("{}") for hint in hints}
-        related = [index for index in writes if named & mentions(steps[index])]
+        words = [hint for hint in sorted(hints) if len(hint) > 3 and not hint.isalpha()][:8]
+        related = [
+            index
+            for index in writes
+            if named & mentions(steps[index]) or any(word in str(steps[index].arguments) for word in words)
+        ]
         scripted = [index for index, step in enumerate(steps) if step.script]
         # The first write makes a record, and the last one changes it.
         ends = [*(related or writes)[:1], *(related or writes)[-1:]]

@@ -82,7 +82,7 @@ def lint(cell: Cell) -> None:
         codes.append(cell.exit_code("npm", "run", "--silent", "lint", project=project))
     # <<< typescript
     if not codes:
-        print("warning lint: nothing was checked, since no server is in a language that this file lints")
+        cell.warn("nothing was checked, since no server is in a language that this file lints")
     if any(codes):
         cell.session.error("see above; `bash test.sh format` mends layout and imports")
 

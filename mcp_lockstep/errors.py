@@ -9,6 +9,11 @@ class LockstepError(Exception):
 
     exit_code = 2
 
+    def __init__(self, message: str, *, server: str | None = None) -> None:
+        super().__init__(message)
+        self.server = server
+        """The name of the server that is at fault, by which the gate groups the failures that follow."""
+
 
 class InputError(LockstepError):
     """Bad usage or a bad file. The message names the file, the place and the cause."""

@@ -1,9 +1,10 @@
 """What every check and runner returns: findings, in a report or in a suite that also lists what passed."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum
+from textwrap import indent
 from typing import Any, Final, Literal
 
 from mcp_lockstep.eras import Era
@@ -29,9 +30,9 @@ OUTLINE_DIFFERS: Final = "(outline)"
 SUITE_CASE_FAILED: Final = "(case)"
 TEST_FAILED: Final = "(test)"
 OUTPUT: Final = "(output)"
-"""All that is known is what the cell printed."""
+"""The message is all that is known: what a failed cell printed, or a warning that has no rule."""
 SUITE_FINDINGS_VARIABLE: Final = "MCP_LOCKSTEP_SUITE_FINDINGS"
-"""Names a file to which a suite adds a finding in JSON for each failure, with the start of its message."""
+"""Names a file to which a suite adds a finding in JSON for each warning and each failure."""
 
 
 class _Absent(Enum):
@@ -198,6 +199,16 @@ class Suite:
         if all(result.status is Status.NOT_APPLICABLE for result in found):
             found.append(SuiteResult("run", Status.FAILED, "nothing applied, so nothing was tested"))
         return cls(title, found, note, brief)
+
+    @property
+    def findings(self) -> Iterator[Finding]:
+        """The results that failed or warned, as a report holds them."""
+        for result in self.results:
+            text = f"{self.title}\n{result.detail}".strip()
+            if result.status is Status.FAILED:
+                yield Finding(TEST_FAILED, "error", text, case=result.title)
+            elif result.status is Status.WARNING:
+                yield Finding(OUTPUT, "warning", f"warning {result.title}\n{indent(text, '  ')}")
 
     @property
     def tally(self) -> str:

@@ -230,7 +230,9 @@ class Evaluation:
         """The scenarios that apply to a server, each in its newest era only: all eras have the same tools."""
         name = survey.server.name
         if survey.gaps:
-            raise ServerError(f"{name}: its tools cannot be offered to a model: {survey.gaps[0].message}")
+            raise ServerError(
+                f"{name}: its tools cannot be offered to a model: {survey.gaps[0].message}", server=name
+            )
         for scenario in self.scenarios:
             if eras := [era for era in survey.snapshots if scenario.applies(name, era, self.config.offers)]:
                 yield scenario, eras[-1]

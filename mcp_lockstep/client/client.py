@@ -221,7 +221,8 @@ class Client:
         place = f"{self.server.name}, {self.era} era"
         advice = "" if self.greeting else start_advice(self.server)
         return ServerError(
-            f"{place}: on {method} the server {cause}{seen}{advice}{stderr_tail(self.stderr())}"
+            f"{place}: on {method} the server {cause}{seen}{advice}{stderr_tail(self.stderr())}",
+            server=self.server.name,
         )
 
     def stop_if_rate_limited(self, method: str, reply: Reply) -> None:

@@ -3,17 +3,16 @@
 import argparse
 from pathlib import Path
 
-from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.commands import add_format_option
-from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import REFERENCE_NAME
-from mcp_lockstep.contract.contract_files import load_contract
-from mcp_lockstep.documents import display, read_text
-from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Report
-from mcp_lockstep.release.reference import FIRST_LINE, render_reference, staleness
+from mcp_lockstep.release.reference import (
+    reference_for,
+    staleness,
+    write_reference,
+)
 from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
 
@@ -34,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if args.command:
         raise InputError("docs reads the contract and the cases, and starts no server; `init` writes those")
     config = config_or_defaults(args.config)
-    reference = _reference(args, config)
+    reference = reference_for(config, args.server, args.contract, args.cases)
     if args.out is None and args.check is None:
         print(reference, end="")
         return 0
@@ -42,21 +41,5 @@ def run(args: argparse.Namespace) -> int:
     if args.check is not None:
         findings, notes = apply_policy(staleness(file, reference), config)
         return emit(Report(f"docs {display(file)}", findings, notes=notes), args.format, args.junit)
-    if file.exists() and read_text(file).strip() and FIRST_LINE not in read_text(file):
-        raise InputError(f"{display(file)}: `docs` did not write it; delete it, or name another file")
-    write_atomically(file, reference)
+    write_reference(file, reference)
     return emit(Report("docs", (), notes=(f"Wrote {display(file)}.",)), args.format, args.junit)
-
-
-def _reference(args: argparse.Namespace, config: Config) -> str:
-    if name := args.server:
-        if name not in config.servers:
-            raise InputError(f"{config.file} has no server {name!r}; {suggestion(name, config.servers)}")
-        config = config.for_server(config.servers[name])
-    contract = load_contract(args.contract or config.contract)
-    if name:
-        contract = contract.only(lambda subject, key: config.offers(name, key, subject))
-    path = args.cases or config.cases
-    cases = load_cases(path) if args.cases or path.exists() else []
-    own = [case for case in cases if not name or name in (case.scope.servers or [name])]
-    return render_reference(contract, own, config)

@@ -261,7 +261,7 @@ def _prove_start(server: Server, config: Config) -> None:
     started = for_made_up_calls(server)
     survey = survey_over(server.transports[0], started, server.eras[:1], config, lambda _: False)
     if not any(snapshot.usable for snapshot in survey.snapshots.values()):
-        raise ServerError(f"{server.name}: it does not list what it offers")
+        raise ServerError(f"{server.name}: it does not list what it offers", server=server.name)
 
 
 def _declared_at(tree: BaseTree, today: Server, config: Config) -> tuple[Config, Server | None]:

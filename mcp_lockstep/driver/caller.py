@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -38,6 +39,7 @@ from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.launch.state import freshen, turn
 from mcp_lockstep.rules import SPEC, Rule, rule_named
 from mcp_lockstep.snapshot import Entry as FileEntry
+from mcp_lockstep.waiting import wait_until
 
 # Time to read an answer that arrived while another call was awaited.
 _LAST_LOOK_SECONDS: Final = 0.05
@@ -75,6 +77,11 @@ class Call:
                 return replace(reply, result=None, error=dict(error))
             case NoAnswer(reason):
                 return reply if reply.silence else Reply(silence=reason)
+
+    def poll(self, done: Callable[[], object], seconds: float) -> None:
+        """Take in messages until `done()`, which none of them announces, or `seconds` after the sending."""
+        client, left = self.client, self.sent + seconds - time.monotonic()
+        wait_until(lambda: done() or client.closed, left, pause=partial(client.until, lambda: bool(done())))
 
     def _left(self, seconds: float) -> float:
         return self.sent + seconds + self.client.paused_since(self.request) - time.monotonic()

@@ -57,7 +57,7 @@ def start(
 ) -> Iterator[Client]:
     """A stdio client that has sent nothing yet. On leaving, the server has `grace` seconds to exit."""
     if not server.command:
-        raise InputError(f"{server.name}: has no 'command' that starts it on stdio")
+        raise InputError(f"{server.name}: has no 'command' that starts it on stdio", server=server.name)
     register_server(server)
     with ExitStack() as stack:
         scratch = scratch or stack.enter_context(initial_scratch(server, timeout))

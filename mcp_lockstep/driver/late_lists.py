@@ -10,6 +10,7 @@ from mcp_lockstep.client.lists import RESOURCES, TOOLS, Listing, ListKind, read_
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.rules import Rule
+from mcp_lockstep.waiting import wait_until
 
 QUIET_SECONDS = 1.5
 """A list counts as whole once it has not grown for this long. Empty lists get twice the time."""
@@ -93,9 +94,15 @@ def with_late_lists(server: Server, listings: Iterable[Listing]) -> Server:
 
 def await_late_lists(client: Client) -> None:
     """Wait for late entries before a connection's first call. If they never come, that call fails."""
-    deadline = time.monotonic() + min(client.timeout, 10 * QUIET_SECONDS)
-    for listing in client.server.late if isinstance(client.server, _LateServer) else ():
-        while time.monotonic() < deadline and not client.closed:
-            if set(listing.late) <= set(read_list(client, listing.kind).names):
-                break
-            client.until(lambda: False, _GLANCE_SECONDS)
+    missing = list(client.server.late) if isinstance(client.server, _LateServer) else []
+
+    def have_come() -> bool:
+        missing[:] = (own for own in missing if set(own.late) - set(read_list(client, own.kind).names))
+        return not missing
+
+    wait_until(
+        lambda: client.closed or have_come(),
+        min(client.timeout, 10 * QUIET_SECONDS),
+        every=_GLANCE_SECONDS,
+        pause=lambda seconds: client.until(lambda: False, seconds),
+    )

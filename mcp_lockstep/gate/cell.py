@@ -17,13 +17,13 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERA_VARIABLE, Era
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.findings import SUITE_FINDINGS_VARIABLE, Report
+from mcp_lockstep.findings import OUTPUT, SUITE_FINDINGS_VARIABLE, Finding, Report
 from mcp_lockstep.gate import failures, stray_tests
 from mcp_lockstep.gate.failures import JUnitFile
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.state import HELD_VARIABLE, turn
-from mcp_lockstep.reports import GATE_FILE_VARIABLE
+from mcp_lockstep.reports import GATE_FILE_VARIABLE, told_report
 from mcp_lockstep.reports.sanitizing import OutputRelay, safe_text
 from mcp_lockstep.suites.backends import hosting_pytest
 from mcp_lockstep.suites.node_session import engine_variables
@@ -148,14 +148,29 @@ class Cell:
         published = self._new_report_file(command)
         with temporary_folder() as folder:
             words = [*lockstep, f"--junit={folder / _JUNIT}", *arguments]
-            code = self._show(words, None, {GATE_FILE_VARIABLE: str(folder / "findings.json")})
-            failures.record(failures.of_command(folder / "findings.json", list(self.config.servers)))
+            code = self._show_engine(words)
             self._conclude(JUnitFile(folder / _JUNIT), published, words, code)
 
     def deployment(self, session: str, *arguments: str) -> None:
         """Run `conformance`, `proxy` or `smoke`, which list what passed as well as what failed."""
         junit = f"--junit={self._new_report_file(session)}"
-        self.run(sys.executable, "-m", "mcp_lockstep", "deployment", session, junit, *arguments)
+        words = [sys.executable, "-m", "mcp_lockstep", "deployment", session, junit, *arguments]
+        self._require_success(words, self._show_engine(words))
+
+    def warn(self, text: str) -> None:
+        """Show a warning in the summary. The cell still passes."""
+        message = f"warning {self.session.name.partition('(')[0]}: {text}"
+        print(safe_text(message))
+        failures.record(Report("warning", (Finding(OUTPUT, "warning", message),)))
+
+    def _show_engine(self, command: Sequence[str]) -> int:
+        """Run one of the engine's own commands, and keep its report for the summary."""
+        with temporary_folder() as folder:
+            file = folder / "report.json"
+            code = self._show(command, None, {GATE_FILE_VARIABLE: str(file)})
+            if file.exists():
+                failures.record(told_report(file))
+        return code
 
     def _project_suite(
         self,

@@ -1,6 +1,5 @@
 """The reports of a cell, and making one from a test runner's JUnit XML."""
 
-import itertools
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -13,13 +12,10 @@ from xml.etree import ElementTree
 from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import (
-    BAD_INPUT,
-    NO_START,
     TEST_FAILED,
     Finding,
     Report,
 )
-from mcp_lockstep.reports import told_report
 from mcp_lockstep.reports.sanitizing import printable, sanitize_junit
 from mcp_lockstep.reports.wording import some_names
 
@@ -112,21 +108,11 @@ def take_recorded() -> tuple[Report, ...]:
     return taken
 
 
-def of_command(file: Path, servers: Sequence[str]) -> Report:
-    """The report that an `mcp-lockstep` command wrote for the gate. An error starts with its server."""
-    report = told_report(file) if file.exists() else Report("")
-    for finding, name in itertools.product(report.findings, servers):
-        is_error = finding.rule in (BAD_INPUT, NO_START)
-        if is_error and re.match(rf"(as \S+: )?{re.escape(name)}[,:] ", finding.message):
-            return replace(report, findings=(replace(finding, server=name),))
-    return report
-
-
 def of_tests(junit: JUnitFile, noted: Path, servers: Sequence[str]) -> Report:
-    """A finding for each failed test and its server. Where there are several, a test's id may name one."""
+    """The suite's warnings, and a finding for each failed test and its server, which its id may name."""
     lines = noted.read_bytes().splitlines() if noted.exists() else []
     known = [Finding(**json.loads(line)) for line in lines]
-    findings = []
+    findings = list(dict.fromkeys(finding for finding in known if finding.level == "warning"))
     for test in junit.failures():
         named = [name for name in servers if re.search(rf"\[{re.escape(name)}-(legacy|modern)\b", test.name)]
         finding = _finding(test, known)

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final, NoReturn
 
-from mcp_lockstep.config import FILE_NAME, load_config
+from mcp_lockstep.config import FILE_NAME, Config, load_config
+from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.cell import COMMAND
 from mcp_lockstep.gate.plan import NOX_FILTERS, changed_files, session_names
@@ -28,8 +29,7 @@ def run_script(root: Path, words: Sequence[str]) -> int:
     for name in NOX_FILTERS:
         os.environ.pop(name, None)
     if words and words[0] == "inspect" and "inspect" not in session_names():
-        sys.argv = list(words)
-        runpy.run_module("mcp_lockstep.inspector.page", run_name="__main__")  # It does not return.
+        _inspect(load_config(root / FILE_NAME), words[1:])
     if words and words[0] in ("vendor", "manual") and words[0] not in session_names():
         from mcp_lockstep.toolchain import wheels
 
@@ -67,6 +67,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="show the whole output of every cell")
     return parser
+
+
+def _inspect(config: Config, words: Sequence[str]) -> NoReturn:
+    from mcp_lockstep.inspector.page import open_page
+
+    parser = argparse.ArgumentParser(
+        prog="bash test.sh inspect",
+        allow_abbrev=False,
+        description="Open the Inspector's page on a server with a scratch state, until Ctrl-C.",
+    )
+    parser.add_argument("name", nargs="?", choices=config.servers, help="the default is the first server")
+    parser.add_argument("--server", choices=config.servers, help="the same, spelt as for `mcp-lockstep`")
+    parser.add_argument("--era", choices=ERAS, help="the default is the server's first")
+    parser.add_argument("--transport", choices=("stdio", "http"), help="the default is stdio, if it has that")
+    args = parser.parse_args(words)
+    open_page(config, args.name or args.server, args.era, args.transport)
 
 
 def _positive(text: str) -> int:

@@ -10,20 +10,17 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Final
 
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import OUTPUT, Finding, Report
-from mcp_lockstep.gate.causes import CellFinding, causes_of, digest_lines, has_rule
+from mcp_lockstep.gate.causes import CellFinding, causes_of, digest_lines
 from mcp_lockstep.gate.plan import PlannedCell
 from mcp_lockstep.reports.sanitizing import safe_text
 from mcp_lockstep.reports.wording import some_names
 from mcp_lockstep.rules import group_of
 from mcp_lockstep.toolchain.installs import state_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
-
-_WARNING: Final = re.compile(r"^warning .*(?:\n  .*)*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -36,16 +33,13 @@ class CellOutcome:
 
     @cached_property
     def findings(self) -> list[CellFinding]:
-        """The cell's failures and warnings. If its commands reported none, they are taken from its output."""
+        """The cell's failures and warnings. If it failed and reported nothing, its output is the failure."""
         found = [
             CellFinding(self.cell, finding, report.fails(finding))
             for report in self.reports
             for finding in report.findings
             if report.fails(finding) or _is_worth_a_warning(finding)
         ]
-        if not any(has_rule(own.finding) for own in found):
-            printed = (Finding(OUTPUT, "warning", text) for text in _WARNING.findall(self.output))
-            found += (CellFinding(self.cell, finding, False) for finding in printed)
         if self.passed:  # The session may have expected a command to fail.
             return [own for own in found if not own.fails]
         if not any(own.fails for own in found):

@@ -1,19 +1,17 @@
 """`bash test.sh inspect`: the pinned Inspector's page, on loopback, set to one server and a scratch state."""
 
-import argparse
 import json
 import sys
 import webbrowser
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
-from mcp_lockstep.config import FILE_NAME, Config, load_config
+from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.driver.serving import serving
-from mcp_lockstep.eras import ERAS, requested_era
+from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.inspector.cli import inspector_environment, published_bin
@@ -36,14 +34,12 @@ _ON_LOOPBACK: Final = {
 }
 
 
-def open_page(root: Path, words: Sequence[str]) -> NoReturn:
-    """Serve the Inspector's page until the user interrupts it."""
-    config = load_config(root / FILE_NAME)
+def open_page(config: Config, name: str | None, era: Era | None, transport: str | None) -> NoReturn:
+    """Serve the Inspector's page until the user interrupts it. What is not given is the first of its kind."""
     register_config(config)
-    args = _parser(config).parse_args(words)
-    server = config.servers[args.name or args.server or next(iter(config.servers))]
-    era = args.era or requested_era() or (server.eras or ERAS)[0]
-    transport = args.transport or server.transports[0]
+    server = config.servers[name or next(iter(config.servers))]
+    era = era or requested_era() or (server.eras or ERAS)[0]
+    transport = transport or server.transports[0]
     if era not in (server.eras or ERAS) or transport not in server.transports:
         raise InputError(f"{config.file} does not declare {server.name} for the {era} era on {transport}")
     interrupt_on_termination()
@@ -80,20 +76,3 @@ def _target(
     endpoint = stack.enter_context(serving(server, config, scratch)).endpoint
     kind = "sse" if server.sse else "streamable-http"
     return {"type": kind, "url": endpoint.url, "headers": dict(endpoint.headers)}
-
-
-def _parser(config: Config) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="bash test.sh inspect",
-        allow_abbrev=False,
-        description="Open the Inspector's page on a server with a scratch state, until Ctrl-C.",
-    )
-    parser.add_argument("name", nargs="?", choices=config.servers, help="the default is the first server")
-    parser.add_argument("--server", choices=config.servers, help="the same, spelt as for `mcp-lockstep`")
-    parser.add_argument("--era", choices=ERAS, help="the default is the server's first")
-    parser.add_argument("--transport", choices=("stdio", "http"), help="the default is stdio, if it has that")
-    return parser
-
-
-if __name__ == "__main__":
-    open_page(Path.cwd(), sys.argv[1:])

@@ -155,21 +155,30 @@ def _checked_url(server: Server, url: str) -> str:
             return parts._replace(path=path, query=query).geturl()
     except ValueError:
         pass
-    raise InputError(f"{server.name}: {shown(url)!r} is not a URL like https://example.com/mcp")
+    raise InputError(
+        f"{server.name}: {shown(url)!r} is not a URL like https://example.com/mcp", server=server.name
+    )
 
 
 def _header_value(server: Server, name: str, text: str) -> str:
     if not TOKEN.fullmatch(name):
-        raise InputError(f"{server.name}: {secrets.mask(name)!r} cannot be the name of a header")
+        raise InputError(
+            f"{server.name}: {secrets.mask(name)!r} cannot be the name of a header", server=server.name
+        )
     value = expand(text, {}).strip()
     for variable in re.findall(r"\$\{(\w+)\}", text):
         # GitHub passes a secret that was never set as an empty text.
         if not os.environ[variable].strip():
-            raise InputError(f"{server.name}: the header {name} names ${{{variable}}}, which is empty")
+            raise InputError(
+                f"{server.name}: the header {name} names ${{{variable}}}, which is empty", server=server.name
+            )
         if names_a_secret(name) or names_a_secret(variable):
             secrets.register(variable, SCHEME.sub("", os.environ[variable].strip(), count=1))
     if names_a_secret(name):
         secrets.register(f"the header {name}", SCHEME.sub("", value, count=1))
     if not re.fullmatch(r"[\t\x20-\x7e]*", value):
-        raise InputError(f"{server.name}: the header {name} holds a line break or a character outside ASCII")
+        raise InputError(
+            f"{server.name}: the header {name} holds a line break or a character outside ASCII",
+            server=server.name,
+        )
     return value

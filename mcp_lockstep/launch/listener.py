@@ -40,7 +40,9 @@ def launch(
     `env` adds to its environment, and `values` to the placeholders {scratch}, {port} and {audience}, its URL.
     """
     if server.http is None or not server.http.command:
-        raise InputError(f"{server.name}: has no 'http' command that starts it on Streamable HTTP")
+        raise InputError(
+            f"{server.name}: has no 'http' command that starts it on Streamable HTTP", server=server.name
+        )
     register_server(server)
     settings = {**server.env, **server.http.env, **(env or {})}
     if not any("{port}" in text for text in (*server.http.command, *settings.values())):
@@ -56,7 +58,7 @@ def launch(
                 cause = _why_not_listening(process, port, timeout)
         if attempt == _ATTEMPTS or process.exit_code is None or not re.search(_PORT_TAKEN, process.log()):
             details = start_advice(server) + stderr_tail(process.log())
-            raise ServerError(f"{server.name}: on HTTP the server {cause}{details}")
+            raise ServerError(f"{server.name}: on HTTP the server {cause}{details}", server=server.name)
 
 
 def listeners(process: Process) -> set[tuple[str, int]]:

@@ -104,7 +104,9 @@ class Process(Child):
                 super().__init__(words, cwd=server.cwd, env=env, stdio=stdio, grace=grace)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise ServerError(f"{server.name}: cannot start {command[0]!r}: {cause}") from error
+            raise ServerError(
+                f"{server.name}: cannot start {command[0]!r}: {cause}", server=server.name
+            ) from error
 
     @property
     def exit_code(self) -> int | None:

@@ -47,7 +47,7 @@ def freshen(
         if os.name == "nt" and not server.restart:
             hint = "; Windows cannot remove an open file, so take `restart: false` out"
         raise ServerError(
-            f"{server.name}: {error.filename} cannot be removed: {error.strerror}{hint}"
+            f"{server.name}: {error.filename} cannot be removed: {error.strerror}{hint}", server=server.name
         ) from error
     for name, content in files.items():
         _seed(scratch, name, content)
@@ -113,15 +113,15 @@ def _reset(server: Server, scratch: Path, timeout: float) -> None:
     try:
         child = Child(command, cwd=server.cwd, env={**os.environ, **environment(server, scratch)})
     except OSError as error:
-        raise ServerError(f"{failed} did not start: {error.strerror}") from error
+        raise ServerError(f"{failed} did not start: {error.strerror}", server=server.name) from error
     with child:
         if not child.wait(timeout):
-            raise ServerError(f"{failed} did not end within {timeout:g} s")
+            raise ServerError(f"{failed} did not end within {timeout:g} s", server=server.name)
         if child.exit_code == 0:
             child.disown()  # It may have started a database that the server needs.
     if child.exit_code:
         output = mask(child.log())[-_SHOWN_CHARACTERS:]
-        raise ServerError(f"{failed} exited with {child.exit_code}\n{output}".rstrip())
+        raise ServerError(f"{failed} exited with {child.exit_code}\n{output}".rstrip(), server=server.name)
 
 
 HELD_VARIABLE: Final = "MCP_LOCKSTEP_HAS_TURN"

@@ -4,7 +4,7 @@ import json
 import shutil
 import textwrap
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,17 +17,21 @@ from mcp_lockstep.cases.case import RECORDED, Case
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.playback import with_variables
 from mcp_lockstep.cases.selection import named
-from mcp_lockstep.driver.caller import Caller
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.driver.caller import Caller, calling
+from mcp_lockstep.driver.selection import Selection
+from mcp_lockstep.driver.survey import survey_over
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.files import only_writer, write_atomically
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.fakes.loopback import READS
 from mcp_lockstep.record.draft import Draft, StartingFiles
-from mcp_lockstep.record.redaction import register_environment
+from mcp_lockstep.record.redaction import REAL_DATA, register_environment
 from mcp_lockstep.record.saving import as_saved
 from mcp_lockstep.record.scratch import Scratch
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.record.upstream import recorded_exchanges
+from mcp_lockstep.reports.answers import print_note
 from mcp_lockstep.search.sequence import Effects, Replay, Sequence, Start
 
 _REPEATABLE_KEYS: Final = {
@@ -44,8 +48,24 @@ _REPEATABLE_KEYS: Final = {
 _NO_NEWS: Final = (401, 403, 429, 500, 502, 503, 504)
 
 
-def recorded_cases(path: Path, name: str | None, note: Callable[[str], None]) -> list[Case]:
-    """The cases to record again. One that writes upstream must be named. `note` hears of those left."""
+def record_file_again(path: Path, name: str | None, server: Server, selection: Selection) -> None:
+    cases, transport = _recorded_cases(path, name), selection.transports(server)[0]
+    survey = survey_over(transport, server, selection.eras(server), selection.config)
+    usable = [snapshot for snapshot in survey.snapshots.values() if snapshot.usable]
+    for case in cases:
+        snapshot = next((own for own in usable if case.scope.covers(server.name, own.era)), None)
+        if snapshot is None:
+            raise InputError(
+                f"{case.file}:{case.line}: {server.name} cannot run it; choose one with --server"
+            )
+        with calling(server, snapshot.era, snapshot.contract, selection.config, transport) as caller:
+            _record_again(path, case, caller)
+        print_note(f"Recorded {case.name!r} again.")
+    print_note(REAL_DATA)
+
+
+def _recorded_cases(path: Path, name: str | None) -> list[Case]:
+    """The cases to record again. One that writes upstream must be named."""
     document = documents.read(path)
     cases = cases_from_document(document)
     entries = document.data if isinstance(document.data, list) else [document.data]
@@ -56,9 +76,9 @@ def recorded_cases(path: Path, name: str | None, note: Callable[[str], None]) ->
             continue
         steps = entry.get("steps", [entry])
         if "setup" in entry or any(step.keys() - _REPEATABLE_KEYS for step in steps):
-            note(f"Left {case.name!r}, which has steps that only a new recording can make.")
+            print_note(f"Left {case.name!r}, which has steps that only a new recording can make.")
         elif name is None and any(reply.when.get("method") not in READS for reply in replies):
-            note(f"Left {case.name!r}, which may write to the real service. Choose it with --name.")
+            print_note(f"Left {case.name!r}, which may write to the real service. Choose it with --name.")
         else:
             chosen.append(case)
     if not chosen:
@@ -66,7 +86,7 @@ def recorded_cases(path: Path, name: str | None, note: Callable[[str], None]) ->
     return chosen
 
 
-def record_again(path: Path, case: Case, caller: Caller) -> None:
+def _record_again(path: Path, case: Case, caller: Caller) -> None:
     """Replace the case's steps. Its other keys stay, and so does the rest of the file."""
     register_environment()
     caller.freshen(case.files, case.env)

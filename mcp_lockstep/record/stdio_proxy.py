@@ -55,7 +55,9 @@ def _started(server: Server, scratch: Path) -> Iterator[tuple[Child, Sandbox | N
                 sandbox.started()
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise ServerError(f"{server.name}: cannot start {server.command[0]!r}: {cause}") from error
+            raise ServerError(
+                f"{server.name}: cannot start {server.command[0]!r}: {cause}", server=server.name
+            ) from error
         yield child, sandbox
         traces_of(server).refused |= dict.fromkeys(sandbox.refused() if sandbox else ())
 

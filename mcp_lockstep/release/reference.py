@@ -9,13 +9,18 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step, expects_failure
+from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.matchers import MATCHERS
 from mcp_lockstep.cases.playback import PLACEHOLDER
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import fits_template
+from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.model import SUBJECTS, Contract, Entry, is_read_only
 from mcp_lockstep.documents import display, read_text
+from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.documents.walk import member, strings
+from mcp_lockstep.errors import InputError
+from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.structure import References
 from mcp_lockstep.reports.formats import code, escaped, fenced
@@ -268,3 +273,27 @@ def staleness(file: Path, reference: str) -> Iterator[Finding]:
             file=display(file),
             evidence="\n".join(lines) if committed else None,
         )
+
+
+def reference_for(
+    config: Config, server: str | None, contract_path: Path | None, cases_path: Path | None
+) -> str:
+    """The reference of one server, or of all. The two paths stand in for those of lockstep.yml."""
+    if server:
+        if server not in config.servers:
+            raise InputError(f"{config.file} has no server {server!r}; {suggestion(server, config.servers)}")
+        config = config.for_server(config.servers[server])
+    contract = load_contract(contract_path or config.contract)
+    if server:
+        contract = contract.only(lambda subject, key: config.offers(server, key, subject))
+    path = cases_path or config.cases
+    cases = load_cases(path) if cases_path or path.exists() else []
+    own = [case for case in cases if not server or server in (case.scope.servers or [server])]
+    return render_reference(contract, own, config)
+
+
+def write_reference(file: Path, reference: str) -> None:
+    """Write the reference, but never over a file that someone else wrote."""
+    if file.exists() and read_text(file).strip() and FIRST_LINE not in read_text(file):
+        raise InputError(f"{display(file)}: `docs` did not write it; delete it, or name another file")
+    write_atomically(file, reference)

@@ -10,7 +10,7 @@ from typing import Final, TextIO
 
 from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.findings import BAD_INPUT, NO_START, Finding, Report, Status, Suite
+from mcp_lockstep.findings import BAD_INPUT, NO_START, Finding, Report, Suite
 from mcp_lockstep.reports import formats
 from mcp_lockstep.reports.sanitizing import printable
 from mcp_lockstep.secrets import mask, mask_credentials, mask_json, mask_name
@@ -65,7 +65,9 @@ def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
         print(*formats.suite_lines(shown[-1]), "", sep="\n", flush=True)
     if junit:
         write_atomically(junit, formats.render_suites(shown) + "\n")
-    return int(any(result.status is Status.FAILED for suite in shown for result in suite.results))
+    report = Report("deployment", tuple(finding for suite in shown for finding in suite.findings))
+    _tell_gate(report)
+    return int(report.failed)
 
 
 def print_progress(text: str) -> None:
@@ -77,7 +79,7 @@ def print_error(error: LockstepError, format: str, junit: Path | None = None) ->
     message = mask(str(error))
     print(f"error: {printable(message)}", file=sys.stderr)
     rule = NO_START if error.exit_code == ServerError.exit_code else BAD_INPUT
-    _tell_gate(Report("error", (Finding(rule, "error", message),)))
+    _tell_gate(Report("error", (Finding(rule, "error", message, error.server),)))
     if format == "github":
         print(formats.command("error", message, {"title": "mcp-lockstep"}))
     if junit:

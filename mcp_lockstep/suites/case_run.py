@@ -19,7 +19,7 @@ from mcp_lockstep.cases.outcomes import NoAnswer, Outcome
 from mcp_lockstep.cases.playback import Playback, StepRequest, unlisted
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError, LockstepError
-from mcp_lockstep.findings import SUITE_CASE_FAILED, Finding
+from mcp_lockstep.findings import OUTPUT, SUITE_CASE_FAILED, Finding
 from mcp_lockstep.suites.backends import Backends
 from mcp_lockstep.suites.server_in_era import ServerInEra, tell_gate
 
@@ -43,6 +43,7 @@ def choose_cases(
         if tag is None:
             raise InputError(f"{path}: no case applies to {where}")
         notes.append(f"warning {path}: no case with `tags: [{tag}]` applies to {where}")
+        tell_gate(Finding(OUTPUT, "warning", notes[-1]))
     return applying, notes
 
 

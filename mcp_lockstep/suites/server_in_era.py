@@ -238,7 +238,7 @@ class ServerInEra:
 
 
 def tell_gate(finding: Finding) -> None:
-    """Give test.sh the facts of a failure. The finding's message is how the failure's text starts."""
+    """Give test.sh a warning, or the facts of a failure, whose text starts with the finding's message."""
     if name := os.environ.get(SUITE_FINDINGS_VARIABLE):
         with suppress(OSError), Path(name).open("a", encoding="utf-8") as file:
             print(json.dumps(replace(finding, message=sanitize(finding.message)).as_json()), file=file)

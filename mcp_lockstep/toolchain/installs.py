@@ -98,7 +98,7 @@ def run_build(server: Server, defaults: Mapping[str, str] = {}) -> None:
     try:
         install_step(command, cwd=server.cwd, env=env)
     except SetupError as error:
-        raise BuildError(f"{server.name}: the build did not succeed: {error}") from error
+        raise BuildError(f"{server.name}: the build did not succeed: {error}", server=server.name) from error
 
 
 def build_line(server: Server) -> str:

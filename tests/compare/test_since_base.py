@@ -9,8 +9,7 @@ from repos import commit, git
 from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.compare.since_base import untouched_servers
 from mcp_lockstep.config import load_config
-from mcp_lockstep.gate.failures import of_command
-from mcp_lockstep.reports import GATE_FILE_VARIABLE
+from mcp_lockstep.reports import GATE_FILE_VARIABLE, told_report
 
 FIELD_GONE = ('"count": len(tasks), ', "")
 
@@ -46,7 +45,7 @@ def test_the_gate_is_told_how_to_approve_a_break(since, tracker, tmp_path_factor
     monkeypatch.setenv(GATE_FILE_VARIABLE, str(told))
     tracker("server", FIELD_GONE)
     since("main")
-    [advice] = of_command(told, ["main"]).accept
+    [advice] = told_report(told).accept
     assert 'mcp-lockstep approve --as break --reason "why clients must adapt"' in advice
 
 

@@ -4,11 +4,11 @@ import json
 import pytest
 
 from mcp_lockstep.config import load_config
-from mcp_lockstep.findings import TEST_FAILED, Finding, Report
-from mcp_lockstep.gate.failures import of_command
+from mcp_lockstep.errors import ServerError
+from mcp_lockstep.findings import TEST_FAILED, Finding, Report, Status, Suite, SuiteResult
 from mcp_lockstep.gate.plan import PlannedCell, SessionTraits
 from mcp_lockstep.gate.summary import CellOutcome, conclude
-from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit
+from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit, emit_suites, print_error, told_report
 from mcp_lockstep.secrets.ci import missing_secrets_hint
 
 
@@ -45,12 +45,12 @@ def test_a_run_that_checked_nothing_says_so(capsys):
     ("outcome", "verdict"),
     [
         (ran("a"), "ok"),
-        (ran("a", output="warning of a kind"), "warn"),
+        (ran("a", output="warning that a server printed"), "ok"),
         (ran("a", symptoms=(Report("", (Finding("slow-start", "warning", ""),)),)), "warn"),
         (ran("a", symptoms=(Report("", left_out=("A case.",)),)), "ok*"),
         (ran("a", symptoms=(Report("", (Finding("tool-added", "compatible", ""),)),)), "ok"),
         (ran("a", symptoms=(Report("", (Finding(TEST_FAILED, "error", ""),)),)), "ok"),
-        (ran("a", passed=False, output="warning of a kind"), "FAIL"),
+        (ran("a", passed=False), "FAIL"),
     ],
 )
 def test_a_cell_has_the_verdict_of_the_worst_that_it_met(outcome, verdict):
@@ -94,9 +94,27 @@ def symptoms_of(tmp_path, monkeypatch):
     def learn(report):
         monkeypatch.setenv(GATE_FILE_VARIABLE, str(tmp_path / "told.json"))
         emit(report, "text", stream=io.StringIO())
-        return (of_command(tmp_path / "told.json", []),)
+        return (told_report(tmp_path / "told.json"),)
 
     return learn
+
+
+def test_a_deployment_session_tells_the_gate_what_failed_and_warned(capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv(GATE_FILE_VARIABLE, str(tmp_path / "told.json"))
+    results = [SuiteResult(status.name.lower(), status, "why") for status in Status]
+    assert emit_suites([Suite("notes, legacy era", results)], None) == 1
+    capsys.readouterr()
+    conclude([ran("proxy", passed=False, symptoms=(told_report(tmp_path / "told.json"),))], [], verbose=False)
+    assert (
+        "error  test failed\n  notes, legacy era\n  why\n  cells: proxy\n\n"
+        "warning warning\n  notes, legacy era\n  why\n\n"
+    ) in capsys.readouterr().out
+
+
+def test_an_error_tells_the_gate_its_server(tmp_path, monkeypatch):
+    monkeypatch.setenv(GATE_FILE_VARIABLE, str(tmp_path / "told.json"))
+    print_error(ServerError("it did not start", server="notes"), "text")
+    assert [finding.server for finding in told_report(tmp_path / "told.json").findings] == ["notes"]
 
 
 def test_a_pass_says_what_it_reached_accepted_and_left_out(capsys, symptoms_of):

@@ -167,7 +167,7 @@ def _interrupted(caller: Caller, request: StepRequest) -> StepEnd:
             return any(exchange.open for exchange in upstream.exchanges[earlier:])
 
         seconds = _seconds(caller, request)
-        _until(call, lambda: in_flight() or call.request.reply is not None, seconds)
+        call.poll(lambda: in_flight() or call.request.reply is not None, seconds)
         if call.request.reply is not None or not in_flight():
             reply = call.wait(seconds)
             caller.disconnect()
@@ -193,7 +193,7 @@ CANCELLATION_IGNORED: Final = Rule(
 
 def _cancelled(caller: Caller, call: Call, in_flight: Callable[[], bool], seconds: float) -> StepEnd:
     call.client.cancel(call.request)
-    _until(call, lambda: not in_flight(), seconds)
+    call.poll(lambda: not in_flight(), seconds)
     if in_flight() and not call.client.closed:
         caller.disconnect()
         message = (
@@ -238,12 +238,6 @@ def _terminated(caller: Caller, call: Call, seconds: float) -> StepEnd:
         return StepEnd(answer)
     message = f"after SIGTERM the server answered its call, but {ending}"
     return StepEnd(failure=NOT_DRAINED.finding(message, evidence=stderr_tail(process.log()).strip()))
-
-
-def _until(call: Call, done: Callable[[], bool], seconds: float) -> None:
-    """Read from the server in short turns until `done`, which no message announces."""
-    while not (done() or call.client.closed) and time.monotonic() < call.sent + seconds:
-        call.client.until(done, _POLL_SECONDS)
 
 
 def _with_rule(rule: Rule, finding: Finding) -> Finding:

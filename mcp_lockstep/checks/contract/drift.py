@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Final
 
 from mcp_lockstep.checks.contract.approvals import approve_command
@@ -15,13 +16,24 @@ from mcp_lockstep.config.model import SCOPE_KEYS
 from mcp_lockstep.contract.dates import with_pinned_dates
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.lint import in_era, lint
-from mcp_lockstep.contract.model import Contract, Entry, Offer, features_of, key_of
+from mcp_lockstep.contract.model import (
+    Contract,
+    Entry,
+    Offer,
+    features_of,
+    key_of,
+    narrowed,
+    pin_of,
+    refuse_unlisted,
+)
 from mcp_lockstep.driver.caller import calling
-from mcp_lockstep.driver.survey import Snapshot, Survey
+from mcp_lockstep.driver.selection import Selection
+from mcp_lockstep.driver.survey import REQUEST_UNANSWERED, SERVER_EXITED, Snapshot, Survey
 from mcp_lockstep.eras import Era
-from mcp_lockstep.errors import ServerError
+from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import LEVELS, Finding, Level
 from mcp_lockstep.launch.child import concurrently
+from mcp_lockstep.reports.policy import apply_policy, check_policy
 from mcp_lockstep.rules import Rule
 
 
@@ -324,3 +336,27 @@ def disagreement(rule: Rule, change: Finding, old: str, new: str) -> Finding:
     """A change between two things that should be equal, as a finding of the rule that they must be."""
     message = f"going from {old} to {new}: {change.message}"
     return replace(change, rule=rule.id, level=rule.level, message=message)
+
+
+def offered_contract(servers: Selection, tools: Sequence[str]) -> tuple[Contract | None, tuple[Finding, ...]]:
+    """What the servers offer, as a contract or a pin of `tools`. There is none if a list cannot be read."""
+    selection, *others = servers.parts(attrgetter("contract"))
+    if others:
+        names = ", ".join(server.name for part in (selection, *others) for server in part.servers)
+        raise InputError(f"these servers do not share a contract, so choose one with --server: {names}")
+    check_policy(selection.config)
+    surveys = selection.surveys()
+    gaps = tuple(gap for survey in surveys for gap in survey.gaps)
+    for gap in gaps:
+        if gap.rule in (REQUEST_UNANSWERED.id, SERVER_EXITED.id):
+            message = f"{gap.server}, {gap.era} era: {gap.message}\n{gap.evidence or ''}"
+            raise ServerError(message.strip(), server=gap.server)
+    if gaps:
+        return None, gaps
+    contracts = whole_offers(surveys, selection.config)
+    if tools:
+        refuse_unlisted(tools, contracts.values(), "on the server")
+        contracts = {key: narrowed(contract, tools) for key, contract in contracts.items()}
+    findings, _ = apply_policy(disagreements(contracts, selection.config), selection.config)
+    contract = merged(contracts, selection.config)
+    return pin_of(contract, tools) if tools else contract, findings

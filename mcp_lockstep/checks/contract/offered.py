@@ -142,7 +142,7 @@ def _survey_as_each(server: Server, eras: Sequence[Era], config: Config) -> dict
                     opener=lambda era, _: attach(server, era, endpoint, timeout=config.timeout),
                 )
             except ServerError as error:
-                raise ServerError(f"as {identity.name}: {error}") from error
+                raise ServerError(f"as {identity.name}: {error}", server=error.server) from error
 
         ask(default)
         return {identity.name: ask(identity) for identity in others}

@@ -200,10 +200,7 @@ class LongCall:
         def under_way() -> bool:
             return bool(upstream.exchanges) if upstream else time.monotonic() > call.sent + _SETTLE_SECONDS
 
-        while (
-            not (under_way() or call.request.reply) and time.monotonic() < call.sent + caller.config.timeout
-        ):
-            call.client.until(under_way, _GLANCE_SECONDS)
+        call.poll(lambda: under_way() or call.request.reply, caller.config.timeout)
         if call.request.reply or not under_way():
             raise NotTried(f"the call of the case {self.case.name!r} did not stay in flight")
         return call

@@ -4,7 +4,7 @@ One that does not will run the tool, so this is tried only on those that `--gene
 """
 
 from mcp_lockstep.checks.generate import generated_calls
-from mcp_lockstep.checks.wire.http.methods import HTTP_HEADER_UNCHECKED
+from mcp_lockstep.checks.wire.http.mirrored_headers import HTTP_HEADER_UNCHECKED
 from mcp_lockstep.client.http.headers import mirrors
 from mcp_lockstep.client.http.http_client import HttpClient
 from mcp_lockstep.client.reply import HEADER_MISMATCH

@@ -7,8 +7,8 @@ from typing import Final
 
 import psutil
 
-from mcp_lockstep.checks.wire.capabilities import NON_ASCII, UTF8_MISHANDLED
 from mcp_lockstep.checks.wire.hosts import SECOND_COPY_FAILS
+from mcp_lockstep.checks.wire.jsonrpc import NON_ASCII, UTF8_MISHANDLED
 from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
 from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.transport import StdioTransport

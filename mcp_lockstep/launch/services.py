@@ -67,9 +67,9 @@ class ServiceError(SetupError):
     """A service could not be fetched, started or set up, or it died."""
 
 
-def _ending_with_log(message: str, child: Child) -> ServiceError:
+def _ending_with_log(message: str, child: Child, server: str | None = None) -> ServiceError:
     lines = "".join(f"\n  {line}" for line in log_excerpt(child.log()).splitlines())
-    return ServiceError(f"{message}\nits log ends with:{lines}" if lines else message)
+    return ServiceError(f"{message}\nits log ends with:{lines}" if lines else message, server=server)
 
 
 @cache
@@ -360,7 +360,7 @@ class Services:
         if process.exit_code:
             hint = f". It was kept from {refused}: it must take its address from the server's `env`"
             message = f"{server.name}: {host.name} ({shown}) {ending}{hint if refused else ''}"
-            raise _ending_with_log(message, process)
+            raise _ending_with_log(message, process, server.name)
 
 
 def services_of(server: Server, scratch: Path) -> Services:

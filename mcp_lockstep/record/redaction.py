@@ -25,7 +25,14 @@ def register_environment() -> None:
 
 
 def said_in(exchange: RecordedCall) -> list[Any]:
-    upstream = [[own.request["query"], own.request["body"], own.reply.body] for own in exchange.upstream]
+    upstream = [
+        [
+            *(own.request.get(part, "") for part in ("query", "body", "form")),
+            own.reply.headers,
+            own.reply.body,
+        ]
+        for own in exchange.upstream
+    ]
     return [exchange.params, exchange.updated, vars(exchange.outcome), *map(vars, exchange.asks), *upstream]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,7 +24,7 @@ from mcp_lockstep.secrets.judge import SCHEME, names_a_secret
 
 _KEPT_HEADERS: Final = re.compile(
     r"link|location|etag|last-modified|retry-after|content-(?:type|range|disposition)"
-    r"|.*(?:page|total|count|cursor).*"
+    r"|.*(?:page|total|(?<!ac)count|cursor).*"
 )
 _INSTALLERS: Final = re.compile(r"(?:npm|pnpm|yarn|uv|pip|bun)/")
 
@@ -80,6 +81,17 @@ def hide_credentials(call: RecordedCall) -> None:
             is_long = isinstance(text, str) and len(text) >= secrets.MIN_LENGTH
             if is_long and _is_credential(name) and text not in given:
                 secrets.hide(SCHEME.sub("", text, count=1))
+                if len(password := _basic_password(text)) >= secrets.MIN_LENGTH:
+                    secrets.hide(password)
+
+
+def _basic_password(header: str) -> str:
+    """The password of `Basic ...`, or its user if it has none, since some APIs take their key there."""
+    scheme, _, encoded = header.partition(" ")
+    with suppress(ValueError):
+        user, _, password = b64decode(encoded).decode().partition(":")
+        return (password or user) if scheme.lower() == "basic" else ""
+    return ""
 
 
 def upstream_keys(

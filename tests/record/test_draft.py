@@ -12,12 +12,15 @@ from pathlib import Path
 import pytest
 
 from mcp_lockstep import documents
+from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.outcomes import Result
 from mcp_lockstep.cases.playback import Playback
+from mcp_lockstep.launch.fakes.upstream import ReceivedRequest
 from mcp_lockstep.record.draft import CaseFileFull, Draft, StartingFiles
 from mcp_lockstep.record.scratch import Scratch
 from mcp_lockstep.record.traffic import RecordedCall
+from mcp_lockstep.record.upstream import recorded_exchanges
 
 NOW = datetime(2031, 3, 9, 14, 7, 21, 123456, tzinfo=timezone.utc)
 LATER = datetime(2032, 11, 23, 9, 59, 3, 987000, tzinfo=timezone(timedelta(hours=-8)))
@@ -253,3 +256,26 @@ def test_the_draft_stops_short_of_the_limit_of_a_case_file(monkeypatch):
 def test_a_path_outside_the_scratch_folder_gets_a_comment(tmp_path):
     assert "outside {scratch}" in recorded(("read", {"path": str(tmp_path / "a")}, "ok"))
     assert "outside" not in recorded(("get", {"route": "/api/v1/notes", "path": "/srv/play/a"}, "ok"))
+
+
+@pytest.mark.parametrize(
+    ("secret", "sent", "headers"),
+    [
+        ("q7Lm2Zr9Tb4Wc8Vn", {}, {"x-account-token": "%s"}),
+        ("w3Hd8Ks1Yp6Ue2Xa", {}, {"location": "https://files.test/a?X-Amz-Signature=%s"}),
+        ("r5Nc9Jf4Gv7Bz1Qe", {"form": {"password": "r5Nc9Jf4Gv7Bz1Qe"}, "body": "--multipart--"}, {}),
+        ("t8Mb3Xw6Dk2Pa9Ly", {"headers": {"authorization": "Basic bWU6dDhNYjNYdzZEazJQYTlMeQ=="}}, {}),
+    ],
+)
+def test_a_secret_in_an_upstream_exchange_stays_out_of_the_case(secret, sent, headers):
+    request = {"method": "POST", "path": "/a", "query": {}, "headers": {}, "body": "", **sent}
+    headers = {name: text % secret for name, text in headers.items()} | {"x-total-count": "7"}
+    exchange = ReceivedRequest(
+        request, "", b"", ScriptedReply(200, {"by": secret if sent else "me"}, headers)
+    )
+    call = RecordedCall("tools/call", {"name": "save"}, "legacy", 1, 1, [], result("Saved."))
+    call.upstream = recorded_exchanges([exchange], own=[exchange])
+    with closing(Draft(Scratch(Path("/srv/play")), StartingFiles(Path("/nothing"), 1))) as draft:
+        draft.add(call)
+        text = "".join(draft.lines(Path("case.yml"), None, None))
+    assert (secret in text, "x-total-count" in text) == (False, True)

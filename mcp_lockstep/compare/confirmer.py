@@ -184,8 +184,9 @@ class DifferenceConfirmer:
                 if is_open(change) and (difference := self.settle(runs, change)):
                     self.causes.add(difference)
         self._count_traits(runs, changes, is_new)
+        last = self._last_in_step(runs, changes)
         for change in (*against_two, *(before_fork if runs.olds[1:] else ())):
-            if change.area != "outcome" and change.index <= self._last_in_step(runs) and is_new(change):
+            if change.area != "outcome" and change.index <= last and is_new(change):
                 self._traits.add(change, runs.sequence)
         self.causes.note_calls(changes, steps, self._varies)
         # A call that ends the process once would most likely end it again.
@@ -254,14 +255,22 @@ class DifferenceConfirmer:
             was_not_awaited = seen.hung and seen.seconds < timeout
             return not was_not_awaited and is_new(change) and not any(own.holds(change) for own in known)
 
-        steps = runs.sequence.steps[: self._last_in_step(runs) + 1]
+        steps = runs.sequence.steps[: self._last_in_step(runs, exact) + 1]
         self._traits.count(replace(runs, sequence=replace(runs.sequence, steps=steps)), is_open)
 
-    def _last_in_step(self, runs: Runs) -> int:
+    def _last_in_step(self, runs: Runs, changes: list[StepDiff]) -> int:
         """The first write that only one side did, or else the last step."""
         old, new, steps = runs.olds[0].steps, runs.news[0].steps, runs.sequence.steps
         parted = (index for index in old if index in new and old[index].status != new[index].status)
-        return next((index for index in parted if self._explorer.writes(steps[index])), len(steps) - 1)
+        # Files that are known to differ part the two states as well.
+        stored = (
+            change.index
+            for change in changes
+            if change.area == "files" and change.kind != "added" and self.causes.explain(change)
+        )
+        return min(
+            [*(index for index in parted if self._explorer.writes(steps[index])), *stored, len(steps) - 1]
+        )
 
     def _judges(self, suspect: Suspect) -> bool:
         return not self.lasting or self.lasting.judges(suspect.change, suspect.sequence)

@@ -179,29 +179,18 @@ class Memory:
 
     def note_file(self, path: str, content: Any) -> None:
         """Note a file that was there at the start or that a call wrote, and the values in it."""
-        parts = [""] if looks_random(path) else path.split("/")
-        if parts[0] == ".":
-            self._add(Known(PATH, path[2:], path[2:]))
-        for depth in range(0 if path.startswith(OUTSIDE_SCRATCH) or not parts[0] else len(parts)):
-            below = "/".join([SCRATCH, *parts[: depth + 1]])
-            self._add(Known(PATH, below, below))
-        if isinstance(content, str) and (data := parsed_json(content)) is not None:
-            content = data
-        if isinstance(content, str):
-            content = {"text": [line for line in content[:2000].splitlines()[:20] if "{" not in line]}
-        for pointer, value in islice(values(content), 100):
-            if isinstance(value, dict | list):
-                continue
-            name, text = full_name(pointer), str(value)
+        parts, paths = path.split("/"), []
+        if not path.startswith(OUTSIDE_SCRATCH):
+            paths = ["/".join([SCRATCH, *parts[: depth + 1]]) for depth in range(len(parts))]
+        elif parts[0] == ".":
+            paths = [path[2:]]
+        record = [self._add(Known(PATH, own, own)) for own in paths if not looks_random(own)][-1:]
+        for name, text in _texts_in(content):
             # An id that only a file shows cannot be captured, so the other server would not know it.
-            is_steady = not (may_name_an_id(name) or TIME.search(text) or looks_random(text))
-            if (
-                isinstance(value, str)
-                and 0 < len(text) <= LONGEST_REUSED
-                and text not in self._seen
-                and is_steady
-            ):
-                self._add(Known(name, value, value))
+            if not (may_name_an_id(name) or TIME.search(text) or looks_random(text)):
+                record.append(self._seen.get(text) or self._add(Known(name, text, text)))
+        if record and record[0].name == PATH:
+            self._records.setdefault(record[0].written, []).append(record)
 
     def _sent(self, arguments: Mapping[str, Any]) -> Iterator[Known]:
         for pointer, written in islice(values(arguments), _MOST_PARTS):
@@ -279,6 +268,16 @@ def _seeded(start: Start) -> Iterator[tuple[str, Any]]:
         below = sorted(content.rglob("*")) if isinstance(content, Path) else []
         paths = [name.rstrip("/"), *(f"{name}/{child.relative_to(content).as_posix()}" for child in below)]
         yield from ((path, content) for path in paths if ".git" not in path.split("/"))
+
+
+def _texts_in(content: Any) -> Iterator[tuple[str, str]]:
+    """The first short texts of a file, each with its name: those of its JSON, or else its lines."""
+    if isinstance(content, str):
+        lines = [line.strip() for line in content[:2000].splitlines()[:20] if "{" not in line]
+        content = parsed_json(content) or {"text": lines}
+    for pointer, value in islice(values(content), 100):
+        if isinstance(value, str) and 0 < len(value) <= LONGEST_REUSED and value.isprintable():
+            yield full_name(pointer), value
 
 
 def _in_prose(found: Returned) -> bool:

@@ -366,7 +366,7 @@ class ValueSources:
             if record_key(known.name, known.written) not in chosen or known.name == wanted:
                 companions[known.name, known.origin].append(known)
         for (name, origin), group in companions.items():
-            if (own := fit(group[-1])) >= 0.3:
+            if (own := fit(group[-1])) >= 0.15:
                 groups.append((f"together {name} from {origin}", group, own + 0.3))
         return [
             source

@@ -208,7 +208,15 @@ def near_text(text: str, chance: random.Random) -> str:
     word = chance.choice(words)
     parts = (text[:half], text[half:], text[1:-1], word, word[1:], word.upper(), word.lower())
     cases = (text.upper(), text.lower(), text.swapcase())
-    longer = (f"{text} ", f" {text}", f"{text}x", f"{text}/", text + NON_ASCII[0], f"{text}..{text}")
+    longer = (
+        f"{text} ",
+        f" {text}",
+        f"\t{text} ",
+        f"{text}x",
+        f"{text}/",
+        text + NON_ASCII[0],
+        f"{text}..{text}",
+    )
     return chance.choice((*parts, *cases, *cases, *longer, " ".join(reversed(words))))
 
 

@@ -10,6 +10,8 @@ from mcp_lockstep.documents.walk import values
 from mcp_lockstep.snapshot import entries, zip_members
 
 ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
+# Some legacy servers ask for roots a moment after the handshake, whatever calls are made.
+ROOTS_SECONDS: Final = 2
 # How long what a step observes may lag behind its answer. Only a step that fails waits it out.
 SETTLE_SECONDS: Final = 5
 GLANCE_SECONDS: Final = 0.02

@@ -26,6 +26,7 @@ from mcp_lockstep.documents.walk import member, values
 from mcp_lockstep.documents.yaml12 import list_item
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.record.matcher_builder import MatcherBuilder
 from mcp_lockstep.record.origins import Origins, SpanFinder, as_bytes
 from mcp_lockstep.record.redaction import holds_secret, said_in, secrets_of, without_secrets
@@ -123,8 +124,7 @@ class StartingFiles:
 
 
 def ignored_note(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-    return f"The case starts without what git ignores: {', '.join(names[:_MOST_NAMED])}{more}."
+    return f"The case starts without what git ignores: {some_of(names, _MOST_NAMED)}."
 
 
 def _text_of(path: Path) -> str | None:

@@ -10,11 +10,11 @@ while request := run.next_request():
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.matchers import differences
-from mcp_lockstep.cases.observations import SETTLE_SECONDS, observed
+from mcp_lockstep.cases.observations import ROOTS_SECONDS, SETTLE_SECONDS, observed
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome
 from mcp_lockstep.cases.playback import Playback, StepRequest, unlisted
 from mcp_lockstep.documents import display
@@ -22,9 +22,6 @@ from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import OUTPUT, SUITE_CASE_FAILED, Finding
 from mcp_lockstep.suites.backends import Backends
 from mcp_lockstep.suites.server_in_era import ServerInEra, tell_gate
-
-# Some legacy servers ask for roots a moment after the handshake, whatever calls are made.
-_ROOTS_SECONDS: Final = 2
 
 
 def choose_cases(
@@ -86,7 +83,7 @@ class CaseRun:
         waited, expected = time.monotonic() - self._answered_at, self._request.observe
         if not self._judged:
             may_ask = self._cell.era == "legacy" and not isinstance(outcome, NoAnswer)
-            if may_ask and self.questions.awaits_roots and waited < _ROOTS_SECONDS:
+            if may_ask and self.questions.awaits_roots and waited < ROOTS_SECONDS:
                 return False
             if found := self._playback.take(outcome):
                 raise self._failure(self._request.report(found))

@@ -1,5 +1,6 @@
 """A cell's commands, with the real pytest and node:test on projects of a few lines."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from mcp_lockstep import secrets
 from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.findings import OUTPUT, SUITE_FINDINGS_VARIABLE
 from mcp_lockstep.gate.cell import Cell, Project
 from mcp_lockstep.gate.failures import take_recorded
 from mcp_lockstep.launch.sandbox.policy import containment_of
@@ -178,6 +180,19 @@ def test_what_pytest_skips_or_deselects_is_told(run_suite, monkeypatch):
     assert recorded_left_out() == [
         "1 test was skipped (could not import 'absent': No module named 'absent'): tests.test_b",
         "1 test was deselected: test_other",
+    ]
+
+
+def test_a_warning_reaches_the_summary_from_a_suite_and_from_its_session(run_suite, tmp_path):
+    noted = json.dumps({"rule": OUTPUT, "level": "warning", "message": "warning cases.yml: none applies"})
+    test = (
+        f"import os\ndef test_a():\n    open(os.environ[{SUITE_FINDINGS_VARIABLE!r}], 'a').write({noted!r})"
+    )
+    run_suite("pytest", {"tests/test_a.py": test})
+    Cell(Session([]), Config(root=tmp_path), (), "3.10", "22", None, tmp_path).warn("nothing was checked")
+    assert [(finding.level, finding.message) for own in take_recorded() for finding in own.findings] == [
+        ("warning", "warning cases.yml: none applies"),
+        ("warning", "warning suite: nothing was checked"),
     ]
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from mcp_lockstep.cases.case import Case, Step, expects_failure
 from mcp_lockstep.cases.matchers import differences, show
-from mcp_lockstep.cases.observations import GLANCE_SECONDS, SETTLE_SECONDS, observed
+from mcp_lockstep.cases.observations import GLANCE_SECONDS, ROOTS_SECONDS, SETTLE_SECONDS, observed
 from mcp_lockstep.cases.playback import SUBSCRIBE, Playback, StepRequest, unlisted
 from mcp_lockstep.cases.questions import Questions, capabilities_for
 from mcp_lockstep.cases.selection import can_run
@@ -31,8 +31,6 @@ from mcp_lockstep.waiting import wait_until
 
 _POLL_SECONDS: Final = 0.01
 _REQUESTS_SHOWN: Final = 5
-# Some legacy servers ask for roots a moment after the handshake, whatever calls are made.
-_ROOTS_SECONDS: Final = 2
 # A server that does not drain gets this long to show it, before the upstream lets its call finish.
 _SIGNAL_SECONDS: Final = 0.5
 # After draining, some servers raise the signal again, and a shell reports that as 128 + 15.
@@ -71,7 +69,7 @@ def send_steps(caller: Caller, requests: Sequence[StepRequest], questions: Quest
             caller.disconnect()  # It may still be at work, and would write into the next case's state.
             return [StepEnd()] * len(requests)
     if caller.era == "legacy" and not calls[0].client.closed:
-        calls[0].client.until(lambda: not questions.awaits_roots, _ROOTS_SECONDS)
+        calls[0].client.until(lambda: not questions.awaits_roots, ROOTS_SECONDS)
     return [
         _step_end(caller, request, calls[index], replies[index]) for index, request in enumerate(requests)
     ]

@@ -16,6 +16,7 @@ from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.documents import Document, Mistakes, Pointer, spell
 from mcp_lockstep.documents.walk import member, values
 from mcp_lockstep.findings import Finding
+from mcp_lockstep.json_schema.structure import TYPE_NAMES
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.fakes.openapi_answers import followed, made_up_reply
 from mcp_lockstep.launch.fakes.upstream import ReceivedRequest
@@ -23,7 +24,6 @@ from mcp_lockstep.rules import Rule
 from mcp_lockstep.toolchain.toolbox import ensure_library
 
 _METHODS: Final = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
-_TYPES: Final = ("array", "boolean", "integer", "null", "number", "object", "string")
 # What stands below these keys is data, in which `$ref` and `type` mean nothing.
 _DATA: Final = re.compile(r"examples?|enum|const|x-.*")
 _TAKES_SLASHES: Final = re.compile(r"(?i)\{(?:\+.*|.*(?:path|ref|branch)|.*[*+])\}")
@@ -253,8 +253,8 @@ def _objects(document: Document) -> Iterator[tuple[Pointer, dict[str, Any]]]:
         names_fields = at[-1:] in (("properties",), ("schemas",), ("headers",), ("responses",))
         if isinstance(node, dict) and not names_fields:
             kind = node.get("type")
-            if isinstance(kind, str) and kind not in _TYPES and {"schema", "schemas"} & set(at):
-                raise document.error([*at, "type"], f"{kind!r} is not one of {', '.join(_TYPES)}")
+            if isinstance(kind, str) and kind not in TYPE_NAMES and {"schema", "schemas"} & set(at):
+                raise document.error([*at, "type"], f"{kind!r} is not one of {', '.join(TYPE_NAMES)}")
             yield at, node
         parts = node.items() if isinstance(node, dict) else enumerate(node if isinstance(node, list) else ())
         pending += (

@@ -375,7 +375,10 @@ def _surveyed(
 
     found = survey_over(settings.transport or server.transports[0], server, eras, settings.config, may_grow)
     if not _usable(found):
-        raise ServerError(f"{server.name}: {found.gaps[0].message if found.gaps else 'it did not answer'}")
+        raise ServerError(
+            f"{server.name}: {found.gaps[0].message if found.gaps else 'it did not answer'}",
+            server=server.name,
+        )
     return found
 
 

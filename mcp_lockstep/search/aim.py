@@ -21,6 +21,7 @@ _ENOUGH_ONCE_FOUND: Final = 100
 _MOST_AIMED: Final = 720
 _LENGTH: Final = 120
 _MOST_SEEDS: Final = 40
+_ANOTHER_FUNCTION: Final = 100
 
 _Way = tuple[Key | None, frozenset[Line]]
 """An operation, and the lines that a call of it ran."""
@@ -53,6 +54,7 @@ class Aim:
     def __init__(self, edits: Edits) -> None:
         self._edits = edits
         self._targets = [_Target(line) for line in edits.lines]
+        self._in_new_code = _lines_of_new_functions(edits)
         self._walks = 0
         self.has_found = False
         """Whether a difference is known already, so that less is needed to call a line tried."""
@@ -68,7 +70,7 @@ class Aim:
             steps.setdefault((walk.calls[index].key, run), []).append(index)
         seeds: dict[int, Seed] = {}
         for target, (way, indexes) in itertools.product(self._targets, steps.items()):
-            distance = self._edits.distance(target.line, way[1]) if self._is_open(target) else None
+            distance = self._edits.distance(target.line, way[1])
             if distance is None or (target.distance is not None and distance > target.distance):
                 continue
             if distance != target.distance:
@@ -102,9 +104,22 @@ class Aim:
 
     def _is_open(self, target: _Target) -> bool:
         enough = _ENOUGH_ONCE_FOUND if self.has_found else _ENOUGH
-        if target.aimed >= _MOST_AIMED:
+        # An old tool gets to a new function only through another changed line, which is a target itself.
+        is_entered = target.distance is not None and target.distance < _ANOTHER_FUNCTION
+        if target.aimed >= _MOST_AIMED or (target.line in self._in_new_code and not is_entered):
             return False
         return target.hits < enough // 2 or target.aimed < enough
+
+
+def _lines_of_new_functions(edits: Edits) -> set[Line]:
+    """The changed lines in functions that are new as a whole, and those that register such a function."""
+    changed = {edit.statement for edit in edits.edits}
+    new = {part for part in changed if part.is_function and changed.issuperset(part.below())}
+    return {
+        edit.line
+        for edit in edits.edits
+        if edit.statement.function in new or not new.isdisjoint(edit.statement.children)
+    }
 
 
 class AimedWalk(Walk):
@@ -115,9 +130,10 @@ class AimedWalk(Walk):
         self._approach = approach
 
     def _middle(self, end: int) -> Iterator[MadeCall]:
-        self._operations.known.edited = self._approach.literals
+        known = self._operations.known
+        known.edited = known.limits.of_source(self._approach.literals)
         yield from self._around(self._approach.seed, end)
-        self._operations.known.edited = ()
+        known.edited = ()
         if self._plan.piles_up:
             yield from self._many_records([call.key for call in self._approach.seed.core])
 

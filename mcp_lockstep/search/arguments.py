@@ -207,7 +207,7 @@ class ArgumentMaker:
             return
         self._blamed = self._pointed_to(arguments, refusal)
         # What a refusal quotes of the call is no suggestion.
-        for text in sorted({*self._texts(arguments), self.operation.name}, key=len, reverse=True):
+        for text in sorted({*self._texts(arguments), self.operation.name}, key=lambda own: (-len(own), own)):
             refusal = refusal.replace(text, " ") if len(text) > 2 else refusal
         places = [slot.pointer for slot in self._blamed] or [()]
         used = {at: label for at, label in self._used.items() if any(at[: len(own)] == own for own in places)}

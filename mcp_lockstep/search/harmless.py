@@ -64,6 +64,10 @@ class Limits:
         numbers = (value for value in found if type(value) in (int, float))
         self._trusted.update(number + step for number in numbers for step in (-1, 0, 1))
 
+    def of_source(self, literals: Iterable[Any]) -> list[Any]:
+        """The literals that may be sent. One of several words could be a statement, such as SQL."""
+        return [value for value in literals if self.is_contained or len(str(value).split()) < 2]
+
     def allow(self, name: str, written: Any, value: Any, *, writes: bool, in_cwd: bool) -> bool:
         """`value` is `written` with its captures filled in. With `in_cwd`, it may be a relative path."""
         if isinstance(written, str) and re.search(r"(?s)\{scratch\}[^/]|.\{scratch\}", written):

@@ -126,6 +126,7 @@ _MOST_PLACES: Final = 40
 _PROJECTS: Final = {
     **{"go.mod": ".go", "Cargo.toml": ".rs", "pom.xml": ".java", "build.gradle": ".java"},
     **{"build.gradle.kts": ".kt", "*.csproj": ".cs", "Gemfile": ".rb", "composer.json": ".php"},
+    **{"pyproject.toml": ".py", "package.json": ".js", "tsconfig.json": ".ts"},
 }
 _SCHEMA_WORDS: Final = {
     *("type", "string", "number", "integer", "boolean", "object", "array", "description", "properties"),
@@ -134,11 +135,13 @@ _SCHEMA_WORDS: Final = {
 
 
 def source_files(folder: Path) -> list[Path]:
-    """The source of a project in a language whose running server cannot tell us its files."""
+    """The source and tests of the project in a folder, unless the running server has named its files."""
     endings = tuple(ending for mark, ending in _PROJECTS.items() if any(folder.glob(mark)))
 
     def is_foreign(entry: Entry) -> bool:
-        return bool(re.search(r"(?:\A|/)(?:\..*|vendor|target|build|bin|obj|node_modules)\Z", entry.name))
+        return bool(
+            re.search(r"(?:\A|/)(?:\..*|venv|vendor|target|build|bin|obj|node_modules)\Z", entry.name)
+        )
 
     found = entries(folder, skip=is_foreign) if endings else []
     return [Path(entry.path) for entry in found if entry.name.endswith(endings)]

@@ -2,6 +2,7 @@
 
 import random
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from itertools import product
 from typing import Any, Final
 
 from mcp_lockstep.cases.playback import fill
-from mcp_lockstep.cases.volatile import may_name_an_id, words_of
+from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
@@ -214,10 +215,14 @@ class ValueSources:
             self._refused[name, repr(value)] += 1
         if not runs_code(name):
             asked = [new for new in hints.suggested(refusal) if new not in (value, name)]
-            asked = [new for new in asked if not (isinstance(new, str) and new in self._known.tool_names)]
+            asked = [new for new in asked if not isinstance(new, str) or self._is_lasting(new)]
             self._just_asked_for[name] = asked if is_named else []
             keep(self._asked_for[name], asked, 2 * _MOST_KEPT)
         self._note_endings(name, refusal)
+
+    def _is_lasting(self, text: str) -> bool:
+        """Whether a text in a refusal may be a value. An id or a time in one holds for this run alone."""
+        return not (text in self._known.tool_names or looks_random(text) or time.strftime("%Y-") in text)
 
     def forget_refusal(self) -> None:
         self._just_asked_for.clear()
@@ -326,7 +331,8 @@ class ValueSources:
 
     def _literals(self, name: str) -> list[Any]:
         if name not in self._in_source:
-            self._in_source[name] = self._known.literals.near(name, self._operation.name)
+            near_it = self._known.literals.near(name, self._operation.name)
+            self._in_source[name] = self._known.limits.of_source(near_it)
         return self._in_source[name]
 
     def _usual(self, slot: Slot) -> Sequence[str]:

@@ -129,7 +129,7 @@ def versions(cell: Cell) -> None:
 
 @gate.session("release" if gate.config.agent else None, shows_output=True, ubuntu_only=True)
 def agent(cell: Cell) -> None:
-    """The scenarios, played by the model that lockstep.yml names."""
+    """The scenarios, run by the model that lockstep.yml names."""
     cell.lockstep("agent", *cell.session.posargs, tools="agent")
 
 

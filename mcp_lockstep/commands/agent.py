@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--runs",
         type=_positive_number(int, 1000),
         metavar="N",
-        help="play each scenario this often (default: 1)",
+        help="run each scenario this often (default: 1)",
     )
     group.add_argument(
         "--threshold",

@@ -13,11 +13,11 @@ from mcp_lockstep.reports import emit
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--contract", type=Path, metavar="FILE", help="fail unless the server equals this")
-    parser.add_argument("--cases", type=Path, metavar="PATH", help="play this case file, or a folder of them")
+    parser.add_argument("--cases", type=Path, metavar="PATH", help="run this case file, or a folder of them")
     parser.add_argument(
-        "-k", dest="name", metavar="TEXT", help="play only the cases whose name holds this, or FILE:LINE"
+        "-k", dest="name", metavar="TEXT", help="run only the cases whose name holds this, or FILE:LINE"
     )
-    parser.add_argument("--tag", action="append", default=[], help="play only the cases with this tag")
+    parser.add_argument("--tag", action="append", default=[], help="run only the cases with this tag")
     parser.add_argument(
         "--skip-tag", action="append", default=[], metavar="TAG", help="leave out the cases with this tag"
     )

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow-all", action="store_true", help="with no sandbox: call every tool")
     parser.add_argument("--tool", action="append", default=[], metavar="NAME", help="judge only this tool")
     parser.add_argument(
-        "--calls", type=_count, metavar="N", help="how many calls (default: 120 for each tool)"
+        "--calls", type=_count, metavar="N", help="how many calls (default: by the tools and the change)"
     )
     parser.add_argument("--seed", type=int, metavar="N", help="the same seed makes the same calls")
     parser.add_argument(

@@ -55,7 +55,7 @@ CALL_NOW_UNANSWERED: Final = Rule(
     "The new server crashes or hangs on a call that the old one answered",
     group="compare",
     why="The user loses the call, and after a crash every tool of the server.",
-    fix="Play the evidence on the new server with `mcp-lockstep check --cases`, which shows its stderr.",
+    fix="Run the evidence on the new server with `mcp-lockstep check --cases`, which shows its stderr.",
 )
 RESULT_FIELD_GONE: Final = Rule(
     "result-field-gone",

@@ -28,6 +28,7 @@ from mcp_lockstep.errors import LockstepError, ServerError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.launch.cleanup import scratch_folder
+from mcp_lockstep.launch.fakes import with_fakes
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls
 from mcp_lockstep.lines.edits import Edit, Edits, has_run
@@ -230,9 +231,9 @@ def _run_tests(server: Server, probe: Probe, code: OwnCode, is_done: Callable[[]
     if not (command and (containment_of(server).walls or server.install)):
         return
     deadline = time.monotonic() + _TEST_SECONDS
-    with suppress(ServerError), scratch_folder() as scratch:
+    with suppress(ServerError), scratch_folder() as scratch, with_fakes(server, http=False) as fakes:
         # With `CI`, no test runner waits for files to change.
-        server = replace(server, env={**server.env, "CI": "true"})
+        server = replace(fakes.server, env={**fakes.server.env, "CI": "true"})
         with Process(server, command, {"scratch": str(scratch)}) as process:
             has_ended = False
             while not (has_ended or is_done()) and time.monotonic() < deadline:

@@ -293,7 +293,12 @@ def _meets(demand: Demand, run: Transcript, index: int) -> bool:
     seen = run.steps[index]
     filled: dict[str, Any] = fill(demand, run.values, expectation=True)
     effects = {
-        "files": {name: file.text for name, file in seen.after.items()},
+        "files": {name: file.text for name, file in seen.after.items()}
+        | {
+            f"{name}/{member}": text
+            for name, file in seen.after.items()
+            for member, text in (file.members or {}).items()
+        },
         "modes": {name: file.mode for name, file in seen.after.items()},
         "requests": [request for at, step in run.steps.items() if at <= index for request in step.requests],
     }

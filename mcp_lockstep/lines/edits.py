@@ -260,11 +260,18 @@ def _differs_elsewhere(old: OwnCode, new: OwnCode) -> bool:
 def _others(code: OwnCode, root: Path, files: Iterable[Path]) -> dict[str, Path]:
     """Those of the files that may matter, but for the server's own code and the sources of that."""
     stems = {file.stem for file in code.files}
+    source = "".join(file.read_text("utf-8", "replace") for file in code.files)
+
+    def is_served(name: str) -> bool:
+        """Whether the code names the document, or its folder `docs`, as a path."""
+        last = "docs" if "docs" in name.split("/") else name.rpartition("/")[2]
+        return bool(re.search(rf"""["'`][\w./]*\b{re.escape(last)}["'`/]""", source))
+
     names = {file.relative_to(root).as_posix(): file for file in {*files} - {*code.files}}
     return {
         name: file
         for name, file in names.items()
-        if not (_NO_EFFECT.fullmatch(name) or TEST.fullmatch(name))
+        if not ((_NO_EFFECT.fullmatch(name) and not is_served(name)) or TEST.fullmatch(name))
         and not (SOURCE.fullmatch(name) and file.suffix != ".py" and file.stem in stems)
     }
 

@@ -206,8 +206,7 @@ class AimedWalk(Walk):
         if bases := self._worked.get(writer.key):
             yield from self._made(writer, self._variation(writer, bases))
         else:
-            first = self._operations.seeds[writer.key].calls[-1].arguments
-            yield from self._turn(writer, writer.again(first, is_foreign=True), repairs=2)
+            yield from self._first_turn(writer)
         if self._succeeded:
             yield from self._made(aimed, aimed.fresh(optional=self._chance.choice((0, 0.4)), follows=True))
 

@@ -27,8 +27,8 @@ _MOST_SLOTS: Final = 200
 _ATTEMPTS: Final = 8
 _SCALARS: Final = ("string", "integer", "number")
 _ABSENT: Final = object()
-_UNKNOWN: Final = r"(?i)not[ _]found|n[o']t exist|\bno \w|unknown"
-_REJECTS: Final = rf"{_UNKNOWN}|invalid|out of range|must|exists"
+_UNKNOWN: Final = r"(?i)not[ _]found|n[o']t exist|(?<!has )(?<!holds )(?<!contains )\bno \w|unknown"
+_REJECTS: Final = rf"{_UNKNOWN}|invalid|out of range|must|exists|needs|requires|give "
 
 Arguments = dict[str, Any]
 _Pointer = tuple[str | int, ...]
@@ -48,6 +48,8 @@ class ArgumentMaker:
         """By place, the values that no call has had yet."""
         self._blamed: list[Slot] = []
         self._met_by_guesses: set[str] = set()
+        self._refusals: set[str] = set()
+        self.met_a_new_refusal = False
         self.awaits_state = False
         """Whether the last call was refused for the state of its record, which other calls may change."""
         self._aimed_at: set[str] = set()
@@ -196,7 +198,7 @@ class ArgumentMaker:
 
     def learn(self, arguments: Arguments, refusal: str | None) -> None:
         """Credit the sources of a call's new values, and blame those that its refusal points to."""
-        self._blamed, self.awaits_state = [], False
+        self._blamed, self.awaits_state, self.met_a_new_refusal = [], False, False
         self._sources.forget_refusal()
         if refusal is None:
             note_values(self._known.worked, arguments)
@@ -208,10 +210,14 @@ class ArgumentMaker:
         self._blamed = self._pointed_to(arguments, refusal)
         # What a refusal quotes of the call is no suggestion.
         for text in sorted({*self._texts(arguments), self.operation.name}, key=lambda own: (-len(own), own)):
-            refusal = refusal.replace(text, " ") if len(text) > 2 else refusal
+            refusal = (
+                re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", " ", refusal, count=1) if text[2:] else refusal
+            )
         places = [slot.pointer for slot in self._blamed] or [()]
         used = {at: label for at, label in self._used.items() if any(at[: len(own)] == own for own in places)}
         kind = re.sub(r"\d+", "", refusal[:200])
+        self.met_a_new_refusal = kind not in self._refusals
+        self._refusals.add(kind)
         # A refusal that only values from the server's own answers have met is about a record's state.
         if all(label.startswith(REMEMBERED) for label in used.values()):
             self.awaits_state = (
@@ -397,10 +403,14 @@ class ArgumentMaker:
 
     def _object(self, slot: Slot) -> Arguments:
         chance, schema = self._chance, slot.schema
+        # Of many optional fields, a few at a time are likelier to fit together.
+        optional = (
+            self._optional * min(6 / (len(schema["properties"]) or 1), 1) if self._plain else self._optional
+        )
         names = [
             name
             for name in schema["properties"]
-            if name in schema["required"] or (self._room > 0 and chance.random() < self._optional)
+            if name in schema["required"] or (self._room > 0 and chance.random() < optional)
         ]
         if slot.pointer and not schema["properties"] and schema.get("additionalProperties") is not False:
             keys = self._sources.field_names(slot)

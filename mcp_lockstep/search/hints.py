@@ -24,6 +24,9 @@ _EXAMPLE: Final = re.compile(
     r"(?i)\b(?:e\.g\.?|eg|examples?|such as|like|defaults?(?: to| is)?|format|use)[:,= ]+"
     r"((?:[^\n()]|\([^\n()]{0,80}\)){1,160}?)(?:[.;]\s|\.?$|\)|\n)"
 )
+_CHOICES: Final = re.compile(
+    r"(?i)\b(?:must be|one of|expected|choose from|(?:valid|available|supported|allowed)\b[\w ]{0,30}:)(.+)"
+)
 _BULLET: Final = re.compile(r"(?m)^\s*[-*•]\s+\**([\w-]+)")
 _NUMBER: Final = re.compile(r"(?<![\w.])-?\d{1,13}(?:\.\d{1,6})?(?!\w|\.\d)")
 # Words that hold a digit, a sign or capitals, such as A1:B2, #FF0000, SUM or in_progress.
@@ -55,10 +58,18 @@ def suggested(text: str) -> tuple[Any, ...]:
     found = [*_written_out(text), *map(_laid_out, texts), *map(json.loads, _numbers(text))]
     return tuple(
         islice(
-            {repr(value): value for value in found if value not in ("", "e.g", "i.e", "etc")}.values(),
+            {
+                repr(value): value for value in found if str(value).strip() not in ("", "e.g", "i.e", "etc")
+            }.values(),
             3 * _MOST_VALUES,
         )
     )
+
+
+def asked_for(refusal: str) -> tuple[Any, ...]:
+    """The values that a refusal suggests. If it lists the choices, only those."""
+    listed = _CHOICES.search(refusal[:_LONGEST_TEXT])
+    return (listed and (suggested(listed[1]) or tuple(listed[1].split()[:1]))) or suggested(refusal)
 
 
 def _numbers(text: str) -> Iterator[str]:

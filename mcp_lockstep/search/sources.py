@@ -34,6 +34,7 @@ _PATIENCE_WITH: Final = {
     "source": 0.4,
 }
 _ATTEMPTS: Final = 16
+_ANY_PATH: Final = "*"
 _MOST_KEPT: Final = 40
 _MOST_PROBES_OF_A_KIND: Final = 25
 _SCALAR_RULES: Final = {
@@ -150,6 +151,8 @@ class ValueSources:
             value = make()
             is_spent = plain and chance.random() > 0.2 ** self._refused[name, repr(value)]
             is_spent |= plain and (name, value) in self._memory.gone
+            # What the server has just named, or has shown with the other values, may be there after all.
+            is_spent &= not label.startswith(("just", f"{REMEMBERED} together")) or bool(names_used(value))
             is_new = not is_spent and value != other_than
             if is_new and self.may_send(name, value) and _fits(rules, fill(value, self._memory.values)):
                 return value, label
@@ -214,7 +217,7 @@ class ValueSources:
         if is_named and not names_used(value) and value not in self._known.worked[name]:
             self._refused[name, repr(value)] += 1
         if not runs_code(name):
-            asked = [new for new in hints.suggested(refusal) if new not in (value, name)]
+            asked = [new for new in hints.asked_for(refusal) if new not in (value, name)]
             asked = [new for new in asked if not isinstance(new, str) or self._is_lasting(new)]
             self._just_asked_for[name] = asked if is_named else []
             keep(self._asked_for[name], asked, 2 * _MOST_KEPT)
@@ -231,9 +234,14 @@ class ValueSources:
         """Count a value of this source. `credit` is 1 if it was accepted, 0 for a `share` of blame."""
         # Of a table, only one value may fit.
         weight = share * (1 if credit else _PATIENCE_WITH.get(label, 1))
-        for key in ((name, label), (name, label, self._operation.name)):
-            self._known.tries[key] += weight
-            self._known.wins[key] += weight * credit
+        # One hard operation must not spoil a source for all the others.
+        weights = {
+            (name, label): weight if credit else weight / 3,
+            (name, label, self._operation.name): weight,
+        }
+        for key, own in weights.items():
+            self._known.tries[key] += own
+            self._known.wins[key] += own * credit
 
     def is_path(self, slot: Slot) -> bool:
         return slot.schema["type"] == "string" and vocabulary.names_a_path(slot.name, self._operation.about)
@@ -250,11 +258,14 @@ class ValueSources:
 
     def _note_endings(self, name: str, text: str) -> None:
         keep(self._known.endings[name], hints.file_endings(text))
+        if vocabulary.names_a_path(name, self._operation.about):
+            keep(self._known.endings[_ANY_PATH], self._known.endings[name][:1])
 
     def _endings(self, slot: Slot) -> list[str]:
-        """The endings that the server's texts give for an argument of this name, or else for the tool."""
+        """The endings that the server's texts give for an argument of this name, or else for others."""
         self.described(slot)
-        return (self._known.endings[slot.name] or hints.file_endings(self._operation.about))[:5]
+        known = self._known.endings
+        return (known[slot.name] or hints.file_endings(self._operation.about) or known[_ANY_PATH])[:5]
 
     def _odds(self, name: str, label: str, prior: float) -> float:
         """How likely a source's value is to be accepted, by its record here and in other operations."""
@@ -287,7 +298,7 @@ class ValueSources:
         def below(folder: str, ending: str) -> str:
             return f"{folder}{vocabulary.new_name(chance)}{ending}"
 
-        endings = dict.fromkeys((".txt", ""), 0.08 if named else 0.3) | dict.fromkeys(named, 0.35)
+        endings = dict.fromkeys((".txt", ""), 0.12 if named else 0.3) | dict.fromkeys(named, 0.35)
         roots = {f"{SCRATCH}/": 1.0, "": 0.4}
         # A folder that the server has named is captured, so each server gets its own.
         shown = [group[-1] for group in groups if str(group[-1].value)[:1] == "/"]
@@ -359,7 +370,7 @@ class ValueSources:
                 return 0
             own = _similarity(wanted, known.name, known.origin, known.written != known.value)
             if is_path and (known.name == PATH or str(known.value).startswith((SCRATCH, "/"))):
-                return 0.3 if not endings else 0.5 if str(known.value).endswith(endings) else 0.05
+                return 0.3 if not endings else 0.5 if str(known.value).endswith(endings) else 0.1
             return own
 
         fits = {key: fit(group[-1]) for key, group in self._memory.groups.items()}

@@ -11,8 +11,8 @@ from typing import Final
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, fields, text_of
 from mcp_lockstep.cases.playback import StepRequest
-from mcp_lockstep.cases.volatile import may_name_an_id, words_of
-from mcp_lockstep.documents.walk import strings, with_texts
+from mcp_lockstep.cases.volatile import may_name_an_id, parsed_json, words_of
+from mcp_lockstep.documents.walk import strings, values, with_texts
 from mcp_lockstep.search import vocabulary
 from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
 from mcp_lockstep.search.memory import LONGEST_REUSED, Memory
@@ -34,7 +34,8 @@ from mcp_lockstep.search.sequence import (
 MANY_RECORDS: Final = 55
 _READS_OF_MANY_RECORDS: Final = 30
 _MOST_READ_BACK: Final = 12
-_MOST_REPAIRS: Final = 5
+_MOST_REPAIRS: Final = 4
+_FIRST_WRITERS: Final = 6
 _MOST_ADVANCES: Final = 6
 _SHORT_SETUP: Final = 15
 
@@ -182,6 +183,9 @@ class Walk(Replay):
     def _middle(self, end: int) -> Iterator[MadeCall]:
         # Each sequence favours other operations, and some delete hardly anything.
         liking = {key: self._chance.choice((0.3, 1, 1, 2)) for key in self._operations.makers}
+        # The writes that succeeded first have made what the others need.
+        for maker in [maker for maker in self._first_writers() if maker.key not in self._worked]:
+            yield from self._first_turn(maker)
         if self._plan.piles_up:
             yield from self._until(
                 end - MANY_RECORDS - _READS_OF_MANY_RECORDS, lambda: self._any_turn(liking)
@@ -203,7 +207,16 @@ class Walk(Replay):
             yield from self._turn(
                 maker, self._from_known(maker, bases), repairs=self._chance.choice((0, 0, 2))
             )
-            return
+        else:
+            yield from self._first_turn(maker)
+
+    def _first_writers(self) -> list[ArgumentMaker]:
+        makers = {maker.key: maker for maker in self._operations.callable()}
+        reached = (makers[key] for key in self._operations.seeds if key in makers)
+        writers = [maker for maker in reached if not (maker.operation.reads or maker.operation.removes)]
+        return writers[: min(_FIRST_WRITERS, self._plan.length // 20)]
+
+    def _first_turn(self, maker: ArgumentMaker) -> Iterator[MadeCall]:
         seed, chance = self._operations.seeds.get(maker.key), self._chance
         first = (
             maker.again(seed.calls[-1].arguments, is_foreign=True) if seed and chance.random() < 0.5 else None
@@ -243,7 +256,10 @@ class Walk(Replay):
     def _turn(self, maker: ArgumentMaker, arguments: Arguments | None, *, repairs: int) -> Iterator[MadeCall]:
         """One call, repaired while it is refused. A write that succeeds may be repeated, or read back."""
         yield from self._made(maker, arguments)
-        for _ in range(repairs):
+        for attempt in range(3 * repairs):
+            # A refusal that has not been seen before is progress.
+            if attempt >= repairs and not maker.met_a_new_refusal:
+                break
             if arguments is None or self._succeeded or maker not in self._operations.callable():
                 break
             if maker.awaits_state and not self._operations.tallies[maker.key].succeeded:
@@ -346,4 +362,9 @@ def is_small(arguments: Arguments) -> bool:
 def _refusal(outcome: Outcome) -> str:
     if isinstance(outcome, NoAnswer):
         return outcome.reason
-    return str(outcome.error.get("message")) if isinstance(outcome, ProtocolError) else text_of(outcome.value)
+    if isinstance(outcome, ProtocolError):
+        return str(outcome.error.get("message"))
+    text = text_of(outcome.value)
+    if (body := parsed_json(text)) is None:
+        return text
+    return "\n".join(part for _, part in values(body) if isinstance(part, str)) or text

@@ -181,11 +181,12 @@ def check_fit(caller: Caller, scenario: Scenario) -> list[Finding]:
 
 
 def _server_can_run(caller: Caller, scenario: Scenario) -> bool:
-    if scenario.upstream and (caller.server.url or not caller.upstream):
+    cases = (scenario.setup, scenario.read_back)
+    needs_the_fake = scenario.upstream or any(case.uses_upstream for case in cases)
+    if needs_the_fake and (caller.server.url or not caller.upstream):
         return False
     if scenario.setup.files and caller.server.url and not caller.server.reset:
         return False
-    cases = (scenario.setup, scenario.read_back)
     return all(can_run(case, caller.server, caller.era, caller.transport, caller.config) for case in cases)
 
 

@@ -382,12 +382,8 @@ def _shares_cause(cause: DiffCause, difference: ConfirmedDiff) -> bool:
     # A client that cannot be asked meets a new question as a failure.
     if known.asks_more_or_less and known.subject == change.subject and not difference.can_be_asked:
         return change.area == "outcome"
-    for earlier in (other for other in difference.earlier if other.signature in cause.signatures):
-        changed_state = earlier.area in ("outcome", "modes") or earlier.path == "files.*"
-        if earlier.kind in ("value", "size", "order") or changed_state:
-            same_field = earlier.field_name == change.field_name != ""
-            if changed_state or same_field or earlier.words & change.words or change.area == "outcome":
-                return True
+    if any(_leads_to(other, change) for other in difference.earlier if other.signature in cause.signatures):
+        return True
     if change.kind in ("gone", "added", "type", "unanswered") or known.kind in ("gone", "added", "type"):
         return False
     # Two reads that differ only after the same write point to a write that does something else.
@@ -395,6 +391,14 @@ def _shares_cause(cause: DiffCause, difference: ConfirmedDiff) -> bool:
         return True
     alike = known.field_name == change.field_name != "" or (known.words == change.words != frozenset())
     return alike and set(difference.writers) == set(cause.first.writers) != set()
+
+
+def _leads_to(earlier: StepDiff, change: StepDiff) -> bool:
+    if earlier.area in ("outcome", "modes") or earlier.path == "files.*":
+        return True
+    same_field = earlier.field_name == change.field_name != ""
+    is_related = same_field or bool(earlier.words & change.words) or change.area == "outcome"
+    return earlier.kind in ("value", "size", "order") and is_related
 
 
 def _at_the_same_key(*changes: StepDiff) -> bool:

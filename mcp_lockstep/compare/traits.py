@@ -86,13 +86,14 @@ def differing_parts(old: Any, new: Any, place: Place = ()) -> Iterator[tuple[Pla
     elif None not in (data := (parsed_json(old), parsed_json(new))):
         yield from differing_parts(data[0], data[1], (*place, JSON))
     else:
-        before, after = old.split("\n"), new.split("\n")
-        if len(before) != len(after):
-            yield place, before, after
-        lines = zip(before[:_MOST_PARTS], after, strict=False)
-        yield from (
-            (place, one[:_LONGEST_LINE], other[:_LONGEST_LINE]) for one, other in lines if one != other
-        )
+        yield from _differing_lines(old.split("\n"), new.split("\n"), place)
+
+
+def _differing_lines(before: list[str], after: list[str], place: Place) -> Iterator[tuple[Place, Any, Any]]:
+    if len(before) != len(after):
+        yield place, before, after
+    lines = zip(before[:_MOST_PARTS], after, strict=False)
+    yield from ((place, one[:_LONGEST_LINE], other[:_LONGEST_LINE]) for one, other in lines if one != other)
 
 
 def traits(old: TimedValue, new: TimedValue, name: str) -> Iterator[Trait]:

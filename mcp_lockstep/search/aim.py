@@ -9,10 +9,11 @@ from typing import Any, Final
 
 from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.probe import Line
-from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
+from mcp_lockstep.search.arguments import ArgumentMaker
 from mcp_lockstep.search.hints import mentions
 from mcp_lockstep.search.operations import Key, Operations
 from mcp_lockstep.search.sequence import filled, names_used
+from mcp_lockstep.search.slots import Arguments
 from mcp_lockstep.search.walk import MadeCall, Plan, Seed, Walk, is_small
 
 # A changed line is tried well once so many calls were aimed at it, and half as many have run it.

@@ -3,57 +3,51 @@
 import random
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
-from mcp_lockstep.json_schema.structure import References
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
 from mcp_lockstep.search.harmless import name_at
 from mcp_lockstep.search.memory import Memory, record_key
+from mcp_lockstep.search.refusals import Refusal, read_refusal
 from mcp_lockstep.search.sequence import Operation, Start, names_used
-from mcp_lockstep.search.sources import REMEMBERED, KnownValues, Slot, ValueSources, near, note_values
+from mcp_lockstep.search.slots import ABSENT, Arguments, Place, Slot, Slots, replaced, typed
+from mcp_lockstep.search.sources import REMEMBERED, KnownValues, ValueSources, near, note_values
 from mcp_lockstep.search.trials import Trial, trials_for
 
 _DEEPEST: Final = 6
 # Past so many values, a call gets nothing that is optional. A schema that refers to itself has no end.
 _MOST_VALUES: Final = 120
-_MOST_SLOTS: Final = 200
 _ATTEMPTS: Final = 8
 _SCALARS: Final = ("string", "integer", "number")
-_ABSENT: Final = object()
-_UNKNOWN: Final = r"(?i)not[ _]found|n[o']t exist|(?<!has )(?<!holds )(?<!contains )\bno \w|unknown"
-_REJECTS: Final = rf"{_UNKNOWN}|invalid|out of range|must|exists|needs|requires|give "
-
-Arguments = dict[str, Any]
-_Pointer = tuple[str | int, ...]
 
 
 class ArgumentMaker:
     def __init__(self, operation: Operation, known: KnownValues, seed: str) -> None:
         self.operation, self._known, self._seed = operation, known, seed
         self.key = (str(operation.kind), operation.name)
-        self._references = References(operation.schema)
+        self._slots = Slots(operation.schema, random.Random(seed))
         self._sources = ValueSources(operation, known)
-        self._used: dict[_Pointer, str] = {}
+        self._used: dict[Place, str] = {}
         """The source of each new value in the call that was made last."""
         self._chosen: list[Any] = []
         """The values of the call that is being made, with which its other values should belong."""
         self._unprobed: dict[tuple[str, ...], list[Any]] = {}
         """By place, the values that no call has had yet."""
         self._blamed: list[Slot] = []
-        self._met_by_guesses: set[str] = set()
-        self._refusals: set[str] = set()
+        self._refusals: dict[str, bool] = {}
+        """Each kind of refusal so far, and whether a value that the server had not given has met it."""
         self.met_a_new_refusal = False
         self.awaits_state = False
         """Whether the last call was refused for the state of its record, which other calls may change."""
         self._aimed_at: set[str] = set()
         self._named: set[tuple[str, ...]] = set()
+        """The places that the changed line names."""
         self._chance, self._memory = random.Random(seed), Memory(Start(), {})
         self._optional, self._plain, self._room, self._list_size = 0.0, True, 0, 1
 
@@ -63,19 +57,21 @@ class ArgumentMaker:
 
     @cached_property
     def takes_paths(self) -> bool:
-        return any(vocabulary.names_a_path(name, self.operation.about) for name in self._root["properties"])
+        return any(
+            vocabulary.names_a_path(name, self.operation.about) for name in self._slots.top["properties"]
+        )
 
     @property
     def required(self) -> list[str]:
-        return list(self._root["required"])
+        return list(self._slots.top["required"])
 
     @property
     def names(self) -> Collection[str]:
         """The names of the arguments."""
-        return list(self._root["properties"])
+        return list(self._slots.top["properties"])
 
     def begin(self, chance: random.Random, memory: Memory) -> None:
-        self._chance, self._memory = chance, memory
+        self._chance, self._slots.chance, self._memory = chance, chance, memory
         self._sources.begin(chance, memory)
 
     def aim_at(self, base: Arguments, source: str) -> None:
@@ -84,7 +80,7 @@ class ArgumentMaker:
             return
         self._aimed_at.add(source)
         self._known.limits.trust(self._known.edited)
-        for slot in {slot.general: slot for slot, _ in self._slots(base)}.values():
+        for slot in {slot.general: slot for slot, _ in self._slots.of(base)}.values():
             self._unprobed.pop(slot.general, None)
             if slot.schema["type"] in _SCALARS:
                 self._probes(slot)[:0] = self._sources.edit_probes(slot)
@@ -102,7 +98,7 @@ class ArgumentMaker:
                 if follows
                 else []
             )
-            made = self._value(Slot((), self._view(self.operation.schema, ())))
+            made = self._value(self._slots.root())
             return self._about_the_last(made) if follows and isinstance(made, dict) else made
 
         made = self._usable(make, optional=optional, plain=plain)
@@ -116,7 +112,7 @@ class ArgumentMaker:
         def vary() -> Any:
             made = base
             for _ in range(self._chance.choice((1, 1, 1, 2))):
-                slots = self._slots(made)
+                slots = self._slots.of(made)
                 made = self._changed(made, *self._chance.choice(slots)) if slots else made
             return made
 
@@ -124,14 +120,14 @@ class ArgumentMaker:
 
     def probing(self, base: Arguments) -> Arguments | None:
         """A call that worked, with the next value that no call has had yet, for each place in turn."""
-        slots = {slot.general: slot for slot, _ in reversed(self._slots(base))}
+        slots = {slot.general: slot for slot, _ in reversed(self._slots.of(base))}
         left = {place: self._probes(slot) for place, slot in slots.items()}
         while places := [place for place in self._unprobed if left.get(place)]:
             places = [
                 place for place in places if place in self._named and self._chance.random() < 0.7
             ] or places
             self._unprobed[places[0]] = self._unprobed.pop(places[0])
-            made = _with(base, slots[places[0]].pointer, left[places[0]].pop(0))
+            made = replaced(base, slots[places[0]].pointer, left[places[0]].pop(0))
             self._used = {}
             if made != base and self._is_usable(made):
                 return dict(made)
@@ -147,9 +143,11 @@ class ArgumentMaker:
             made, old = refused, dict(values(refused))
             for slot in chance.sample(blamed, chance.choice((1, 1, len(blamed)))):
                 self._chosen = _leaves(made, without=slot.pointer)
-                is_dropped = slot.pointer in old and self._is_optional(made, slot) and chance.random() < 0.5
-                new = _ABSENT if is_dropped else self._value(slot, old.get(slot.pointer))
-                made = _with(made, slot.pointer, new)
+                is_dropped = (
+                    slot.pointer in old and self._slots.is_optional(made, slot) and chance.random() < 0.5
+                )
+                new = ABSENT if is_dropped else self._value(slot, old.get(slot.pointer))
+                made = replaced(made, slot.pointer, new)
             return made if made != refused else None
 
         kept = dict(self._used)
@@ -164,12 +162,12 @@ class ArgumentMaker:
 
         def redraw() -> Any:
             made = base
-            for slot, value in self._slots(base):
+            for slot, value in self._slots.of(base):
                 if isinstance(value, str) and (
                     self._is_gone(slot.name, value) or (is_foreign and names_used(value) - {"scratch"})
                 ):
                     self._chosen = _leaves(made, without=slot.pointer)
-                    made = _with(made, slot.pointer, self._value(slot))
+                    made = replaced(made, slot.pointer, self._value(slot))
             return made
 
         return self._usable(redraw)
@@ -181,7 +179,7 @@ class ArgumentMaker:
         calls = (
             base | {name: known.written}
             for known in cursors
-            for name in self._root["properties"]
+            for name in self._slots.top["properties"]
             if words_of(name)[-1] == words_of(known.name)[-1] and known.written != base.get(name)
         )
         return next(filter(self._is_usable, calls), None)
@@ -197,45 +195,35 @@ class ArgumentMaker:
         return made if self._is_safe(made) and self.is_valid(made) == (trial.kind != "invalid") else None
 
     def learn(self, arguments: Arguments, refusal: str | None) -> None:
-        """Credit the sources of a call's new values, and blame those that its refusal points to."""
+        """Credit the sources of a call's new values, or blame those that its refusal points to."""
         self._blamed, self.awaits_state, self.met_a_new_refusal = [], False, False
         self._sources.forget_refusal()
-        if refusal is None:
-            note_values(self._known.worked, arguments)
-            self._sources.has_worked = True
-            for pointer, label in self._used.items():
-                self._sources.count(name_at(pointer), label, 1)
-            self._used = {}
+        if refusal is not None:
+            slots = self._slots.of(arguments)
+            self._blame(read_refusal(refusal, self.operation.name, slots, self._memory.values), slots)
             return
-        self._blamed = self._pointed_to(arguments, refusal)
-        # What a refusal quotes of the call is no suggestion.
-        for text in sorted({*self._texts(arguments), self.operation.name}, key=lambda own: (-len(own), own)):
-            refusal = (
-                re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", " ", refusal, count=1) if text[2:] else refusal
-            )
-        places = [slot.pointer for slot in self._blamed] or [()]
-        used = {at: label for at, label in self._used.items() if any(at[: len(own)] == own for own in places)}
-        kind = re.sub(r"\d+", "", refusal[:200])
-        self.met_a_new_refusal = kind not in self._refusals
-        self._refusals.add(kind)
+        note_values(self._known.worked, arguments)
+        self._sources.has_worked = True
+        for place, label in self._used.items():
+            self._sources.count(name_at(place), label, 1)
+        self._used = {}
+
+    def _blame(self, refusal: Refusal, slots: list[tuple[Slot, Any]]) -> None:
+        used = {place: label for place, label in self._used.items() if refusal.may_mean(place)}
+        self._blamed, self.met_a_new_refusal = list(refusal.blamed), refusal.kind not in self._refusals
+        was_guessed = not all(label.startswith(REMEMBERED) for label in used.values())
+        self._refusals[refusal.kind] = self._refusals.get(refusal.kind, False) or was_guessed
         # A refusal that only values from the server's own answers have met is about a record's state.
-        if all(label.startswith(REMEMBERED) for label in used.values()):
-            self.awaits_state = (
-                bool(used) and kind not in self._met_by_guesses and not re.search(_REJECTS, refusal)
-            )
-        else:
-            self._met_by_guesses.add(kind)
-        for pointer, label in self._used.items():
-            if self.awaits_state or pointer in used:
-                self._sources.count(name_at(pointer), label, 0.6 * self.awaits_state, 1 / len(used))
-        self._known.picky.update(name_at(pointer) for pointer in used if self._plain)
-        for slot, value in self._slots(arguments):
-            if slot.pointer in places and isinstance(value, str) and re.search(_UNKNOWN, refusal):
+        self.awaits_state = bool(used) and not (self._refusals[refusal.kind] or refusal.rejects_a_value)
+        for place in self._used if self.awaits_state else used:
+            self._sources.count(name_at(place), self._used[place], 0.6 * self.awaits_state, 1 / len(used))
+        self._known.picky.update(name_at(place) for place in used if self._plain)
+        for slot, value in slots:
+            is_blamed = slot in refusal.blamed
+            if is_blamed and isinstance(value, str) and refusal.knows_no_such_record:
                 self._memory.gone.add((slot.name, value))
-            if slot.pointer in (*places, *used) and not self.awaits_state:
-                self._sources.note_refusal(
-                    slot, value, refusal, is_named=bool(self._blamed) or len(used) == 1
-                )
+            if (is_blamed or slot.pointer in used) and not self.awaits_state:
+                self._sources.note_refusal(slot, value, refusal.text, is_named=is_blamed or len(used) == 1)
 
     def is_valid(self, arguments: Arguments) -> bool:
         try:
@@ -243,40 +231,13 @@ class ArgumentMaker:
         except Undecided:
             return True  # The server will say.
 
-    @cached_property
-    def _root(self) -> dict[str, Any]:
-        return self._merged(self.operation.schema, lambda _: None)
-
     def _is_gone(self, name: str, value: Any) -> bool:
         return isinstance(value, str) and (name, value) in self._memory.gone
-
-    def _texts(self, arguments: Any) -> set[str]:
-        filled = values(fill(arguments, self._memory.values))
-        return {
-            part for _, value in filled if isinstance(value, str) for part in (value, *value.split("/")[-1:])
-        }
-
-    def _pointed_to(self, arguments: Arguments, refusal: str) -> list[Slot]:
-        """The places whose values the refusal quotes, or else whose names it holds."""
-        said = refusal.replace(self.operation.name, "")[:600]
-        slots = self._slots(arguments)
-
-        def is_quoted(value: Any) -> bool:
-            texts = self._texts(value) if isinstance(value, str) else {str(fill(value, self._memory.values))}
-            return any(
-                text and re.search(rf"(?i)(?<![\w.]){re.escape(text[:80])}(?!\w)", said) for text in texts
-            )
-
-        quoted = [slot for slot, value in slots if type(value) in (str, int, float) and is_quoted(value)]
-        named = [
-            slot for slot, _ in slots if isinstance(slot.pointer[-1], str) and _is_named(slot.name, said)
-        ]
-        return ([slot for slot in quoted if slot in named] or [*quoted, *named])[:6]
 
     def _about_the_last(self, made: Arguments) -> Arguments:
         """The call, with each name and id that the last call also had, or gave."""
         latest = {known.name: known.written for known in reversed(self._memory.latest)}
-        for name in self._root["properties"]:
+        for name in self._slots.top["properties"]:
             is_a_name = isinstance(latest.get(name), str) or may_name_an_id(name) or "index" in name.lower()
             if (
                 name in latest
@@ -308,7 +269,7 @@ class ArgumentMaker:
 
     def _probes(self, slot: Slot) -> list[Any]:
         if slot.general not in self._unprobed:
-            members = [True, False] if slot.schema["type"] == "boolean" else _typed(slot.schema, "enum", list)
+            members = [True, False] if slot.schema["type"] == "boolean" else typed(slot.schema, "enum", list)
             empty: Any = {"array": [[]], "object": [{}]}.get(slot.schema["type"])
             self._unprobed[slot.general] = list(members or empty or self._sources.probes(slot))
         return self._unprobed[slot.general]
@@ -316,80 +277,20 @@ class ArgumentMaker:
     def _changed(self, call: Arguments, slot: Slot, value: Any) -> Any:
         chance, roll = self._chance, self._chance.random()
         self._chosen = _leaves(call, without=slot.pointer)
-        if value is not _ABSENT and roll < 0.15 and self._is_optional(call, slot):
-            return _with(call, slot.pointer, _ABSENT)
+        if value is not ABSENT and roll < 0.15 and self._slots.is_optional(call, slot):
+            return replaced(call, slot.pointer, ABSENT)
         if isinstance(value, list) and value and roll < 0.8:
-            item = self._value(self._child(slot, len(value)))
+            item = self._value(self._slots.child(slot, len(value)))
             forms = ([*value, item], [item, *value], [*value, value[0]], value[::-1], value[1:])
-            return _with(call, slot.pointer, chance.choice(forms))
+            return replaced(call, slot.pointer, chance.choice(forms))
         if type(value) in (str, int, float) and roll > 0.8 and "enum" not in slot.schema:
-            return _with(call, slot.pointer, near(value, chance))
-        return _with(call, slot.pointer, self._value(slot, value))
-
-    def _is_optional(self, call: Arguments, slot: Slot) -> bool:
-        above = (other.schema for other, _ in self._slots(call) if other.pointer == slot.pointer[:-1])
-        return slot.pointer[-1] not in next(above, self._root)["required"]
-
-    def _slots(self, arguments: Arguments) -> list[tuple[Slot, Any]]:
-        """Each value of a call with its place, and the optional places that it leaves empty."""
-
-        def below(slot: Slot, value: Any) -> Iterator[tuple[Slot, Any]]:
-            parts = dict(enumerate(value[:3])) if isinstance(value, list) else {}
-            if isinstance(value, dict):
-                parts = dict.fromkeys(slot.schema["properties"], _ABSENT) | value
-            for key, part in parts.items():
-                child = self._child(slot, key, part)
-                yield child, part
-                yield from below(child, part)
-
-        return list(islice(below(Slot((), self._view(self.operation.schema, ())), arguments), _MOST_SLOTS))
-
-    def _child(self, slot: Slot, key: str | int, value: Any = _ABSENT) -> Slot:
-        schema = slot.schema
-        if isinstance(key, str):
-            own = schema["properties"].get(key, schema.get("additionalProperties"))
-            return Slot((*slot.pointer, key), self._view(own, (key,), value))
-        places = _typed(schema, "prefixItems", list) or _typed(schema, "items", list)
-        view = self._view(places[key] if key < len(places) else schema.get("items"), (key,), value)
-        return Slot((*slot.pointer, key), {"description": schema.get("description", ""), **view})
-
-    def _view(self, schema: Any, at: _Pointer, value: Any = _ABSENT) -> dict[str, Any]:
-        """The schema with one alternative of each union and one type: those of the value, if it has one."""
-        kind = None if value is _ABSENT or names_used(value) else _TYPE_NAMES.get(type(value))
-
-        def choose(options: list[Any]) -> Any:
-            fitting = [option for option in options if kind and kind in (option, _type_of(option))]
-            weights = [0.05 if _type_of(option) == "null" else 1 for option in fitting or options]
-            return self._chance.choices(fitting or options, weights)[0]
-
-        view = self._merged(schema, choose)
-        kinds = view.get("type") or (
-            "object" if view["properties"] or not at else [kind] if kind else _ANY_TYPE
-        )
-        view["type"] = choose(kinds) if isinstance(kinds, list) else kinds
-        return view if isinstance(view["type"], str) else view | {"type": "string"}
-
-    def _merged(self, schema: Any, choose: Callable[[list[Any]], Any]) -> dict[str, Any]:
-        """The schema with its references and `allOf` merged in, and the chosen alternative of each union."""
-        merged: dict[str, Any] = {"properties": {}, "required": []}
-        pending = [schema]
-        for part in pending:
-            if not isinstance(part, dict) or len(pending) > 30:
-                continue
-            merged |= {key: value for key, value in part.items() if key not in merged}
-            merged["properties"] = {**_typed(part, "properties", dict), **merged["properties"]}
-            merged["required"] += [name for name in _typed(part, "required", list) if isinstance(name, str)]
-            pending += _typed(part, "allOf", list)
-            if "$ref" in part and (target := self._references.follow(part, part["$ref"])):
-                pending.append(target[1])
-            if options := _typed(part, "anyOf", list) or _typed(part, "oneOf", list):
-                pending.append(choose(options))
-        return merged
+            return replaced(call, slot.pointer, near(value, chance))
+        return replaced(call, slot.pointer, self._value(slot, value))
 
     def _value(self, slot: Slot, other_than: Any = None) -> Any:
         chance, schema, kind = self._chance, slot.schema, slot.schema["type"]
         self._room -= 1
-        if members := [schema["const"]] if "const" in schema else _typed(schema, "enum", list):
+        if members := [schema["const"]] if "const" in schema else typed(schema, "enum", list):
             return chance.choice(members)
         if kind in _SCALARS:
             return self._scalar(slot, other_than)
@@ -416,20 +317,20 @@ class ArgumentMaker:
             keys = self._sources.field_names(slot)
             names = [key for rank, key in enumerate(keys[:12]) if chance.random() < 2.5 / (3 + rank)]
         return {
-            name: self._value(self._child(slot, name))
+            name: self._value(self._slots.child(slot, name))
             for name in dict.fromkeys([*names, *schema["required"]])
         }
 
     def _list(self, slot: Slot) -> list[Any]:
         chance, schema = self._chance, slot.schema
         size = self._list_size if self._plain else chance.choice((0, 1, 2, 3, 4, 5, 12 // len(slot.pointer)))
-        size = min(size if self._room > 0 else 0, _typed(schema, "maxItems", int) or size)
-        size = max(size, min(_typed(schema, "minItems", int), 50))
-        size = len(_typed(schema, "prefixItems", list) or _typed(schema, "items", list)) or size
+        size = min(size if self._room > 0 else 0, typed(schema, "maxItems", int) or size)
+        size = max(size, min(typed(schema, "minItems", int), 50))
+        size = len(typed(schema, "prefixItems", list) or typed(schema, "items", list)) or size
         items, before = [], len(self._chosen)
         for index in range(size):
             del self._chosen[before:]  # The items of a list do not belong together.
-            items.append(self._value(self._child(slot, index)))
+            items.append(self._value(self._slots.child(slot, index)))
         return items
 
     def _scalar(self, slot: Slot, other_than: Any) -> Any:
@@ -447,49 +348,6 @@ class ArgumentMaker:
         return found
 
 
-_ANY_TYPE: Final = ["string", "string", "integer", "number"]
-_TYPE_NAMES: Final = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-}
-
-
-def _is_named(name: str, refusal: str) -> bool:
-    """Whether a refusal names an argument, or what that stands for, as "No such task" does `task_id`."""
-    *subject, last = words_of(name)
-    is_a_reference = subject and last in ("id", "ids", "name", "path", "index", "key")
-    return hints.mentions(refusal, " ".join(subject) if is_a_reference else name)
-
-
-def _type_of(option: Any) -> Any:
-    return option.get("type") if isinstance(option, dict) else option
-
-
-def _leaves(call: Arguments, without: _Pointer) -> list[str]:
+def _leaves(call: Arguments, without: Place) -> list[str]:
     others = ((at, value) for at, value in values(call) if at[: len(without)] != without)
     return [record_key(name_at(at), value) for at, value in others if type(value) in (str, int)]
-
-
-def _with(value: Any, pointer: _Pointer, new: Any) -> Any:
-    """The value with a part replaced or taken out. A place that is no longer there changes nothing."""
-    key, rest = pointer[0], pointer[1:]
-    parts = dict(enumerate(value)) if isinstance(value, list) else value
-    if (
-        not isinstance(parts, dict)
-        or (rest and key not in parts)
-        or isinstance(value, list) == isinstance(key, str)
-    ):
-        return value
-    changed = parts | {key: _with(parts[key], rest, new) if rest else new}
-    kept = {name: part for name, part in changed.items() if part is not _ABSENT}
-    return list(kept.values()) if isinstance(value, list) else kept
-
-
-def _typed(schema: Mapping[str, Any], keyword: str, kind: type) -> Any:
-    """The keyword's value, or an empty one where a faulty schema has another type."""
-    value = schema.get(keyword)
-    return value if type(value) is kind else kind()

@@ -18,6 +18,7 @@ from mcp_lockstep.search import hints, vocabulary
 from mcp_lockstep.search.harmless import Limits, name_at, runs_code
 from mcp_lockstep.search.memory import LONGEST_REUSED, PATH, Known, Memory, full_name, recent, record_key
 from mcp_lockstep.search.sequence import SCRATCH, Operation, Start, names_used
+from mcp_lockstep.search.slots import Slot
 
 REMEMBERED: Final = "known"
 """How the name of each source begins that gives what the sequence has sent or been given."""
@@ -51,24 +52,6 @@ _TYPES: Final[dict[str, tuple[type, ...]]] = {
 
 _Source = tuple[str, float, Callable[[], Any]]
 """A source of values: the name under which its successes are counted, its first odds, and a getter."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A place in a call's arguments."""
-
-    pointer: tuple[str | int, ...]
-    schema: Mapping[str, Any]
-    """The place's schema, with its references merged in and with one type."""
-
-    @property
-    def name(self) -> str:
-        return name_at(self.pointer)
-
-    @property
-    def general(self) -> tuple[str, ...]:
-        """The place without its positions in lists."""
-        return tuple(part if isinstance(part, str) else "" for part in self.pointer)
 
 
 def _by_name() -> defaultdict[str, list[Any]]:

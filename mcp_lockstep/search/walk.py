@@ -14,7 +14,7 @@ from mcp_lockstep.cases.playback import StepRequest
 from mcp_lockstep.cases.volatile import may_name_an_id, parsed_json, words_of
 from mcp_lockstep.documents.walk import strings, values, with_texts
 from mcp_lockstep.search import vocabulary
-from mcp_lockstep.search.arguments import ArgumentMaker, Arguments
+from mcp_lockstep.search.arguments import ArgumentMaker
 from mcp_lockstep.search.memory import LONGEST_REUSED, Memory
 from mcp_lockstep.search.operations import Key, Operations
 from mcp_lockstep.search.sequence import (
@@ -29,6 +29,7 @@ from mcp_lockstep.search.sequence import (
     succeeded,
     with_providers,
 )
+from mcp_lockstep.search.slots import Arguments
 
 # More records than the usual page holds.
 MANY_RECORDS: Final = 55

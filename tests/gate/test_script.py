@@ -129,7 +129,7 @@ def test_bad_usage_is_refused_before_anything_runs(repo):
 
 def test_a_conflict_or_an_exit_in_the_local_noxfile_stops_the_run(repo):
     with edited(repo / ".github/workflows/ci.yml", "name: CI", "<<<<<<< before updating\nname: CI"):
-        assert "ci.yml:3: a conflict marker" in gate(repo, "plain", code=2)
+        assert re.search(r"ci.yml:\d+: a conflict marker", gate(repo, "plain", code=2))
     with edited(repo / "noxfile_local.py", "import os", "raise SystemExit(0)"):
         assert gate(repo, code=2) == "error: noxfile_local.py:2: cannot be loaded: SystemExit: 0\n"
 

@@ -329,6 +329,8 @@ class _Comparer:
         usual = min(max(CALLS_FOR_EACH_OPERATION * operations, FEWEST_CALLS), MOST_CALLS)
         calls = self._settings.calls or usual
         later = max(round(calls * _LATER_ERA_SHARE), _FEWEST_FOR_EACH_OPERATION * operations)
+        if explorer.ends_early and not (self._aim and self._aim.has_unreached):
+            later = _FEWEST_FOR_EACH_OPERATION * operations
         return min(later, calls) if self._explorations else calls
 
     def _call_added(

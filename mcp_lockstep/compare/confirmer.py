@@ -89,7 +89,7 @@ class DifferenceConfirmer:
             forks = self._examine(runs, ignored)
             if forks is None:  # State outlived a reset that spared the process.
                 forks = set()
-            elif not forks or not passes_left:
+            elif not (forks and passes_left and self._may_differ_further(new, forks)):
                 break
             sequence = replace(
                 sequence, steps=tuple(s for n, s in enumerate(sequence.steps) if n not in forks)
@@ -197,6 +197,16 @@ class DifferenceConfirmer:
             self._explorer.retire(*fork.subject)
         later = (n for n, step in enumerate(steps) if runs.subject(step) in fatal and n > forks[0].index)
         return {fork.index for fork in forks}.union(later)
+
+    def _may_differ_further(self, new: Transcript, forks: set[int]) -> bool:
+        """Whether a call after the first of these steps, and beside them, may have run changed code."""
+        later = (seen for index, seen in new.steps.items() if index > min(forks) and index not in forks)
+        runs_an_edit, last = self.runs_an_edit, new.steps[max(new.steps)]
+        if not runs_an_edit or last.status == "no answer":
+            return True
+        return any(
+            runs_an_edit(seen.lines) or (seen.status == "success" and not seen.lines) for seen in later
+        )
 
     def _is_new(self, runs: Runs, ignored: Collection[Step], change: StepDiff) -> bool:
         focus, steps = self._explorer.focus, runs.sequence.steps

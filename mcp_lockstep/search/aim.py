@@ -64,6 +64,10 @@ class Aim:
     def is_open(self) -> bool:
         return any(map(self._is_open, self._targets))
 
+    @property
+    def has_unreached(self) -> bool:
+        return any(not target.hits and target.line not in self._in_new_code for target in self._targets)
+
     def note(self, walk: Walk, lines: Mapping[int, frozenset[Line]]) -> None:
         """Take in the lines that each step of a walk ran."""
         steps: dict[_Way, list[int]] = {}

@@ -32,7 +32,7 @@ _FEWEST_AFTER_A_CASE: Final = 5
 _UNWILLING_SHARE: Final = 0.15
 # An operation has had its turn once so many of its calls have succeeded, or so many have been made.
 _ENOUGH_SUCCESSES: Final = 2
-_ENOUGH_TRIES: Final = 45
+_ENOUGH_TRIES: Final = 36
 
 
 def must_succeed(step: Step) -> bool:

@@ -246,7 +246,9 @@ def test_init_commits_no_credential_and_check_then_passes(lockstep, serve, folde
     settings = (folder / "lockstep.yml").read_text()
     assert f"{url}?key=${{KEY}}" in settings
     assert "Bearer ${TOKEN}" in settings
-    assert not [path for path in folder.rglob("*.*") if path.is_file() and TOKEN in path.read_text()]
+    assert not [
+        path for path in folder.rglob("*.*") if path.is_file() and TOKEN.encode() in path.read_bytes()
+    ]
     run = lockstep("check", "--format", "json")
     assert (run.code, run.rules) == (0, [])
     assert run.report["cases"]["server"] > 0

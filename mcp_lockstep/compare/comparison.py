@@ -136,6 +136,7 @@ class _Comparer:
         self._old_libraries = Libraries()
         self._probe: Probe | None = None
         self._aim: Aim | None = None
+        self._edits_run: dict[frozenset[Line], frozenset[Line]] = {}
         self.stack = ExitStack()
         self._left_out: list[str] = []
 
@@ -257,7 +258,7 @@ class _Comparer:
             explorer.ends_early = not (edits.is_opaque or settings.calls or (edits.edits and not edits.lines))
             excuse = partial(_is_approved, offered, settings.approved)
             confirmer = DifferenceConfirmer(pair, explorer, self._causes, self._tick, excuse)
-            confirmer.runs_an_edit = self._runs_an_edit if explorer.ends_early else None
+            confirmer.edits_in = self._edits_in if explorer.ends_early else None
             first = next(iter(self._explorations.values()), None)
             exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
             self._explorations[era] = exploration
@@ -321,8 +322,11 @@ class _Comparer:
         self._cases += [case for case in cases if case not in self._cases]
         return cases
 
-    def _runs_an_edit(self, lines: frozenset[Line]) -> bool:
-        return any(self._edits.distance(target, lines) == 0 for target in self._edits.lines)
+    def _edits_in(self, lines: frozenset[Line]) -> frozenset[Line]:
+        if lines not in self._edits_run:
+            targets = (target for target in self._edits.lines if self._edits.distance(target, lines) == 0)
+            self._edits_run[lines] = frozenset(targets)
+        return self._edits_run[lines]
 
     def _budget(self, explorer: Explorer) -> int:
         operations = len(explorer.makers)

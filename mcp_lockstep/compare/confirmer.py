@@ -49,8 +49,8 @@ class DifferenceConfirmer:
         self.lasting: LastingState | None = None
         self.unconfirmed: set[str] = set()
         """The names of what showed a difference on the new side alone, but too seldom to prove it."""
-        self.runs_an_edit: Callable[[frozenset[Line]], bool] | None = None
-        """Whether a call that ran these lines ran changed code. None if more than code has changed."""
+        self.edits_in: Callable[[frozenset[Line]], frozenset[Line]] | None = None
+        """Gives the changed lines among those that a call ran. None if more than code has changed."""
         self._failed_tries: Counter[Signature] = Counter()
         self._traits = TraitCounts()
         self._doing = ""
@@ -201,12 +201,10 @@ class DifferenceConfirmer:
     def _may_differ_further(self, new: Transcript, forks: set[int]) -> bool:
         """Whether a call after the first of these steps, and beside them, may have run changed code."""
         later = (seen for index, seen in new.steps.items() if index > min(forks) and index not in forks)
-        runs_an_edit, last = self.runs_an_edit, new.steps[max(new.steps)]
-        if not runs_an_edit or last.status == "no answer":
+        edits_in, last = self.edits_in, new.steps[max(new.steps)]
+        if not edits_in or last.status == "no answer":
             return True
-        return any(
-            runs_an_edit(seen.lines) or (seen.status == "success" and not seen.lines) for seen in later
-        )
+        return any(edits_in(seen.lines) or (seen.status == "success" and not seen.lines) for seen in later)
 
     def _is_new(self, runs: Runs, ignored: Collection[Step], change: StepDiff) -> bool:
         focus, steps = self._explorer.focus, runs.sequence.steps
@@ -239,22 +237,21 @@ class DifferenceConfirmer:
         return changes, against_two
 
     def _absorb_consequence(self, runs: Runs, change: StepDiff, changes: list[StepDiff]) -> None:
-        """A call that ran no changed code only shows what an earlier one did, and needs no proof."""
-        seen, steps, runs_an_edit = runs.news[0].steps, runs.sequence.steps, self.runs_an_edit
-        if not runs_an_edit or not seen[change.index].lines or runs_an_edit(seen[change.index].lines):
+        """Add a change to a known cause, with no proof of its own, if the lines that ran leave no other."""
+        seen, steps, edits_in = runs.news[0].steps, runs.sequence.steps, self.edits_in
+        if not edits_in or not seen[change.index].lines:
             return
-        earlier = (index for index in seen if index < change.index and runs_an_edit(seen[index].lines))
-        suspects = {runs.subject(steps[index]) for index in earlier if self._explorer.writes(steps[index])}
-        shown = {other.subject: other for other in changes if other.index < change.index}
+        ran = {index: edits_in(seen[index].lines) for index in seen if index <= change.index}
+        shown = {other.subject: other for other in changes if self.causes.explain(other)}
+        if len(frozenset().union(*ran.values())) == 1:  # One changed statement is one cause.
+            suspects = [other.subject for other in shown.values() if other.index <= change.index][:1]
+        else:  # A call that ran no changed code only shows what an earlier write did.
+            writes = (steps[index] for index in ran if ran[index] and self._explorer.writes(steps[index]))
+            suspects = [] if ran[change.index] else sorted(set(map(runs.subject, writes)))
         # A changed write that has shown no difference itself may have a fault of its own.
-        causes = [self.causes.explain(shown[write]) if write in shown else None for write in sorted(suspects)]
-        if (
-            causes
-            and all(causes)
-            and causes[0]
-            and severity(change)[0] >= severity(causes[0].first.change)[0]
-        ):
-            causes[0].signatures.add(change.signature)
+        cause = self.causes.explain(shown[suspects[0]]) if suspects and shown.keys() >= {*suspects} else None
+        if cause and severity(change)[0] >= severity(cause.first.change)[0]:
+            cause.signatures.add(change.signature)
 
     def _count_traits(self, runs: Runs, exact: list[StepDiff], is_new: Callable[[StepDiff], bool]) -> None:
         known = [change for change in exact if self.causes.explain(change)]

@@ -31,7 +31,7 @@ def probe_reset(side: Side, sequence: Sequence, first: Transcript, opening: int)
     reads = replace(sequence, steps=sequence.steps[:opening])
     return not (
         _lasts(side, Runs(sequence, [kept_running, restarted], [first]), "succeeds")
-        or (opening and _lasts(side, Runs(reads, [restarted], [first]), "size"))
+        or (opening and _lasts(side, Runs(reads, [side.replay(reads, restart=True)], [first]), "size"))
     )
 
 

@@ -155,7 +155,7 @@ class ValueSources:
 
     def probes(self, slot: Slot) -> list[Any]:
         """The values that deserve one call each, the likeliest to matter first."""
-        kinds = [self.described(slot), self._asked_for[slot.name], self._odd(slot), self._usual(slot)]
+        kinds = [[""], self.described(slot), self._asked_for[slot.name], self._odd(slot), self._usual(slot)]
         kinds += [self._literals(slot.name)] if not runs_code(slot.name) else []
         ranked = (
             (rank, value)

@@ -243,7 +243,7 @@ class Walk(Replay):
         chance, roll = self._chance, self._chance.random()
         base = chance.choice([bases[0], bases[0], *bases[-3:]])
         base = maker.again(base) or base
-        if roll < 0.3 and (
+        if (roll < 0.3 or len(bases) == 1) and (
             probe := maker.probing(self._renamed(base) if maker.key in self._operations.creators else base)
         ):
             return probe

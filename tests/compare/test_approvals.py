@@ -159,6 +159,7 @@ def test_the_reason_for_a_new_tool_reaches_the_release_notes(lockstep, notes):
 
 def test_an_approval_lapses_when_more_calls_fail_in_the_same_place(compare):
     change(REFUSES_EMPTY)
+    assert compare().rules == ["call-now-fails"]
     assert compare("--reason=An empty query is refused.").code == 0
     change(REFUSES_ALL)
     lapsed = compare()

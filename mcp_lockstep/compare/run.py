@@ -179,7 +179,7 @@ def _compare_twins(request: CompareRequest, selection: Selection) -> Report:
     for part in (part for part in selection.parts(attrgetter("contract")) if part.servers[1:]):
         settings = _settings(request, part)
         first, *others = part.installed().servers
-        reports.append(_report(((first, other) for other in others), settings))
+        reports.append(_report(((first, other) for other in others), settings, "ignored"))
     if not reports:
         cause = f"{selection.config.file} has no two servers that share a contract"
         raise InputError(f"{cause}; give --base, or --old and --new")

@@ -49,8 +49,11 @@ class Edits:
     def __init__(self, old: OwnCode, new: OwnCode) -> None:
         self.code = new
         before, after = ({code.name_of(file): file for file in code.files} for code in (old, new))
-        if len(before) == len(after) == 1:  # Two scripts may lie in one folder.
+        is_one_language = len({file.suffix for file in (*old.files, *new.files)}) == 1
+        if len(before) == len(after) == 1 and is_one_language:  # Two scripts may lie in one folder.
             before = dict(zip(after, before.values(), strict=True))
+        if before.keys().isdisjoint(after):  # These are two programs, and neither is an edit of the other.
+            before = {}
         changed = _differing(before, after)
         self.is_opaque = not (before and after) or _differs_elsewhere(old, new)
         """Whether something else differs too, whose effect no line shows: data, a dependency, an option."""

@@ -141,4 +141,7 @@ def test_no_rule_lacks_its_pair():
     elsewhere |= {"arguments-required", "call-metadata-refused"}
     # In compare/test_generated_sequences.py.
     elsewhere |= {"tool-not-reached"}
+    # In upstream/.
+    elsewhere |= {"request-not-allowed", "argument-not-allowed"}
+    elsewhere |= {"refused-write-succeeds", "write-repeated", "upstream-failure-hidden"}
     assert paired | elsewhere | (rules & {row[1] for row in REPORTED}) == rules

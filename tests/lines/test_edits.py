@@ -160,3 +160,12 @@ def test_a_file_of_the_repository_counts_outside_the_project_too(tmp_path, besid
         project.with_name(beside).write_text(side)
         sides.append(OwnCode(Server(side, ("run",), project), project, [project / "main.py"]))
     assert Edits(*sides).is_opaque == is_opaque
+
+
+def test_a_server_in_another_language_is_no_edit_of_the_first(tmp_path):
+    sides = []
+    for language, text in list(SOURCES.items())[:2]:
+        (file := tmp_path / f"main.{language}").write_text(text)
+        sides.append(OwnCode(Server(language, ("run", str(file)), tmp_path), tmp_path, [file]))
+    edits = Edits(*sides)
+    assert (edits.is_opaque, edits.edits) == (True, [])

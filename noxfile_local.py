@@ -1,6 +1,7 @@
 """The sessions for working on mcp-lockstep itself. A generated repo does not get this file."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from mcp_lockstep.gate import open_gate
@@ -50,6 +51,7 @@ def run_tests(cell: Cell, *usual: str) -> None:
     cell.node_projects()
     cell.node_project("inspector")
     report = f"--junitxml={cell.reports / cell.session.name}.xml"
+    cell = replace(cell, deadline_seconds=75 * 60)
     chosen = cell.session.posargs or [*usual, "--durations=10", report]
     cell.run("python", "-m", "pytest", "-c", "tests/pytest.ini", *chosen, project=with_dev_tools(cell))
 

@@ -65,6 +65,8 @@ class Cell:
     node: str
     era: Era | None
     reports: Path
+    deadline_seconds: int = DEADLINE_SECONDS
+    """How long each of its commands may take."""
 
     def python_projects(self) -> list[Project]:
         folders = dict.fromkeys(server.cwd for server in self.servers if server.install == "uv")
@@ -294,8 +296,9 @@ class Cell:
             on_output=on_output,
             grace=GRACE_SECONDS,
         ) as child:
-            if not child.wait(DEADLINE_SECONDS):
-                self.session.error(f"{command[0]} did not finish within {DEADLINE_SECONDS // 60} minutes")
+            if not child.wait(self.deadline_seconds):
+                minutes = self.deadline_seconds // 60
+                self.session.error(f"{command[0]} did not finish within {minutes} minutes")
             child.finish()
         return child.exit_code or 0
 

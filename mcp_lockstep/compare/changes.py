@@ -14,7 +14,16 @@ from mcp_lockstep.client.shapes import META
 from mcp_lockstep.compare.requests import meanings
 from mcp_lockstep.compare.side import Observation, Transcript
 from mcp_lockstep.compare.traits import ABSENT, TimedValue, Trait, differing_parts, traits
-from mcp_lockstep.compare.values import JSON, Normaliser, Place, ValueKind, departures, plain
+from mcp_lockstep.compare.values import (
+    JSON,
+    JsonText,
+    Normaliser,
+    Place,
+    ValueDiff,
+    ValueKind,
+    departures,
+    plain,
+)
 from mcp_lockstep.documents import spell
 from mcp_lockstep.documents.walk import member, strings, values
 from mcp_lockstep.driver.error_text import reports_failure
@@ -282,10 +291,21 @@ class _StepComparison:
         if len(set(spelt)) == 1 or len({normaliser.text(text) for normaliser, text in pairs}) == 1:
             return
         *olds, new = (normaliser.value(own) for normaliser, own in zip(self._normalisers, raw, strict=True))
-        for found in departures(olds, new, (), lambda place, size: self._noise(area, place, in_size=size)):
+        for departure in departures(
+            olds, new, (), lambda place, size: self._noise(area, place, in_size=size)
+        ):
+            found = self._as_text(departure)
             keys = self._data_keys(found.place)
             where = (self._index, self._subject, found.kind, area, found.place)
             yield StepDiff(*where, tuple(found.olds), found.new, keys, olds[0])
+
+    def _as_text(self, found: ValueDiff) -> ValueDiff:
+        """An argument that comes back is text to the server, even if it happens to spell JSON."""
+        texts = [
+            old.text for old in found.olds if isinstance(old, JsonText) and old.text.lower() in self._sent
+        ]
+        is_echo = found.kind == "type" and isinstance(found.new, str) and len(texts) == len(found.olds)
+        return ValueDiff("value", found.place, texts, found.new) if is_echo else found
 
     def _data_keys(self, place: Place) -> tuple[str, ...]:
         keys = (part for part in place[1:] if isinstance(part, str) and part not in (JSON, "text"))

@@ -109,8 +109,8 @@ def test_a_bad_address_is_named_with_its_line(address, lockstep, user):
 def test_runs_that_share_a_reset_take_turns(reset, waits, tmp_path, monkeypatch):
     monkeypatch.setenv("MCP_LOCKSTEP_CACHE", str(tmp_path))
     script = (
-        "from mcp_lockstep.launch import turns; turns._QUIET_SECONDS = turns._WAIT_MINUTES = 0\n"
-        f"with turns.turn([turns.Server('s', reset=({reset!r},))]): pass"
+        "from mcp_lockstep.launch import state; state._QUIET_SECONDS = state._WAIT_MINUTES = 0\n"
+        f"with state.turn([state.Server('s', reset=({reset!r},))]): pass"
     )
     root = Path(policy.__file__).parents[3]
     with turn([Server("s", reset=("wipe",))]), turn([Server("twin", reset=("wipe",))]):

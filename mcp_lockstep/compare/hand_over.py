@@ -12,6 +12,7 @@ from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.sampling import Pair
 from mcp_lockstep.compare.side import Side
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.documents.walk import with_texts
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.databases import version_of
 from mcp_lockstep.launch.services import ServiceError, Services, Stored, services_of
@@ -39,6 +40,7 @@ ROLLBACK_UNSAFE: Final = Rule(
     "the evidence passes on the new server and fails on the old.",
     fix=f"Release a version that reads the new format before one that writes it. {APPROVE_BREAK}",
 )
+_ANOTHER_FOLDER: Final = "/lockstep"
 _CONTEXTS: Final = {
     STORED_STATE_MISREAD: "on the {} that the old server left, going from the old to the new: ",
     ROLLBACK_UNSAFE: "on the {} that the new server left, going from the new back to the old: ",
@@ -173,6 +175,12 @@ def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> _Stored | Non
     data = _services(side).store() if side.caller.server.services else {}
     if 0 not in run.steps or not (data or (files and FolderWatch(scratch).files() != run.steps[0].before)):
         return None
+    # A stored path would be the scratch folder to this side alone, which no real upgrade meets.
+    files = with_texts(files, lambda text: text.replace(str(scratch), _ANOTHER_FOLDER))
+    may_hold_it = data or any(isinstance(own, bytes) and bytes(scratch) in own for own in files.values())
+    others = tuple(step for step in writes.steps if "scratch" not in names_used(step))
+    if may_hold_it and len(others) < len(writes.steps):
+        return _stored_by(side, replace(writes, steps=others), reads)
     steps = (replace(filled(s, values), captures=()) for s in reads if names_used(s) <= {"scratch", *values})
     return _Stored(writes, Sequence(replace(writes.start, files=files), tuple(steps)), data, data)
 

@@ -358,7 +358,7 @@ class ValueSources:
 
         fits = {key: fit(group[-1]) for key, group in self._memory.groups.items()}
         groups = [(" from ".join(key), self._memory.groups[key], own) for key, own in fits.items() if own]
-        others = [self._memory.groups[key][-1] for key, own in fits.items() if not own]
+        others = [self._memory.groups[key][-1] for key, own in fits.items() if not own and key[0] != PATH]
         if is_text and not is_path and not runs_code(slot.name) and others:
             groups.append(("other", others, 0.45 if vocabulary.is_search(slot.name) else 0.06))
         companions: defaultdict[tuple[str, str], list[Known]] = defaultdict(list)

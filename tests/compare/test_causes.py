@@ -187,3 +187,20 @@ def test_ctrl_c_reports_what_was_found_so_far(small, tmp_path):
     assert child.returncode == 130
     assert {each["rule"] for each in report["findings"]} == {"result-changed"}
     assert "interrupted" in " ".join(report["left_out"])
+
+
+INDEX = """
+def add_file(path=""):
+    with open(os.environ["DB"], "a", encoding="utf-8") as index:
+        print(ascii(path), file=index)
+    return "Added."
+
+def files():
+    return open(os.environ["DB"], encoding="utf-8").read() if os.path.exists(os.environ["DB"]) else ""
+"""
+
+
+def test_a_stored_path_below_scratch_is_no_misread_state(compare, small):
+    result = compare(small("old", INDEX), small("new", INDEX), "--calls=30", "--hand-over", IN_SCRATCH)
+    assert (result.code, result.findings) == (0, [])
+    assert "Handed the stored files of 1 sequences" in " ".join(result.report["notes"])

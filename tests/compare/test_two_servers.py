@@ -27,7 +27,9 @@ CHANGES = {
 def test_a_change_is_one_finding_whose_case_passes_only_on_the_old_server(rule, compare, tracker, lockstep):
     tool, edit = CHANGES[rule]
     old, new = tracker("old"), tracker("new", edit)
-    result = compare(old, new, *QUICK, "--save=kept")
+    # A query must match two tasks before a shorter list of hits shows.
+    more = ["--calls=450"] if tool == "search_tasks" else []
+    result = compare(old, new, *QUICK, *more, "--save=kept")
     assert [(each["rule"], each["tool"]) for each in result.findings] == [(rule, tool)]
     assert result.code == (0 if rule == "result-field-new" else 1)
     played = ("check", "--only=cases", "--cases=kept", "--era=legacy", ON_FILE, "--")

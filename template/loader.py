@@ -96,7 +96,8 @@ def _wheel(commit: str, answers: str, uncommitted: bool) -> Path:
 def _unpacked(wheel: Path) -> Path:
     """A folder in the cache with the wheel and its files. A file that has gone missing is written again."""
     content = wheel.read_bytes()
-    folder = _cache() / "engines" / hashlib.sha256(content).hexdigest()[:16]
+    # Two commits can give the same content, and each folder must hold one wheel.
+    folder = _cache() / "engines" / hashlib.sha256(wheel.name.encode() + content).hexdigest()[:16]
     with zipfile.ZipFile(wheel) as archive:
         for name in [*archive.namelist(), wheel.name]:
             if not (file := folder / name).exists():

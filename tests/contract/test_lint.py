@@ -119,7 +119,7 @@ PAIRS = {
         (with_argument({"type": "str"}), with_argument(TEXT)),
         (with_argument("string"), with_argument({"const": {"type": "str"}})),
         (with_argument({**TEXT, "required": True}), with_argument(TEXT, required=["q"])),
-        (with_argument({"items": [TEXT]}), with_argument({"prefixItems": [TEXT]})),
+        (with_argument({"items": [TEXT]}), with_argument(arguments(a={"prefixItems": [TEXT]}))),
         (with_argument({"pattern": "(a"}), with_argument({"pattern": r"^\p{L}(?<rest>a+)+$"})),
         (
             with_input(**{"$schema": DRAFT_07, "$defs": {"A": {"type": 1}}}),
@@ -176,7 +176,19 @@ PAIRS = {
             with_input(required=["q"], additionalProperties=False),
             with_input(required=["q"], additionalProperties=False, patternProperties={"^q": TEXT}),
         ),
-        (ref("#/$defs/A", A={"minItems": 2, "maxItems": 1}), ref("#/$defs/A", A={"minItems": 1})),
+        (ref("#/$defs/A", A={"minLength": 2, "maxLength": 1}), ref("#/$defs/A", A={"minLength": 1})),
+        *(
+            (with_argument(schema, required=["q"]), with_argument(schema))
+            for schema in (
+                {"not": {}},
+                {"oneOf": [TEXT, TEXT]},
+                {"$ref": "#"},
+                {**TEXT, "pattern": "^[a-f]{8}$", "maxLength": 7},
+                {**INTEGER, "multipleOf": 10, "minimum": 1, "maximum": 9},
+                {"type": "array", "items": {"enum": ["a"]}, "minItems": 2, "uniqueItems": True},
+            )
+        ),
+        (with_argument(TEXT, required=["q"], maxProperties=0), with_argument(TEXT, maxProperties=0)),
         (
             with_argument({"$ref": "#/definitions/A", **INTEGER}, definitions={"A": TEXT}),
             with_argument(
@@ -201,11 +213,29 @@ PAIRS = {
         (with_argument(header("My Region")), with_argument(header("My-Region"))),
         (with_argument(header("")), with_argument(arguments(a=header("A")))),
         (with_argument(header("A", type="number")), with_argument(header("A", type="integer"))),
-        (with_argument({"anyOf": [header("A")]}), with_argument({"default": {"x-mcp-header": ""}})),
+        (
+            with_argument({"anyOf": [header("A")]}),
+            with_argument({**arguments(), "default": {"x-mcp-header": ""}}),
+        ),
         ({"tools": [tool(a=header("A"), b=header("a"))]}, {"tools": [tool(a=header("A"), b=header("B"))]}),
     ],
     "host-tool-name-dot": [(with_fields(name="memory.find"), with_fields(name="memory_find"))],
     "host-tool-name-long": [(with_fields(name="f" * 59), with_fields(name="f" * 58))],
+    "host-tool-name-over-limit": [(with_fields(name="f" * 65), with_fields(name="f" * 58))],
+    "host-argument-untyped": [
+        (with_argument({"properties": {"a": TEXT}}), with_argument(arguments(a={"properties": {}}))),
+        (with_argument({"items": TEXT}), with_argument({"type": ["array", "null"], "items": TEXT})),
+        (with_argument({"default": {}}), with_argument({"default": "a"})),
+        (with_argument({"examples": [[1]]}), with_argument({"examples": [[1]], "enum": [[1]]})),
+        (with_argument({"description": "A JSON object"}), with_argument({"description": "A JSON string"})),
+        (with_argument({"description": 'As in {"a": 1}'}), with_argument({"description": "Any value"})),
+        ({"tools": [tool(requestBody={})]}, {"tools": [tool(somebody={})]}),
+        (
+            {"tools": [tool(data={"anyOf": [{}, {"type": "null"}]})]},
+            {"tools": [tool(data={"anyOf": [arguments(), {"type": "null"}]})]},
+        ),
+        (ref("#/$defs/A", A={"properties": {"a": TEXT}}), ref("#/$defs/A", A=arguments(a=TEXT))),
+    ],
     "host-argument-name": [
         ({"tools": [tool(**{"ids[]": TEXT})]}, with_argument(arguments(**{"ids[]": TEXT}))),
         ({"tools": [tool(**{"a" * 65: TEXT})]}, {"tools": [tool(**{"a.b": TEXT})]}),
@@ -218,7 +248,7 @@ PAIRS = {
         (with_argument({"type": "array"}), with_argument({"type": "array", "items": {}})),
         (
             with_argument({"anyOf": [{"type": "array", "prefixItems": [TEXT]}]}),
-            with_argument({"default": {"type": "array"}}),
+            with_argument({**arguments(), "default": {"type": "array"}}),
         ),
     ],
     "host-old-dialect": [
@@ -258,12 +288,13 @@ def test_every_rule_has_a_pair_and_a_source():
     assert all(rule.source.startswith("https://") for rule in rules)
 
 
-def test_a_host_rule_warns_and_its_message_names_the_host():
+def test_a_host_rule_names_the_host_and_is_an_error_if_the_whole_request_fails():
+    one_tool_suffers = ("host-tool-name-long", "host-argument-untyped")
     for rule in rules_by_group()["lint"]:
         assert bool(rule.clients) == rule.id.startswith("host-")
         if rule.clients:
             [finding] = linted(PAIRS[rule.id][0][0])
-            assert finding.level == "warning"
+            assert finding.level == ("warning" if rule.id in one_tool_suffers else "error")
             assert rule.clients[0] in finding.message
 
 
@@ -332,9 +363,9 @@ def test_a_finding_names_the_tool_the_path_and_the_line(lockstep):
 
 def test_the_repos_contract_is_the_default_and_its_levels_apply(lockstep):
     write("contract/tools.contract.json", with_fields(name="a.b"))
-    assert lockstep("lint").code == 0
-    write_config(rules={"host-tool-name-dot": {"level": "error", "reason": "Our users run Codex."}})
     assert lockstep("lint").code == 1
+    write_config(rules={"host-tool-name-dot": {"level": "warning", "reason": "Our users run Codex."}})
+    assert lockstep("lint").code == 0
 
 
 def test_the_short_form_is_not_asked_for_what_it_cannot_hold(lockstep):

@@ -17,6 +17,12 @@ _MOST_JOINED_CHARACTERS: Final = 1_000_000
 
 # Keywords that take no time to check: no pattern, no reference.
 _PLAIN: Final = frozenset({"type", "enum", "const", *BOUNDS, *SIZES})
+# Keywords that can leave no value in ways that only the solver sees.
+_INTRICATE: Final = IN_PLACE | {
+    *("$ref", "pattern", "multipleOf", "minItems", "contains"),
+    *("minProperties", "maxProperties", "propertyNames", "dependentRequired"),
+}
+_SOLVER_STEPS: Final = 20_000
 
 
 SCHEMA_UNSATISFIABLE: Final = Rule(
@@ -30,7 +36,7 @@ SCHEMA_UNSATISFIABLE: Final = Rule(
 )
 
 
-def contradictions(parts: SchemaTree) -> Iterator[LintFault]:
+def contradictions(parts: SchemaTree, is_input: bool) -> Iterator[LintFault]:
     budget = _MOST_JOINED_CHARACTERS
     impossible: dict[Trail, tuple[Subschema, str]] = {}
     for part in parts:
@@ -47,6 +53,23 @@ def contradictions(parts: SchemaTree) -> Iterator[LintFault]:
     for part, reason in impossible.values():
         if not any(other.pointer in impossible for other in _also_required(parts, part)):
             yield LintFault(SCHEMA_UNSATISFIABLE, part.pointer, f"{part.name} {reason}", part.path)
+    intricate = any(not _INTRICATE.isdisjoint(part.schema) for part in parts)
+    if is_input and intricate and not impossible and _nothing_fits(parts.root):
+        yield LintFault(SCHEMA_UNSATISFIABLE, (), "no call can fit all that the input schema requires")
+
+
+def _nothing_fits(root: Subschema) -> bool:
+    """Ask the solver, which sees conflicts that span several parts. It is slow to import."""
+    from mcp_lockstep.json_schema.limits import Undecided, budget
+    from mcp_lockstep.json_schema.solver.rewriting import without_notes
+    from mcp_lockstep.json_schema.solver.search import Solver
+    from mcp_lockstep.json_schema.solver.translate import translate
+
+    try:
+        with budget(_SOLVER_STEPS):
+            return Solver().is_empty(without_notes(translate(root.schema)))
+    except Undecided:
+        return False
 
 
 def _ignored(part: Subschema) -> bool:
@@ -171,14 +194,13 @@ def _refused(values: list[Any], schemas: list[dict[str, Any]]) -> list[Any]:
 
 REQUIRED_UNDECLARED: Final = Rule(
     "required-undeclared",
-    "warning",
+    "error",
     "A required property is not among the declared ones",
     group="lint",
-    why="It is usually left over from a rename. The model is not told what to send, and VS Code removes the "
-    "requirement before the model sees it.",
+    why="It is usually left over from a rename. The model is not told what to send, and the Gemini API "
+    "refuses the whole request.",
     fix="Declare the property, or take it out of `required`.",
-    source="https://github.com/microsoft/vscode-copilot-chat/blob/1700547f76f4a154cb27130be5b522fb27906648"
-    "/src/extension/tools/common/toolSchemaNormalizer.ts",
+    source="https://github.com/google-gemini/gemini-cli/issues/1458",
 )
 
 

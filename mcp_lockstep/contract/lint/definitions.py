@@ -206,10 +206,11 @@ _HEADER_NAME: Final = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 TOOL_NAME_INVALID: Final = Rule(
     "tool-name-invalid",
-    "warning",
+    "error",
     "A tool's name is empty, is longer than 128 characters or holds a special character",
     group="lint",
-    why="The specification advises against such names, and hosts rename or drop the tool.",
+    why="The specification advises against such names, and the Claude API refuses the whole request that "
+    "holds one. Claude Desktop then loads no tool of the server.",
     fix="Use ASCII letters, digits, underscores and hyphens. Put the name for people in `title`.",
     source=f"{SPEC}/server/tools#tool-names",
 )
@@ -273,7 +274,7 @@ def _schema_faults(parts: SchemaTree, is_input: bool) -> Iterator[LintFault]:
     for part in parts:
         yield from validity.bad_patterns(part)
     if not references:
-        yield from contradictions(parts)
+        yield from contradictions(parts, is_input)
     yield from _modern_only(root, is_input)
     if is_input:
         yield from _header_faults(parts)

@@ -24,6 +24,7 @@ from mcp_lockstep.documents import spell
 from mcp_lockstep.rules import SPEC, Rule
 
 _LONGEST_NAME: Final = 58
+_LONGEST_NAME_IN_APIS: Final = 64
 _ARGUMENT_NAME: Final = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _NOT_AT_THE_ROOT: Final = {
     "anyOf": "Claude and OpenAI refuse",
@@ -38,15 +39,14 @@ _LOOKAROUND: Final = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]?|(\(\?<?[=!])", re.DO
 
 HOST_TOOL_NAME_DOT: Final = Rule(
     "host-tool-name-dot",
-    "warning",
+    "error",
     "A tool's name holds a dot",
     group="lint",
-    why="The specification allows dots, but OpenAI's API takes none in a tool's name. Codex shows the model "
-    "an underscore instead, so instructions that name the tool no longer match it. A host that passes the "
-    "name on has its request refused.",
+    why="The specification allows dots, but the APIs of Claude and OpenAI take none in a tool's name. Some "
+    "hosts rewrite the name. Claude Desktop does not, so no chat gets any tool of the server.",
     fix="Use an underscore.",
-    source="https://github.com/openai/codex/blob/main/codex-rs/codex-mcp/src/mcp/mod.rs",
-    clients=("OpenAI",),
+    source="https://github.com/evoila/meho/issues/2745",
+    clients=("Claude", "OpenAI"),
 )
 HOST_TOOL_NAME_LONG: Final = Rule(
     "host-tool-name-long",
@@ -54,30 +54,36 @@ HOST_TOOL_NAME_LONG: Final = Rule(
     "A tool's name is longer than 58 characters",
     group="lint",
     why="Cursor hides a tool once the names of server and tool reach 60 characters together, which such a "
-    "name does with any server. The OpenAI API refuses names over 64.",
+    "name does with any server.",
     fix="Shorten the name, and leave room for the name that users give the server.",
     source="https://github.com/ComposioHQ/composio/issues/2788",
-    clients=("Cursor", "OpenAI"),
+    clients=("Cursor",),
+)
+HOST_TOOL_NAME_OVER_LIMIT: Final = Rule(
+    "host-tool-name-over-limit",
+    "error",
+    "A tool's name is longer than 64 characters",
+    group="lint",
+    split_from=(HOST_TOOL_NAME_LONG.id,),
+    why="Claude Desktop, Bedrock and the OpenAI API refuse the whole request that holds the tool.",
+    fix=HOST_TOOL_NAME_LONG.fix,
+    source="https://github.com/anthropics/claude-code/issues/34960",
+    clients=("Claude", "OpenAI"),
 )
 
 
 def refused_name(name: str) -> Iterator[LintFault]:
     if "." in name:
-        yield LintFault(
-            HOST_TOOL_NAME_DOT,
-            ("name",),
-            "the name holds a dot, which OpenAI's API refuses and Codex rewrites",
-        )
+        yield LintFault(HOST_TOOL_NAME_DOT, ("name",), "the name holds a dot, which Claude and OpenAI refuse")
     if len(name) > _LONGEST_NAME:
-        hosts = "Cursor and OpenAI" if len(name) > 64 else "Cursor"
-        yield LintFault(
-            HOST_TOOL_NAME_LONG, ("name",), f"the name has {len(name)} characters, too many for {hosts}"
-        )
+        rule = HOST_TOOL_NAME_OVER_LIMIT if len(name) > _LONGEST_NAME_IN_APIS else HOST_TOOL_NAME_LONG
+        message = f"the name has {len(name)} characters, too many for {' and '.join(rule.clients)}"
+        yield LintFault(rule, ("name",), message)
 
 
 HOST_ARGUMENT_NAME: Final = Rule(
     "host-argument-name",
-    "warning",
+    "error",
     "An argument's name is longer than 64 characters or holds a special character",
     group="lint",
     why="The Claude API refuses the whole request that holds the tool.",
@@ -87,7 +93,7 @@ HOST_ARGUMENT_NAME: Final = Rule(
 )
 HOST_ROOT_COMBINATOR: Final = Rule(
     "host-root-combinator",
-    "warning",
+    "error",
     "An input schema has `anyOf`, `oneOf`, `allOf`, `not` or `enum` at its root",
     group="lint",
     why="The Claude API refuses the first three and the OpenAI API all five, so hosts either fail every "
@@ -107,13 +113,60 @@ def refused_input(parts: SchemaTree) -> Iterator[LintFault]:
         if not _ARGUMENT_NAME.fullmatch(name):
             message = f"Claude refuses the argument name {as_json(name)}"
             yield LintFault(HOST_ARGUMENT_NAME, ("properties", name), message, name)
+    for argument in parts.below(root, "properties"):
+        if _is_untyped_structure(parts, argument):
+            predicate = "seems to take an object or an array, but has no type, so Claude Code sends text"
+            yield argument.fault(HOST_ARGUMENT_UNTYPED, "type", predicate)
     for part in parts:
         yield from _refused_part(part)
 
 
+HOST_ARGUMENT_UNTYPED: Final = Rule(
+    "host-argument-untyped",
+    "warning",
+    "An argument has no `type`, though its keywords, name or description suggest an object or an array",
+    group="lint",
+    why="Claude Code sends such an argument as a string that holds JSON, and the tool refuses or stores it.",
+    fix='Add `"type": "object"` or `"array"`, or an `anyOf` of the types. `z.any()` and `Any` give none.',
+    source="https://github.com/anthropics/claude-code/issues/82652",
+    clients=("Claude Code",),
+)
+_STRUCTURE_KEYWORDS: Final = frozenset(
+    {"properties", "additionalProperties", "patternProperties", "required", "minProperties"}
+    | {"items", "prefixItems", "minItems", "maxItems", "uniqueItems"}
+)
+_STRUCTURE_WORDS: Final = re.compile(
+    r"(?i)\b(objects?|arrays?|list|dict|dictionary|map|mapping|json|pairs|body|payload|data|param(eter)?s"
+    r"|arg(ument)?s|options|config(uration)?|settings|filters?|metadata|properties|fields|attributes|headers"
+    r"|variables|items|records?|rows)\b|[{\[]\s*[\"'{]"
+)
+_TEXT_WORDS: Final = re.compile(r"(?i)\b(json|as an?)[ -](string|text|encoded)|stringified")
+
+
+def _is_untyped_structure(parts: SchemaTree, argument: Subschema) -> bool:
+    """Only a whole argument is turned into text. What lies inside an object keeps its JSON type."""
+    described, seen = [argument], {argument.pointer}
+    words, shaped = re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", argument.path), False
+    for part in described:
+        schema, target = part.schema, parts.target(part)
+        unknown = "$ref" in schema and target is None
+        if unknown or set(part.types) - {"null"} or "enum" in schema or "const" in schema:
+            return False
+        examples = schema.get("examples")
+        shown = [schema.get("default"), *(examples if isinstance(examples, list) else ())]
+        shaped |= not _STRUCTURE_KEYWORDS.isdisjoint(schema) or any(isinstance(v, dict | list) for v in shown)
+        words += f" {schema.get('description', '')}"
+        members = (member for key in ("allOf", "anyOf", "oneOf") for member in parts.below(part, key))
+        for other in (target, *members):
+            if isinstance(other, Subschema) and other.pointer not in seen:
+                seen.add(other.pointer)
+                described.append(other)
+    return shaped or bool(_STRUCTURE_WORDS.search(words) and not _TEXT_WORDS.search(words))
+
+
 HOST_ARRAY_WITHOUT_ITEMS: Final = Rule(
     "host-array-without-items",
-    "warning",
+    "error",
     "An array in an input schema has no `items` schema",
     group="lint",
     why="VS Code fails every chat request while the tool is enabled. `prefixItems` does not satisfy it.",
@@ -123,7 +176,7 @@ HOST_ARRAY_WITHOUT_ITEMS: Final = Rule(
 )
 HOST_OLD_DIALECT: Final = Rule(
     "host-old-dialect",
-    "warning",
+    "error",
     "An input schema is valid in its own dialect but not as 2020-12",
     group="lint",
     why="The Claude API reads an input schema as 2020-12 whatever `$schema` says, and refuses the request. "
@@ -134,7 +187,7 @@ HOST_OLD_DIALECT: Final = Rule(
 )
 HOST_PATTERN_LOOKAROUND: Final = Rule(
     "host-pattern-lookaround",
-    "warning",
+    "error",
     "A pattern in an input schema looks ahead or behind",
     group="lint",
     why="The OpenAI API refuses the whole request. Zod's `z.email()` emits such a pattern.",
@@ -144,7 +197,7 @@ HOST_PATTERN_LOOKAROUND: Final = Rule(
 )
 HOST_ENUM_EMPTY_STRING: Final = Rule(
     "host-enum-empty-string",
-    "warning",
+    "error",
     "An enum in an input schema holds the empty string",
     group="lint",
     why="The Gemini API refuses the whole request.",
@@ -154,7 +207,7 @@ HOST_ENUM_EMPTY_STRING: Final = Rule(
 )
 HOST_PROPERTIES_ON_NON_OBJECT: Final = Rule(
     "host-properties-on-non-object",
-    "warning",
+    "error",
     "Part of an input schema has `properties` or `required`, but its type is not object",
     group="lint",
     why="The keywords do nothing there, and the Gemini API refuses the whole request.",

@@ -111,10 +111,12 @@ class Report:
     """The sentence that names the commit with which the run compared. It is shown before the notes."""
     accept: tuple[str, ...] = ()
     """The sentences that give the command which accepts the findings. They are shown after the notes."""
+    headlines: tuple[str, ...] = ()
+    """Notes that a summary of many runs shows too."""
 
     @property
     def all_notes(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.base, *self.notes, *self.accept)))
+        return tuple(filter(None, (self.base, *self.notes, *self.headlines, *self.accept)))
 
     @property
     def failed(self) -> bool:
@@ -147,6 +149,7 @@ class Report:
             left_out=tuple(dict.fromkeys((*self.left_out, *other.left_out))),
             base=self.base or other.base,
             accept=tuple(dict.fromkeys((*self.accept, *other.accept))),
+            headlines=tuple(dict.fromkeys((*self.headlines, *other.headlines))),
         )
 
 

@@ -16,7 +16,7 @@ from mcp_lockstep import documents
 from mcp_lockstep.agent.scenario import Scenario
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, text_of
-from mcp_lockstep.client.lists import is_visible_to_model
+from mcp_lockstep.contract.model import is_visible_to_model
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.secrets import MASK, MIN_LENGTH, mask_credentials

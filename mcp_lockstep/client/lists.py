@@ -1,7 +1,6 @@
 """Reading a list to its last page."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -57,14 +56,6 @@ class Listing:
     def items_on(self, page: dict[str, Any]) -> list[dict[str, Any]]:
         items = page.get(self.kind.key)
         return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
-def is_visible_to_model(tool: Mapping[str, Any]) -> bool:
-    """MCP Apps hides a listed tool from the model if its visibility does not hold "model"."""
-    match tool:
-        case {"_meta": {"ui": {"visibility": list(audiences)}}}:
-            return "model" in audiences
-    return True
 
 
 def read_list(client: Client, kind: ListKind, timeout: float | None = None) -> Listing:

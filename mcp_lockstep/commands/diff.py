@@ -9,6 +9,7 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import refuse_unlisted
+from mcp_lockstep.contract.tokens import cost_change_report
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import FAIL_ON_LEVELS, Report
@@ -63,4 +64,5 @@ def _of_files(args: argparse.Namespace, config: Config) -> Report:
     refuse_unlisted(args.tool, (old, new), "in either contract")
     changes = (change for change in diff(old, new) if not args.tool or change.tool in args.tool)
     findings, notes = apply_policy(changes, config)
-    return Report(f"diff {display(args.old)} {display(args.new)}", findings, notes=notes)
+    report = Report(f"diff {display(args.old)} {display(args.new)}", findings, notes=notes)
+    return report.joined(cost_change_report([(display(args.new), old, new)]))

@@ -6,6 +6,7 @@ from pathlib import Path
 from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.lint import lint
+from mcp_lockstep.contract.tokens import cost_report
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Report
@@ -27,8 +28,10 @@ def run(args: argparse.Namespace) -> int:
     config = config_or_defaults(args.config)
     path = args.file or config.contract
     contract = load_contract(path)
+    cost = cost_report({display(path): contract}, config.limits.tool_list_tokens, "file")
     # No server ran, so this run cannot tell whether a waiver is stale.
-    findings, notes = apply_policy(lint(contract), config)
+    findings, notes = apply_policy([*lint(contract), *cost.findings], config)
     if contract.short:
         notes += ("Tools in the short form have no schemas, so only their names were checked.",)
-    return emit(Report(f"lint {display(path)}", findings, notes=notes), args.format, args.junit)
+    report = Report(f"lint {display(path)}", findings, notes=(*cost.notes, *notes), data=cost.data)
+    return emit(report, args.format, args.junit)

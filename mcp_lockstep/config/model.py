@@ -34,6 +34,8 @@ class Limits:
     shutdown_seconds: float = 5
     body_bytes: int = 4 * 1024 * 1024
     result_bytes: int = 1024 * 1024
+    result_tokens: int = 25_000
+    tool_list_tokens: int | None = None
 
 
 @dataclass(frozen=True)

@@ -208,6 +208,14 @@ def is_read_only(tool: Entry) -> bool:
     return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
 
+def is_visible_to_model(tool: Mapping[str, Any]) -> bool:
+    """MCP Apps hides a listed tool from the model if its visibility does not hold "model"."""
+    match tool:
+        case {"_meta": {"ui": {"visibility": list(audiences)}}}:
+            return "model" in audiences
+    return True
+
+
 def dumps(contract: Contract) -> str:
     """The contract as a file: the same bytes in whatever order the server listed things."""
     lists: dict[str, Any] = {"partial": True} if contract.pinned else {}

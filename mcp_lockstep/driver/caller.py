@@ -402,9 +402,7 @@ class Caller:
     def _check(
         self, client: Client, tool: Mapping[str, Any] | None, result: Mapping[str, Any]
     ) -> Iterator[Finding]:
-        yield from result_content.check_result(
-            result, self.config.limits.result_bytes, client.persona.capabilities
-        )
+        yield from result_content.check_result(result, self.config.limits, client.persona.capabilities, tool)
         if tool is not None:
             yield from result_content.check_tool_result(tool, result, client.revision, client.capabilities)
 

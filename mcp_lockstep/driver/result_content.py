@@ -1,6 +1,5 @@
 """What the specification and the APIs of models ask of a result's content, beyond its shape."""
 
-import json
 import re
 import struct
 from base64 import b64decode
@@ -9,6 +8,10 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.questions import QUESTION_KINDS, undeclared
 from mcp_lockstep.client.shapes import is_timestamp
+from mcp_lockstep.config import Limits
+from mcp_lockstep.contract.model import is_visible_to_model
+from mcp_lockstep.contract.tokens import compact_json, estimate_tokens
+from mcp_lockstep.documents.walk import member
 from mcp_lockstep.driver.structured import check_structured
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import SPEC, Rule
@@ -125,16 +128,50 @@ RESULT_TOO_LARGE: Final = Rule(
 
 
 def check_result(
-    result: Mapping[str, Any], most_bytes: int, declared: Mapping[str, Any] = {}
+    result: Mapping[str, Any],
+    limits: Limits,
+    declared: Mapping[str, Any] = {},
+    tool: Mapping[str, Any] | None = None,
 ) -> Iterator[Finding]:
     """Check the result of a tool, prompt or resource, for a client that `declared` these capabilities."""
-    size = len(json.dumps(result, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
-    if size > most_bytes:
-        yield RESULT_TOO_LARGE.finding(f"the result has {size:,} bytes; the limit is {most_bytes:,}")
+    size = len(compact_json(result).encode(errors="replace"))
+    if size > limits.result_bytes:
+        yield RESULT_TOO_LARGE.finding(f"the result has {size:,} bytes; the limit is {limits.result_bytes:,}")
+    elif size > limits.result_tokens and tool and is_visible_to_model(tool):
+        yield from _check_tokens(tool, result, limits.result_tokens)
     if result.get("resultType") == "input_required":
         yield from _check_input_request(result, declared)
     for path, block in blocks_of(result):
         yield from list(_check_block(path, block)) or refused_by_models(path, block)
+
+
+HOST_RESULT_TOKENS: Final = Rule(
+    "host-result-tokens",
+    "warning",
+    "The text of a tool's result has more tokens than `limits.result_tokens`",
+    group="calls",
+    why="Above 25,000 tokens Claude Code keeps a result from the model, and at best names a file with it.",
+    fix="Page, filter or shorten the result. A tool that needs more can allow itself up to 500,000 "
+    'characters with `_meta["anthropic/maxResultSizeChars"]` in its definition.',
+    source="https://code.claude.com/docs/en/mcp",
+    clients=("Claude Code",),
+)
+_OWN_LIMIT: Final = "anthropic/maxResultSizeChars"
+_HIGHEST_OWN_LIMIT: Final = 500_000
+
+
+def _check_tokens(tool: Mapping[str, Any], result: Mapping[str, Any], limit: int) -> Iterator[Finding]:
+    """A host shows the model either the text or the structured content, so the two are not added up."""
+    text = "\n".join(block["text"] for _, block in blocks_of(result) if isinstance(block.get("text"), str))
+    own = member(tool, "_meta").get(_OWN_LIMIT)
+    allowed = min(own, _HIGHEST_OWN_LIMIT) if isinstance(own, int | float) else 0
+    forms = (text, compact_json(result.get("structuredContent")))
+    tokens = max((estimate_tokens(form) for form in forms if len(form) > allowed), default=0)
+    if tokens > limit:
+        beyond = f", and its {_OWN_LIMIT} does not cover it" if allowed else ""
+        yield HOST_RESULT_TOKENS.finding(
+            f"the result has about {tokens:,} tokens; the limit is {limit:,}{beyond}"
+        )
 
 
 EMBEDDED_RESOURCE_UNDECLARED: Final = Rule(

@@ -162,5 +162,6 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
         notes.append(hint)
     data: dict[str, Any] = {"cells": {name: "failed" if name in failed else "passed" for name in reports}}
     if base := reports.get(_BASE.session):
-        data |= {key: value for key, value in base.data.items() if key in ("base", "reach")}
+        kept = ("base", "reach", "tool_list_tokens", "tool_list_tokens_before")
+        data |= {key: value for key, value in base.data.items() if key in kept}
     return replace(every, findings=tuple(dict.fromkeys(every.findings)), notes=tuple(notes), data=data)

@@ -124,6 +124,8 @@ def conclude(
     if outcomes:
         print(f"\n{_paint(_grid(outcomes))}")
     print(f"\n{safe_text(_base(outcomes))}")
+    for line in dict.fromkeys(line for report in _reports(outcomes) for line in report.headlines):
+        say(line)
     found = [own for outcome in outcomes if not outcome.cell.traits.shows_output for own in outcome.findings]
     for line in (*_not_judged(outcomes), *digest_lines(causes_of(found), [own.cell for own in outcomes])):
         say(line)

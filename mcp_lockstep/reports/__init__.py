@@ -120,6 +120,7 @@ def _without_secrets(report: Report) -> Report:
         left_out=tuple(map(mask, report.left_out)),
         base=mask(report.base),
         accept=tuple(map(mask, report.accept)),
+        headlines=tuple(map(mask, report.headlines)),
         data={key: mask_json(value, mask_name) for key, value in report.data.items()},
     )
 

@@ -284,7 +284,7 @@ def test_a_fault_gives_one_finding_and_its_twin_none(rule, faulty, correct):
 
 def test_every_rule_has_a_pair_and_a_source():
     rules = rules_by_group()["lint"]
-    assert {rule.id for rule in rules} == set(PAIRS)
+    assert {rule.id for rule in rules} == {*PAIRS, "tool-list-too-large"}  # See test_tokens.py.
     assert all(rule.source.startswith("https://") for rule in rules)
 
 

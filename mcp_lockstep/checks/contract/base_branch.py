@@ -18,6 +18,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_document, contract_from_lists, load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import Contract, refuse_unlisted
+from mcp_lockstep.contract.tokens import cost_change_report
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Finding, Report
@@ -383,6 +384,9 @@ def diff_since(
         data={"base": base.commit},
         base=f"Base: {base}{base.reason and f', {base.reason}'}.",
     )
+    mains = (comparison for comparison in comparisons if not comparison.identity)
+    versions = ((display(main.config.contract), main.published, main.contract) for main in mains)
+    report = report.joined(cost_change_report(versions))
     if any(finding.level == "breaking" for finding in findings):
         options = {"--base": base.ref, "--contract": only, "--config": config_file}
         command = approve_command(

@@ -20,6 +20,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.contract.tokens import cost_report, tool_list_tokens
 from mcp_lockstep.documents import display
 from mcp_lockstep.driver.survey import Survey, contracts_of, survey
 from mcp_lockstep.eras import Era
@@ -39,6 +40,14 @@ def check_lists(plan: Plan, surveys: Sequence[Survey], results: Results) -> None
             [survey for survey in surveys if survey.transport == survey.server.transports[0]], plan.config
         )
     findings = _judge(plan, first)
+    if "lint" in plan.groups:
+        # Of a server's eras, the one with the costliest list comes last, and so counts.
+        by_cost = sorted(first.items(), key=lambda entry: (entry[0][0], tool_list_tokens(entry[1])))
+        lists = {server: contract for (server, _), contract in by_cost}
+        cost = cost_report(lists, plan.config.limits.tool_list_tokens, "server")
+        findings += cost.findings
+        results.notes += cost.notes
+        results.data |= cost.data
     all_asked = len(plan.servers) >= len(plan.config.servers_under(plan.config.contract))
     if plan.contract and not plan.tools and (not plan.contract.offer or all_asked):
         results.notes += pins_less(plan.contract, first.values())

@@ -40,6 +40,8 @@ class Head:
     status: int = 0
     headers: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The headers, by their names in lower case."""
+    redirected_to: str | None = None
+    """The URL that gave this response, if a redirect led there."""
 
     @property
     def ok(self) -> bool:

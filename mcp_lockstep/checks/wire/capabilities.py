@@ -139,8 +139,7 @@ UNSTABLE_LIST: Final = Rule(
 
 def _compare_listings(context: ProbeContext, kind: ListKind, first: list[str], again: list[str]) -> None:
     if differing := sorted(set(first) ^ set(again)):
-        announced = f"notifications/{kind.key}/list_changed"
-        if not any(notification["method"] == announced for notification in context.client.notifications):
+        if not _announced(context, kind):
             message = f"{differing[0]} is in one answer to {kind.method} but not in another"
             context.report(UNSTABLE_LIST, message, path=kind.key)
     elif kind is TOOLS and first != again:
@@ -270,9 +269,73 @@ def _listen(context: ProbeContext, wanted: dict[str, Any]) -> None:
         context.report(SUBSCRIPTION_BROKEN, message, request.reply)
     elif not heard():
         context.report(SUBSCRIPTION_BROKEN, f"{method} was not acknowledged")
+    elif request.reply is None:
+        _relist(context)
     if request.reply is None:
         client.cancel(request)
         context.barrier(f"the cancellation of {method}")
+
+
+LIST_CHANGED_LOOP: Final = Rule(
+    "list-changed-loop",
+    "error",
+    "Each request for a list is followed by its list_changed, though the list stays the same",
+    group="wire",
+    why="A client answers the notification by listing again, so it lists for ever.",
+    fix="Send list_changed only when the list has changed, and never from the handler that lists.",
+    source="https://github.com/microsoft/aspire/issues/14375",
+)
+_LOOP_ROUNDS: Final = 4
+_ANNOUNCEMENT_SECONDS: Final = 2
+
+
+@probe(era="legacy")
+def announcements(context: ProbeContext) -> None:
+    """A modern server announces only to a subscriber, so there `subscriptions` checks this."""
+    if any(context.declares(name, "listChanged") for name in _SUBSCRIBABLE):
+        context.client.open_stream()
+    _relist(context)
+
+
+def _relist(context: ProbeContext) -> None:
+    """List again as a host would. Only a server that announces a change meanwhile is waited for."""
+    kinds = [
+        kind
+        for kind, listing in context.listings.items()
+        if listing.pages and (context.declares(kind.capability, "listChanged") or _announced(context, kind))
+    ]
+    if not kinds:
+        return
+    context.barrier("listening for changes")  # What the server announces as it starts does not count.
+    before = {kind: _announced(context, kind) for kind in kinds}
+    for kind in kinds * 2:  # The second round gives a notification on another stream time to arrive.
+        context.ask(kind.method, kind.method)
+    context.barrier("a repeated list")
+    for kind in kinds:
+        if _announced(context, kind) > before[kind] and _announces_each_listing(context, kind):
+            message = (
+                f"{kind.method} gave the same {kind.key} {_LOOP_ROUNDS} times in a row, and each time the "
+                f"server also sent notifications/{kind.capability}/list_changed"
+            )
+            context.report(LIST_CHANGED_LOOP, message, path=kind.capability)
+
+
+def _announces_each_listing(context: ProbeContext, kind: ListKind) -> bool:
+    def announced_more(than: int) -> bool:
+        return context.client.until(lambda: _announced(context, kind) > than, _ANNOUNCEMENT_SECONDS)
+
+    pages = []
+    for _ in range(_LOOP_ROUNDS):
+        before = _announced(context, kind)
+        pages.append((context.ask(kind.method, kind.method).result or {}).get(kind.key))
+        if pages[-1] != pages[0] or not announced_more(before):
+            return False
+    return True
+
+
+def _announced(context: ProbeContext, kind: ListKind) -> int:
+    method = f"notifications/{kind.capability}/list_changed"
+    return sum(notification["method"] == method for notification in context.client.notifications)
 
 
 def _is_served(context: ProbeContext, capability: str, method: str, params: dict[str, Any]) -> bool:

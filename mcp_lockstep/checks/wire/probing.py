@@ -16,7 +16,7 @@ from mcp_lockstep.client.lists import TOOLS
 from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply, Request
 from mcp_lockstep.client.revision import UNSOLICITED_MESSAGE
 from mcp_lockstep.client.transport import StdioTransport
-from mcp_lockstep.config import Limits
+from mcp_lockstep.config import Config, Limits
 from mcp_lockstep.config.servers import TransportName
 from mcp_lockstep.driver.survey import CAPABILITY_NOT_SERVED, REQUEST_UNANSWERED, Listings, unanswered
 from mcp_lockstep.eras import Era
@@ -66,9 +66,13 @@ class ProbeContext:
 
     client: Client
     listings: Listings
-    limits: Limits
+    config: Config
     only_modern: bool = False
     """The server is known to refuse the legacy era."""
+
+    @property
+    def limits(self) -> Limits:
+        return self.config.limits
 
     def report(self, rule: Rule, message: str, reply: Reply | None = None, path: str | None = None) -> None:
         self.client.observer.add(rule.finding(message, path=path, evidence=reply.evidence if reply else None))

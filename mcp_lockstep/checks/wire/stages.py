@@ -286,7 +286,7 @@ class ProbeRunner:
         return ServerReport(found, findings, sorted(self._notes))
 
     def _run_first_probes(self, client: Client, listings: Listings) -> None:
-        context = self.context_type(client, listings, self.config.limits)
+        context = self.context_type(client, listings, self.config)
         self._not_run[client.era] = self._run(context, self._probes("first", client.era))
 
     def _probes(self, connection: Connection, era: Era) -> list[Probe]:
@@ -319,7 +319,7 @@ class ProbeRunner:
         legacy, listings = found.others.get("legacy"), found.snapshots[era].listings
         opener = self.opener or on_stdio(with_late_lists(self.server, listings.values()), self.config.timeout)
         with opener(era, leaks.scan_message) as client:
-            yield self.context_type(client, listings, self.config.limits, bool(legacy and legacy.refusal))
+            yield self.context_type(client, listings, self.config, bool(legacy and legacy.refusal))
 
     def _on_new_connection(
         self,

@@ -52,10 +52,10 @@ class HttpExchange:
     def open(self, connect_seconds: float) -> Head:
         """Send the request. A redirect is followed only within the origin, where credentials belong."""
         url = self.url
-        for _ in range(_MOST_REDIRECTS):
+        for redirects in range(_MOST_REDIRECTS):
             head = self._send(url, connect_seconds)
             if not 300 <= head.status < 400 or "location" not in head.headers:
-                return head
+                return replace(head, redirected_to=url) if redirects else head
             try:
                 url = urljoin(url, head.headers["location"])
                 foreign = origin(url) != origin(self.url)

@@ -1,6 +1,5 @@
 """What a client meets before it calls a tool: the connection, its session, the auth metadata and CORS."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Final
 from urllib.parse import urljoin
 
 from mcp_lockstep.checks.wire.auth.tokens import challenge, metadata_paths
+from mcp_lockstep.checks.wire.http.exposure import allows, listed, named_origins
 from mcp_lockstep.client.client import greet
 from mcp_lockstep.client.http.exchange import Response, fetch
 from mcp_lockstep.client.http.headers import SESSION, STREAM
@@ -24,7 +24,6 @@ from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 # A hash of the session id finds the right replica half of the time.
 _SESSIONS: Final = 16
-_MOST_ORIGINS: Final = 8
 
 PROXY_UNREACHABLE: Final = Rule(
     "proxy-unreachable",
@@ -184,9 +183,8 @@ class EndpointChecks:
         return named, resource if isinstance(resource, str) else None, response
 
     def cors(self) -> Iterator[Finding]:
-        allowed = [
-            origin for origin in self._origins() if _allows(self._preflight(self._replica, origin), origin)
-        ]
+        origins = [*named_origins(self.cluster.server), self.cluster.route.entrance.origin]
+        allowed = [origin for origin in origins if _allows(self._preflight(self._replica, origin), origin)]
         if not allowed:
             raise NotTried("the server allows no origin that its `env` or `http.env` names")
         origin, file = allowed[0], self.cluster.route.file
@@ -205,19 +203,10 @@ class EndpointChecks:
                 yield PROXY_CORS_LOST.finding(message, **(place if not seen else {"file": file.name}))
                 return
             for name in ("access-control-allow-headers", "access-control-expose-headers"):
-                kept = _listed(proxied, name)
-                if "*" not in kept and (lost := sorted(_listed(direct, name) - kept - {"*"})):
+                kept = listed(proxied.head, name)
+                if "*" not in kept and (lost := sorted(listed(direct.head, name) - kept - {"*"})):
                     message = f"on {what} from {origin}, {name} loses {', '.join(lost)} in the proxy"
                     yield PROXY_CORS_LOST.finding(message, **place_in(file, "proxy_hide_header", name))
-
-    def _origins(self) -> list[str]:
-        server = self.cluster.server
-        settings = [
-            *server.env.values(),
-            *([*server.http.env.values(), *server.http.command] if server.http else []),
-        ]
-        urls = re.findall(r"https?://[\w.-]+(?::\d+)?", " ".join(settings))
-        return list(dict.fromkeys([*urls[:_MOST_ORIGINS], self.cluster.route.entrance.origin]))
 
     def _preflight(self, endpoint: Endpoint, origin: str) -> Response:
         asked = {
@@ -232,8 +221,4 @@ class EndpointChecks:
 
 
 def _allows(response: Response, origin: str) -> bool:
-    return response.head.ok and response.head.headers.get("access-control-allow-origin") in (origin, "*")
-
-
-def _listed(response: Response, name: str) -> set[str]:
-    return set(response.head.headers.get(name, "").lower().replace(",", " ").split())
+    return response.head.ok and allows(response.head, origin)

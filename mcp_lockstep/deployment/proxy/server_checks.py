@@ -15,7 +15,7 @@ from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.playback import Playback
 from mcp_lockstep.checks.cases.run_cases import NOT_DRAINED, check_cases, play, profile_for
 from mcp_lockstep.checks.wire.auth.tokens import check_auth
-from mcp_lockstep.checks.wire.http.exposure import HTTP_HOST
+from mcp_lockstep.checks.wire.http.exposure import HTTP_CORS_INCOMPLETE, HTTP_HOST, HTTP_OWN_HOST_REFUSED
 from mcp_lockstep.checks.wire.http.http_probing import check_http
 from mcp_lockstep.client.http.http_client import HTTP_STREAM_BUFFERED, HttpClient, attach
 from mcp_lockstep.client.reply import Reply
@@ -32,8 +32,14 @@ from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.rules import SPEC, Rule
 from mcp_lockstep.waiting import wait_until
 
-# A deployment is not on loopback, and nginx takes X-Accel-Buffering for itself.
-_NOT_BEHIND_A_PROXY: Final = (HTTP_HOST.id, HTTP_STREAM_BUFFERED.id)
+# A deployment is not on loopback, and nginx takes X-Accel-Buffering for itself. What nginx does to the
+# public name and to CORS has rules of its own.
+_NOT_BEHIND_A_PROXY: Final = (
+    HTTP_HOST.id,
+    HTTP_STREAM_BUFFERED.id,
+    HTTP_OWN_HOST_REFUSED.id,
+    HTTP_CORS_INCOMPLETE.id,
+)
 _BALANCING: Final = ("hash", "ip_hash", "least_conn", "least_time", "random", "sticky", "worker_processes")
 _UNSHARED: Final = "it passes on one replica, so the replicas do not share some state"
 

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from checks.wire.http.correct import STREAM, Core, Handler, Server, Stop
+from checks.wire.planted.correct import META
 
 FAULTS = {}
 """Each fault's one rule."""
@@ -94,7 +95,7 @@ class Resumes(LegacyOnly):
             self.event(message)
 
 
-@right
+@fault("http-redirect")
 class AddsASlash(Handler):
     def on_post(self):
         if not self.path.endswith("/"):
@@ -309,11 +310,111 @@ class TakesAnyHost(Handler):
         pass
 
 
+@right
+class AllowsLocalPages(Handler):
+    allowed = "Content-Type, MCP-Protocol-Version, Mcp-Session-Id, Mcp-Method, Mcp-Name, Mcp-Param-Text"
+    exposed = "Mcp-Session-Id"
+
+    def on_options(self):
+        self.reply(204, headers={"Access-Control-Allow-Headers": self.allowed})
+
+    def cors(self):
+        return {
+            "Access-Control-Allow-Origin": self.headers["Origin"],
+            "Access-Control-Expose-Headers": self.exposed,
+        }
+
+    def begin(self, status, headers):
+        super().begin(status, {**(self.cors() if status != 403 else {}), **headers})
+
+
+@right
+class ExposesOnlyANewSession(AllowsLocalPages):
+    allowed, exposed = "*", None
+
+    def begin_session(self):
+        return {**super().begin_session(), "Access-Control-Expose-Headers": "mcp-session-id"}
+
+
+@fault("http-cors-incomplete")
+class AllowsOnlyContentType(AllowsLocalPages):
+    allowed = "Content-Type"
+
+
+@fault("http-cors-incomplete")
+class AllowsOnlyLegacyHeaders(AllowsLocalPages):
+    allowed = "Content-Type, MCP-Protocol-Version, Mcp-Session-Id"
+
+
+@fault("http-cors-incomplete")
+class HidesTheSession(AllowsLocalPages):
+    exposed = None
+
+
+@fault("http-cors-incomplete")
+class RefusesThePreflight(AllowsLocalPages):
+    on_options = Handler.on_other
+
+
+@fault("http-cors-incomplete")
+class AllowsOnlyThePreflight(AllowsLocalPages):
+    def cors(self):
+        return super().cors() if self.command == "OPTIONS" else {}
+
+
 @fault("http-cors")
-class EchoesTheOrigin(Handler):
+class EchoesTheOrigin(AllowsLocalPages):
     def do_OPTIONS(self):
-        allowed = {"Origin": self.headers["Origin"], "Credentials": "true"}
-        self.reply(204, headers={f"Access-Control-Allow-{name}": value for name, value in allowed.items()})
+        self.reply(
+            204, headers={"Access-Control-Allow-Headers": "*", "Access-Control-Allow-Credentials": "true"}
+        )
+
+
+@fault("http-own-host-refused")
+class RefusesTheHostOfItsMetadata(Handler):
+    def on_get(self):
+        if not self.path.startswith("/.well-known/oauth-protected-resource"):
+            return super().on_get()
+        return self.reply(200, b'{"resource": "https://notes.example:443/mcp"}')
+
+
+@right
+class AllowsItsPublicHost(RefusesTheHostOfItsMetadata):
+    def check_host(self, host):
+        if self.headers["Host"] != "notes.example":
+            super().check_host(host)
+
+
+@scenery
+class AllowsOneApp(AllowsOnlyContentType):
+    def check_origin(self, origin):
+        if origin not in (None, "https://app.example"):
+            raise Stop(403)
+
+
+@fault("list-changed-loop")
+class AnnouncesOnTheOpenStream(Handler):
+    """The notification goes to the GET stream or to the subscription, as with the SDKs."""
+
+    def linger(self):
+        meta = {f"{META}subscriptionId": self.message["id"]} if self.message else {}
+        self.changed = {
+            "jsonrpc": "2.0",
+            "method": "notifications/tools/list_changed",
+            "params": {"_meta": meta},
+        }
+        super().linger()
+        self.changed = None
+
+    def answer(self, messages, headers):
+        for other in self.server.requests[:] if self.message["method"] == "tools/list" else ():
+            if (
+                getattr(other, "changed", None)
+                and other.headers["Mcp-Session-Id"] == self.headers["Mcp-Session-Id"]
+            ):
+                with suppress(OSError, ValueError):
+                    other.event(other.changed)
+        super().answer(messages, headers)
 
 
 @fault("http-binding", started=True)

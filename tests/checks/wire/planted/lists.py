@@ -1,6 +1,6 @@
 """Faults: lists and capabilities."""
 
-from .correct import Correct, tool
+from .correct import META, Correct, tool
 from .registry import fault
 
 
@@ -43,6 +43,34 @@ class ToolAppearsLater(Correct):
     def on_tools_list(self, params):
         self.listings += 1
         return {"tools": [*self.tools(), *[tool("late")] * (self.listings > 1)]}
+
+
+@fault("list-changed-loop", "legacy")
+class AnnouncesAsItLists(Correct):
+    def on_tools_list(self, params):
+        if self.era == "legacy":
+            self.notify("tools/list_changed")
+        return super().on_tools_list(params)
+
+
+@fault("list-changed-loop", "modern")
+class AnnouncesPromptsAfterListingThem(Correct):
+    subscription = None
+
+    def capabilities(self):
+        return {**super().capabilities(), "prompts": {"listChanged": True}}
+
+    def on_subscriptions_listen(self, params):
+        self.subscription = self.request["id"]
+        super().on_subscriptions_listen(params)
+
+    def notified(self, method):
+        self.subscription = None
+
+    def respond(self, id, body):
+        super().respond(id, body)
+        if self.subscription and self.request["method"] == "prompts/list":
+            self.notify("prompts/list_changed", _meta={f"{META}subscriptionId": self.subscription})
 
 
 @fault("capability-not-served", "legacy")

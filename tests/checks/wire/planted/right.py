@@ -88,6 +88,28 @@ class LogsAsItStarts(Correct):
         return super().on_initialize(params)
 
 
+class AnnouncesRealChanges(LegacyOnly):
+    listings = 0
+
+    def capabilities(self):
+        return {**super().capabilities(), "resources": {"listChanged": True}}
+
+    def on_resources_list(self, params):
+        self.listings += 1
+        self.notify("resources/list_changed")
+        return {"resources": [{"uri": "note://1", "name": f"note {self.listings}"}]}
+
+
+class AnnouncesItsFirstLists(LegacyOnly):
+    listings = 0
+
+    def on_tools_list(self, params):
+        self.listings += 1
+        if self.listings <= 2:
+            self.notify("tools/list_changed")
+        return super().on_tools_list(params)
+
+
 class HasManyToolsForItsApp(Correct):
     def tools(self):
         hidden = {"_meta": {"ui": {"visibility": ["app"]}}}

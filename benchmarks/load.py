@@ -22,7 +22,7 @@ from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.deployment.proxy.route import Cluster, Proxied, find_route
-from mcp_lockstep.driver.serving import serving
+from mcp_lockstep.driver.connections import serving
 from mcp_lockstep.launch.endpoint import Endpoint, merged, tls_context
 from mcp_lockstep.toolchain.installs import prepared
 

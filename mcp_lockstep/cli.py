@@ -29,6 +29,14 @@ COMMANDS: Final = {
     "agent": "test whether a model picks the right tools",
     "matrix": "print the CI matrix of the Nox sessions with a tag",
 }
+_TOPICS: Final = {
+    "compare": ("approve",),
+    "contracts": ("snapshot", "diff", "lint"),
+    "gate": ("matrix",),
+    "recording": ("call", "record"),
+    "release": ("changelog", "docs", "versions"),
+}
+"""The modules in commands/ that hold commands of another name."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -75,7 +83,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name, summary in (COMMANDS | unlisted).items():
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:
-            module = importlib.import_module(f"mcp_lockstep.commands.{name}")
-            module.configure(subparser)
-            subparser.set_defaults(run=module.run, command=tuple(words[split + 1 :]))
+            topic = next((topic for topic, names in _TOPICS.items() if name in names), name)
+            module = importlib.import_module(f"mcp_lockstep.commands.{topic}")
+            getattr(module, f"configure_{name}")(subparser)
+            subparser.set_defaults(run=getattr(module, f"run_{name}"), command=tuple(words[split + 1 :]))
     return parser.parse_args(words[:split])

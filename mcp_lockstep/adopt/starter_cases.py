@@ -39,8 +39,8 @@ from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.record.draft import Draft, StartingFiles
-from mcp_lockstep.record.redaction import register_environment
-from mcp_lockstep.record.scratch import Scratch
+from mcp_lockstep.record.origins import Scratch
+from mcp_lockstep.record.saving import register_environment
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.search.harmless import made_up
 

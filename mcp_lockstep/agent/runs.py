@@ -18,10 +18,10 @@ from mcp_lockstep.agent.host import (
     model_tools,
 )
 from mcp_lockstep.agent.scenario import CallPattern, Scenario
+from mcp_lockstep.cases.case_files import can_run
 from mcp_lockstep.cases.matchers import MATCHERS, differences
 from mcp_lockstep.cases.outcomes import Outcome, judge
-from mcp_lockstep.cases.selection import can_run
-from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, play, unmatched_steps
+from mcp_lockstep.checks.cases import CASE_FAILED, play, unmatched_steps
 from mcp_lockstep.config.servers import TransportName
 from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.documents.validate import suggestion

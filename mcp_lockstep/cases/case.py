@@ -1,12 +1,176 @@
-"""A case, as its file describes it. The keys are explained in schemas/case.schema.json."""
+"""What a case is: its steps, what `observe` sees, and its answers to what a server asks."""
 
-from collections.abc import Callable, Mapping
+import stat
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Final, Literal
 
-from mcp_lockstep.cases.observations import names_outside_scratch
-from mcp_lockstep.cases.questions import Ask
+from mcp_lockstep.cases.matchers import differences, show
+from mcp_lockstep.documents import MAX_BYTES
+from mcp_lockstep.documents.walk import values
 from mcp_lockstep.eras import Era
+from mcp_lockstep.files import entries, zip_members
+
+ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
+# Some legacy servers ask for roots a moment after the handshake, whatever calls are made.
+ROOTS_SECONDS: Final = 2
+# How long what a step observes may lag behind its answer. Only a step that fails waits it out.
+SETTLE_SECONDS: Final = 5
+GLANCE_SECONDS: Final = 0.02
+OUTSIDE_SCRATCH: Final = ("./", "~/", "$TMPDIR/", "/")
+_ON_ALL_FILES: Final = {"not", "exact"}
+
+
+def names_outside_scratch(expected: Mapping[str, Any]) -> list[str]:
+    """The files that an `observe` names as `./x`, `~/x`, `$TMPDIR/x` or `/x`: by key, or under `contains`."""
+    names = []
+    for area in (expected.get(key) for key in ("files", "modes")):
+        for pointer, value in values(area):
+            if set(pointer[:-1]) <= _ON_ALL_FILES and pointer:
+                names.append(value if pointer[-1] == "contains" else pointer[-1])
+    return [name for name in names if isinstance(name, str) and name.startswith(OUTSIDE_SCRATCH)]
+
+
+def observed(
+    expected: Mapping[str, Any],
+    scratch: Path,
+    heard: Iterable[Mapping[str, Any]],
+    locate: Callable[[str], Path | None] = lambda _: None,
+) -> dict[str, Any]:
+    """The files, modes and notifications for `observe`. Only the files that it names are read.
+
+    A folder or a link is null among the files, and a zip file's members stand below its name.
+    `locate` finds a file outside the scratch folder.
+    """
+    notifications = [
+        {"method": message["method"], "params": message.get("params") or {}}
+        for message in heard
+        if message["method"] != ACKNOWLEDGED
+    ]
+    files: dict[str, str | None] = {}
+    modes: dict[str, str] = {}
+    named = {pointer[-1] for pointer, _ in values(expected.get("files")) if pointer}
+    present = entries(scratch, most=None) if expected.keys() & {"files", "modes"} else []
+    paths = {entry.name: Path(entry.path) for entry in present}
+    paths |= {name: path for name in names_outside_scratch(expected) if (path := locate(name))}
+    for name, path in paths.items():
+        try:
+            mode = path.lstat().st_mode
+            files[name] = (_text(path) if name in named else "") if stat.S_ISREG(mode) else None
+        except OSError:
+            continue  # The server is still at work.
+        modes[name] = f"{mode & 0o777:03o}"
+        if files[name] is not None and any(str(wanted).startswith(f"{name}/") for wanted in named):
+            files |= {f"{name}/{member}": text for member, text in (zip_members(str(path)) or {}).items()}
+    return {"notifications": notifications, "files": files, "modes": modes}
+
+
+def _text(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES).decode(errors="replace")
+
+
+QuestionKind = Literal["elicitation", "sampling", "roots"]
+QUESTION_KINDS: Final[dict[str, QuestionKind]] = {
+    "elicitation/create": "elicitation",
+    "sampling/createMessage": "sampling",
+    "roots/list": "roots",
+}
+"""The kind of question by its method. Each kind also names the client capability that allows it."""
+
+Answerer = Callable[[str, Mapping[str, Any]], Mapping[str, Any] | None]
+"""Maps a question's method and params to the client's result, or to None if the client refuses."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    kind: QuestionKind
+    expect: Mapping[str, Any]
+    """Matchers on the question's params."""
+    answer: Mapping[str, Any]
+
+
+def capabilities_for(asks: Iterable[Ask]) -> dict[str, dict[str, Any]]:
+    """The capabilities that a client must declare to be asked these questions."""
+    declared: dict[str, dict[str, Any]] = {}
+    for ask in asks:
+        declared.setdefault(ask.kind, {}).update({feature: {} for feature in _features(ask)})
+    return declared
+
+
+def _features(ask: Ask) -> list[str]:
+    if ask.kind == "sampling":
+        return [
+            name for name, key in (("tools", "tools"), ("context", "includeContext")) if key in ask.expect
+        ]
+    if ask.kind == "roots":
+        return []
+    if ask.expect.get("mode") == "url" or "url" in ask.expect:
+        return ["url"]
+    is_form = ask.expect.get("mode") == "form" or "requestedSchema" in ask.expect or "content" in ask.answer
+    return ["form"] if is_form else ["form", "url"]
+
+
+def undeclared(method: str, params: Mapping[str, Any], declared: Mapping[str, Any]) -> str | None:
+    """The capability that a server's request needs, and that the client has not declared."""
+    kind = method.partition("/")[0]
+    if kind in (*QUESTION_KINDS.values(), "tasks") and kind not in declared:
+        return kind
+    mode = "url" if params.get("mode") == "url" else "form"
+    if kind == "elicitation" and mode not in (declared[kind] or ["form"]):
+        return f"elicitation.{mode}"
+    return (
+        "sampling.tools"
+        if kind == "sampling" and params.get("tools") and "tools" not in declared[kind]
+        else None
+    )
+
+
+class Questions:
+    """Checks the server's questions against the `asks` of one case, a step at a time.
+
+    Roots are a standing fact of the client. Legacy servers ask for them as soon as they are connected, and
+    again at will, so a case that has roots gives them whenever they are asked for.
+    """
+
+    def __init__(self, roots: Mapping[str, Any] | None) -> None:
+        self.wrong: str | None = None
+        """The first question that was not expected."""
+        self._roots, self._roots_given = roots, False
+        self._awaited: list[Ask] = []
+
+    def begin_step(self, asks: Sequence[Ask]) -> None:
+        self._awaited = list(asks)
+        self._roots = next((ask.answer for ask in asks if ask.kind == "roots"), self._roots)
+
+    def answer(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        kind = QUESTION_KINDS.get(method)
+        if kind == "roots" and self._roots is not None:
+            self._roots_given = True
+            return self._roots
+        asked = {"mode": "form", **params} if kind == "elicitation" else dict(params)
+        asked.pop("_meta", None)
+        ask = next((awaited for awaited in self._awaited if awaited.kind != "roots"), None)
+        if ask is None or ask.kind != kind:
+            instead = f"where {ask.kind} was expected" if ask else "which `asks` does not expect"
+            self.wrong = (
+                self.wrong or f"asks: the server asked for {kind or method}, {instead}: {show(asked)}"
+            )
+        elif found := differences(ask.expect, asked):
+            self.wrong = self.wrong or f"asks: in the {kind} {show(asked)}, {found[0]}"
+        else:
+            self._awaited.remove(ask)
+            return ask.answer
+        return None
+
+    @property
+    def awaits_roots(self) -> bool:
+        return not self._roots_given and any(ask.kind == "roots" for ask in self._awaited)
+
+    def unasked(self) -> list[str]:
+        left = (ask for ask in self._awaited if not (ask.kind == "roots" and self._roots_given))
+        return [f"asks: the server did not ask for {ask.kind} {show(ask.expect)}" for ask in left]
 
 
 @dataclass(frozen=True)

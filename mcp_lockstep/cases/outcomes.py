@@ -14,8 +14,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
+from mcp_lockstep.cases.case import Answerer
 from mcp_lockstep.cases.matchers import differences, show
-from mcp_lockstep.cases.questions import Answerer
 from mcp_lockstep.documents.walk import member
 
 

@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep.cases import portable_regex
-from mcp_lockstep.cases.case import Capture, Case, ScriptedReply, Step
+from mcp_lockstep.cases.case import Ask, Capture, Case, Questions, ScriptedReply, Step, capabilities_for
 from mcp_lockstep.cases.matchers import parsed, show
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, fields, judge
-from mcp_lockstep.cases.questions import Ask, Questions, capabilities_for
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError

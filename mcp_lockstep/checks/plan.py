@@ -164,8 +164,7 @@ def _takes_tokens(selection: Selection, server: Server) -> bool:
 
 
 def _with_cases(plan: Plan, options: CheckOptions, selection: Selection) -> Plan:
-    from mcp_lockstep.cases.case_files import load_cases
-    from mcp_lockstep.cases.selection import left_by_tags, named, select
+    from mcp_lockstep.cases.case_files import left_by_tags, load_cases, named, select
 
     config, path = plan.config, options.cases or plan.config.cases
     declared = config.servers if selection.inherits_cases else {}

@@ -37,7 +37,7 @@ def check_tokens(plan: Plan, runs: Sequence[Run]) -> list[Finding]:
     guarded = [run for run in runs if run[0].server.auth and run[0].transport == "http"]
     if not guarded:
         return []
-    from mcp_lockstep.checks.wire.auth.tokens import check_auth
+    from mcp_lockstep.checks.wire.tokens import check_auth
     from mcp_lockstep.search.trials import trials_for
 
     def arguments_for(tool: Entry) -> dict[str, Any] | None:
@@ -48,13 +48,13 @@ def check_tokens(plan: Plan, runs: Sequence[Run]) -> list[Finding]:
 
 
 def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
-    from mcp_lockstep.cases.selection import can_run
-    from mcp_lockstep.checks.cases import run_cases
+    from mcp_lockstep.cases.case_files import can_run
+    from mcp_lockstep.checks.cases import check_cases
     from mcp_lockstep.checks.generate import generated_calls
     from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
     from mcp_lockstep.driver import leaks
     from mcp_lockstep.driver.caller import distinct
-    from mcp_lockstep.search.reach import counts_json, counts_note
+    from mcp_lockstep.search.operations import counts_json, counts_note
 
     # A server's eras and transports share its handlers, so its first run alone makes sequences.
     sequences: dict[str, tuple[Snapshot, SequenceCalls]] = {}
@@ -66,12 +66,12 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
         subject = (server, run[1].era, contract)
         own = next((calls for first, calls in sequences.values() if first is run[1]), None)
-        findings = run_cases.check_cases(*subject, plan.cases, plan.config, transport)
+        findings = check_cases(*subject, plan.cases, plan.config, transport)
         if sequences:
             generated = generated_calls.check_generated(*subject, plan.config, transport, own, findings)
             findings = distinct([*findings, *generated])
         if sequences and transport == "http" and run[1].era == "modern":
-            from mcp_lockstep.checks.generate.header_arguments import check_mirrored_arguments
+            from mcp_lockstep.checks.generate.generated_calls import check_mirrored_arguments
 
             findings += check_mirrored_arguments(for_made_up_calls(server), contract, plan.config)
         return findings
@@ -90,8 +90,8 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 
 def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     """Say what is called on one server, and what is not."""
-    from mcp_lockstep.cases.selection import can_run, left_by_server
-    from mcp_lockstep.checks.cases import coverage
+    from mcp_lockstep.cases.case_files import can_run, left_by_server
+    from mcp_lockstep.checks.case_coverage import coverage
     from mcp_lockstep.checks.generate import generated_calls
 
     server, snapshots = runs[0][0].server, [snapshot for _, snapshot in runs]
@@ -134,7 +134,7 @@ def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
             )
         if not plan.tagged:  # Cases with one tag are not meant to cover every tool.
             eras = tuple(dict.fromkeys(snapshot.era for snapshot in snapshots))
-            add("coverage", coverage.coverage(contract, plan.cases, name, eras))
+            add("coverage", coverage(contract, plan.cases, name, eras))
             if uncalled := results.data["coverage"][name]["without_case"]:
                 results.left_out.append(f"No case calls {some_of(uncalled)}.")
     if "generate" in plan.groups:

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Final
 
-from mcp_lockstep.cases.observations import ACKNOWLEDGED
+from mcp_lockstep.cases.case import ACKNOWLEDGED
 from mcp_lockstep.client.client import Client
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.client.shapes import META

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Final
 
-from mcp_lockstep.cases.observations import ACKNOWLEDGED
-from mcp_lockstep.cases.questions import undeclared
+from mcp_lockstep.cases.case import ACKNOWLEDGED, undeclared
 from mcp_lockstep.client import shapes
 from mcp_lockstep.client.reply import MISSING_CAPABILITY, RESOURCE_NOT_FOUND, Ledger, Request
 from mcp_lockstep.client.shapes import META, shape_mismatches

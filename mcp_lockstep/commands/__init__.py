@@ -1,4 +1,4 @@
-"""One module a subcommand, each with `configure(parser)` and `run(args) -> int`.
+"""The subcommands, by topic. Each has `configure_NAME(parser)` and `run_NAME(args) -> int`.
 
 A command that takes a server finds the words after `--` in `args.command`.
 """

@@ -17,7 +17,7 @@ from mcp_lockstep.reports import emit
 _MODEL_TIMEOUT: Final = 120
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_agent(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "model and scenarios", "The defaults are under `agent` in lockstep.yml."
     )
@@ -64,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_server_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_agent(args: argparse.Namespace) -> int:
     flags = {field.name: value for field in fields(Agent) if (value := getattr(args, field.name))}
     if args.scenarios:
         flags["scenarios"] = str(args.scenarios.absolute())

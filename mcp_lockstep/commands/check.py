@@ -11,7 +11,7 @@ from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.reports import emit
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--contract", type=Path, metavar="FILE", help="fail unless the server equals this")
     parser.add_argument("--cases", type=Path, metavar="PATH", help="run this case file, or a folder of them")
     parser.add_argument(
@@ -55,7 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_server_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_check(args: argparse.Namespace) -> int:
     return emit(check(typed(CheckOptions, args), select_servers(args)), args.format, args.junit)
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from mcp_lockstep.config import nearest_config
 from mcp_lockstep.deployment.conformance import conformance
-from mcp_lockstep.deployment.proxy.session import proxy
+from mcp_lockstep.deployment.proxy import proxy
 from mcp_lockstep.deployment.smoke import smoke
 from mcp_lockstep.reports import emit_suites
 from mcp_lockstep.secrets import register_config
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_deployment(parser: argparse.ArgumentParser) -> None:
     sessions = parser.add_subparsers(required=True)
     for suites in (conformance, proxy, smoke):
         session = sessions.add_parser(suites.__name__, description=suites.__doc__)
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             session.add_argument("--base", help="hold it to the contract and cases of this earlier release")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_deployment(args: argparse.Namespace) -> int:
     if args.junit:
         args.junit.unlink(missing_ok=True)  # An interrupted run must not leave the previous run's report.
     config = nearest_config(Path.cwd())

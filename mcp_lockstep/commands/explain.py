@@ -8,12 +8,12 @@ from mcp_lockstep.reports.policy import unknown_rule
 from mcp_lockstep.rules import all_rules
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_explain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rule", nargs="?", metavar="RULE", help="a rule's id; without one, list them all")
     parser.add_argument("--format", choices=catalogue.FORMATS, default="text", help="the default is text")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_explain(args: argparse.Namespace) -> int:
     if args.rule is None:
         catalogue.print_rules(args.format)
     elif rule := all_rules().get(args.rule):

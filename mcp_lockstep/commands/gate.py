@@ -1,4 +1,4 @@
-"""`mcp-lockstep gate`: all that the workflow from `init` runs, from the installed package."""
+"""The commands that CI runs: `gate` in an adopted repo, and `matrix` in a generated one."""
 
 import argparse
 from pathlib import Path
@@ -9,10 +9,11 @@ from mcp_lockstep.config import nearest_config
 from mcp_lockstep.driver.selection import ServerOptions
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.adopted import GateOptions, cells_matrix, run_adopted
+from mcp_lockstep.gate.plan import sessions_matrix
 from mcp_lockstep.reports import emit
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_gate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--matrix", action="store_true", help="run every version in lockstep.yml, as CI does")
     parser.add_argument("--cell", action="append", default=[], metavar="NAME", help="run only this cell")
     parser.add_argument("--list", action="store_true", help="print the cells as a matrix for GitHub Actions")
@@ -26,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_format_option(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_gate(args: argparse.Namespace) -> int:
     if args.command:
         raise InputError(
             "gate runs the servers of lockstep.yml; write that with `mcp-lockstep init -- COMMAND`"
@@ -36,3 +37,14 @@ def run(args: argparse.Namespace) -> int:
         print(cells_matrix(config, options))
         return 0
     return emit(run_adopted(config, options, typed(ServerOptions, args)), args.format, args.junit)
+
+
+def configure_matrix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tag", action="append", help="pr (the default), release, weekly or deployed; repeatable"
+    )
+
+
+def run_matrix(args: argparse.Namespace) -> int:
+    print(sessions_matrix(nearest_config(Path.cwd()), args.tag or ["pr"]))
+    return 0

@@ -9,7 +9,7 @@ from mcp_lockstep.driver.selection import ServerOptions
 from mcp_lockstep.reports import emit
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_init(parser: argparse.ArgumentParser) -> None:
     add_tool_option(parser, "pin")
     parser.add_argument(
         "--build",
@@ -30,5 +30,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_format_option(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_init(args: argparse.Namespace) -> int:
     return emit(adopt(typed(InitOptions, args), typed(ServerOptions, args)), args.format, args.junit)

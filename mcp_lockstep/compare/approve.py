@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mcp_lockstep.checks.contract.approvals import (
     Reasons,
+    code_edits,
     names_of,
     new_approval,
     place_of,
@@ -18,7 +19,6 @@ from mcp_lockstep.checks.contract.approvals import (
 )
 from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
 from mcp_lockstep.checks.contract.base_commit import NoBase, find_base
-from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.proposals import Proposal, proposals_for, proposals_since
 from mcp_lockstep.compare.behaviour_approvals import (
     LastRun,

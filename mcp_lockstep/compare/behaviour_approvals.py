@@ -16,24 +16,22 @@ from urllib.parse import quote, unquote
 
 from mcp_lockstep.checks.contract.approvals import (
     Approval,
+    CodeEdits,
+    CodeState,
     Reasons,
     Record,
     approvals_since,
+    code_edits,
+    commit_with,
     new_approval,
     place_of,
     record_of,
+    start_of_change,
     usual_kind,
     write_approval,
 )
 from mcp_lockstep.checks.contract.base_branch import BREAK_APPROVED
 from mcp_lockstep.checks.contract.base_commit import ReleaseBase, is_merged
-from mcp_lockstep.checks.contract.code_edits import (
-    CodeEdits,
-    CodeState,
-    code_edits,
-    commit_with,
-    start_of_change,
-)
 from mcp_lockstep.config import Config
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.errors import InputError

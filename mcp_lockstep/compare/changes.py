@@ -27,8 +27,8 @@ from mcp_lockstep.compare.values import (
 from mcp_lockstep.documents import spell
 from mcp_lockstep.documents.walk import member, strings, values
 from mcp_lockstep.driver.error_text import reports_failure
+from mcp_lockstep.search.evidence import Stored
 from mcp_lockstep.search.sequence import Sequence
-from mcp_lockstep.search.stored import Stored
 
 OutcomeKind = Literal["unanswered", "fails", "succeeds", "refusal"]
 Area = Literal["outcome", "answer", "asks", "requests", "files", "modes"]

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step
+from mcp_lockstep.cases.case_files import can_run
 from mcp_lockstep.cases.playback import fill
-from mcp_lockstep.cases.selection import can_run
-from mcp_lockstep.client.lists import TOOLS
+from mcp_lockstep.client.client import TOOLS
 from mcp_lockstep.compare.causes import CALL_NOW_FAILS, DiffCauses
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.exploration import Exploration, explore_alone, patience_for
@@ -37,7 +37,7 @@ from mcp_lockstep.lines.own_code import OwnCode, own_code
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.search.aim import Aim
 from mcp_lockstep.search.explorer import Explorer, can_start_from, known_values, must_succeed
-from mcp_lockstep.search.reach import ToolReach
+from mcp_lockstep.search.operations import ToolReach
 from mcp_lockstep.search.sequence import Start, operations_of
 
 CALLS_FOR_EACH_OPERATION: Final = 120

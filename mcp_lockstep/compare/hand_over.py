@@ -17,9 +17,8 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.databases import version_of
 from mcp_lockstep.launch.services import ServiceError, Services, Stored, services_of
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.search.evidence import case_text, is_binary
+from mcp_lockstep.search.evidence import FolderWatch, case_text, contents, is_binary
 from mcp_lockstep.search.sequence import Sequence, filled, names_used
-from mcp_lockstep.search.stored import FolderWatch, contents
 from mcp_lockstep.search.walk import Walk
 from mcp_lockstep.toolchain.toolbox import digest
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Final, Literal
 
 from mcp_lockstep.cases.case import Case
-from mcp_lockstep.cases.selection import can_run
-from mcp_lockstep.checks.cases.run_cases import play, profile_for
+from mcp_lockstep.cases.case_files import can_run
+from mcp_lockstep.checks.cases import play, profile_for
 from mcp_lockstep.checks.contract.approvals import stored_approvals
 from mcp_lockstep.compare.comparison import CompareOptions, CompareResult
 from mcp_lockstep.config import Config

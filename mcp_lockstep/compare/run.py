@@ -16,9 +16,8 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.checks.contract.approvals import Reasons
+from mcp_lockstep.checks.contract.approvals import Reasons, code_edits
 from mcp_lockstep.checks.contract.base_commit import NoBase, ReleaseBase, find_base
-from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.checks.contract.proposals import contract_holds
 from mcp_lockstep.compare import since_base
 from mcp_lockstep.compare.behaviour_approvals import (

@@ -7,12 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Final, Literal
 
-from mcp_lockstep.cases.case import Case, ScriptedReply
-from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
+from mcp_lockstep.cases.case import (
+    OUTSIDE_SCRATCH,
+    QUESTION_KINDS,
+    Ask,
+    Case,
+    QuestionKind,
+    ScriptedReply,
+    capabilities_for,
+)
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
 from mcp_lockstep.cases.playback import StepRequest, fill
-from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
-from mcp_lockstep.checks.cases.run_cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
+from mcp_lockstep.checks.cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.documents.walk import member
@@ -21,9 +27,9 @@ from mcp_lockstep.errors import ServerError
 from mcp_lockstep.git import repository_of
 from mcp_lockstep.launch.fakes.upstream import script_for
 from mcp_lockstep.lines.probe import Line, Probe
+from mcp_lockstep.search.evidence import DELETED, Files, FolderWatch, read_file
 from mcp_lockstep.search.harmless import made_up
 from mcp_lockstep.search.sequence import Effects, Replay, Sequence, Start, succeeded
-from mcp_lockstep.search.stored import DELETED, Files, FolderWatch, read_file
 
 ANSWERED: Final[tuple[QuestionKind, ...]] = ("elicitation", "sampling")
 _COMPLETION: Final = {"role": "assistant", "content": {"type": "text", "text": "lockstep"}, "model": "none"}

@@ -205,7 +205,7 @@ def host_entries(path: Path) -> list[HostEntry] | None:
 
 def _read(path: Path, format: str) -> Document:
     if format == "toml":
-        from mcp_lockstep.documents.toml import parse_toml
+        from mcp_lockstep.documents import parse_toml
 
         return parse_toml(documents.read_text(path), documents.display(path))
     if format == "yaml":

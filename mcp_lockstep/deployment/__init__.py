@@ -7,8 +7,8 @@ from typing import Any
 from mcp_lockstep.config import Config
 from mcp_lockstep.findings import Finding, Level, Status, SuiteResult
 from mcp_lockstep.reports import wording
-from mcp_lockstep.reports.grouping import entries
 from mcp_lockstep.reports.policy import apply_policy
+from mcp_lockstep.reports.wording import entries
 
 
 class NotTried(Exception):

@@ -14,7 +14,7 @@ from mcp_lockstep.cases.playback import Playback, unlisted
 from mcp_lockstep.checks.contract.approvals import unproven_as_breaking
 from mcp_lockstep.checks.contract.base_commit import NoBase
 from mcp_lockstep.checks.contract.drift import DRIFT_LEVELS, check_contract
-from mcp_lockstep.client.lists import KINDS
+from mcp_lockstep.client.client import KINDS
 from mcp_lockstep.config import FILE_NAME, Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import contract_from_lists, load_contract

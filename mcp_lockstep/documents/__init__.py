@@ -1,6 +1,8 @@
-"""Reading the JSON and YAML files that people write, and naming the line of whatever is wrong in them."""
+"""Reading the JSON, YAML and TOML files that people write, and naming the line of each mistake."""
 
 import json
+import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,3 +86,37 @@ def _parse_text(text: str, name: str) -> Document:
     from mcp_lockstep.documents.json_parser import parse_json
 
     return parse_json(text, name)
+
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_KEY: Final = re.compile(r""""([^"]*)"|'([^']*)'|([\w-]+)""")
+_HEADER_OR_KEY: Final = re.compile(r"""\s*(?:\[+([^\],]+)\]|([\w"'][^=]*)=)""")
+
+
+def parse_toml(text: str, name: str) -> Document:
+    try:
+        data = tomllib.loads(text)
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        raise InputError(
+            f"{name}:{place[1] if place else len(text.splitlines())}: broken TOML: {error}"
+        ) from error
+    except RecursionError as error:
+        raise InputError(f"{name}: nested deeper than the limit of {MAX_DEPTH} levels") from error
+
+    def line(pointer: Pointer) -> int:
+        table: list[str] = []
+        nearest, depth = 1, 0
+        for number, written in enumerate(text.split("\n"), 1):
+            if match := _HEADER_OR_KEY.match(written):
+                keys = ["".join(parts) for parts in _KEY.findall(match[1] or match[2])]
+                table, path = (keys, keys) if match[1] else (table, [*table, *keys])
+                if len(path) > depth and path == list(pointer[: len(path)]):
+                    nearest, depth = number, len(path)
+        return nearest
+
+    return Document(name, data, line)

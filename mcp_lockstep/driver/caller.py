@@ -11,11 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import ScriptedReply
+from mcp_lockstep.cases.case import Answerer, ScriptedReply
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, Rounds, as_task
-from mcp_lockstep.cases.questions import Answerer
-from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile
-from mcp_lockstep.client.lists import KINDS, TOOLS, read_list
+from mcp_lockstep.client.client import KINDS, PLAIN_PROFILE, TOOLS, Client, ClientProfile, read_list
 from mcp_lockstep.client.opening import ask_for_logs
 from mcp_lockstep.client.reply import Reply, Request
 from mcp_lockstep.config import Config
@@ -25,10 +23,11 @@ from mcp_lockstep.contract.model import Contract, Entry
 from mcp_lockstep.documents.walk import strings
 from mcp_lockstep.driver import leaks, result_content
 from mcp_lockstep.driver.connections import Connections
-from mcp_lockstep.driver.writes import WriteWatch
+from mcp_lockstep.driver.permission import WriteWatch
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.files import Entry as FileEntry
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
@@ -38,7 +37,6 @@ from mcp_lockstep.launch.forks import Forks, Libraries
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.launch.state import freshen, turn
 from mcp_lockstep.rules import SPEC, Rule, rule_named
-from mcp_lockstep.snapshot import Entry as FileEntry
 from mcp_lockstep.waiting import wait_until
 
 # Time to read an answer that arrived while another call was awaited.

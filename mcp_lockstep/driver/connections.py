@@ -1,28 +1,31 @@
-"""Starting a server and connecting to it: with one client on stdio, or with one for each identity."""
+"""Starting a server on stdio or HTTP with all that it needs around it, and connecting to it."""
 
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, greet
+from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, encode, greet
+from mcp_lockstep.client.http.exchange import JSON, STREAM, fetch
+from mcp_lockstep.client.http.http_client import HttpClient, attach
 from mcp_lockstep.client.observer import Watcher
 from mcp_lockstep.client.opening import prepare_client
 from mcp_lockstep.client.transport import StdioTransport
-from mcp_lockstep.config import Config
-from mcp_lockstep.config.servers import Server, TransportName
+from mcp_lockstep.config import Config, Identity
+from mcp_lockstep.config.servers import Http, Server, TransportName
 from mcp_lockstep.driver.late_lists import await_late_lists
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.files import Entry, stamp
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
-from mcp_lockstep.launch.fakes import Fakes
+from mcp_lockstep.launch.endpoint import Endpoint, endpoint_of, launch
+from mcp_lockstep.launch.fakes import Fakes, with_fakes
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.state import freshen, turn
 from mcp_lockstep.secrets import register_server
-from mcp_lockstep.snapshot import Entry, stamp
 
 if TYPE_CHECKING:
     from mcp_lockstep.launch.endpoint import Endpoint
@@ -168,7 +171,7 @@ class Connections(ExitStack):
 
     def _over_http(self, identity: str | None) -> Client:
         from mcp_lockstep.client.http.http_client import connect_to
-        from mcp_lockstep.driver.serving import on_http
+        from mcp_lockstep.driver.connections import on_http
         from mcp_lockstep.launch.endpoint import endpoint_of
 
         server, timeout = self._fakes.server, self._config.timeout
@@ -188,3 +191,89 @@ class Connections(ExitStack):
         return self.enter_context(
             connect_to(server, self._era, endpoint, timeout=timeout, persona=self._persona)
         )
+
+
+if TYPE_CHECKING:
+    from mcp_lockstep.launch.fakes.issuer import Issuer
+
+
+@dataclass(frozen=True)
+class Serving:
+    endpoint: Endpoint
+    """The endpoint, with the default identity's token under `auth`, and the `headers` of a `url`."""
+    fakes: Fakes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployed(Http):
+    """A server's `http`, where more than its own process must be started, such as a proxy and replicas."""
+
+    start: Callable[[Server, Path, Mapping[str, str] | None], AbstractContextManager[Endpoint]]
+
+
+@contextmanager
+def on_http(
+    fakes: Fakes, scratch: Path, config: Config, env: Mapping[str, str] | None = None
+) -> Iterator[Endpoint]:
+    """The server, listening, with its issuer set to sign the type of token that it takes."""
+    server = fakes.server
+    with (
+        server.http.start(server, scratch, env)
+        if isinstance(server.http, Deployed)
+        else launch(server, scratch, timeout=config.timeout, env=env)
+    ) as endpoint:
+        if fakes.issuer:
+            _choose_token_type(fakes.issuer, endpoint, config.identity(fakes.server), config.timeout)
+        yield endpoint
+
+
+def _choose_token_type(issuer: "Issuer", endpoint: Endpoint, identity: Identity, timeout: float) -> None:
+    """Find a token type that the server takes, by a ping. If it takes none, the auth checks say so."""
+    from mcp_lockstep.launch.fakes.issuer import TOKEN_TYPES
+
+    ping = encode({"jsonrpc": "2.0", "id": 0, "method": "ping"})
+    for token_type in TOKEN_TYPES:
+        issuer.token_type = token_type
+        headers = {"Content-Type": JSON, "Accept": f"{JSON}, {STREAM}"}
+        headers |= issuer.headers(identity, endpoint.audience)
+        if fetch(endpoint, "POST", headers, ping, timeout=timeout, head_only=True).status not in (401, 403):
+            return
+
+
+@contextmanager
+def serving(server: Server, config: Config, scratch: Path | None = None) -> Iterator[Serving]:
+    """Start the server, its issuer and its fake upstream. One with a `url` runs already."""
+    with ExitStack() as stack:
+        fakes = stack.enter_context(with_fakes(server))
+        if server.url:
+            endpoint = endpoint_of(server)
+        else:
+            if scratch is None:
+                scratch = stack.enter_context(initial_scratch(fakes.server, config.timeout))
+            endpoint = stack.enter_context(on_http(fakes, scratch, config))
+            endpoint = endpoint.with_headers(fakes.headers(endpoint.audience, config.identity(server)))
+        yield Serving(endpoint, fakes)
+
+
+class SharedServer:
+    """Keeps a server running for one client after another, and so starts it again once it has exited."""
+
+    def __init__(self, server: Server, config: Config, stack: ExitStack) -> None:
+        self._server, self._config, self._stack = server, config, stack
+        self._endpoint = stack.enter_context(serving(server, config)).endpoint
+
+    @property
+    def process(self) -> Process | None:
+        return self._endpoint.process
+
+    def attach(self, era: Era, watcher: Watcher | None = None) -> AbstractContextManager[HttpClient]:
+        if self.process and self.process.exit_code is not None:
+            self._stack.close()
+            self._endpoint = self._stack.enter_context(serving(self._server, self._config)).endpoint
+        return attach(self._server, era, self._endpoint, timeout=self._config.timeout, watcher=watcher)
+
+
+@contextmanager
+def shared_server(server: Server, config: Config) -> Iterator[SharedServer]:
+    with ExitStack() as stack:
+        yield SharedServer(server, config, stack)

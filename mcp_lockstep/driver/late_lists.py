@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Final
 
-from mcp_lockstep.client.client import Client
-from mcp_lockstep.client.lists import RESOURCES, TOOLS, Listing, ListKind, read_list
+from mcp_lockstep.client.client import RESOURCES, TOOLS, Client, Listing, ListKind, read_list
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.rules import Rule

@@ -6,7 +6,7 @@ from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from mcp_lockstep.cases.questions import QUESTION_KINDS, undeclared
+from mcp_lockstep.cases.case import QUESTION_KINDS, undeclared
 from mcp_lockstep.client.shapes import is_timestamp
 from mcp_lockstep.config import Limits
 from mcp_lockstep.contract.model import is_visible_to_model

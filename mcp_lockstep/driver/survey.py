@@ -5,8 +5,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-from mcp_lockstep.client.client import OPENING, Client, ClientProfile
-from mcp_lockstep.client.lists import KINDS, TOOLS, Listing, ListKind, read_list
+from mcp_lockstep.client.client import (
+    KINDS,
+    OPENING,
+    TOOLS,
+    Client,
+    ClientProfile,
+    Listing,
+    ListKind,
+    read_list,
+)
 from mcp_lockstep.client.observer import Watcher
 from mcp_lockstep.client.opening import (
     AddressedInBothEras,
@@ -119,7 +127,7 @@ def survey_over(
 ) -> Survey:
     """Survey a server as the default identity, with the fake upstream and the issuer that it declares."""
     if transport == "http":
-        from mcp_lockstep.driver.serving import shared_server
+        from mcp_lockstep.driver.connections import shared_server
 
         with shared_server(server, config) as host:
             return survey(server, eras, config.timeout, opener=host.attach, doubt=doubt).about(server)

@@ -18,8 +18,8 @@ from mcp_lockstep.documents import display
 from mcp_lockstep.eras import ERA_VARIABLE, Era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import OUTPUT, SUITE_FINDINGS_VARIABLE, Finding, Report
-from mcp_lockstep.gate import failures, stray_tests
-from mcp_lockstep.gate.failures import JUnitFile
+from mcp_lockstep.gate import causes, stray_tests
+from mcp_lockstep.gate.causes import JUnitFile
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.state import HELD_VARIABLE, turn
@@ -112,7 +112,7 @@ class Cell:
             if ending["stopped"]:
                 self.session.error(f"pytest was stopped before its last test, at {ending['stopped']}")
             if ending["deselected"]:
-                self._left_out(failures.tests_left_out(ending["deselected"], "deselected"))
+                self._left_out(causes.tests_left_out(ending["deselected"], "deselected"))
             if not arguments:
                 self._refuse_uncollected(project, pytest, report)
 
@@ -163,7 +163,7 @@ class Cell:
         """Show a warning in the summary. The cell still passes."""
         message = f"warning {self.session.name.partition('(')[0]}: {text}"
         print(safe_text(message))
-        failures.record(Report("warning", (Finding(OUTPUT, "warning", message),)))
+        causes.record(Report("warning", (Finding(OUTPUT, "warning", message),)))
 
     def _show_engine(self, command: Sequence[str]) -> int:
         """Run one of the engine's own commands, and keep its report for the summary."""
@@ -171,7 +171,7 @@ class Cell:
             file = folder / "report.json"
             code = self._show(command, None, {GATE_FILE_VARIABLE: str(file)})
             if file.exists():
-                failures.record(told_report(file))
+                causes.record(told_report(file))
         return code
 
     def _project_suite(
@@ -191,15 +191,15 @@ class Cell:
         with turn(self.servers):
             code = self._show(command, project, env)
         report = JUnitFile(folder / _JUNIT)
-        tests = failures.of_tests(report, noted, [server.name for server in own or self.servers])
-        failures.record(tests)
+        tests = causes.of_tests(report, noted, [server.name for server in own or self.servers])
+        causes.record(tests)
         self._conclude(report, published, command, code, not_tests)
         if tests.failed:
             self.session.error("a test failed, though its runner exited with code 0")
         return report
 
     def _left_out(self, sentence: str) -> None:
-        failures.record(Report("tests", left_out=(sentence,)))
+        causes.record(Report("tests", left_out=(sentence,)))
 
     def _servers_in(self, project: Project) -> list[Server]:
         """The servers that live in the project's folder, set to use this cell's runtime."""

@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _inspect(config: Config, words: Sequence[str]) -> NoReturn:
-    from mcp_lockstep.inspector.page import open_page
+    from mcp_lockstep.inspector.cli import open_page
 
     parser = argparse.ArgumentParser(
         prog="bash test.sh inspect",

@@ -15,9 +15,8 @@ from mcp_lockstep.startup import lasting_imports
 
 with lasting_imports():
     from mcp_lockstep.cases.case import Case
-    from mcp_lockstep.cases.case_files import load_cases
-    from mcp_lockstep.cases.selection import can_run, select
-    from mcp_lockstep.checks.cases.run_cases import check_cases
+    from mcp_lockstep.cases.case_files import can_run, load_cases, select
+    from mcp_lockstep.checks.cases import check_cases
     from mcp_lockstep.config import FILE_NAME, Config, load_config
     from mcp_lockstep.config.servers import Server
     from mcp_lockstep.contract.contract_files import contract_from_lists

@@ -16,7 +16,7 @@ from mcp_lockstep.startup import lasting_imports
 with lasting_imports():
     import nox
 
-    from mcp_lockstep.gate import failures
+    from mcp_lockstep.gate import causes
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     for line in orders:
         session, posargs, file, closing_line = json.loads(line)
         passed = _passes(session, posargs, Path(file))
-        Path(file).write_bytes(pickle.dumps((passed, failures.take_recorded())))
+        Path(file).write_bytes(pickle.dumps((passed, causes.take_recorded())))
         os.environ.clear()
         os.environ.update(environment)
         os.chdir(folder)

@@ -10,9 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import Case, expects_failure
+from mcp_lockstep.cases.case import GLANCE_SECONDS, Case, expects_failure
 from mcp_lockstep.cases.case_files import load_cases
-from mcp_lockstep.cases.observations import GLANCE_SECONDS
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
@@ -25,8 +24,7 @@ from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.launch.state import turn
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.suites.backends import Backends
-from mcp_lockstep.suites.case_run import CaseRun
-from mcp_lockstep.suites.server_in_era import ServerInEra, sandboxing_of
+from mcp_lockstep.suites.server_in_era import CaseRun, ServerInEra, sandboxing_of
 
 
 def check_handshake(cell: ServerInEra, inspector: Inspector) -> None:

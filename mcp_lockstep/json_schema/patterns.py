@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Final
 
 from mcp_lockstep.json_schema.limits import TooCostly, Undecided, check_deadline
-from mcp_lockstep.json_schema.values import cut_short
+from mcp_lockstep.json_schema.structure import cut_short
 
 if TYPE_CHECKING:
     import regex

@@ -42,9 +42,8 @@ from mcp_lockstep.json_schema.solver.terms import (
 )
 from mcp_lockstep.json_schema.solver.translate import translate
 from mcp_lockstep.json_schema.solver.wording import describe_rule
-from mcp_lockstep.json_schema.structure import ValuePath, spell_path
+from mcp_lockstep.json_schema.structure import ValuePath, canonical, count_parts, spell_path
 from mcp_lockstep.json_schema.validation import Validator
-from mcp_lockstep.json_schema.values import canonical, count_parts
 
 _DEEPEST_PATH: Final = 4
 MOST_SAMPLES: Final = 200

@@ -20,8 +20,7 @@ from mcp_lockstep.launch import cleanup
 from mcp_lockstep.launch.cleanup import KILL, MARK_VARIABLE, ProcessTree, interrupted
 
 if sys.platform == "win32":
-    from mcp_lockstep.launch.windows_commands import command_line
-    from mcp_lockstep.launch.windows_job import CREATION_FLAGS, Job
+    from mcp_lockstep.launch.windows import CREATION_FLAGS, Job, command_line
 else:
     CREATION_FLAGS = 0
 

@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING, Any, Final
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.eras import Era
+from mcp_lockstep.files import entries, stamp
 from mcp_lockstep.launch.cleanup import KILL, MARK_VARIABLE, temporary_folder
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.sandbox.policy import containment_of, traces_of
-from mcp_lockstep.snapshot import entries, stamp
 from mcp_lockstep.waiting import wait_until
 
 if TYPE_CHECKING:

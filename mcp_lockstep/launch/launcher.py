@@ -16,10 +16,10 @@ from typing import Any, Final
 
 from mcp_lockstep.config.servers import DOLLAR, Server, expand
 from mcp_lockstep.errors import LockstepError
+from mcp_lockstep.files import stamp
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.sandbox.policy import containment_of, refusal_advice
 from mcp_lockstep.launch.state import environment
-from mcp_lockstep.snapshot import stamp
 
 _SCRIPT: Final = Path(__file__).with_name("sandbox") / "__main__.py"
 _CLEANUP_SECONDS: Final = 30

@@ -25,7 +25,7 @@ from mcp_lockstep.excerpts import log_excerpt
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.databases import DATABASE_URL, DATABASES, END_OF_REPLY, Database, version_of
-from mcp_lockstep.launch.listener import await_listener, reserved_port
+from mcp_lockstep.launch.endpoint import await_listener, reserved_port
 from mcp_lockstep.launch.process import Process, inherited
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.secrets import hide

@@ -22,9 +22,9 @@ from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.caller import calling
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
+from mcp_lockstep.files import Entry, entries
 from mcp_lockstep.launch.forks import Libraries, may_be_forked
 from mcp_lockstep.lines.probe import Probe
-from mcp_lockstep.snapshot import Entry, entries
 from mcp_lockstep.toolchain.toolbox import digest
 
 SOURCE: Final = re.compile(r".*(?<!\.d)\.(?:py|[cm]?[jt]sx?)")

@@ -10,8 +10,7 @@ from mcp.server import MCPServer, Server
 from mcp_types import CreateMessageResult, ElicitResult, ErrorData, ListRootsResult, Request
 from pydantic import BaseModel, RootModel, ValidationError
 
-from mcp_lockstep.cases.case import Case
-from mcp_lockstep.cases.observations import GLANCE_SECONDS
+from mcp_lockstep.cases.case import GLANCE_SECONDS, Case
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, Rounds, judge
 from mcp_lockstep.cases.playback import SUBSCRIBE, StepRequest
 from mcp_lockstep.contract.contract_files import load_contract
@@ -19,9 +18,8 @@ from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.eras import REVISIONS
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
 from mcp_lockstep.suites.backends import Backends
-from mcp_lockstep.suites.case_run import CaseRun
 from mcp_lockstep.suites.pytest_cells import without_traceback
-from mcp_lockstep.suites.server_in_era import ServerInEra, pinned_lists
+from mcp_lockstep.suites.server_in_era import CaseRun, ServerInEra, pinned_lists
 
 _MOST_PAGES: Final = 1000
 _METHOD_NOT_FOUND: Final = -32601

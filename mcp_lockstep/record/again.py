@@ -14,9 +14,8 @@ import yaml
 
 from mcp_lockstep import documents
 from mcp_lockstep.cases.case import RECORDED, Case
-from mcp_lockstep.cases.case_files import cases_from_document
+from mcp_lockstep.cases.case_files import cases_from_document, named
 from mcp_lockstep.cases.playback import with_variables
-from mcp_lockstep.cases.selection import named
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.driver.caller import Caller, calling
 from mcp_lockstep.driver.selection import Selection
@@ -26,9 +25,8 @@ from mcp_lockstep.files import only_writer, write_atomically
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.fakes.loopback import READS
 from mcp_lockstep.record.draft import Draft, StartingFiles
-from mcp_lockstep.record.redaction import REAL_DATA, register_environment
-from mcp_lockstep.record.saving import as_saved
-from mcp_lockstep.record.scratch import Scratch
+from mcp_lockstep.record.origins import Scratch
+from mcp_lockstep.record.saving import REAL_DATA, as_saved, register_environment
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.record.upstream import recorded_exchanges
 from mcp_lockstep.reports.answers import print_note

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep import documents
+from mcp_lockstep.cases.case import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, as_task, fields
 from mcp_lockstep.cases.playback import fill
-from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask, QuestionKind, capabilities_for
-from mcp_lockstep.checks.cases.coverage import misfits, misspelt_arguments
-from mcp_lockstep.client.client import Client, ClientProfile
-from mcp_lockstep.client.lists import TOOLS, read_list
+from mcp_lockstep.checks.case_coverage import misfits, misspelt_arguments
+from mcp_lockstep.client.client import TOOLS, Client, ClientProfile, read_list
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.validate import suggestion
 from mcp_lockstep.driver.caller import Call, outcome_of
@@ -24,7 +23,7 @@ from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.fakes import Fakes, with_fakes
-from mcp_lockstep.record.scratch import Scratch, copy_starting_files, scratch_for
+from mcp_lockstep.record.origins import Scratch, copy_starting_files, scratch_for
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.record.upstream import for_own_calls, recorded_exchanges, refusal_notes
 from mcp_lockstep.reports.answers import print_note, print_protocol_error, print_result
@@ -177,8 +176,7 @@ def _save(
     exchange: RecordedCall, scratch: Scratch, files: Path, ignored: list[str], order: CallOrder
 ) -> None:
     from mcp_lockstep.record.draft import Draft, StartingFiles, ignored_note
-    from mcp_lockstep.record.redaction import REAL_DATA, register_environment
-    from mcp_lockstep.record.saving import append_case
+    from mcp_lockstep.record.saving import REAL_DATA, append_case, register_environment
 
     assert order.save
     register_environment()

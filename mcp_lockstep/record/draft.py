@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, Final
 
 from mcp_lockstep import secrets
+from mcp_lockstep.cases.case import Ask
 from mcp_lockstep.cases.case_files import cases_from_document
 from mcp_lockstep.cases.outcomes import NoAnswer, ProtocolError, fields, judge
 from mcp_lockstep.cases.playback import SUBSCRIBE, fill
-from mcp_lockstep.cases.questions import Ask
 from mcp_lockstep.cases.volatile import Clock, words_of
 from mcp_lockstep.client.reply import INVALID_PARAMS, RESOURCE_NOT_FOUND
 from mcp_lockstep.documents import MAX_BYTES, MAX_VALUES, Document
@@ -28,9 +28,8 @@ from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.record.matcher_builder import MatcherBuilder
-from mcp_lockstep.record.origins import Origins, SpanFinder, as_bytes
-from mcp_lockstep.record.redaction import holds_secret, said_in, secrets_of, without_secrets
-from mcp_lockstep.record.scratch import Scratch
+from mcp_lockstep.record.origins import Origins, Scratch, SpanFinder, as_bytes
+from mcp_lockstep.record.saving import holds_secret, said_in, secrets_of, without_secrets
 from mcp_lockstep.record.traffic import UPDATED, RecordedCall
 from mcp_lockstep.record.upstream import hide_credentials, upstream_keys
 from mcp_lockstep.secrets import STAND_IN, JudgedSecrets

@@ -15,7 +15,7 @@ from mcp_lockstep.cases.volatile import parsed_json
 from mcp_lockstep.documents import Pointer, spell
 from mcp_lockstep.documents.validate import likely_meant
 from mcp_lockstep.record.origins import Origin, OriginKind, SpanFinder, TextSpan
-from mcp_lockstep.record.redaction import holds_secret
+from mcp_lockstep.record.saving import holds_secret
 
 LONGEST_TEXT: Final = 50_000
 MOST_VALUES: Final = 10_000

@@ -23,7 +23,7 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.launch.cleanup import MARK_VARIABLE, SPARED
-from mcp_lockstep.record.scratch import Scratch, copy_starting_files
+from mcp_lockstep.record.origins import Scratch, copy_starting_files
 from mcp_lockstep.reports.sanitizing import sanitize
 
 Sender = Literal["host", "server", "upstream"]

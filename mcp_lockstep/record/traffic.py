@@ -7,11 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import ScriptedReply
-from mcp_lockstep.cases.observations import ACKNOWLEDGED
+from mcp_lockstep.cases.case import ACKNOWLEDGED, QUESTION_KINDS, Ask, ScriptedReply
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result
 from mcp_lockstep.cases.playback import SUBSCRIBE
-from mcp_lockstep.cases.questions import QUESTION_KINDS, Ask
 from mcp_lockstep.client.shapes import META
 from mcp_lockstep.client.transport import MAX_MESSAGE_BYTES
 from mcp_lockstep.documents.walk import member

@@ -18,7 +18,7 @@ from mcp_lockstep.launch.fakes import names_fake
 from mcp_lockstep.launch.fakes.upstream import ReceivedRequest
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.record.matcher_builder import MatcherBuilder
-from mcp_lockstep.record.redaction import holds_secret
+from mcp_lockstep.record.saving import holds_secret
 from mcp_lockstep.record.traffic import RecordedCall, RecordedExchange
 from mcp_lockstep.secrets.judge import SCHEME, names_a_secret
 

@@ -15,8 +15,7 @@ from typing import BinaryIO, Final
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.record.draft import CaseFileFull, Draft, StartingFiles, comment, ignored_note
-from mcp_lockstep.record.redaction import REAL_DATA, register_environment
-from mcp_lockstep.record.saving import NewFile
+from mcp_lockstep.record.saving import REAL_DATA, NewFile, register_environment
 from mcp_lockstep.record.tap import SPOOL, STARTING_FILES, RecordingJob, cause_of, follow, log_line
 from mcp_lockstep.record.traffic import Traffic
 from mcp_lockstep.secrets import register_server

@@ -6,7 +6,14 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Final
 
-from mcp_lockstep.checks.contract.approvals import Approval, place_of, unproven_as_breaking
+from mcp_lockstep.checks.contract.approvals import (
+    Approval,
+    code_edits,
+    edited_code,
+    place_of,
+    start_of_change,
+    unproven_as_breaking,
+)
 from mcp_lockstep.checks.contract.base_branch import ContractSinceBase, compare_with_base
 from mcp_lockstep.checks.contract.base_commit import (
     FETCH_HISTORY,
@@ -16,7 +23,6 @@ from mcp_lockstep.checks.contract.base_commit import (
     highest_release,
     version_tags,
 )
-from mcp_lockstep.checks.contract.code_edits import code_edits, edited_code, start_of_change
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff

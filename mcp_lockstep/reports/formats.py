@@ -14,9 +14,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from mcp_lockstep.findings import Report, Status, Suite, SuiteResult
 from mcp_lockstep.reports import wording
-from mcp_lockstep.reports.grouping import MergedFinding, entries, grouped_entries
 from mcp_lockstep.reports.sanitizing import printable
-from mcp_lockstep.reports.wording import one_line
+from mcp_lockstep.reports.wording import MergedFinding, entries, grouped_entries, one_line
 
 _WIDTH: Final = 110
 _LABEL_WIDTH: Final = 17

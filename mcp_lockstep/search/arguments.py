@@ -13,8 +13,8 @@ from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
 from mcp_lockstep.search.harmless import name_at
+from mcp_lockstep.search.hints import Refusal, read_refusal
 from mcp_lockstep.search.memory import Memory, record_key
-from mcp_lockstep.search.refusals import Refusal, read_refusal
 from mcp_lockstep.search.sequence import Operation, Start, names_used
 from mcp_lockstep.search.slots import ABSENT, Arguments, Place, Slot, Slots, replaced, typed
 from mcp_lockstep.search.sources import REMEMBERED, KnownValues, ValueSources, near, note_values

@@ -11,8 +11,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import Capture, Step, WithMode
-from mcp_lockstep.cases.observations import OUTSIDE_SCRATCH
+from mcp_lockstep.cases.case import OUTSIDE_SCRATCH, Capture, Step, WithMode
 from mcp_lockstep.cases.playback import PLACEHOLDER, captured, fill
 from mcp_lockstep.cases.portable_regex import escape
 from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, parsed_json

@@ -13,10 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
-from mcp_lockstep.cases.case import Case
+from mcp_lockstep.cases.case import Case, capabilities_for
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, Result, judge
-from mcp_lockstep.cases.questions import capabilities_for
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.model import Entry
@@ -28,10 +27,11 @@ from mcp_lockstep.launch.state import turn
 from mcp_lockstep.reports.sanitizing import printable, sanitize
 from mcp_lockstep.secrets import mask_name
 from mcp_lockstep.suites.backends import Backends, answers_to
-from mcp_lockstep.suites.case_run import CaseRun, choose_cases
 from mcp_lockstep.suites.server_in_era import (
+    CaseRun,
     ServerInEra,
     cells_of,
+    choose_cases,
     pinned_lists,
     register_secrets_near,
     servers_in,

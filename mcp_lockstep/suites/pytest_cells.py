@@ -17,8 +17,7 @@ import pytest
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.errors import LockstepError
 from mcp_lockstep.reports.sanitizing import sanitize
-from mcp_lockstep.suites.case_run import choose_cases
-from mcp_lockstep.suites.server_in_era import ServerInEra, register_secrets_near
+from mcp_lockstep.suites.server_in_era import ServerInEra, choose_cases, register_secrets_near
 
 _Report = TypeVar("_Report", pytest.TestReport, pytest.CollectReport)
 

@@ -16,8 +16,7 @@ from typing import Any, Final
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.documents import display, read, read_text
-from mcp_lockstep.documents.toml import parse_toml
+from mcp_lockstep.documents import display, parse_toml, read, read_text
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.git import git_answer, repository_of

@@ -11,7 +11,7 @@ from agent.scripted import call, say
 from mcp_lockstep.agent.scenario import load_scenarios
 from mcp_lockstep.config import load_config
 from mcp_lockstep.documents import read
-from mcp_lockstep.driver.serving import serving
+from mcp_lockstep.driver.connections import serving
 from mcp_lockstep.toolchain.installs import prepared
 
 ROOT = Path(__file__).parents[2]

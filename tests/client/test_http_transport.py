@@ -8,8 +8,7 @@ from checks.wire.http.correct import Handler
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcp_lockstep.client.http.exchange import Event, events
-from mcp_lockstep.client.http.headers import encoded, mirrors, modern_headers
+from mcp_lockstep.client.http.exchange import Event, encoded, events, mirrors, modern_headers
 from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.endpoint import Endpoint

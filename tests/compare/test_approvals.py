@@ -12,8 +12,8 @@ import pytest
 from checks.contract.builders import APPROVALS, CONTRACT, SHARED_APPROVALS, commit, git, write
 from repos import replace
 
+from mcp_lockstep.checks.contract.approvals import code_edits
 from mcp_lockstep.checks.contract.base_commit import find_base
-from mcp_lockstep.checks.contract.code_edits import code_edits
 from mcp_lockstep.config import load_config
 
 SERVER = Path("server.py")

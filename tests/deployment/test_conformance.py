@@ -10,8 +10,14 @@ from repos import ROOT
 
 from mcp_lockstep.config import load_config
 from mcp_lockstep.deployment import conformance as module
-from mcp_lockstep.deployment.conformance import FOLDER, PACKAGE, Harness, conformance, required_scenarios
-from mcp_lockstep.deployment.scenario_needs import SCENARIOS
+from mcp_lockstep.deployment.conformance import (
+    FOLDER,
+    PACKAGE,
+    SCENARIOS,
+    Harness,
+    conformance,
+    required_scenarios,
+)
 from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Status

@@ -5,7 +5,7 @@ import yaml
 from repos import FIRST_RELEASE, ROOT, run
 
 from mcp_lockstep.config import load_config
-from mcp_lockstep.driver.serving import serving
+from mcp_lockstep.driver.connections import serving
 from mcp_lockstep.toolchain.installs import prepared
 
 FILE = ".github/workflows/deployed.yml"

@@ -10,12 +10,11 @@ from repos import replace as replace_in
 
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.contract.contract_files import load_contract
-from mcp_lockstep.deployment.proxy import server_checks
+from mcp_lockstep.deployment.proxy import check_server, proxy, server_checks
 from mcp_lockstep.deployment.proxy.endpoint_checks import EndpointChecks
 from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.deployment.proxy.route import Cluster, find_route
-from mcp_lockstep.deployment.proxy.session import check_server, proxy
-from mcp_lockstep.driver.serving import serving
+from mcp_lockstep.driver.connections import serving
 from mcp_lockstep.findings import Status
 from mcp_lockstep.toolchain.installs import prepared
 

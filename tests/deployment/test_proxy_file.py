@@ -4,10 +4,9 @@ import pytest
 from repos import ROOT
 
 from mcp_lockstep.config import Config
-from mcp_lockstep.deployment.proxy import file_checks, nginx
+from mcp_lockstep.deployment.proxy import check_file, file_checks, nginx
 from mcp_lockstep.deployment.proxy.proxy_file import load_proxy_file
 from mcp_lockstep.deployment.proxy.route import find_route
-from mcp_lockstep.deployment.proxy.session import check_file
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import Status
 from mcp_lockstep.toolchain.toolbox import SetupError

@@ -9,8 +9,8 @@ import pytest
 from deployment.sessions import called_tools, deployed, write_config
 from repos import commit, git
 
+from mcp_lockstep.client.client import KINDS, read_list
 from mcp_lockstep.client.http.http_client import connect_to
-from mcp_lockstep.client.lists import KINDS, read_list
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.deployment.proxy.nginx import throwaway_certificate

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mcp_lockstep import documents
 from mcp_lockstep.cases.case_files import cases_from_document
-from mcp_lockstep.checks.cases.run_cases import check_cases
+from mcp_lockstep.checks.cases import check_cases
 from mcp_lockstep.checks.generate.generated_calls import check_generated
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from driver.library import KEY, cases, rules
 
-from mcp_lockstep.checks.cases.run_cases import check_cases
+from mcp_lockstep.checks.cases import check_cases
 from mcp_lockstep.checks.generate.generated_calls import check_generated
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server

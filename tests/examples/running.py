@@ -9,11 +9,10 @@ from pathlib import Path
 from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.config import load_config
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.launch.endpoint import Endpoint
+from mcp_lockstep.launch.endpoint import Endpoint, launch
 from mcp_lockstep.launch.fakes import using_upstream
 from mcp_lockstep.launch.fakes.issuer import Issuer, local_issuer
 from mcp_lockstep.launch.fakes.upstream import FakeUpstream, fake_upstream
-from mcp_lockstep.launch.listener import launch
 
 ROOT = Path(__file__).parents[2]
 CONFIG = load_config(ROOT / "lockstep.yml")

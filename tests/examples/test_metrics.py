@@ -9,8 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from mcp_lockstep.cases.case import ScriptedReply
 from mcp_lockstep.client.http.exchange import fetch
-from mcp_lockstep.launch.endpoint import Endpoint
-from mcp_lockstep.launch.listener import listeners, reserved_port
+from mcp_lockstep.launch.endpoint import Endpoint, listeners, reserved_port
 
 CALLS = "mcp_server_operation_duration_seconds_count"
 

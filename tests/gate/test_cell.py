@@ -16,8 +16,8 @@ from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import OUTPUT, SUITE_FINDINGS_VARIABLE
+from mcp_lockstep.gate.causes import take_recorded
 from mcp_lockstep.gate.cell import Cell, Project
-from mcp_lockstep.gate.failures import take_recorded
 from mcp_lockstep.launch.sandbox.policy import containment_of
 from mcp_lockstep.toolchain.installs import lead_path
 from mcp_lockstep.toolchain.runtimes import NODE, find

@@ -18,7 +18,7 @@ from mcp_lockstep.cases.outcomes import Result
 from mcp_lockstep.cases.playback import Playback
 from mcp_lockstep.launch.fakes.upstream import ReceivedRequest
 from mcp_lockstep.record.draft import CaseFileFull, Draft, StartingFiles
-from mcp_lockstep.record.scratch import Scratch
+from mcp_lockstep.record.origins import Scratch
 from mcp_lockstep.record.traffic import RecordedCall
 from mcp_lockstep.record.upstream import recorded_exchanges
 

@@ -12,7 +12,7 @@ from mcp_lockstep import secrets
 from mcp_lockstep.cases.case_files import load_cases
 from mcp_lockstep.cases.matchers import differences
 from mcp_lockstep.cases.playback import fill
-from mcp_lockstep.cases.secret_free import secret_free
+from mcp_lockstep.compare.proof import secret_free
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 

@@ -4,7 +4,7 @@ import pytest
 from suites.notes_repo import TOOLS
 
 from mcp_lockstep.findings import OUTLINE_DIFFERS, SUITE_CASE_FAILED, SUITE_FINDINGS_VARIABLE
-from mcp_lockstep.gate.failures import JUnitFile, of_tests
+from mcp_lockstep.gate.causes import JUnitFile, of_tests
 
 
 @pytest.mark.parametrize("suite", ["python", "typescript"])

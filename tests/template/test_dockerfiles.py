@@ -10,7 +10,7 @@ from repos import gate, generate, run
 
 from mcp_lockstep.client.http.http_client import connect_to
 from mcp_lockstep.config.servers import Http, Server
-from mcp_lockstep.launch.listener import launch
+from mcp_lockstep.launch.endpoint import launch
 
 pytestmark = [pytest.mark.slow, pytest.mark.lengthy]
 

@@ -8,8 +8,7 @@ from operator import attrgetter
 from typing import Any, Final
 
 from mcp_lockstep.checks.contract.approvals import approve_command
-from mcp_lockstep.client.client import ClientProfile
-from mcp_lockstep.client.lists import TOOLS, read_list
+from mcp_lockstep.client.client import TOOLS, ClientProfile, read_list
 from mcp_lockstep.client.opening import all_client_capabilities, single_client_capabilities
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.model import SCOPE_KEYS

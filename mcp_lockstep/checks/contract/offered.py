@@ -137,7 +137,7 @@ def _survey_as_each(server: Server, eras: Sequence[Era], config: Config) -> dict
     if not others:
         return {}
     from mcp_lockstep.client.http.http_client import attach
-    from mcp_lockstep.driver.serving import serving
+    from mcp_lockstep.driver.connections import serving
 
     with serving(server, config) as served:
 

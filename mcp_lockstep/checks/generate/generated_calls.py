@@ -1,4 +1,7 @@
-"""Calls derived from each tool's schema: its handler must enforce it, and take what it allows."""
+"""Calls derived from each tool's schema: its handler must enforce it, and take what it allows.
+
+One that does not will run the tool, so this is tried only on those that `--generate` may call.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Step
+from mcp_lockstep.checks.generate import generated_calls
 from mcp_lockstep.checks.generate.listed import (
     JudgedAnswer,
     apps_of,
@@ -31,6 +35,10 @@ from mcp_lockstep.checks.generate.verdicts import (
     judge_tool_honesty,
     judge_valid,
 )
+from mcp_lockstep.checks.wire.http.methods import HTTP_HEADER_UNCHECKED
+from mcp_lockstep.client.http.exchange import mirrors
+from mcp_lockstep.client.http.http_client import HttpClient
+from mcp_lockstep.client.reply import HEADER_MISMATCH
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.model import Contract, Entry, is_read_only
@@ -307,3 +315,33 @@ def retry_below_scratch(caller: Caller, minimal: Trial, refusal: Answer) -> Iter
     answer = caller.call("tools/call", {"name": tool, "arguments": sent})
     verdicts = [*judge_raised(f"a call {trial.about}", answer), *judge_tool_honesty(trial, answer)]
     yield JudgedAnswer(answer, {"tool": tool, "arguments": written}, verdicts)
+
+
+def check_mirrored_arguments(server: Server, contract: Contract, config: Config) -> list[Finding]:
+    """Check the first argument that goes into a header, in the modern era. It stands for all."""
+    tools = {name: wanted for name, tool in contract.by_key("tools").items() if (wanted := mirrors(tool))}
+    trials = generated_calls.plan(contract, config, server).trials if tools else {}
+    calls = [(name, trial) for name in tools for trial in trials.get(name, ()) if trial.kind != "invalid"]
+    if not calls:
+        return []
+    with calling(server, "modern", contract, config, "http") as caller:
+        caller.freshen()
+        client = caller.client()
+        assert isinstance(client, HttpClient)
+        for name, trial in calls:
+            message = client.message("tools/call", {"name": name, "arguments": trial.arguments})
+            headers = client.transport.headers(message)
+            if header := next((mirrored for mirrored in tools[name] if mirrored in headers), None):
+                other = {"true": "false", "false": "true", "1": "2"}.get(headers[header], "1")
+                for how, value in (("without", None), ("with a false", other)):
+                    response = client.post(message, {header: value})
+                    is_refused = response.status == 400 and response.code == HEADER_MISMATCH
+                    if not is_refused and not response.head.denied:
+                        text = (
+                            f"on a call {how} {header} the server {response.describe()}, "
+                            f"not with 400 and error {HEADER_MISMATCH}"
+                        )
+                        where = {**client.observer.where, "tool": name, "evidence": response.evidence}
+                        return [HTTP_HEADER_UNCHECKED.finding(text, **where)]
+                break
+    return []

@@ -9,8 +9,7 @@ from urllib.parse import quote
 
 from mcp_lockstep.cases.outcomes import text_of
 from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quote_failure
-from mcp_lockstep.client.client import ClientProfile
-from mcp_lockstep.client.lists import PROMPTS, RESOURCES, TOOLS, ListKind, read_list
+from mcp_lockstep.client.client import PROMPTS, RESOURCES, TOOLS, ClientProfile, ListKind, read_list
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RESOURCE_NOT_FOUND
 from mcp_lockstep.contract.model import Entry
 from mcp_lockstep.driver.caller import Answer, Caller, LoggedCalls

@@ -22,7 +22,7 @@ from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.search.evidence import Shrinker, case_text, outcome_demand
 from mcp_lockstep.search.explorer import Explorer, can_start_from, must_succeed
-from mcp_lockstep.search.reach import Tally
+from mcp_lockstep.search.operations import Tally
 from mcp_lockstep.search.sequence import Effects, Replay, Sequence, succeeded
 from mcp_lockstep.search.trials import Trial
 from mcp_lockstep.search.walk import Walk

@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from mcp_lockstep.checks.wire.probing import ProbeContext, Turn, probe
-from mcp_lockstep.client.lists import PROMPTS, RESOURCES, TEMPLATES, TOOLS, ListKind, read_list
+from mcp_lockstep.client.client import PROMPTS, RESOURCES, TEMPLATES, TOOLS, ListKind, read_list
 from mcp_lockstep.client.opening import ask_for_logs
 from mcp_lockstep.client.reply import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND
 from mcp_lockstep.client.revision import CACHE_HINTS, SUBSCRIPTION_BROKEN

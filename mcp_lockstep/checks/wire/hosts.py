@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from mcp_lockstep.checks.wire.probing import ProbeContext, Stopwatch, probe, processes_of
-from mcp_lockstep.client.client import ClientProfile, encode
-from mcp_lockstep.client.lists import TOOLS
+from mcp_lockstep.client.client import TOOLS, ClientProfile, encode
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.contract.model import is_visible_to_model
 from mcp_lockstep.driver.survey import Survey

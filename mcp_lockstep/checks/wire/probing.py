@@ -11,8 +11,7 @@ from typing import Any, Final, Literal, TypeVar
 
 import psutil
 
-from mcp_lockstep.client.client import Client
-from mcp_lockstep.client.lists import TOOLS
+from mcp_lockstep.client.client import TOOLS, Client
 from mcp_lockstep.client.reply import METHOD_NOT_FOUND, Reply, Request
 from mcp_lockstep.client.revision import UNSOLICITED_MESSAGE
 from mcp_lockstep.client.transport import StdioTransport

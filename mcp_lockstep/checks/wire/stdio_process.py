@@ -14,7 +14,7 @@ from mcp_lockstep.client.client import encode
 from mcp_lockstep.client.transport import StdioTransport
 from mcp_lockstep.driver.connections import start
 from mcp_lockstep.excerpts import stderr_tail
-from mcp_lockstep.launch.listener import listeners
+from mcp_lockstep.launch.endpoint import listeners
 from mcp_lockstep.rules import SPEC, Rule
 
 _PAUSE_SECONDS: Final = 0.03

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from mcp_lockstep.client.client import PLAIN_PROFILE, Client, ClientProfile, encode, greet
-from mcp_lockstep.client.http.exchange import Response, fetch, is_response, json_object
-from mcp_lockstep.client.http.headers import JSON, SESSION, STREAM
+from mcp_lockstep.client.client import PLAIN_PROFILE, TOOLS, Client, ClientProfile, encode, greet, read_list
+from mcp_lockstep.client.http.exchange import JSON, SESSION, STREAM, Response, fetch, is_response, json_object
 from mcp_lockstep.client.http.http_transport import HttpTransport, SseTransport
-from mcp_lockstep.client.lists import TOOLS, read_list
 from mcp_lockstep.client.observer import Observer, Watcher
 from mcp_lockstep.client.reply import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION, Reply
 from mcp_lockstep.client.transport import Delivery, Message

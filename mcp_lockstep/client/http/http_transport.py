@@ -7,19 +7,24 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 from urllib.parse import urljoin
 
-from mcp_lockstep.client.http import headers as names
 from mcp_lockstep.client.http.exchange import (
+    POST,
+    REVISION,
+    SESSION,
+    STREAM,
     Event,
     ExchangeFailed,
     HttpExchange,
+    Mirrors,
     RateLimit,
     events,
     fetch,
     is_response,
     json_object,
+    mirrors,
+    modern_headers,
     read_body,
 )
-from mcp_lockstep.client.http.headers import STREAM
 from mcp_lockstep.client.transport import Closed, Delivery, Head, Message, Oversized, RequestId
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.launch.endpoint import Endpoint, merged, origin, shown
@@ -64,7 +69,7 @@ class HttpTransport:
         self.rate_limit = RateLimit()
         self._era, self._timeout = era, timeout
         self._revision = REVISIONS[era][0] if era == "modern" else None
-        self._mirrors: dict[str, names.Mirrors] = {}
+        self._mirrors: dict[str, Mirrors] = {}
         self._posts: list[Post] = []
         self._incoming: queue.Queue[Delivery | Closed | None] = queue.Queue(_QUEUE_LENGTH)
         self._turn = threading.Event()
@@ -74,12 +79,12 @@ class HttpTransport:
     def headers(self, message: Message | None = None) -> dict[str, str]:
         """The headers that the protocol wants on the POST of a message, or else on a GET or DELETE."""
         method = message.get("method") if message else None
-        base = names.POST if message else {"Accept": names.STREAM}
+        base = POST if message else {"Accept": STREAM}
         if method == "initialize":
             return dict(base)
         if message and method and self._era == "modern":
-            return base | names.modern_headers(message, str(self._revision), self._mirrors)
-        return merged(base, {names.REVISION: self._revision, names.SESSION: self.session})
+            return base | modern_headers(message, str(self._revision), self._mirrors)
+        return merged(base, {REVISION: self._revision, SESSION: self.session})
 
     def send(self, message: Message, encoded: bytes) -> None:
         if "method" not in message and len(self._posts) > _MOST_POSTS:
@@ -177,13 +182,13 @@ class HttpTransport:
     def _send_and_read(self, post: Post) -> None:
         head = post.head = self.rate_limit.open(post.exchange, self._timeout)
         if post.message.get("method") == "initialize" and head.ok and self._era == "legacy":
-            session = head.headers.get(names.SESSION.lower())
+            session = head.headers.get(SESSION.lower())
             self.session = "".join(session.splitlines()) if session else None
-        if head.content_type == names.STREAM and post.is_request:
+        if head.content_type == STREAM and post.is_request:
             self._follow_stream(post)
         elif not post.message:
             post.answered.set()
-            if head.ok and head.content_type == names.STREAM:  # A server need not offer the stream.
+            if head.ok and head.content_type == STREAM:  # A server need not offer the stream.
                 self._follow_stream(post)
         else:
             post.answered.set()
@@ -217,7 +222,7 @@ class HttpTransport:
         if post.dropped.is_set():
             post.exchange.close()
         head = self.rate_limit.open(post.exchange, self._timeout)
-        if not head.ok or head.content_type != names.STREAM:
+        if not head.ok or head.content_type != STREAM:
             raise ExchangeFailed(
                 f"ended its stream without a response, and answered its resumption with {head}"
             )
@@ -239,7 +244,7 @@ class HttpTransport:
         elif method == "tools/list" and isinstance(tools := result.get("tools"), list):
             with contextlib.suppress(RecursionError):
                 self._mirrors |= {
-                    str(tool.get("name")): names.mirrors(tool) for tool in tools if isinstance(tool, dict)
+                    str(tool.get("name")): mirrors(tool) for tool in tools if isinstance(tool, dict)
                 }
 
     def _queue(self, post: Post, arrival: Delivery | Closed) -> None:

@@ -31,8 +31,7 @@ from mcp_lockstep.json_schema.solver.branches import BRANCH_TYPES, Branch, branc
 from mcp_lockstep.json_schema.solver.terms import Type
 from mcp_lockstep.json_schema.solver.translate import as_record, translate
 from mcp_lockstep.json_schema.solver.wording import join_words
-from mcp_lockstep.json_schema.structure import TrailFinder, spell_path
-from mcp_lockstep.json_schema.values import canonical, dedented
+from mcp_lockstep.json_schema.structure import TrailFinder, canonical, dedented, spell_path
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 _PARTS: Final = {"outputSchema": "output schema"}

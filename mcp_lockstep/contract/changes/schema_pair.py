@@ -17,9 +17,8 @@ from mcp_lockstep.json_schema.solver.rewriting import without_notes
 from mcp_lockstep.json_schema.solver.search import Solver
 from mcp_lockstep.json_schema.solver.terms import Term
 from mcp_lockstep.json_schema.solver.translate import as_record, translate
-from mcp_lockstep.json_schema.structure import ValuePath, spell_path
+from mcp_lockstep.json_schema.structure import ValuePath, count_parts, spell_path
 from mcp_lockstep.json_schema.validation import Validator
-from mcp_lockstep.json_schema.values import count_parts
 from mcp_lockstep.rules import SPEC, Rule
 
 # Processor time for one whole diff. With reading the files and the report, a command stays under 20 s.

@@ -18,7 +18,7 @@ from mcp_lockstep.json_schema.solver.wording import (
     describe_rule,
     join_words,
 )
-from mcp_lockstep.json_schema.values import brief, canonical, masked
+from mcp_lockstep.json_schema.structure import brief, canonical, masked
 
 # Values up to this length are quoted side by side.
 _SHORT: Final = 60

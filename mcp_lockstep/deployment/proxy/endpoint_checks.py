@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from typing import Final
 from urllib.parse import urljoin
 
-from mcp_lockstep.checks.wire.auth.tokens import challenge, metadata_paths
 from mcp_lockstep.checks.wire.http.exposure import allows, listed, named_origins
+from mcp_lockstep.checks.wire.tokens import challenge, metadata_paths
 from mcp_lockstep.client.client import greet
-from mcp_lockstep.client.http.exchange import Response, fetch
-from mcp_lockstep.client.http.headers import SESSION, STREAM
+from mcp_lockstep.client.http.exchange import SESSION, STREAM, Response, fetch
 from mcp_lockstep.client.http.http_client import HttpClient, attach
 from mcp_lockstep.deployment import NotTried
 from mcp_lockstep.deployment.proxy.file_checks import FORGED, FORGED_HOST, PROXY_BUFFERS, is_buffered
 from mcp_lockstep.deployment.proxy.proxy_file import place_in
 from mcp_lockstep.deployment.proxy.route import Cluster, Proxied
-from mcp_lockstep.driver.serving import Serving
+from mcp_lockstep.driver.connections import Serving
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.endpoint import Endpoint, Headers

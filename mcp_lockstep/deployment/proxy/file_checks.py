@@ -13,7 +13,7 @@ from functools import partial
 from typing import Final
 from urllib.parse import urlsplit
 
-from mcp_lockstep.client.http.headers import METHOD, NAME, REVISION, SESSION, STREAM
+from mcp_lockstep.client.http.exchange import METHOD, NAME, REVISION, SESSION, STREAM
 from mcp_lockstep.config import Config
 from mcp_lockstep.deployment import NotTried
 from mcp_lockstep.deployment.proxy.nginx import without_limits
@@ -31,9 +31,8 @@ from mcp_lockstep.deployment.proxy.route import (
     standing_in,
 )
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.launch.endpoint import Endpoint, merged, tls_context
+from mcp_lockstep.launch.endpoint import Endpoint, merged, reserved_port, tls_context
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler
-from mcp_lockstep.launch.listener import reserved_port
 from mcp_lockstep.rules import SPEC, Rule
 
 PROXY_MODULE: Final = "https://nginx.org/en/docs/http/ngx_http_proxy_module.html"

@@ -27,8 +27,7 @@ from mcp_lockstep.deployment.proxy.proxy_file import (
 )
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.launch.endpoint import trust
-from mcp_lockstep.launch.listener import reserved_port
+from mcp_lockstep.launch.endpoint import reserved_port, trust
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.toolchain.runtimes import fetch
 from mcp_lockstep.toolchain.toolbox import SetupError, ensure_library

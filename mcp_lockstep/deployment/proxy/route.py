@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
-from mcp_lockstep.client.http.exchange import Fetch, Response
-from mcp_lockstep.client.http.headers import JSON, METHOD, POST, REVISION, SESSION
+from mcp_lockstep.client.http.exchange import JSON, METHOD, POST, REVISION, SESSION, Fetch, Response
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.deployment.proxy.nginx import (
@@ -24,13 +23,12 @@ from mcp_lockstep.deployment.proxy.nginx import (
     without_limits,
 )
 from mcp_lockstep.deployment.proxy.proxy_file import Directive, Edit, ProxyFile, named
-from mcp_lockstep.driver.serving import Deployed
+from mcp_lockstep.driver.connections import Deployed
 from mcp_lockstep.eras import REVISIONS, Era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import stderr_tail
-from mcp_lockstep.launch.endpoint import Endpoint, Headers
+from mcp_lockstep.launch.endpoint import Endpoint, Headers, launch
 from mcp_lockstep.launch.fakes.loopback import OneRequestHandler, listening
-from mcp_lockstep.launch.listener import launch
 
 CALL: Final = json.dumps(
     {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "x"}}

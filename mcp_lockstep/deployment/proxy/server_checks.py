@@ -13,10 +13,10 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.playback import Playback
-from mcp_lockstep.checks.cases.run_cases import NOT_DRAINED, check_cases, play, profile_for
-from mcp_lockstep.checks.wire.auth.tokens import check_auth
+from mcp_lockstep.checks.cases import NOT_DRAINED, check_cases, play, profile_for
 from mcp_lockstep.checks.wire.http.exposure import HTTP_CORS_INCOMPLETE, HTTP_HOST, HTTP_OWN_HOST_REFUSED
 from mcp_lockstep.checks.wire.http.http_probing import check_http
+from mcp_lockstep.checks.wire.tokens import check_auth
 from mcp_lockstep.client.http.http_client import HTTP_STREAM_BUFFERED, HttpClient, attach
 from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.config.servers import Server

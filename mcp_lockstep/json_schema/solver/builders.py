@@ -34,7 +34,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     of_type,
     one_of_values,
 )
-from mcp_lockstep.json_schema.values import canonical, exact
+from mcp_lockstep.json_schema.structure import canonical, exact
 
 _LONGEST_STRING: Final = 1 << 21
 

@@ -33,8 +33,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     Unreadable,
     Values,
 )
-from mcp_lockstep.json_schema.structure import is_wide, tags_of_value
-from mcp_lockstep.json_schema.values import canonical, exact, json_type_of, kind_of
+from mcp_lockstep.json_schema.structure import canonical, exact, is_wide, json_type_of, kind_of, tags_of_value
 
 _COMPARISONS: Final = {
     "minimum": operator.ge,

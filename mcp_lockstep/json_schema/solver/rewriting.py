@@ -41,8 +41,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     with_item,
     with_some_item,
 )
-from mcp_lockstep.json_schema.structure import Aspect, TagIndex, is_wide
-from mcp_lockstep.json_schema.values import kind_of
+from mcp_lockstep.json_schema.structure import Aspect, TagIndex, is_wide, kind_of
 
 _OPPOSITE_BOUND: Final = {
     "minimum": "exclusiveMaximum",

@@ -8,8 +8,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeVar, cast
 
 from mcp_lockstep.json_schema.limits import spend
-from mcp_lockstep.json_schema.structure import SIZE_UNITS
-from mcp_lockstep.json_schema.values import canonical
+from mcp_lockstep.json_schema.structure import SIZE_UNITS, canonical
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform

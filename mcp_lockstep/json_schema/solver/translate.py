@@ -48,10 +48,11 @@ from mcp_lockstep.json_schema.structure import (
     SIZES,
     TYPE_NAMES,
     References,
+    canonical,
+    dedented,
     dialect_of,
     subschemas,
 )
-from mcp_lockstep.json_schema.values import canonical, dedented
 
 Schema = dict[str, Any]
 

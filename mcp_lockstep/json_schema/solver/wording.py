@@ -20,7 +20,7 @@ from mcp_lockstep.json_schema.solver.terms import (
     UniqueItems,
     Values,
 )
-from mcp_lockstep.json_schema.values import brief, cut_short
+from mcp_lockstep.json_schema.structure import brief, cut_short
 
 _BOUNDS: Final = {
     "minimum": "a value of at least",

@@ -69,7 +69,7 @@ def _with_upstream(server: Server) -> Iterator[Fakes]:
     with fake_upstream(settings.idempotency_header) as upstream:
         upstream.cases, upstream.traces = server.answers or server.cases, traces_of(server)
         if server.calls == "live":
-            from mcp_lockstep.launch.fakes.relay import Relay
+            from mcp_lockstep.launch.fakes.upstream import Relay
 
             upstream.relay = relay = Relay(server, upstream.url)
             server = relay.server

@@ -17,8 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal
 
+from mcp_lockstep.files import Entry, entries, stamp
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
-from mcp_lockstep.snapshot import Entry, entries, stamp
 
 _ROOT: Final = Path("/")
 _SYSTEM: Final = ("boot", "etc", "nix", "snap", "sys", "usr")

@@ -3,7 +3,7 @@ import sys
 import pytest
 from driver.library import cases, contract, journal, library, play, rules
 
-from mcp_lockstep.checks.cases.coverage import coverage
+from mcp_lockstep.checks.case_coverage import coverage
 from mcp_lockstep.errors import ServerError
 
 ADD = "- {tool: add_book, arguments: {title: Emma}, expect: {text: The shelf holds 1.}}\n"

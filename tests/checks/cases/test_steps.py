@@ -5,7 +5,7 @@ import sys
 import pytest
 from checks.wire.auth.parcels import CELLS, play, repo, rules
 
-from mcp_lockstep.checks.cases import run_cases
+from mcp_lockstep.checks.cases import check_cases
 from mcp_lockstep.rules import rule_modules, rules_by_group
 
 SHIP = "tool: ship_parcel, arguments: {key: k1}"
@@ -43,7 +43,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("mcp_lockstep.checks.cases.run_cases.SETTLE_SECONDS", 0.1)
+    monkeypatch.setattr("mcp_lockstep.checks.cases.SETTLE_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize(("era", "transport"), CELLS)
@@ -86,7 +86,7 @@ def test_a_call_that_never_reaches_the_upstream_is_not_taken_for_cancelled(tmp_p
 
 @pytest.mark.usefixtures("impatient")
 def test_the_log_of_an_earlier_step_does_not_count(tmp_path, monkeypatch):
-    monkeypatch.setattr("mcp_lockstep.checks.cases.run_cases.SETTLE_SECONDS", 1)
+    monkeypatch.setattr("mcp_lockstep.checks.cases.SETTLE_SECONDS", 1)
     later = "{tool: list_parcels, observe: {log: {contains: carrier}}}"
     [finding] = play(repo(tmp_path), f"steps: [{OUTAGE}, {later}]", transport="stdio")
     assert finding.tool == "list_parcels"
@@ -124,5 +124,5 @@ def test_every_rule_has_a_planted_fault():
     tested = {rule for _, _, rule, _ in PLANTED} | {"cancellation-ignored"}
     tested |= {"case-unmatched", "case-arguments-invalid"}  # In driver/test_rule_pairs.py.
     assert {
-        rule.id for rule in rules_by_group()["cases"] if rule_modules()[rule.id] == run_cases.__name__
+        rule.id for rule in rules_by_group()["cases"] if rule_modules()[rule.id] == check_cases.__module__
     } <= tested

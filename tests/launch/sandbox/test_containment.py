@@ -106,7 +106,7 @@ def test_cases_see_the_real_files_and_each_starts_from_them(restart, lockstep, u
 
 
 def test_a_wrong_expectation_of_a_written_file_fails(lockstep, user, monkeypatch):
-    monkeypatch.setattr("mcp_lockstep.checks.cases.run_cases.SETTLE_SECONDS", 0)
+    monkeypatch.setattr("mcp_lockstep.checks.cases.SETTLE_SECONDS", 0)
     user.declare()
     user.write("contract/cases/a.yml", [SAVE | {"observe": {"files": {"~/notes.json": {"contains": "OLD"}}}}])
     assert lockstep(*CASES).rules == ["case-failed"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mcp_lockstep.config.servers import Server
-from mcp_lockstep.launch.sandbox import policy, proof
+from mcp_lockstep.launch.sandbox import policy
 from mcp_lockstep.launch.state import turn
 from mcp_lockstep.toolchain.newest_release import download_command
 
@@ -23,7 +23,7 @@ def bubblewrap(tmp_path, monkeypatch):
         program.parent.mkdir(parents=True)
         program.write_text(f"#!/bin/sh\n{script}\n")
         program.chmod(0o755)
-        monkeypatch.setattr(proof, "fetch", lambda *_: program.parents[1])
+        monkeypatch.setattr(policy, "fetch", lambda *_: program.parents[1])
         monkeypatch.setattr(policy, "_proven", policy.cache(policy._proven.__wrapped__))
 
     return install

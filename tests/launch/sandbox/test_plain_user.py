@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from repos import ROOT
 
-from mcp_lockstep.launch.sandbox.proof import BUBBLEWRAP
+from mcp_lockstep.launch.sandbox.policy import BUBBLEWRAP
 from mcp_lockstep.toolchain.runtimes import fetch
 from mcp_lockstep.toolchain.toolbox import cache_folder
 

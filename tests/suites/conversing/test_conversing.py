@@ -10,7 +10,7 @@ import pytest
 from driver.library import cases
 from suites.notes_repo import PYTHON_TESTS, ROOT
 
-from mcp_lockstep.checks.cases.run_cases import play, profile_for
+from mcp_lockstep.checks.cases import play, profile_for
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.contract.contract_files import contract_from_lists

@@ -13,18 +13,16 @@ from typing import Final
 from urllib.parse import urljoin, urlsplit
 
 from mcp_lockstep import documents
-from mcp_lockstep.checks.wire.auth.tokens import metadata_paths
 from mcp_lockstep.checks.wire.http.http_probing import Attempt, HttpProbeContext
 from mcp_lockstep.checks.wire.http.methods import HTTP_GET, STREAM_HEAD_SECONDS
 from mcp_lockstep.checks.wire.probing import Turn, probe
-from mcp_lockstep.client.http.exchange import Fetch
-from mcp_lockstep.client.http.headers import JSON, METHOD, NAME, REVISION, SESSION, mirrors
-from mcp_lockstep.client.lists import TOOLS
+from mcp_lockstep.checks.wire.tokens import metadata_paths
+from mcp_lockstep.client.client import TOOLS
+from mcp_lockstep.client.http.exchange import JSON, METHOD, NAME, REVISION, SESSION, Fetch, mirrors
 from mcp_lockstep.client.transport import Head
 from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.launch.endpoint import is_loopback, origin, shown
-from mcp_lockstep.launch.listener import listeners
+from mcp_lockstep.launch.endpoint import is_loopback, listeners, origin, shown
 from mcp_lockstep.rules import SPEC, Rule
 
 _FOREIGN: Final = "foreign.example"

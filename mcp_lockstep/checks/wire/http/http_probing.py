@@ -15,8 +15,8 @@ from mcp_lockstep.client.reply import Reply
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.driver import leaks
+from mcp_lockstep.driver.connections import shared_server
 from mcp_lockstep.driver.late_lists import ShouldWaitForLists
-from mcp_lockstep.driver.serving import shared_server
 from mcp_lockstep.driver.survey import unanswered
 from mcp_lockstep.eras import Era
 from mcp_lockstep.findings import Finding

@@ -12,13 +12,11 @@ from mcp_lockstep.checks.wire.http.http_probing import HttpProbeContext
 from mcp_lockstep.checks.wire.http.methods import HTTP_METHOD, in_chunks
 from mcp_lockstep.checks.wire.probing import ConnectionLost, RequestRefused, Turn, probe
 from mcp_lockstep.client.client import encode
-from mcp_lockstep.client.http.exchange import Fetch
-from mcp_lockstep.client.http.headers import SESSION
+from mcp_lockstep.client.http.exchange import SESSION, Fetch
 from mcp_lockstep.client.http.http_client import attach
 from mcp_lockstep.client.reply import Request
 from mcp_lockstep.excerpts import excerpt
-from mcp_lockstep.launch.endpoint import origin
-from mcp_lockstep.launch.listener import has_half_closed_socket
+from mcp_lockstep.launch.endpoint import has_half_closed_socket, origin
 from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 # Two random ids differ nearly everywhere; two counters or clock readings only at their end.

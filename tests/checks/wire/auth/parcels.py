@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mcp_lockstep import documents
 from mcp_lockstep.cases.case_files import cases_from_document
-from mcp_lockstep.checks.cases.run_cases import check_cases
+from mcp_lockstep.checks.cases import check_cases
 from mcp_lockstep.config import load_config
 from mcp_lockstep.contract.contract_files import contract_from_lists
 

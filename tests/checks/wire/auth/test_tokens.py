@@ -3,7 +3,7 @@
 import pytest
 from checks.wire.auth.parcels import play, repo, rules
 
-from mcp_lockstep.checks.wire.auth.tokens import check_auth
+from mcp_lockstep.checks.wire.tokens import check_auth
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.rules import rules_by_group
 

@@ -12,8 +12,8 @@ import pytest
 
 import mcp_lockstep
 from mcp_lockstep.config.servers import Http, Server
-from mcp_lockstep.launch import listener as launching
-from mcp_lockstep.launch.listener import launch
+from mcp_lockstep.launch import endpoint as launching
+from mcp_lockstep.launch.endpoint import launch
 
 pytestmark = pytest.mark.usefixtures("folder")
 

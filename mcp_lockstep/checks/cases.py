@@ -7,12 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 from urllib.parse import urlencode
 
-from mcp_lockstep.cases.case import Case, Step, expects_failure
+from mcp_lockstep.cases.case import (
+    GLANCE_SECONDS,
+    ROOTS_SECONDS,
+    SETTLE_SECONDS,
+    Case,
+    Questions,
+    Step,
+    capabilities_for,
+    expects_failure,
+    observed,
+)
+from mcp_lockstep.cases.case_files import can_run
 from mcp_lockstep.cases.matchers import differences, show
-from mcp_lockstep.cases.observations import GLANCE_SECONDS, ROOTS_SECONDS, SETTLE_SECONDS, observed
 from mcp_lockstep.cases.playback import SUBSCRIBE, Playback, StepRequest, unlisted
-from mcp_lockstep.cases.questions import Questions, capabilities_for
-from mcp_lockstep.cases.selection import can_run
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.client.opening import subscribe
 from mcp_lockstep.client.reply import Reply

@@ -8,9 +8,8 @@ from functools import partial
 from itertools import permutations
 from typing import Any, Final
 
-from mcp_lockstep.client.client import Client
+from mcp_lockstep.client.client import KINDS, RESOURCES, Client, ListKind, read_list
 from mcp_lockstep.client.http.http_client import attach
-from mcp_lockstep.client.lists import KINDS, RESOURCES, ListKind, read_list
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.excerpts import excerpt

@@ -21,16 +21,15 @@ if TYPE_CHECKING:  # Its libraries are installed only where a server has `auth`.
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from mcp_lockstep.checks.wire.auth.shared_caches import check_shared_caches
-from mcp_lockstep.client.client import OPENING, greet
+from mcp_lockstep.checks.wire.shared_caches import check_shared_caches
+from mcp_lockstep.client.client import OPENING, TOOLS, greet, read_list
 from mcp_lockstep.client.http.http_client import HttpClient, attach
-from mcp_lockstep.client.lists import TOOLS, read_list
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Entry, is_read_only
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.driver import leaks
-from mcp_lockstep.driver.serving import serving
+from mcp_lockstep.driver.connections import serving
 from mcp_lockstep.eras import Era
 from mcp_lockstep.reports.policy import is_waived
 from mcp_lockstep.rules import LEGACY_SPEC

@@ -1,23 +1,42 @@
-"""`mcp-lockstep diff OLD NEW` and `diff --base GITREF`: how a contract has changed, by meaning."""
+"""The commands that work on contracts: `snapshot`, `diff` and `lint`."""
 
 import argparse
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+from mcp_lockstep.checks.contract.drift import offered_contract
 from mcp_lockstep.commands import add_format_option
+from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
-from mcp_lockstep.contract.model import refuse_unlisted
-from mcp_lockstep.contract.tokens import cost_change_report
+from mcp_lockstep.contract.lint import lint
+from mcp_lockstep.contract.model import dumps, refuse_unlisted
+from mcp_lockstep.contract.tokens import cost_change_report, cost_report
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import FAIL_ON_LEVELS, Report
 from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
+from mcp_lockstep.secrets import mask_passed
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_snapshot(parser: argparse.ArgumentParser) -> None:
+    add_tool_option(parser, "pin")
+    add_format_option(parser)
+    add_server_options(parser)
+
+
+def run_snapshot(args: argparse.Namespace) -> int:
+    contract, findings = offered_contract(select_servers(args), args.tool)
+    if contract is not None:
+        sys.stdout.write(mask_passed(dumps(contract)))
+    # Stdout holds the contract and nothing else, so that it can be redirected.
+    return emit(Report("snapshot", findings), args.format, args.junit, stream=sys.stderr) if findings else 0
+
+
+def configure_diff(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", nargs="?", type=Path, metavar="OLD", help="the contract that clients rely on")
     parser.add_argument("new", nargs="?", type=Path, metavar="NEW", help="the contract that replaces it")
     parser.add_argument(
@@ -44,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_format_option(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run_diff(args: argparse.Namespace) -> int:
     with_files = args.new and args.base is None and not args.contract
     with_base = args.base is not None and not args.old
     if args.command or not (with_files or with_base):
@@ -66,3 +85,26 @@ def _of_files(args: argparse.Namespace, config: Config) -> Report:
     findings, notes = apply_policy(changes, config)
     report = Report(f"diff {display(args.old)} {display(args.new)}", findings, notes=notes)
     return report.joined(cost_change_report([(display(args.new), old, new)]))
+
+
+def configure_lint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", type=Path, metavar="FILE", help="the default is the repo's contract"
+    )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="take levels and waivers from this file")
+    add_format_option(parser)
+
+
+def run_lint(args: argparse.Namespace) -> int:
+    if args.command:
+        raise InputError("lint reads a file; to lint a running server, use `mcp-lockstep check -- COMMAND`")
+    config = config_or_defaults(args.config)
+    path = args.file or config.contract
+    contract = load_contract(path)
+    cost = cost_report({display(path): contract}, config.limits.tool_list_tokens, "file")
+    # No server ran, so this run cannot tell whether a waiver is stale.
+    findings, notes = apply_policy([*lint(contract), *cost.findings], config)
+    if contract.short:
+        notes += ("Tools in the short form have no schemas, so only their names were checked.",)
+    report = Report(f"lint {display(path)}", findings, notes=(*cost.notes, *notes), data=cost.data)
+    return emit(report, args.format, args.junit)

@@ -1,1 +1,0 @@
-"""The cases group: running the cases over the raw client."""

@@ -1,1 +1,0 @@
-"""The wire checks of a server that takes bearer tokens."""

@@ -30,8 +30,9 @@ COMMANDS: Final = {
     "matrix": "print the CI matrix of the Nox sessions with a tag",
 }
 _TOPICS: Final = {
+    "check": ("snapshot",),
     "compare": ("approve",),
-    "contracts": ("snapshot", "diff", "lint"),
+    "contracts": ("diff", "lint"),
     "gate": ("matrix",),
     "recording": ("call", "record"),
     "release": ("changelog", "docs", "versions"),

@@ -42,7 +42,7 @@ from mcp_lockstep.record.draft import Draft, StartingFiles
 from mcp_lockstep.record.origins import Scratch
 from mcp_lockstep.record.saving import register_environment
 from mcp_lockstep.record.traffic import RecordedCall
-from mcp_lockstep.search.harmless import made_up
+from mcp_lockstep.search.trials import made_up
 
 _LONGEST_EXPECTATION: Final = 4000
 _SHORTEST_TEXT: Final = 4

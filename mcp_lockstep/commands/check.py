@@ -1,14 +1,19 @@
-"""`mcp-lockstep check`: lint, contract, wire checks, cases and generated calls."""
+"""The commands that look at one running server: `check` and `snapshot`."""
 
 import argparse
+import sys
 from pathlib import Path
 
+from mcp_lockstep.checks.contract.drift import offered_contract
 from mcp_lockstep.checks.plan import GROUPS, CheckOptions
 from mcp_lockstep.checks.run import check
 from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers, typed
+from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.findings import Report
 from mcp_lockstep.reports import emit
+from mcp_lockstep.secrets import mask_passed
 
 
 def configure_check(parser: argparse.ArgumentParser) -> None:
@@ -65,3 +70,17 @@ def _groups(text: str) -> list[str]:
         if name not in GROUPS:
             raise argparse.ArgumentTypeError(f"there is no group {name!r}; {suggestion(name, GROUPS)}")
     return names
+
+
+def configure_snapshot(parser: argparse.ArgumentParser) -> None:
+    add_tool_option(parser, "pin")
+    add_format_option(parser)
+    add_server_options(parser)
+
+
+def run_snapshot(args: argparse.Namespace) -> int:
+    contract, findings = offered_contract(select_servers(args), args.tool)
+    if contract is not None:
+        sys.stdout.write(mask_passed(dumps(contract)))
+    # Stdout holds the contract and nothing else, so that it can be redirected.
+    return emit(Report("snapshot", findings), args.format, args.junit, stream=sys.stderr) if findings else 0

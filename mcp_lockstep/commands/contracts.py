@@ -1,39 +1,21 @@
-"""The commands that work on contracts: `snapshot`, `diff` and `lint`."""
+"""The commands that read contract files: `diff` and `lint`."""
 
 import argparse
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-from mcp_lockstep.checks.contract.drift import offered_contract
 from mcp_lockstep.commands import add_format_option
-from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers
 from mcp_lockstep.config import Config
 from mcp_lockstep.contract.contract_files import load_contract
 from mcp_lockstep.contract.diff import diff
 from mcp_lockstep.contract.lint import lint
-from mcp_lockstep.contract.model import dumps, refuse_unlisted
+from mcp_lockstep.contract.model import refuse_unlisted
 from mcp_lockstep.contract.tokens import cost_change_report, cost_report
 from mcp_lockstep.documents import display
 from mcp_lockstep.errors import InputError
 from mcp_lockstep.findings import FAIL_ON_LEVELS, Report
 from mcp_lockstep.reports import emit
 from mcp_lockstep.reports.policy import apply_policy, config_or_defaults
-from mcp_lockstep.secrets import mask_passed
-
-
-def configure_snapshot(parser: argparse.ArgumentParser) -> None:
-    add_tool_option(parser, "pin")
-    add_format_option(parser)
-    add_server_options(parser)
-
-
-def run_snapshot(args: argparse.Namespace) -> int:
-    contract, findings = offered_contract(select_servers(args), args.tool)
-    if contract is not None:
-        sys.stdout.write(mask_passed(dumps(contract)))
-    # Stdout holds the contract and nothing else, so that it can be redirected.
-    return emit(Report("snapshot", findings), args.format, args.junit, stream=sys.stderr) if findings else 0
 
 
 def configure_diff(parser: argparse.ArgumentParser) -> None:

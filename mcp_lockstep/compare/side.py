@@ -28,8 +28,8 @@ from mcp_lockstep.git import repository_of
 from mcp_lockstep.launch.fakes.upstream import script_for
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.search.evidence import DELETED, Files, FolderWatch, read_file
-from mcp_lockstep.search.harmless import made_up
 from mcp_lockstep.search.sequence import Effects, Replay, Sequence, Start, succeeded
+from mcp_lockstep.search.trials import made_up
 
 ANSWERED: Final[tuple[QuestionKind, ...]] = ("elicitation", "sampling")
 _COMPLETION: Final = {"role": "assistant", "content": {"type": "text", "text": "lockstep"}, "model": "none"}

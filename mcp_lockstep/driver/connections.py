@@ -28,7 +28,7 @@ from mcp_lockstep.launch.state import freshen, turn
 from mcp_lockstep.secrets import register_server
 
 if TYPE_CHECKING:
-    from mcp_lockstep.launch.endpoint import Endpoint
+    from mcp_lockstep.launch.fakes.issuer import Issuer
 
 # Servers may share what they reset, such as a database.
 _resetting: Final = threading.Lock()
@@ -171,8 +171,6 @@ class Connections(ExitStack):
 
     def _over_http(self, identity: str | None) -> Client:
         from mcp_lockstep.client.http.http_client import connect_to
-        from mcp_lockstep.driver.connections import on_http
-        from mcp_lockstep.launch.endpoint import endpoint_of
 
         server, timeout = self._fakes.server, self._config.timeout
         if server.url:
@@ -191,10 +189,6 @@ class Connections(ExitStack):
         return self.enter_context(
             connect_to(server, self._era, endpoint, timeout=timeout, persona=self._persona)
         )
-
-
-if TYPE_CHECKING:
-    from mcp_lockstep.launch.fakes.issuer import Issuer
 
 
 @dataclass(frozen=True)

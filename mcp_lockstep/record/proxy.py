@@ -253,14 +253,11 @@ def record_host(
         tap = Tap(RecordingJob(out.expanduser().absolute(), server, scratch, name, era))
         stack.callback(tap.close)
         if selection.transports(server)[0] == "stdio":
-            from mcp_lockstep.record.proxy import relay_stdio
-
             fakes = stack.enter_context(with_fakes(server, http=False))
             _copy_exchanges(fakes, tap)
             code = relay_stdio(fakes.server, scratch.path, tap)
         else:
             from mcp_lockstep.driver.connections import serving
-            from mcp_lockstep.record.proxy import relay_http
 
             served = stack.enter_context(serving(server, config, scratch.path))
             _copy_exchanges(served.fakes, tap)

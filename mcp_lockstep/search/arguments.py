@@ -12,13 +12,12 @@ from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
-from mcp_lockstep.search.harmless import name_at
 from mcp_lockstep.search.hints import Refusal, read_refusal
 from mcp_lockstep.search.memory import Memory, record_key
 from mcp_lockstep.search.sequence import Operation, Start, names_used
 from mcp_lockstep.search.slots import ABSENT, Arguments, Place, Slot, Slots, replaced, typed
 from mcp_lockstep.search.sources import REMEMBERED, KnownValues, ValueSources, near, note_values
-from mcp_lockstep.search.trials import Trial, trials_for
+from mcp_lockstep.search.trials import Trial, name_at, trials_for
 
 _DEEPEST: Final = 6
 # Past so many values, a call gets nothing that is optional. A schema that refers to itself has no end.

@@ -12,11 +12,11 @@ from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.permission import harms_nothing
 from mcp_lockstep.lines.own_code import OwnCode
 from mcp_lockstep.search.aim import Aim
-from mcp_lockstep.search.harmless import Limits
 from mcp_lockstep.search.hints import SourceLiterals, source_files
 from mcp_lockstep.search.operations import Operations, Patience
 from mcp_lockstep.search.sequence import CALL_KINDS, Consent, Start
 from mcp_lockstep.search.sources import KnownValues, note_values
+from mcp_lockstep.search.trials import Limits
 from mcp_lockstep.search.vocabulary import sample_files
 from mcp_lockstep.search.walk import MANY_RECORDS, Plan, Walk
 

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any, Final
 
 from mcp_lockstep.json_schema.structure import References
-from mcp_lockstep.search.harmless import name_at
 from mcp_lockstep.search.sequence import names_used
+from mcp_lockstep.search.trials import name_at
 
 ABSENT: Final = object()
 """The value of an optional place that a call leaves empty."""

@@ -15,10 +15,10 @@ from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
-from mcp_lockstep.search.harmless import Limits, name_at, runs_code
 from mcp_lockstep.search.memory import LONGEST_REUSED, PATH, Known, Memory, full_name, recent, record_key
 from mcp_lockstep.search.sequence import SCRATCH, Operation, Start, names_used
 from mcp_lockstep.search.slots import Slot
+from mcp_lockstep.search.trials import Limits, name_at, runs_code
 
 REMEMBERED: Final = "known"
 """How the name of each source begins that gives what the sequence has sent or been given."""

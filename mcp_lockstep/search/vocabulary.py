@@ -9,9 +9,8 @@ from typing import Any, Final
 
 from mcp_lockstep.cases.case import WithMode
 from mcp_lockstep.cases.volatile import words_of
-from mcp_lockstep.search.harmless import HOST, is_address, made_up, subject_of
 from mcp_lockstep.search.sequence import SCRATCH
-from mcp_lockstep.search.trials import NON_ASCII
+from mcp_lockstep.search.trials import HOST, NON_ASCII, is_address, made_up, subject_of
 
 _SAMPLE_FILES: Final = {
     "alpha.txt": "Maple river\nsecond line\n\nthird Line  \nmaple again\n",

@@ -11,11 +11,10 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.error_text import reads_as_refusal
 from mcp_lockstep.search.explorer import Explorer
-from mcp_lockstep.search.harmless import Limits
 from mcp_lockstep.search.hints import SourceLiterals, suggested
 from mcp_lockstep.search.sequence import Effects
 from mcp_lockstep.search.sources import KnownValues
-from mcp_lockstep.search.trials import trials_for
+from mcp_lockstep.search.trials import Limits, trials_for
 
 TEXT = {"type": "string"}
 

@@ -54,10 +54,9 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import NO_WITNESS, Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.lines.own_code import preloads_of
-from mcp_lockstep.search.harmless import made_up
 from mcp_lockstep.search.sequence import Sequence as Calls
 from mcp_lockstep.search.sequence import Start, why_left_out
-from mcp_lockstep.search.trials import Trial, trials_for
+from mcp_lockstep.search.trials import Trial, made_up, trials_for
 
 _NO_CALL: Final = "no harmless arguments were found that fit the input schema"
 

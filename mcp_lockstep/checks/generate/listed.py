@@ -17,7 +17,7 @@ from mcp_lockstep.driver.error_text import ReportedFailure, failure_in
 from mcp_lockstep.driver.result_content import RESULT_TOO_LARGE
 from mcp_lockstep.excerpts import excerpt
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.search.harmless import is_harmless, made_up
+from mcp_lockstep.search.trials import is_harmless, made_up
 
 FIRST_RESOURCES: Final = 10
 FURTHER_RESOURCES: Final = 20

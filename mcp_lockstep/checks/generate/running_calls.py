@@ -18,8 +18,7 @@ from mcp_lockstep.driver.caller import Caller
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import LEGACY_SPEC, Rule
-from mcp_lockstep.search.harmless import made_up
-from mcp_lockstep.search.trials import Trial
+from mcp_lockstep.search.trials import Trial, made_up
 
 # A call that is unanswered after this long has reached its handler.
 _UNDER_WAY_SECONDS: Final = 0.08

@@ -5,24 +5,14 @@ tools are then called too, to see how far such a caller gets.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import urljoin, urlsplit
 
-from mcp_lockstep.client.http.exchange import Response, fetch
-from mcp_lockstep.excerpts import excerpt
-from mcp_lockstep.findings import Finding
-from mcp_lockstep.launch.endpoint import Endpoint
-from mcp_lockstep.rules import SPEC, Rule
-
-if TYPE_CHECKING:  # Its libraries are installed only where a server has `auth`.
-    from mcp_lockstep.launch.fakes.issuer import Issuer
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 from mcp_lockstep.checks.wire.shared_caches import check_shared_caches
 from mcp_lockstep.client.client import OPENING, TOOLS, greet, read_list
+from mcp_lockstep.client.http.exchange import Response, fetch
 from mcp_lockstep.client.http.http_client import HttpClient, attach
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
@@ -31,8 +21,11 @@ from mcp_lockstep.documents.walk import member
 from mcp_lockstep.driver import leaks
 from mcp_lockstep.driver.connections import serving
 from mcp_lockstep.eras import Era
+from mcp_lockstep.excerpts import excerpt
+from mcp_lockstep.findings import Finding
+from mcp_lockstep.launch.endpoint import Endpoint
 from mcp_lockstep.reports.policy import is_waived
-from mcp_lockstep.rules import LEGACY_SPEC
+from mcp_lockstep.rules import LEGACY_SPEC, SPEC, Rule
 
 if TYPE_CHECKING:  # Its libraries are installed only where a server has `auth`.
     from mcp_lockstep.launch.fakes.issuer import Issuer

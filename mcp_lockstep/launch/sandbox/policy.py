@@ -316,8 +316,6 @@ def _this_machine() -> Containment:
 
 @cache
 def _proven() -> Containment:
-    from mcp_lockstep.launch.sandbox.policy import NoSandbox, proven_walls
-
     try:
         return Containment(1, proven_walls())
     except NoSandbox as error:

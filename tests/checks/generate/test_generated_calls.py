@@ -8,8 +8,7 @@ from mcp_lockstep.checks.generate.generated_calls import plan
 from mcp_lockstep.config import Config, Generate
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.error_text import ReportedFailure
-from mcp_lockstep.search.harmless import is_harmless
-from mcp_lockstep.search.trials import MOST_TRIALS, trials_for
+from mcp_lockstep.search.trials import MOST_TRIALS, is_harmless, trials_for
 
 TEXT = {"type": "string"}
 

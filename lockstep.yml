@@ -14,7 +14,7 @@ servers:
     cwd: python
     install: uv
     command: [python, -m, bookmarks]
-    # A release builds its package, installs that alone, and checks it.
+    # The gate builds its package, installs that alone, and checks it. A release publishes it.
     publish: true
     # >>> bookmarks
     env:
@@ -51,7 +51,7 @@ servers:
     cwd: typescript
     install: npm
     command: [node, src/main.ts]
-    # A release builds its package, installs that alone, and checks it.
+    # The gate builds its package, installs that alone, and checks it. A release publishes it.
     publish: true
     # >>> bookmarks
     env:

@@ -67,6 +67,14 @@ def compare(cell: Cell) -> None:
     cell.lockstep("compare", "--base=auto", *servers, *cell.session.posargs)
 
 
+@gate.session("pr", servers=lambda server: server.publish, reads=CALLS, seconds=5, ubuntu_only=True)
+def installed(cell: Cell) -> None:
+    """Each server's package, installed with its locked run-time dependencies alone, and called."""
+    from mcp_lockstep.gate.packages import check_packages
+
+    check_packages(cell)
+
+
 @gate.session("pr", servers=lambda server: server.install, reads=["code", "tests"])
 def lint(cell: Cell) -> None:
     """Linters and type checkers."""
@@ -167,7 +175,7 @@ def fresh(cell: Cell) -> None:
         # >>> typescript
         typescript(copy)
         # <<< typescript
-        check_packages(copy)
+    check_packages(cell, newest=True)
 
 
 gate.include("noxfile_local.py")

@@ -29,7 +29,7 @@ Group = Literal[
     "calls",  # Every answer to a case or a generated call is held to these.
     "compare",  # Shown by making the same calls on two servers.
     "agent",  # Shown by a model that runs a scenario.
-    "release",  # About a release's version, and the reference that goes with it.
+    "release",  # About a release's package, its version, and the reference that goes with it.
     "review",  # About approvals and waivers.
 ]
 Condition = Literal[

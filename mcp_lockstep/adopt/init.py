@@ -12,6 +12,7 @@ from mcp_lockstep.adopt.starter_cases import starter_cases
 from mcp_lockstep.adopt.workflow import (
     SETUP_ACTION,
     Workflow,
+    fresh_workflow_for,
     path_of,
     pinned_source,
     remove_unused_wheels,
@@ -38,6 +39,7 @@ from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.secrets.ci import secret_name, variables_for_ci
 from mcp_lockstep.toolchain.installs import BuildError, build_line
+from mcp_lockstep.toolchain.packages import package_of
 
 _ACTIONS: Final = {"written": "Wrote", "updated": "Updated", "kept": "Kept the existing"}
 
@@ -133,6 +135,8 @@ def _save(
     repository = repository_of(root) or root
     source, wheel = pinned_source(root, repository, vendor=options.vendor)
     workflows = [workflow_for(root, repository, servers, variables, source)]
+    if packaged := [server for server in servers if package_of(server)]:
+        workflows.append(fresh_workflow_for(root, repository, packaged, variables, source))
     if options.schedule or path_of(root, repository, "newest").exists():
         workflows.append(scheduled_workflow_for(root, repository, variables, source))
     files = {**files, **wheel, **{workflow.path: with_record(workflow.text) for workflow in workflows}}

@@ -19,7 +19,7 @@ from urllib.parse import urlsplit, urlunsplit
 from urllib.request import url2pathname
 
 from mcp_lockstep import documents
-from mcp_lockstep.adopt.project import is_in_checkouts, workspace_root
+from mcp_lockstep.adopt.project import is_in_checkouts, versions_for, workspace_root
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import member
 from mcp_lockstep.documents.yaml12 import flow
@@ -148,7 +148,7 @@ name: {title}
 
 on:
   schedule:
-    - cron: "23 5 * * *"
+    - cron: "23 5 * * {days}"
   workflow_dispatch:
 
 permissions: {{}}
@@ -160,15 +160,23 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  newest:
-    name: Check the newest release of each server against its pin
-{start}{node}{setup}{install}{sandbox}\
+{job}\
+{start}{node}{setup}{build}{install}{sandbox}\
       - name: Check them
         env:
-{required}{secrets}\
-        # The first start of a release includes its download.
-        run: mcp-lockstep check --newest --timeout 180 --format github
+{required}{secrets}{run}\
 """
+_NEWEST: Final = {
+    "days": "*",
+    "job": "  newest:\n    name: Check the newest release of each server against its pin\n",
+    "run": "        # The first start of a release includes its download.\n"
+    "        run: mcp-lockstep check --newest --timeout 180 --format github\n",
+}
+_FRESH: Final = {
+    "days": "1",
+    "job": "  fresh:\n    name: Install each package with the newest dependencies that it allows\n",
+    "run": "        run: mcp-lockstep gate --cell fresh --format github\n",
+}
 _START: Final = """\
     runs-on: ubuntu-latest
     timeout-minutes: 20
@@ -260,7 +268,23 @@ def workflow_for(
 def scheduled_workflow_for(root: Path, repository: Path, variables: Sequence[str], source: str) -> Workflow:
     """The workflow that checks each server's newest release against its contract, every day."""
     path, parts = _common_parts(root, repository, "newest", variables, source)
-    return Workflow(path, _SCHEDULED_WORKFLOW.format(**parts, node=_NODE.format(version='"24"')), builds=True)
+    text = _SCHEDULED_WORKFLOW.format(**parts, **_NEWEST, node=_NODE.format(version='"24"'), build="")
+    return Workflow(path, text, builds=True)
+
+
+def fresh_workflow_for(
+    root: Path, repository: Path, servers: Sequence[Server], variables: Sequence[str], source: str
+) -> Workflow:
+    """The workflow that checks the packages each week.
+
+    It is a file of its own, since GitHub turns off a whole workflow with a schedule in an idle repo.
+    """
+    path, parts = _common_parts(root, repository, "fresh", variables, source)
+    unbuilt = [server for server in servers if server.runtime != "python"]
+    npm_build = not all(server.build for server in unbuilt)
+    build = "".join(_build_steps(root, repository, npm_build=npm_build)) if unbuilt else ""
+    node = _NODE.format(version=json.dumps(versions_for(servers).get("node", ["24"])[0]))
+    return Workflow(path, _SCHEDULED_WORKFLOW.format(**parts, **_FRESH, node=node, build=build), builds=True)
 
 
 def as_first_written(text: str) -> str:
@@ -282,7 +306,7 @@ def _common_parts(
 ) -> tuple[Path, dict[str, str]]:
     path, folder = path_of(root, repository, purpose), root.relative_to(repository)
     defaults = f"        working-directory: {_literal(folder.as_posix())}\n"
-    depth = "1" if purpose else "0 # the gate reads the contract of an earlier commit"
+    depth = "1" if purpose == "newest" else "0 # the gate reads the contract of an earlier commit"
     submodules = _SUBMODULES if (repository / ".gitmodules").exists() else ""
     # The last choice keeps a value that the owner's set-up steps have exported.
     secrets = "".join(

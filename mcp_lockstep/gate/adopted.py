@@ -19,14 +19,26 @@ from mcp_lockstep.driver.selection import Selection, ServerOptions
 from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Report
-from mcp_lockstep.gate.plan import PlannedCell, SessionTraits, ci_matrix, on_first_versions, versions_of
+from mcp_lockstep.gate.packages import check_installed
+from mcp_lockstep.gate.plan import (
+    UBUNTU_ONLY,
+    PlannedCell,
+    SessionTraits,
+    ci_matrix,
+    on_first_versions,
+    versions_of,
+)
 from mcp_lockstep.inspector.checks import inspect_servers
 from mcp_lockstep.reports import print_progress
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.secrets.ci import missing_secrets_hint
 from mcp_lockstep.toolchain.installs import on_version
+from mcp_lockstep.toolchain.packages import package_of
 
 _BASE: Final = PlannedCell("base", "base")
+_INSTALLED: Final = PlannedCell("installed", "installed", tags=(UBUNTU_ONLY,))
+_FRESH: Final = PlannedCell("fresh", "fresh", tags=(UBUNTU_ONLY,))
+"""`installed` on the newest dependencies. It runs only when it is named."""
 _RUNTIMES: Final = {"uv": "python", "npm": "node"}
 # What CI gives a repo that has no Node of its own, for the Inspector and for npx.
 _USUAL_NODE: Final = "24"
@@ -57,7 +69,7 @@ def run_adopted(config: Config, options: GateOptions, servers: ServerOptions) ->
     cells = _chosen(config, options)
     if not options.cell and (era := requested_era()):
         cells = [cell for cell in cells if cell.era in (era, None)]
-        if cells == [_BASE]:
+        if all(cell in (_INSTALLED, _BASE) for cell in cells):
             raise InputError(f"the {era} era was asked for, but no server has it")
     # One after another, since a server that was not written for the gate may keep its state in one place.
     reports = {cell.session: _timed(cell, config, options, servers) for cell in cells}
@@ -70,7 +82,7 @@ def run_adopted(config: Config, options: GateOptions, servers: ServerOptions) ->
 
 
 def _cells(config: Config) -> Iterator[PlannedCell]:
-    """A cell for the servers of each runtime, on each version and in each era; and then `base`."""
+    """A cell for the servers of each runtime, on each version and in each era; then the others."""
     for runtime, versions in {**versions_of(config), "": ("",)}.items():
         servers = [server for server in config.servers.values() if _runtime_of(server) == runtime]
         for version, era in itertools.product(versions, (*ERAS, None)):
@@ -78,7 +90,13 @@ def _cells(config: Config) -> Iterator[PlannedCell]:
                 name = "-".join(filter(None, (runtime, version, era or "detected-eras")))
                 python, node = (version if runtime == own else None for own in ("python", "node"))
                 yield PlannedCell(name, runtime, python, node, era, traits=SessionTraits(names))
+    if _packaged(config):
+        yield _INSTALLED
     yield _BASE
+
+
+def _packaged(config: Config) -> list[str]:
+    return [name for name, server in config.servers.items() if package_of(server)]
 
 
 def _runtime_of(server: Server) -> str:
@@ -86,7 +104,7 @@ def _runtime_of(server: Server) -> str:
 
 
 def _chosen(config: Config, options: GateOptions) -> list[PlannedCell]:
-    cells = list(_cells(config))
+    cells = [*_cells(config), *([_FRESH] if options.cell and _packaged(config) else [])]
     known = [cell.session for cell in cells]
     for name in (name for name in options.cell if name not in known):
         raise InputError(f"there is no cell {name!r}; {suggestion(name, known)}")
@@ -98,7 +116,11 @@ def _chosen(config: Config, options: GateOptions) -> list[PlannedCell]:
 def _timed(cell: PlannedCell, config: Config, options: GateOptions, servers: ServerOptions) -> Report:
     began = time.monotonic()
     try:
-        report = _since_base(config, servers) if cell == _BASE else _checked(cell, options, servers)
+        if cell in (_INSTALLED, _FRESH):
+            selection = replace(servers, server=_packaged(config)).select()
+            report = check_installed(selection, newest=cell == _FRESH, generate=options.generate)
+        else:
+            report = _since_base(config, servers) if cell == _BASE else _checked(cell, options, servers)
     except LockstepError as error:
         message = f"in the cell {cell.session}: {error}\n{missing_secrets_hint(config)}"
         raise type(error)(message.rstrip()) from error

@@ -23,7 +23,7 @@ from mcp_lockstep.gate.causes import JUnitFile
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.state import HELD_VARIABLE, turn
-from mcp_lockstep.reports import GATE_FILE_VARIABLE, told_report
+from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit, told_report, without_secrets
 from mcp_lockstep.reports.sanitizing import OutputRelay, safe_text
 from mcp_lockstep.suites.backends import hosting_pytest
 from mcp_lockstep.suites.node_session import engine_variables
@@ -158,6 +158,13 @@ class Cell:
         junit = f"--junit={self._new_report_file(session)}"
         words = [sys.executable, "-m", "mcp_lockstep", "deployment", session, junit, *arguments]
         self._require_success(words, self._show_engine(words))
+
+    def conclude(self, report: Report) -> None:
+        """Show the report of a check that ran in this process. The session fails if that did."""
+        format = "github" if os.environ.get("GITHUB_ACTIONS") == "true" else "text"
+        causes.record(without_secrets(report))
+        if emit(report, format, self._new_report_file(report.title)):
+            self.session.error("the check failed")
 
     def warn(self, text: str) -> None:
         """Show a warning in the summary. The cell still passes."""

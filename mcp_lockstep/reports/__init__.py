@@ -29,7 +29,7 @@ _MASKERS: Final = {
 def emit(report: Report, format: str, junit: Path | None = None, *, stream: TextIO | None = None) -> int:
     """Print the report and return the exit code that it calls for."""
     stream = stream or sys.stdout
-    report = _without_secrets(report)
+    report = without_secrets(report)
     print(_render(report, format, _wants_colour(stream)), file=stream, flush=True)
     if format == "github":
         formats.append_summary(formats.render_markdown(report))
@@ -110,7 +110,7 @@ def _wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def _without_secrets(report: Report) -> Report:
+def without_secrets(report: Report) -> Report:
     """Masking comes first: once a format has escaped or cut a secret, it may not be recognised."""
     return replace(
         report,

@@ -9,7 +9,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.gate.plan import changed_files, is_touched
 from mcp_lockstep.toolchain.toolbox import tool_python
 
-ALL = {"tests", "typescript", "inspector", "contract", "transport", "compare", "lint"}
+ALL = {"tests", "typescript", "inspector", "contract", "transport", "compare", "installed", "lint"}
 
 
 @pytest.fixture(scope="module")

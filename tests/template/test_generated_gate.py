@@ -43,6 +43,7 @@ def test_the_gate_passes_in_both_eras_without_a_warning(first_run):
     assert all_passed(output)
     for session in ("tests", "typescript", "inspector", "transport"):
         assert re.search(rf"^{session} .* ok +[\d.]+s +ok +[\d.]+s$", output, re.MULTILINE), output
+    assert re.search(r"^installed +ok +[\d.]+s$", output, re.MULTILINE), output
     assert "warn" not in output
 
 

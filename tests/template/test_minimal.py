@@ -99,12 +99,12 @@ def test_each_declared_system_gets_every_cell_but_one_builds_the_packages(repo):
     usual = jobs()
     with edited(repo / "lockstep.yml", "\nservers:", "\nos: [windows, macos]\nservers:"):
         found = jobs()
-    others = [each["session"] for each in usual if each["session"] != "package"]
+    others = [each["session"] for each in usual if each["session"] not in ("installed", "package")]
     on = {
         name: [each["session"] for each in found if each["os"] == name]
         for name in ("ubuntu", "windows", "macos")
     }
-    assert on == {"ubuntu": ["package"], "windows": others, "macos": others}
+    assert on == {"ubuntu": ["installed", "package"], "windows": others, "macos": others}
     assert not any("os" in each for each in usual)
     assert len({each["name"] for each in found}) == len(found)
 

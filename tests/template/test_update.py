@@ -128,7 +128,8 @@ def test_a_local_repo_goes_remote_by_the_documented_procedure(repo):
 
 
 def test_fresh_fails_a_package_that_works_only_in_the_checkout(repo):
-    assert all_passed(gate(repo, "fresh"))
+    with edited(repo / "lockstep.yml", "publish: true", "publish: false"):
+        assert all_passed(gate(repo, "fresh"))
     with edited(repo / "python/pyproject.toml", "__main__:main", "__main__:renamed"):
         assert "cannot import name 'renamed'" in gate(repo, "fresh", code=1)
 

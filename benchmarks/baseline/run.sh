@@ -16,7 +16,7 @@ for server in "python/.venv/bin/python -m bookmarks" "node typescript/dist/main.
   printf '#!/bin/sh\nexec %s\n' "$server" >"$scratch/server"
   chmod +x "$scratch/server"
   rm -f "$scratch/bookmarks.json"
-  inspect=(npx --yes @modelcontextprotocol/inspector@2.12.0 --cli -e "BOOKMARKS_FILE=$scratch/bookmarks.json" "$scratch/server")
+  inspect=(npx --yes @modelcontextprotocol/inspector@2.19.0 --cli -e "BOOKMARKS_FILE=$scratch/bookmarks.json" "$scratch/server")
   "${inspect[@]}" --method tools/list | grep save_bookmark
   "${inspect[@]}" --method tools/call --tool-name save_bookmark --tool-arg url=https://example.com title=Example | grep Saved
   "${inspect[@]}" --method tools/call --tool-name search_bookmarks --tool-arg query=example | grep example.com

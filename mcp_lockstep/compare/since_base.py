@@ -33,12 +33,13 @@ from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.git import HOOK_VARIABLES, Base, commit_of, edited_files, git_answer, git_output
 from mcp_lockstep.launch.cleanup import temporary_folder
-from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
+from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.toolchain.installs import (
     NODE_INSTALLS,
     PYTHON_PROGRAM,
     build_line,
+    copy_install,
     on_version,
     prepared,
     read_toml,
@@ -245,6 +246,11 @@ def _server_at(
     old = replace(old, sandbox=today.sandbox)
     if same_command:
         old = replace(old, command=today.command, http=today.http)
+    if old.install and old.install == today.install:
+        # Only a sandbox keeps a write to a shared file from reaching the working tree.
+        everyone = (today, *config.servers.values(), *then.servers.values())
+        is_kept_apart = all(containment_of(own).walls and not (own.build or own.reset) for own in everyone)
+        copy_install(today, config, old, then, may_link=is_kept_apart)
     old = _installed(tree, old, todays_files, then)
     if old.build:
         places = {name: str(tree.folder / path) for name, path in _BUILD_PLACES.items() if name in os.environ}

@@ -186,12 +186,15 @@ def prepared(server: Server, config: Config) -> Server:
     if server.install is None:
         return built(server, config)
     if server.install == "uv":
-        version = os.environ.get(PYTHON_VARIABLE) or requested_python() or config.python[0]
-        env = {"PATH": python_path(config.root, server.cwd, version)}
+        env = {"PATH": python_path(config.root, server.cwd, _python_version(config))}
     else:
         version = os.environ.get(NODE_VARIABLE) or config.node[0]
         env = {"PATH": node_path(server.cwd, version), **compile_cache()}
     return built(replace(server, env={**env, **server.env}), config)
+
+
+def _python_version(config: Config) -> str:
+    return os.environ.get(PYTHON_VARIABLE) or requested_python() or config.python[0]
 
 
 def compile_cache() -> dict[str, str]:
@@ -215,8 +218,7 @@ def python_path(root: Path, project: Path, version: str) -> str:
 @cache
 def python_environment(root: Path, project: Path, version: str) -> Path:
     """Install a project for one Python, and return its virtual environment."""
-    environment = state_folder(root) / "envs" / f"{project.name}-{digest(str(project))[:6]}-{version}"
-    lock = project / "uv.lock"
+    environment, lock = _environment_folder(root, project, version), project / "uv.lock"
 
     def install() -> None:
         python = find(PYTHON, version)
@@ -236,6 +238,10 @@ def python_environment(root: Path, project: Path, version: str) -> Path:
 
     _install_if_changed(environment / "lockstep-stamp", state, install)
     return environment
+
+
+def _environment_folder(root: Path, project: Path, version: str) -> Path:
+    return state_folder(root) / "envs" / f"{project.name}-{digest(str(project))[:6]}-{version}"
 
 
 def _install_unlocked(project: Path, python: Path, environment: Path) -> None:
@@ -367,6 +373,85 @@ def _install_if_changed(stamp: Path, state: Callable[[], str], install: Callable
             stamp.unlink(missing_ok=True)
             install()
             write_atomically(stamp, state())
+
+
+_INSTALL_SETTINGS: Final = (
+    *("package.json", "package-lock.json", "npm-shrinkwrap.json", ".npmrc"),
+    *("pyproject.toml", "uv.lock", "requirements.txt", "uv.toml", "hatch.toml"),
+)
+_PLAIN_BACKENDS: Final = ("hatchling.build", "uv_build", "flit_core.buildapi")
+_NPM_USES_SOURCES: Final = re.compile(
+    r'"(?:hasInstallScript|link|(?:pre|post)?(?:install|prepare)|prepublish)" *:|"file:'
+)
+_LINK_OR_METADATA: Final = re.compile(r"\.\./\.\./\.\./bin/|[^/]+\.(?:dist-info/|pth,)")
+
+
+def copy_install(today: Server, config: Config, old: Server, then: Config, *, may_link: bool) -> None:
+    """Give another copy of a project its install, if that has the same settings and holds no own code.
+
+    `prepared` then finds it up to date. With `may_link`, the files are shared, so nothing may write to them.
+    """
+    if any(digest(today.cwd / name) != digest(old.cwd / name) for name in _INSTALL_SETTINGS):
+        return
+    if old.install == "npm":
+        source, target = today.cwd / "node_modules", old.cwd / "node_modules"
+        is_portable = _holds_only_npm_packages(today.cwd)
+    else:
+        source = _environment_folder(config.root, today.cwd, _python_version(config))
+        target = _environment_folder(then.root, old.cwd, _python_version(then))
+        is_portable = os.name != "nt" and _only_links_to(today.cwd, source)
+        is_portable &= _python_version(config) == _python_version(then)
+        is_portable &= (today.cwd / "src").is_dir() == (old.cwd / "src").is_dir()  # A backend looks for it.
+    if not is_portable or not source.is_dir() or target.exists():
+        return
+    try:
+        is_linked = may_link and source.stat().st_dev == old.cwd.stat().st_dev
+        shutil.copytree(source, target, symlinks=True, copy_function=os.link if is_linked else shutil.copy2)
+        if old.install == "uv":
+            _lead_to_copy(source, target, today.cwd, old.cwd)
+    except (OSError, ValueError):
+        shutil.rmtree(target, ignore_errors=True)
+
+
+def _holds_only_npm_packages(project: Path) -> bool:
+    """Whether the install ran no script, and has nothing from a local folder."""
+    manifests = (project / "package.json", project / "node_modules/.package-lock.json")
+    return not workspace_of(project).members and all(
+        file.is_file() and not _NPM_USES_SOURCES.search(read_text(file)) for file in manifests
+    )
+
+
+def _only_links_to(project: Path, environment: Path) -> bool:
+    """Whether nothing local is installed but the project itself, as a path to sources that need no build."""
+    origins = environment.glob("lib/*/site-packages/*.dist-info/direct_url.json")
+    local = [file.with_name("RECORD") for file in origins if '"file:' in read_text(file)]
+    if not local or local[1:] or not (project / "pyproject.toml").is_file():
+        return not local
+    backend = read_pyproject(project).get("build-system", {}).get("build-backend")
+    runs_code = (project / "hatch.toml").exists() or re.search(
+        r"\b(?:hooks|dynamic)\b", read_text(project / "pyproject.toml")
+    )
+    is_link = all(map(_LINK_OR_METADATA.match, read_text(local[0]).splitlines()))
+    return backend in _PLAIN_BACKENDS and is_link and not runs_code
+
+
+def _lead_to_copy(source: Path, target: Path, project: Path, copy: Path) -> None:
+    """Make the scripts and paths in a copied environment lead to the copy, or raise ValueError."""
+    texts = {}
+    for file in (file for file in (target / BIN).iterdir() if not file.is_symlink()):
+        with file.open("rb") as opened:
+            if opened.read(2) == b"#!":
+                texts[file] = file.read_text("utf-8").replace(str(source), str(target))
+    for file in target.glob("lib/*/site-packages/*.pth"):
+        texts[file] = re.sub(
+            r"(?m)^/.*",
+            lambda line: str(copy / Path(line[0]).resolve().relative_to(project.resolve())),
+            file.read_text("utf-8"),
+        )
+    for file, text in texts.items():
+        if source.name in text:
+            raise ValueError(f"{file} spells the environment's path in another way")
+        write_atomically(file, text)  # A new file, so that the original stays as it is.
 
 
 PYTHON_PROGRAM: Final = re.compile(r"(?i)(?:python[\d.]*|py)(?:\.exe)?")

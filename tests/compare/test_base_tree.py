@@ -17,7 +17,8 @@ from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.compare.since_base import base_tree, untouched_servers
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.toolchain.installs import RUN_VARIABLE, built, reusing_builds
+from mcp_lockstep.toolchain.installs import PYTHON_VARIABLE, RUN_VARIABLE, built, copy_install, reusing_builds
+from mcp_lockstep.toolchain.toolbox import digest
 
 SERVE = Path(__file__).with_name("one_tool_server.py").read_text()
 PYTHON = [sys.executable, "-S"]
@@ -303,3 +304,110 @@ def test_a_published_server_changes_only_with_its_entry(repo, start, command, fi
     start({}, command=command)
     write(repo, files)
     assert untouched_servers(find_base(repo, "main"), load_config(repo / "lockstep.yml")) == untouched
+
+
+def npm_project(repo, start, **manifest):
+    """A project whose installed library says "installed", as no real install would leave it."""
+    settings = {"name": "notes", "version": "1.0.0", **manifest}
+    files = {".gitignore": "node_modules\n", "package.json": json.dumps(settings), "server.js": ""}
+    start(files, command=["node", "server.js"], install="npm")
+    write(repo, {"node_modules/.package-lock.json": "{}", "node_modules/library/word": "installed"})
+
+
+def given_to_base(repo, *, may_link=True):
+    """Yields the base's server, after it has been offered the working tree's install."""
+    config = load_config(repo / "lockstep.yml")
+    with base_tree(find_base(repo, "main")) as tree:
+        then = load_config(tree.folder / "lockstep.yml")
+        copy_install(config.servers["main"], config, then.servers["main"], then, may_link=may_link)
+        yield then.servers["main"]
+
+
+@pytest.mark.parametrize("may_link", [True, False])
+def test_the_base_gets_the_packages_that_it_would_install(repo, start, may_link):
+    npm_project(repo, start)
+    for old in given_to_base(repo, may_link=may_link):
+        word = old.cwd / "node_modules/library/word"
+        assert word.read_text() == "installed"
+        assert word.samefile(repo / "node_modules/library/word") == may_link
+
+
+@pytest.mark.parametrize(
+    ("manifest", "edits"),
+    [
+        ({}, {"package.json": "{}"}),
+        ({}, {"package-lock.json": "{}"}),
+        ({}, {"npm-shrinkwrap.json": "{}"}),
+        ({}, {".npmrc": "omit=optional"}),
+        ({}, {"node_modules/.package-lock.json": '{"packages": {"a": {"hasInstallScript": true}}}'}),
+        ({}, {"node_modules/.package-lock.json": '{"packages": {"a": {"link": true}}}'}),
+        ({}, {"node_modules/.package-lock.json": '{"packages": {"a": {"resolved": "file:a.tgz"}}}'}),
+        ({"scripts": {"postinstall": "patch-package"}}, {}),
+        ({"scripts": {"prepare": "tsc"}}, {}),
+        ({"workspaces": ["own"]}, {"own/package.json": "{}"}),
+    ],
+)
+def test_packages_that_may_differ_at_the_base_are_not_copied(repo, start, manifest, edits):
+    npm_project(repo, start, **manifest)
+    write(repo, edits)
+    if ".npmrc" in edits:  # An untracked one would be given to the base too.
+        git(repo, "add", ".npmrc")
+    assert [(old.cwd / "node_modules").exists() for old in given_to_base(repo)] == [False]
+
+
+PYPROJECT = """
+[project]
+name = "notes"
+version = "1"
+scripts = {notes = "notes:main"}
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+"""
+
+
+def uv_project(repo, start, monkeypatch, command, pyproject=PYPROJECT, **files):
+    monkeypatch.setenv(PYTHON_VARIABLE, "{}.{}".format(*sys.version_info))
+    source = {"src/notes/__init__.py": answering("'old'"), "src/notes/__main__.py": "", **files}
+    start({".gitignore": "*.pyc\n", "pyproject.toml": pyproject, **source}, command=command, install="uv")
+
+
+@pytest.mark.parametrize("command", [["notes"], ["python", "-I", "-m", "notes"]])
+def test_a_copied_environment_runs_the_code_of_the_base(repo, start, compare, monkeypatch, command):
+    uv_project(repo, start, monkeypatch, command)
+    write(repo, {"src/notes/__init__.py": answering("'newer'")})
+    run = compare()
+    assert run.rules == ["result-changed"]
+    assert '"old", and is now "newer"' in run.message
+    assert run.err.count("Installing") == 1
+    assert [file.read_text() for file in repo.glob(".lockstep/**/*notes.pth")] == [str(repo / "src")]
+
+
+@pytest.mark.parametrize(
+    ("pyproject", "installed", "edits", "is_copied"),
+    [
+        (PYPROJECT, {}, {}, True),
+        (PYPROJECT, {}, {"pyproject.toml": f"{PYPROJECT}# An edit"}, False),
+        *((PYPROJECT, {}, {name: "#"}, False) for name in ("uv.lock", "requirements.txt", "uv.toml")),
+        (f"{PYPROJECT}[tool.hatch.build.hooks.custom]", {}, {}, False),
+        (PYPROJECT.replace('version = "1"', 'dynamic = ["version"]'), {}, {}, False),
+        (PYPROJECT.replace("hatchling.build", "maturin"), {}, {}, False),
+        (PYPROJECT, {"notes-1.dist-info/RECORD": "notes/data.json,,"}, {}, False),
+        (PYPROJECT, {"own-1.dist-info/direct_url.json": '{"url": "file:///own"}'}, {}, False),
+        (PYPROJECT, {"notes.pth": "/another/project"}, {}, False),
+    ],
+)
+def test_an_environment_is_copied_only_if_it_holds_nothing_of_the_branch(
+    repo, start, monkeypatch, pyproject, installed, edits, is_copied
+):
+    uv_project(repo, start, monkeypatch, ["notes"], pyproject)
+    version = os.environ[PYTHON_VARIABLE]
+    environment = repo / f".lockstep/envs/{repo.name}-{digest(str(repo))[:6]}-{version}"
+    write(environment, {"bin/notes": f"#!{environment}/bin/python"})
+    record = {
+        "notes-1.dist-info/direct_url.json": json.dumps({"url": repo.as_uri()}),
+        "notes-1.dist-info/RECORD": "notes.pth,,\n../../../bin/notes,,\nnotes-1.dist-info/RECORD,,",
+    }
+    write(environment / "lib/python3/site-packages", {**record, "notes.pth": str(repo / "src"), **installed})
+    write(repo, edits)
+    assert [any(old.cwd.glob(".lockstep/envs/*")) for old in given_to_base(repo)] == [is_copied]

@@ -55,7 +55,9 @@ class Cost(NamedTuple):
 
 TYPESCRIPT = "typescript/src/tools/search-bookmarks.ts"
 PYTHON = "python/src/bookmarks/tools/search_bookmarks.py"
-# Each has its words, its edit and its finding. The regressions leave the tags out of the search.
+INSTANT = (sys.executable, "-S", str(ROOT / "benchmarks/instant_server.py"))
+GENERATE = (*GATE, "mcp-lockstep", "check", "--generate", "--era=legacy", "--", *INSTANT)
+# Each has its words, its edit and its finding. No case or test notices the regressions.
 GATE_ROWS: Mapping[str, tuple[Sequence[str], Edit | None, str]] = {
     "edit": (GATE, Edit(TYPESCRIPT, "wanted", "wantedNUMBER"), ""),
     "edit-python": (GATE, Edit(PYTHON, "lines", "linesNUMBER"), ""),
@@ -67,11 +69,8 @@ GATE_ROWS: Mapping[str, tuple[Sequence[str], Edit | None, str]] = {
     "regression-python": (GATE, Edit(PYTHON, '[\\r\\n]+", " "', '[\\r\\n]+", "NUMBER"'), "result-changed"),
     "no-edit": (GATE, None, ""),
     "suites": ((*GATE, "tests", "typescript", "inspector"), None, ""),
-    "generate": (
-        (*GATE, "mcp-lockstep", "check", "--generate", "--only=generate", "--server=typescript"),
-        None,
-        "",
-    ),
+    "generate": (GENERATE, None, ""),
+    "generate-lingering": ((*GENERATE, "--linger"), None, ""),
 }
 
 

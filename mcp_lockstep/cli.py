@@ -57,11 +57,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    try:
-        code: int = args.run(args)
-    except LockstepError as error:
-        from mcp_lockstep.reports import print_error
+    from mcp_lockstep.reports import print_error, showing_progress
 
+    try:
+        with showing_progress():
+            code: int = args.run(args)
+    except LockstepError as error:
         print_error(error, getattr(args, "format", "text"), getattr(args, "junit", None))
         return error.exit_code
     return code

@@ -25,6 +25,7 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls, summary
+from mcp_lockstep.reports import now_doing, tell_first
 from mcp_lockstep.reports.policy import WAIVER_STALE, RunScope, apply_policy
 from mcp_lockstep.reports.wording import typed_program
 from mcp_lockstep.rules import Condition, Group, group_of
@@ -66,10 +67,15 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
         subject = (server, run[1].era, contract)
         own = next((calls for first, calls in sequences.values() if first is run[1]), None)
+        where = f"{server.name} in the {run[1].era} era, over {transport}"
+        now_doing(f"the cases on {where}")
         findings = check_cases(*subject, plan.cases, plan.config, transport)
+        _tell_first(findings, plan)
         if sequences:
+            now_doing(f"generated calls on {where}")
             generated = generated_calls.check_generated(*subject, plan.config, transport, own, findings)
             findings = distinct([*findings, *generated])
+            _tell_first(findings, plan)
         if sequences and transport == "http" and run[1].era == "modern":
             from mcp_lockstep.checks.generate.generated_calls import check_mirrored_arguments
 
@@ -86,6 +92,10 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
             prefix = f"{name}: " if len(plan.servers) > 1 else ""
             results.notes.append(prefix + counts_note(made.tallies))
     results.findings += leaks.check_case_files(plan.cases)
+
+
+def _tell_first(findings: Sequence[Finding], plan: Plan) -> None:
+    tell_first(apply_policy(findings, plan.config)[0])
 
 
 def _describe(plan: Plan, runs: Sequence[Run], results: Results) -> None:
@@ -240,6 +250,8 @@ def run_checks(plan: Plan) -> Report:
     directories = WorkingDirectories(on_stdio if "wire" in plan.groups else [])
     results = Results()
     surveys = []
+    names = some_of([server.name for server in plan.servers])
+    now_doing(f"wire probes on {names}" if "wire" in plan.groups else f"listing {names}")
     for visit in (visit for of_server in concurrently(visits, plan.servers) for visit in of_server):
         surveys.append(visit.survey)
         results.findings += visit.findings
@@ -252,6 +264,7 @@ def run_checks(plan: Plan) -> Report:
         _refuse_unknown_names(plan, [snapshot.contract for _, snapshot in usable])
     if "lint" in plan.groups or plan.contract is not None:
         check_lists(plan, surveys, results)
+    _tell_first(results.findings, plan)
     if plan.identities:
         results.findings += _check_identities(plan, surveys)
     if "wire" in plan.groups:

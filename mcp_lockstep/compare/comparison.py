@@ -35,6 +35,8 @@ from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import OwnCode, own_code
 from mcp_lockstep.lines.probe import Line, Probe
+from mcp_lockstep.reports import now_doing, tell_first
+from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.search.aim import Aim
 from mcp_lockstep.search.explorer import Explorer, can_start_from, known_values, must_succeed
 from mcp_lockstep.search.operations import ToolReach
@@ -65,7 +67,6 @@ class CompareOptions:
     hand_over: bool = False
     approved: Collection[str] = ()
     """Tools and prompts with an approved break. What the new contract refuses of them may fail."""
-    progress: Callable[[str], None] = lambda _: None
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,14 @@ class _Comparer:
         self._edits_run: dict[frozenset[Line], frozenset[Line]] = {}
         self.stack = ExitStack()
         self._left_out: list[str] = []
+        self._told = 0
 
     def run(self) -> None:
         old, new, settings, config = self._old, self._new, self._settings, self._settings.config
         is_pinned = old.name in config.servers and config.contract.exists()
         declared = [era for era in old.eras if era in (new.eras or ERAS)]
         eras = [settings.era] if settings.era else declared
+        now_doing(f"starting {old.name} and {new.name}")
         before = _surveyed(old, eras, load_contract(config.contract) if is_pinned else None, settings)
         spoken = _usable(before)
         eras = [era for era in spoken if era in (new.eras or ERAS)] or list(spoken)
@@ -368,7 +371,11 @@ class _Comparer:
         era = self._causes.era
         found = len(list(self._causes)) + len(self._findings)
         doing = f"; {doing}, with {self._calls_sent()} calls sent in all" if doing else ""
-        self._settings.progress(f"{self._explorations[era].progress} in the {era} era, {found} found{doing}")
+        now_doing(f"{self._explorations[era].progress} in the {era} era, {found} found{doing}")
+        if found > self._told:
+            self._told = found
+            findings = (*self._findings.values(), *(cause.finding(self._new.name) for cause in self._causes))
+            tell_first(apply_policy(findings, self._settings.config)[0])
 
 
 def _surveyed(

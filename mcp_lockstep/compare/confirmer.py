@@ -13,7 +13,7 @@ from mcp_lockstep.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.compare.proof import calls_only, candidates
 from mcp_lockstep.compare.resets import LastingState
 from mcp_lockstep.compare.sampling import OpenPair, Pair, Suspect, SuspectTrial, TraitCounts
-from mcp_lockstep.compare.side import Status, Transcript
+from mcp_lockstep.compare.side import Restart, Status, Transcript
 from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.search.evidence import MOST_ATTEMPTS, Shrinker
 from mcp_lockstep.search.explorer import Explorer
@@ -53,7 +53,8 @@ class DifferenceConfirmer:
         """Gives the changed lines among those that a call ran. None if more than code has changed."""
         self._failed_tries: Counter[Signature] = Counter()
         self._traits = TraitCounts()
-        self._doing = ""
+        self.doing = ""
+        """What a line of progress says beside the count of calls."""
         self.skipped = 0
         """Calls that the new server never got, as its answers lacked an id that they need."""
         self._explorer, self._tick = explorer, tick
@@ -70,13 +71,13 @@ class DifferenceConfirmer:
         )
 
     def run_on_new(
-        self, sequence: Sequence, old: Transcript, *, restart: bool = False, traced: bool = False
+        self, sequence: Sequence, old: Transcript, *, restart: Restart = "if needed", traced: bool = False
     ) -> Transcript:
         side, slowest = self.pair.new, max((seen.seconds for seen in old.steps.values()), default=0)
         whole = side.caller.config.timeout
         side.timeout = min(_PATIENCE_SECONDS + 10 * slowest, whole) if self._impatient else whole
         side.traces = traced
-        self._tick(self._doing)
+        self._tick(self.doing)
         return side.replay(sequence, restart=restart)
 
     def examine(
@@ -85,7 +86,7 @@ class DifferenceConfirmer:
         """Only the old server took the `ignored` steps, which its schemas forbid: no case could make them."""
         for passes_left in reversed(range(_MOST_PASSES - any(self.causes))):
             runs = Runs(sequence, [old], [new], self._listed)
-            self._doing = ""
+            self.doing = ""
             forks = self._examine(runs, ignored)
             if forks is None:  # State outlived a reset that spared the process.
                 forks = set()
@@ -121,7 +122,7 @@ class DifferenceConfirmer:
                     self.unconfirmed.add(change.subject[1])
 
     def replayed(
-        self, runs: Runs, wanted: Callable[[StepDiff], bool], *, restart: bool = False
+        self, runs: Runs, wanted: Callable[[StepDiff], bool], *, restart: Restart = "if needed"
     ) -> list[StepDiff]:
         """The changes that are left after one more round on each side."""
         if len(runs.olds) > 1:
@@ -132,7 +133,7 @@ class DifferenceConfirmer:
     def settle(self, runs: Runs, change: StepDiff) -> ConfirmedDiff | None:
         """Shrink, replay on new processes, and prove. None if the change does not hold up."""
         whole = replace(runs.sequence, steps=runs.sequence.steps[: change.index + 1])
-        self._doing = f"confirming a difference in {change.subject[1]}"
+        self.doing = f"confirming a difference in {change.subject[1]}"
         steady = {
             name: value
             for name, value in runs.olds[0].values.items()
@@ -183,6 +184,7 @@ class DifferenceConfirmer:
                 tried.add(change.signature)
                 if is_open(change) and (difference := self.settle(runs, change)):
                     self.causes.add(difference)
+                    self._tick("")
         self._count_traits(runs, changes, is_new)
         last = self._last_in_step(runs, changes)
         for change in (*against_two, *(before_fork if runs.olds[1:] else ())):
@@ -242,7 +244,9 @@ class DifferenceConfirmer:
         if not edits_in or not seen[change.index].lines:
             return
         ran = {index: edits_in(seen[index].lines) for index in seen if index <= change.index}
-        shown = {other.subject: other for other in changes if self.causes.explain(other)}
+        shown: dict[tuple[str, str], StepDiff] = {}
+        for other in filter(self.causes.explain, changes):
+            shown.setdefault(other.subject, other)
         if len(frozenset().union(*ran.values())) == 1:  # One changed statement is one cause.
             suspects = [other.subject for other in shown.values() if other.index <= change.index][:1]
         else:  # A call that ran no changed code only shows what an earlier write did.
@@ -347,11 +351,12 @@ class DifferenceConfirmer:
             if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if in_noise else _ROUNDS if self._noise else 2):
                 break
             # A server may draw a value only once, as it starts.
-            left = self.replayed(runs, wanted, restart=in_noise or left[0].kind in ("value", "size"))
+            may_be_drawn = in_noise or left[0].kind in ("value", "size")
+            left = self.replayed(runs, wanted, restart="command" if may_be_drawn else "if needed")
         evidence = self._evidence(left[0], runs, 1) if left else None
         if left and not evidence and left[0].kind != "unanswered":  # A hang that no case shows was slowness.
             for _ in range(_ROUNDS_BEFORE_SHRINKING):
-                left = left and self.replayed(runs, wanted, restart=True)
+                left = left and self.replayed(runs, wanted, restart="command")
             evidence = self._evidence(left[0], runs, _MOST_CANDIDATES) if left else None
             # It shows on every new process, so it is reported though no case proves it.
             evidence = evidence or (calls_only(left[0], runs) if left and not self.lasting else None)

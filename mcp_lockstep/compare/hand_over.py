@@ -81,7 +81,10 @@ def hand_over_both_ways(confirmer: DifferenceConfirmer, walks: Iterable[Walk]) -
         for walk in walks:
             found = {cause.first.rule for cause in confirmer.causes}
             found |= {STORED_STATE_MISREAD} if result.findings else set()
-            handed = [_hand_over(own, rule, walk, result) for own, rule in directions if rule not in found]
+            read: list[Sequence] = []
+            handed = [
+                _hand_over(own, rule, walk, result, read) for own, rule in directions if rule not in found
+            ]
             count += any(handed)
     except _CannotMigrate as reason:
         result.notes.append(str(reason))
@@ -114,9 +117,15 @@ def _require_the_same_services(old: Server, new: Server) -> None:
         raise _CannotMigrate(_ONLY_CREATES)
 
 
-def _hand_over(confirmer: DifferenceConfirmer, rule: Rule, walk: Walk, result: HandedOver) -> bool:
-    """The old side stores, and both then read. False if the sequence leaves nothing to read."""
+def _hand_over(
+    confirmer: DifferenceConfirmer, rule: Rule, walk: Walk, result: HandedOver, read: list[Sequence]
+) -> bool:
+    """The old side stores, and both then read. False if the sequence leaves nothing to read.
+
+    `read` holds the files and reads that showed no loss in the other direction, and gets those of this one.
+    """
     pair, sequence = confirmer.pair, walk.sequence
+    confirmer.doing = "each side reads what the other stored"
     reads = [step for index, step in enumerate(sequence.steps) if index in walk.reads]
     found, stored = None, None
     # Once the whole sequence has shown a loss, its first writes may show it with less data.
@@ -132,7 +141,9 @@ def _hand_over(confirmer: DifferenceConfirmer, rule: Rule, walk: Walk, result: H
                 _require_a_migration(pair, sequence, reads, result)
                 result.findings[:] = [_failed_migration(pair.new, error, _writes_only(writes, reads))]
                 continue
-        if not (loss := _loss(confirmer, stored, reads)):
+        # If both releases store the same bytes, going back meets only what the old one wrote itself.
+        if (stored.reads in read and not stored.data) or not (loss := _loss(confirmer, stored, reads)):
+            read.append(stored.reads)
             break
         _require_a_migration(pair, sequence, reads, result)
         with _on_data(pair, stored):
@@ -233,8 +244,8 @@ def _loss(confirmer: DifferenceConfirmer, stored: _Stored, reads: list[Step]) ->
         return _is_loss(change) and not any(_may_cause(known, change) for known in usual)
 
     def changes(sequence: Sequence) -> tuple[Runs, list[StepDiff]]:
-        old = confirmer.pair.old.replay(sequence, restart=True)
-        runs = Runs(sequence, [old], [confirmer.run_on_new(sequence, old, restart=True)])
+        old = confirmer.pair.old.replay(sequence, restart="fork")
+        runs = Runs(sequence, [old], [confirmer.run_on_new(sequence, old, restart="fork")])
         return runs, confirmer.replayed(runs, is_news) if any(map(is_news, runs.changes())) else []
 
     with _on_data(confirmer.pair, stored):

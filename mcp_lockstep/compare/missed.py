@@ -35,6 +35,7 @@ from mcp_lockstep.lines.edits import Edit, Edits, has_run
 from mcp_lockstep.lines.own_code import OwnCode
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.lines.syntax import Statement
+from mcp_lockstep.reports import now_doing
 from mcp_lockstep.rules import Rule
 
 MissedLines = Literal["fail", "warn", "ignored"]
@@ -187,10 +188,10 @@ def _run_by_the_repo(
 
         probed = probe.attached(for_made_up_calls(server))
         if not is_done():
-            settings.progress("running the cases, for the changed lines that no call has reached")
+            now_doing("running the cases, for the changed lines that no call has reached")
             _run_cases(probed, probe, settings, is_done)
         if not is_done():
-            settings.progress("running the tests, for the changed lines that no call has reached")
+            now_doing("running the tests, for the changed lines that no call has reached")
             _run_tests(probed, probe, edits.code, is_done)
         return probe.seen
 

@@ -22,7 +22,7 @@ def probe_reset(side: Side, sequence: Sequence, first: Transcript, opening: int)
     kept_running = side.replay(sequence)
     if not Runs(sequence, [first], [kept_running]).changes():
         return True
-    restarted = side.replay(sequence, restart=True)
+    restarted = side.replay(sequence, restart="fork")
     runs = Runs(sequence, [first, restarted], [kept_running])
     side.resets_without_restart = declared or not (runs.changes() or runs.unsteady)
     if not runs.unsteady:
@@ -31,7 +31,7 @@ def probe_reset(side: Side, sequence: Sequence, first: Transcript, opening: int)
     reads = replace(sequence, steps=sequence.steps[:opening])
     return not (
         _lasts(side, Runs(sequence, [kept_running, restarted], [first]), "succeeds")
-        or (opening and _lasts(side, Runs(reads, [side.replay(reads, restart=True)], [first]), "size"))
+        or (opening and _lasts(side, Runs(reads, [side.replay(reads, restart="fork")], [first]), "size"))
     )
 
 
@@ -42,7 +42,7 @@ def _lasts(side: Side, runs: Runs, kind: str) -> bool:
         random = {noise[:2] for noise in runs.noise if noise[2] == "outcome"} if kind == "succeeds" else set()
         if all(change.subject in random for change in changes):
             return False
-        runs.olds.append(side.replay(runs.sequence, restart=True))
+        runs.olds.append(side.replay(runs.sequence, restart="fork"))
     return True
 
 

@@ -4,9 +4,8 @@ import json
 import os
 import re
 import shlex
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, reduce
@@ -43,11 +42,10 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.files import only_writer, write_atomically
 from mcp_lockstep.findings import FAIL_ON_LEVELS, ChangeKind, Finding, Report
 from mcp_lockstep.git import Base
-from mcp_lockstep.reports import print_progress
+from mcp_lockstep.reports import now_doing
 from mcp_lockstep.reports.policy import apply_policy, check_policy
 from mcp_lockstep.secrets import mask
 
-_PROGRESS_SECONDS: Final = 10
 _NO_REACH: Final = {"tools": 0, "tools_reached": 0, "changed_lines": 0, "changed_lines_reached": 0}
 # The options that decide which calls are made, except any that may hold a secret or open the sandbox.
 _REPEATED: Final = ("calls", "seed", "allow", "allow_all", "tool", "cases")
@@ -169,7 +167,6 @@ def _settings(request: CompareRequest, selection: Selection) -> CompareOptions:
         selection.era,
         selection.transport,
         hand_over=request.hand_over or request.base is not None,
-        progress=_progress(),
     )
 
 
@@ -322,6 +319,7 @@ def _compared(
         def servers_at(commit: Base) -> dict[str, Server | Finding]:
             return stack.enter_context(since_base.servers_at(commit, selection.servers, config, env))
 
+        now_doing("preparing the base")
         former = servers_at(base)
         if end:
             later = servers_at(replace(base, ref=end, commit=end)).items()
@@ -357,15 +355,3 @@ def _save(findings: Iterable[Finding], folder: Path) -> str:
         write_atomically(path, text)
         written.append(path)
     return f"Saved {len(written)} case{'s' * (len(written) != 1)} in {display(folder)}."
-
-
-def _progress() -> Callable[[str], None]:
-    shown = time.monotonic()
-
-    def show(text: str) -> None:
-        nonlocal shown
-        if time.monotonic() - shown >= _PROGRESS_SECONDS:
-            shown = time.monotonic()
-            print_progress(f"compare: {text}")
-
-    return show

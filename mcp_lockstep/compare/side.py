@@ -103,6 +103,8 @@ _FAILURES: Final = (CASE_FAILED.id, CASE_UNMATCHED.id, CALL_CRASHED.id, CALL_UNA
 _SETTLE_SECONDS: Final = 0.2
 
 Status = Literal["success", "error text", "tool error", "protocol error", "no answer"]
+Restart = Literal["if needed", "fork", "command"]
+"""Whether a sequence gets a new process. A fork is made where one can be. A finding needs the command."""
 
 
 @dataclass(frozen=True)
@@ -188,17 +190,17 @@ class Side:
 
     def tools_at(self, start: Start) -> Mapping[str, Entry]:
         """The tools that the client of such a sequence is shown. Raises ServerError."""
-        self._begin(start, restart=False)
+        self._begin(start, "if needed")
         self.caller.relist("tools", None)
         return self.caller.listed("tools", None)
 
-    def replay(self, sequence: Sequence, *, restart: bool = False) -> Transcript:
+    def replay(self, sequence: Sequence, *, restart: Restart = "if needed") -> Transcript:
         return self.play(Replay(sequence), restart=restart)
 
-    def play(self, replay: Replay, *, restart: bool = False) -> Transcript:
+    def play(self, replay: Replay, *, restart: Restart = "if needed") -> Transcript:
         caller, steps = self.caller, {}
         try:
-            self._begin(replay.sequence.start, restart=restart)
+            self._begin(replay.sequence.start, restart)
         except ServerError as error:
             caller.disconnect()
             return Transcript({0: Observation(NoAnswer(str(error)))}, {"scratch": str(caller.scratch)})
@@ -225,7 +227,7 @@ class Side:
         """Whether the case passes on a new process, through the runner that `check --cases` uses."""
         caller, self._untouched = self.caller, False
         try:
-            caller.disconnect()
+            caller.discard()
             caller.freshen(case.files, case.env, profile_for(case), may_fork=False)
             self._connect()
             return not any(
@@ -234,9 +236,9 @@ class Side:
         except ServerError:
             return False
         finally:
-            caller.disconnect()
+            caller.discard()
 
-    def _begin(self, start: Start, *, restart: bool) -> None:
+    def _begin(self, start: Start, restart: Restart) -> None:
         server = self.caller.server
         # Another side may have written to a database that the two share.
         if self._untouched and start == self._last and not (server.reset or server.url):
@@ -244,12 +246,14 @@ class Side:
         # A server may read its files only as it starts.
         same_files = self._last is not None and start.files == self._last.files
         same_roots = self._last is not None and start.roots == self._last.roots
-        if restart or not (
+        if restart != "if needed" or not (
             self.resets_without_restart and same_roots and (same_files or self.declared_no_restart)
         ):
-            self.caller.disconnect()
+            self.caller.discard()
         self._last, self._untouched = start, False
-        self.caller.freshen(start.files, start.env, self._answerer.persona(start), may_fork=not restart)
+        self.caller.freshen(
+            start.files, start.env, self._answerer.persona(start), may_fork=restart != "command"
+        )
         self.caller.findings.clear()
         self._connect()
         self._untouched = True

@@ -41,6 +41,7 @@ from mcp_lockstep.waiting import wait_until
 
 # Time to read an answer that arrived while another call was awaited.
 _LAST_LOOK_SECONDS: Final = 0.05
+_GRACE_SECONDS: Final = 1
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,8 @@ class Caller:
         self._started_offer: object = None
         """The `offer` of the first process that was started. The first fork must make the same."""
         self._fork_is_proven = False
+        self._lingers = False
+        """Whether a process has kept running after its stdin closed."""
         self._files: Mapping[str, Any] = {}
         self._is_fresh = True
         """Whether no server has run since the state was made fresh."""
@@ -231,7 +234,7 @@ class Caller:
         is_other = (env or {}) != self._env or persona != self._persona or persona.listens
         # Only a new sandbox undoes a write outside {scratch}.
         if self.server.restart or is_other or self.connections.has_written:
-            self.disconnect()
+            self.discard()
         self._env, self._persona, self._files = env or {}, persona, files or {}
         self._may_fork = may_fork
         self._writes = WriteWatch(self.scratch, self.written)
@@ -336,6 +339,14 @@ class Caller:
                 for finding in self._check(client, tool if is_fair else None, reply.result)
             ]
         return replace(answer, faults=tuple(replace(fault, **subject) for fault in faults))
+
+    def discard(self) -> None:
+        """End a server whose state is to be thrown away. Once one has outlived its stdin, none is awaited."""
+        began = time.monotonic()
+        for client in self.connections.clients.values() if self.transport == "stdio" else ():
+            client.close(_LAST_LOOK_SECONDS if self._lingers else _GRACE_SECONDS)
+        self._lingers |= time.monotonic() - began >= _GRACE_SECONDS
+        self.disconnect()
 
     def disconnect(self, *exception: Any) -> None:
         connections, self._connections = self._connections, None

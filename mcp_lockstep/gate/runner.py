@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -22,6 +22,7 @@ from mcp_lockstep.gate.plan import PlannedCell, is_touched, list_cells, on_first
 from mcp_lockstep.gate.summary import CellOutcome, Progress
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import interrupted, temporary_folder
+from mcp_lockstep.reports import FOUND_PREFIX, RUNNING_PREFIX
 from mcp_lockstep.secrets.ci import missing_secrets_hint
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
 
@@ -60,16 +61,22 @@ class _RunningCell:
         self._result = result
         self._began = time.monotonic()
         self._scanned = 0
+        self.title = cell.title
+        """The cell's title, with the step that it has last told of."""
         self._closing_line = f"{os.urandom(16).hex()}\n"
         worker.send(cell.session, list(posargs), str(result), self._closing_line)
 
-    def outcome(self, say: Callable[[str], object]) -> CellOutcome | None:
-        """The cell's outcome, or None while it runs. What it says about installing is passed on meanwhile."""
+    def outcome(self, progress: Progress) -> CellOutcome | None:
+        """The cell's outcome, or None while it runs. What it installs and finds is passed on meanwhile."""
         start, self._scanned = self._scanned, self.worker.output.rfind(b"\n") + 1
         text = self.worker.output[start : self._scanned].decode(errors="replace")
         for line in text.split("\n"):
             if line.startswith(SETUP_PREFIX):
-                say(line)
+                progress.say(line)
+            elif line.startswith(FOUND_PREFIX):
+                progress.found(line.removeprefix(FOUND_PREFIX))
+            elif line.startswith(RUNNING_PREFIX):
+                self.title = f"{self.cell.title}: {line.removeprefix(RUNNING_PREFIX).strip()}"
         seconds, worker = time.monotonic() - self._began, self.worker
         if self._closing_line in text:
             passed, reports = pickle.loads(self._result.read_bytes())
@@ -99,12 +106,12 @@ def run_cells(
             while waiting and len(running) < (1 if waiting[0].traits.runs_alone else jobs):
                 worker = idle.pop() if idle else started.enter_context(_Worker(root))
                 running.append(_RunningCell(worker, waiting.pop(0), posargs, results / str(len(waiting))))
-            progress.show([run.cell for run in running])
+            progress.show([run.title for run in running])
             time.sleep(_POLL_SECONDS)
             if interrupted.is_set():
                 raise KeyboardInterrupt
             for run in list(running):
-                if outcome := run.outcome(progress.say):
+                if outcome := run.outcome(progress):
                     running.remove(run)
                     if run.worker.exit_code is None:
                         idle.append(run.worker)

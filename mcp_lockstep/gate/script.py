@@ -62,8 +62,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--since", metavar="GITREF", help="run only what the edits since that commit touch")
     parser.add_argument("--watch", action="store_true", help="then rerun what each save touches")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # One more than the cores, since a cell also waits, as for lists that come late.
     parser.add_argument(
-        "-j", "--jobs", type=_positive, default=cores, metavar="N", help="cells to run at once"
+        "-j", "--jobs", type=_positive, default=cores + 1, metavar="N", help="cells to run at once"
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="show the whole output of every cell")
     return parser

@@ -16,8 +16,9 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import OUTPUT, Finding, Report
 from mcp_lockstep.gate.causes import CellFinding, causes_of, digest_lines
 from mcp_lockstep.gate.plan import PlannedCell
-from mcp_lockstep.reports.sanitizing import safe_text
-from mcp_lockstep.reports.wording import some_names
+from mcp_lockstep.reports import FOUND_PREFIX, LONGEST_SILENCE_SECONDS, PROGRESS_SECONDS, RUNNING_PREFIX
+from mcp_lockstep.reports.sanitizing import printable, safe_text
+from mcp_lockstep.reports.wording import headline, some_names
 from mcp_lockstep.rules import group_of
 from mcp_lockstep.toolchain.installs import state_folder
 from mcp_lockstep.toolchain.toolbox import SETUP_PREFIX
@@ -64,13 +65,18 @@ def _is_worth_a_warning(finding: Finding) -> bool:
 
 
 class Progress:
-    """A line for each finished cell; on a terminal also one, redrawn, for those that are running."""
+    """A line for each finished cell, for the first finding, and for the cells that are running.
+
+    A terminal has that last line redrawn. A log gets it after a silence, at intervals that grow.
+    """
 
     def __init__(self, total: int) -> None:
         self.total = total
         self.done = 0
         self.began = time.monotonic()
         self.status = ""
+        self._has_found = False
+        self._last_said, self._silence = self.began, PROGRESS_SECONDS
 
     def __enter__(self) -> "Progress":
         return self
@@ -78,20 +84,33 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         self._draw("")
 
-    def show(self, running: Sequence[PlannedCell]) -> None:
-        self._draw(
-            f"{time.monotonic() - self.began:.0f}s  running {', '.join(cell.title for cell in running)}"
-        )
+    def show(self, running: Sequence[str]) -> None:
+        now, cells = time.monotonic(), printable(" | ".join(running))
+        self._draw(f"{now - self.began:.0f}s  running {cells}")
+        if not _on_terminal() and now - self._last_said >= self._silence:
+            self.say(RUNNING_PREFIX + cells)
+            self._silence = min(2 * self._silence, 4 * LONGEST_SILENCE_SECONDS)
 
     def say(self, line: str) -> None:
         self._draw("")
+        self._last_said = time.monotonic()
         say(line)
+
+    def found(self, finding: str) -> None:
+        if not self._has_found:
+            self.say(FOUND_PREFIX + finding.strip())
+        self._has_found = True
 
     def finished(self, outcome: CellOutcome) -> None:
         self.done += 1
         self.say(
             f"[{self.done:>{len(str(self.total))}}/{self.total}] {outcome.verdict}  {outcome.cell.title}"
         )
+        failure = next(
+            (own.finding for own in outcome.findings if own.fails and own.finding.rule != OUTPUT), None
+        )
+        if failure and self.done < self.total:
+            self.found(headline(failure))
 
     def _draw(self, status: str) -> None:
         if _on_terminal() and status != self.status:
@@ -215,7 +234,8 @@ def _column(cell: PlannedCell) -> str | None:
 def _own_lines(outcome: CellOutcome) -> list[str]:
     """A cell's output without Nox's own lines, except the last, which says why the session ended."""
     lines = safe_text(outcome.output, annotations=True).strip().split("\n")
-    return [line for line in lines[:-1] if not line.startswith((SETUP_PREFIX, "nox > "))] + lines[-1:]
+    noise = (SETUP_PREFIX, RUNNING_PREFIX, FOUND_PREFIX, "nox > ")
+    return [line for line in lines[:-1] if not line.startswith(noise)] + lines[-1:]
 
 
 def _show_output(outcome: CellOutcome, *, verbose: bool) -> None:

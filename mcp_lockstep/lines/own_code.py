@@ -106,9 +106,9 @@ def own_code(server: Server, era: Era, config: Config, transport: TransportName 
 
 
 def preloads_of(server: Server, era: Era, config: Config, transport: TransportName | None) -> Libraries:
-    """`OwnCode.preloads`, with no start of a server that plainly cannot be forked."""
+    """`OwnCode.preloads`, with no start of a server that plainly cannot be forked, or keeps running."""
     is_node = not _NODE_PROGRAMS.isdisjoint(Path(word).name for word in server.command[:1])
-    if is_node or transport == "http" or not may_be_forked(server):
+    if is_node or transport == "http" or not (server.restart and may_be_forked(server)):
         return Libraries()
     return own_code(server, era, config).preloads
 

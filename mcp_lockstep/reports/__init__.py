@@ -3,7 +3,9 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Final, TextIO
@@ -13,11 +15,19 @@ from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import BAD_INPUT, NO_START, Finding, Report, Suite
 from mcp_lockstep.reports import formats
 from mcp_lockstep.reports.sanitizing import printable
+from mcp_lockstep.reports.wording import headline
 from mcp_lockstep.secrets import mask, mask_credentials, mask_json, mask_name
 
 FORMATS: Final = ("text", "json", "markdown", "junit", "github")
 GATE_FILE_VARIABLE: Final = "MCP_LOCKSTEP_GATE_FILE"
 """Names a file through which a command tells test.sh its report."""
+RUNNING_PREFIX: Final = "[running] "
+FOUND_PREFIX: Final = "[found] "
+PROGRESS_SECONDS = 2.0
+"""A command is silent for this long. Then it says what it is doing, at intervals that grow."""
+LONGEST_SILENCE_SECONDS: Final = 16
+_news: Final[dict[str, str]] = {}
+"""The running command's step and its first finding, by their prefixes."""
 # The fields of a finding that are masked. The others hold our own words, such as the rule and the level.
 _MASKERS: Final = {
     **dict.fromkeys(("message", "witness", "evidence", "resource", "log", "upstream", "rerun"), mask),
@@ -29,6 +39,7 @@ _MASKERS: Final = {
 def emit(report: Report, format: str, junit: Path | None = None, *, stream: TextIO | None = None) -> int:
     """Print the report and return the exit code that it calls for."""
     stream = stream or sys.stdout
+    _news.clear()  # No line of progress may follow the verdict.
     report = without_secrets(report)
     print(_render(report, format, _wants_colour(stream)), file=stream, flush=True)
     if format == "github":
@@ -73,6 +84,42 @@ def emit_suites(suites: Iterable[Suite], junit: Path | None) -> int:
 def print_progress(text: str) -> None:
     """Print to stderr, so that a report on stdout stays whole."""
     print(text, file=sys.stderr, flush=True)
+
+
+def now_doing(step: str) -> None:
+    _news[RUNNING_PREFIX] = step
+
+
+def tell_first(findings: Iterable[Finding]) -> None:
+    """Have the command's first grave finding shown before its report, if that is still far off."""
+    grave = (finding for finding in findings if finding.level in ("breaking", "error", "review"))
+    if FOUND_PREFIX not in _news and (first := next(grave, None)):
+        _news[FOUND_PREFIX] = headline(_masked_finding(first))
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """While the block runs, print what `now_doing` and `tell_first` were given."""
+    ended, shown = threading.Event(), set[str]()
+
+    def show() -> None:
+        waited = due = 0.0
+        while not ended.wait(pause := PROGRESS_SECONDS / 8):
+            waited += pause
+            for prefix, text in list(_news.items()) if waited >= PROGRESS_SECONDS else ():
+                if text not in shown and (prefix == FOUND_PREFIX or waited >= due):
+                    print_progress(prefix + printable(mask(text)))
+                    shown.add(text)
+                    due = waited + min(waited, LONGEST_SILENCE_SECONDS)
+
+    thread = threading.Thread(target=show, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        _news.clear()
 
 
 def print_error(error: LockstepError, format: str, junit: Path | None = None) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -134,6 +135,7 @@ def _failure_signs(finding: Finding) -> list[tuple[str, str]]:
 
 _MOST_NAMES: Final = 12
 _NAMES_WIDTH: Final = 90
+_HEADLINE_CHARACTERS: Final = 160
 _MOST_CHARACTERS: Final = 4000
 _MOST_CASE_LINES: Final = 16
 
@@ -160,6 +162,13 @@ def subject(finding: Finding) -> str:
         if (name := getattr(finding, kind))
     )
     return _listed((*owners, _listed((finding.side, finding.path), " ")))
+
+
+def headline(finding: Finding) -> str:
+    """The finding in one short line, ahead of the report."""
+    where = _listed((finding.server, subject(finding)))
+    said = textwrap.shorten(finding.message.partition("\n")[0], _HEADLINE_CHARACTERS, placeholder="...")
+    return printable(_listed((f"{finding.level} {finding.rule}", where, said), ": "))
 
 
 def location(finding: Finding) -> str:

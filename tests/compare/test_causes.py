@@ -10,7 +10,12 @@ import sys
 import pytest
 from repos import ROOT
 
+from mcp_lockstep import reports
 from mcp_lockstep.compare.values import departures
+from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server
+from mcp_lockstep.contract.model import Contract
+from mcp_lockstep.driver.caller import calling
 
 TWO_TOOLS = "def one(): return _served('one')\ndef two(word=''): return _served(word)\n"
 SERVES = f"{TWO_TOOLS}def _served(text): return text\n"
@@ -204,3 +209,25 @@ def test_a_stored_path_below_scratch_is_no_misread_state(compare, small):
     result = compare(small("old", INDEX), small("new", INDEX), "--calls=30", "--hand-over", IN_SCRATCH)
     assert (result.code, result.findings) == (0, [])
     assert "Handed the stored files of 1 sequences" in " ".join(result.report["notes"])
+
+
+def test_a_difference_is_told_while_the_search_goes_on(compare, small, monkeypatch):
+    monkeypatch.setattr(reports, "PROGRESS_SECONDS", 0.01)
+    result = compare(small("old", SERVES), small("new", SERVES.replace("'one'", "'1'")), "--calls=20")
+    [told] = [line for line in result.err.splitlines() if line.startswith("[found] ")]
+    assert told == f"[found] review result-changed: new, tool one, text: {result.message}"
+    assert result.err.startswith("[running] starting old and new\n")
+
+
+def test_a_server_that_outlives_its_stdin_is_awaited_only_once(small, tmp_path):
+    ending = "import atexit\natexit.register(lambda: (time.sleep(0.5), open('ends', 'a').write('.'), %s))"
+    counts = []
+    for name, then in (("exits", "0"), ("lingers", "time.sleep(60)")):
+        (tmp_path / name).mkdir()
+        server = Server(name, command=tuple(small(name, ending % then)), cwd=tmp_path / name, sandbox=None)
+        with calling(server, "legacy", Contract(), Config(tmp_path)) as caller:
+            for _ in range(2):
+                caller.client()
+                caller.freshen()
+        counts.append(len((tmp_path / name / "ends").read_text()))
+    assert counts == [2, 1]

@@ -6,8 +6,9 @@ import pytest
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.findings import TEST_FAILED, Finding, Report, Status, Suite, SuiteResult
+from mcp_lockstep.gate import summary
 from mcp_lockstep.gate.plan import PlannedCell, SessionTraits
-from mcp_lockstep.gate.summary import CellOutcome, conclude
+from mcp_lockstep.gate.summary import CellOutcome, Progress, conclude
 from mcp_lockstep.reports import GATE_FILE_VARIABLE, emit, emit_suites, print_error, told_report
 from mcp_lockstep.secrets.ci import missing_secrets_hint
 
@@ -162,3 +163,19 @@ def test_a_failed_run_without_secrets_names_that_cause(
     output = capsys.readouterr().out
     assert ("API_KEY has no value in this run" in output) == bool(hint)
     assert (hint or "") in output
+
+
+def test_the_first_failure_is_shown_before_the_other_cells_end(capsys):
+    with Progress(3) as progress:
+        for name in ("first", "second"):
+            report = Report("", (Finding("call-crashed", "error", f"the {name}\nof its lines", tool="add"),))
+            progress.finished(ran(name, passed=False, symptoms=(report,)))
+    found = [line for line in capsys.readouterr().out.splitlines() if "[found]" in line]
+    assert found == ["[found] error call-crashed: tool add: the first"]
+
+
+def test_a_log_is_told_what_runs_only_after_a_silence(capsys, monkeypatch):
+    for seconds, printed in ((60, ""), (0, "[running] lint | compare: 5 of 9 calls\n")):
+        monkeypatch.setattr(summary, "PROGRESS_SECONDS", seconds)
+        Progress(2).show(["lint", "compare: 5 of 9 calls"])
+        assert capsys.readouterr().out == printed

@@ -1,16 +1,18 @@
 import io
 import json
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
-from mcp_lockstep import secrets
+from mcp_lockstep import reports, secrets
 from mcp_lockstep.config import load_config
 from mcp_lockstep.excerpts import excerpt, stderr_tail
 from mcp_lockstep.findings import Finding, Report
 from mcp_lockstep.reports import FORMATS, emit
 from mcp_lockstep.reports.sanitizing import sanitize_junit
+from mcp_lockstep.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -98,3 +100,20 @@ def test_a_contract_loses_a_password_and_keeps_every_harmless_value(monkeypatch)
         secrets.register_variables(f"${{{name}}}")
     kept = " ".join(harmless.values())
     assert secrets.mask_passed(f"{kept} {DSN}") == f"{kept} Server=db;User=sa;Password=***;"
+
+
+def test_progress_is_masked_and_a_quick_command_prints_none(capsys, monkeypatch):
+    secret = "ghp_" + "a1B2" * 9
+    finding = Finding("call-crashed", "error", f"it said {secret}\x1b[2J")
+    with reports.showing_progress():
+        reports.tell_first([finding])
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(reports, "PROGRESS_SECONDS", 0.01)
+    printed = []
+    monkeypatch.setattr(reports, "print_progress", printed.append)
+    with reports.showing_progress():
+        reports.tell_first([replace(finding, level="warning", message="no failure"), finding])
+        assert wait_until(lambda: printed, 10)
+    assert printed[0].startswith("[found] error call-crashed: it said ")
+    assert secret not in printed[0]
+    assert "\x1b" not in printed[0]

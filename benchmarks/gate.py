@@ -57,16 +57,13 @@ TYPESCRIPT = "typescript/src/tools/search-bookmarks.ts"
 PYTHON = "python/src/bookmarks/tools/search_bookmarks.py"
 INSTANT = (sys.executable, "-S", str(ROOT / "benchmarks/instant_server.py"))
 GENERATE = (*GATE, "mcp-lockstep", "check", "--generate", "--era=legacy", "--", *INSTANT)
-# Each has its words, its edit and its finding. No case or test notices the regressions.
+CHANGED = "result-changed"
+# Each has its words, its edit and its finding. The regressions make the search mind letter case.
 GATE_ROWS: Mapping[str, tuple[Sequence[str], Edit | None, str]] = {
     "edit": (GATE, Edit(TYPESCRIPT, "wanted", "wantedNUMBER"), ""),
     "edit-python": (GATE, Edit(PYTHON, "lines", "linesNUMBER"), ""),
-    "regression": (
-        GATE,
-        Edit(TYPESCRIPT, "title, ...tags]", "title, ...tags.slice(0, 1 + 0 * NUMBER)]"),
-        "result-changed",
-    ),
-    "regression-python": (GATE, Edit(PYTHON, '[\\r\\n]+", " "', '[\\r\\n]+", "NUMBER"'), "result-changed"),
+    "regression": (GATE, Edit(TYPESCRIPT, "query.toLowerCase()", "query.slice(0 * NUMBER)"), CHANGED),
+    "regression-python": (GATE, Edit(PYTHON, "query.lower()", "query[0 * NUMBER :]"), CHANGED),
     "no-edit": (GATE, None, ""),
     "suites": ((*GATE, "tests", "typescript", "inspector"), None, ""),
     "generate": (GENERATE, None, ""),

@@ -10,6 +10,7 @@ from typing import Final
 from mcp_lockstep import __version__
 from mcp_lockstep.errors import LockstepError, report_os_error
 from mcp_lockstep.launch.cleanup import exit_code_after, interrupt_on_termination
+from mcp_lockstep.startup import collect_rarely
 
 COMMANDS: Final = {
     "check": "check a server: lint, wire checks, contract, cases",
@@ -41,6 +42,7 @@ _TOPICS: Final = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    collect_rarely()
     args = _parse(list(sys.argv[1:] if argv is None else argv))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -12,7 +12,7 @@ from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.client.client import TOOLS
 from mcp_lockstep.compare.causes import CALL_NOW_FAILS, DiffCauses
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
-from mcp_lockstep.compare.exploration import Exploration, explore_alone, patience_for
+from mcp_lockstep.compare.exploration import Exploration, explore_alone, is_thrown_away, patience_for
 from mcp_lockstep.compare.requests import answered_alike
 from mcp_lockstep.compare.sampling import Pair
 from mcp_lockstep.compare.side import Side
@@ -30,6 +30,7 @@ from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.forks import Libraries
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.lines.edits import Edits
@@ -222,9 +223,9 @@ class _Comparer:
     def _read_code(self, era: Era) -> None:
         """Find each side's own code and what differs in it, and prepare to follow the new side's lines."""
         settings = self._settings
-        old, new = (
-            own_code(side, era, settings.config, settings.transport) for side in (self._old, self._new)
-        )
+        read = partial(own_code, era=era, config=settings.config, transport=settings.transport)
+        sides = (self._old, self._new)
+        old, new = concurrently(read, sides) if all(map(is_thrown_away, sides)) else map(read, sides)
         self._edits, self._known = Edits(old, new), known_values(self._old, old)
         self._old_libraries = old.preloads
         if self._edits.edits:

@@ -12,6 +12,7 @@ from mcp_lockstep.compare.resets import LastingState, probe_reset
 from mcp_lockstep.compare.sampling import OpenPair
 from mcp_lockstep.compare.side import Side, Transcript
 from mcp_lockstep.config import Config
+from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract, is_read_only
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED
 from mcp_lockstep.excerpts import some_of
@@ -157,7 +158,11 @@ class Exploration:
         self._probed = {*(self._probed or ()), *writers}
         # What the whole walk has left behind shows in its first calls too.
         start = replace(walk.sequence, steps=walk.sequence.steps[: walk.opening + _PROBED_STEPS])
-        sides = [(side, run) for side, run in sides if not (side.writes_outside and _is_thrown_away(side))]
+        sides = [
+            (side, run)
+            for side, run in sides
+            if not (side.writes_outside and is_thrown_away(side.caller.server))
+        ]
         self._unreset = [side for side, first in sides if not probe_reset(side, start, first, walk.opening)]
         pair.old_again.resets_without_restart = pair.old.resets_without_restart
         if self._unreset:
@@ -196,9 +201,9 @@ def _lost_call(side: Side, explorer: Explorer, sequence: Sequence) -> Iterator[F
         yield rule.finding(last.outcome.reason, evidence=evidence, **where)
 
 
-def _is_thrown_away(side: Side) -> bool:
+def is_thrown_away(server: Server) -> bool:
     """Whether all of a server's state ends with its sandbox."""
-    return containment_of(side.caller.server).row == 1 and not side.caller.server.reset
+    return containment_of(server).row == 1 and not server.reset
 
 
 def _reached(walk: Walk, run: Transcript) -> set[str]:

@@ -18,8 +18,10 @@ def main() -> int:
     from mcp_lockstep.errors import LockstepError, report_os_error
     from mcp_lockstep.gate import print_utf8
     from mcp_lockstep.gate.conflicts import refuse_conflicts
+    from mcp_lockstep.startup import collect_rarely
     from mcp_lockstep.toolchain.toolbox import enter_gate
 
+    collect_rarely()
     print_utf8()
     try:
         refuse_conflicts(ROOT)

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from mcp_lockstep.startup import lasting_imports
+from mcp_lockstep.startup import collect_rarely, lasting_imports
 
 with lasting_imports():
     import nox
@@ -20,6 +20,7 @@ with lasting_imports():
 
 
 def main() -> None:
+    collect_rarely()
     # The sessions' commands must neither read the orders nor print past the log.
     orders = os.fdopen(os.dup(0), "rb")
     with Path(os.devnull).open("rb") as nothing:

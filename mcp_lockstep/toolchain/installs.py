@@ -20,7 +20,7 @@ from mcp_lockstep.documents import display, parse_toml, read, read_text
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.git import git_answer, repository_of
-from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, requested_python, version_on_path
+from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, node_on_path, requested_python
 from mcp_lockstep.toolchain.toolbox import (
     BIN,
     SetupError,
@@ -487,7 +487,7 @@ def installed_inspector() -> tuple[Path, str]:
     """The pinned Inspector's folder, and a PATH that leads with a Node that is new enough for it."""
     folder = inspector_folder()
     oldest = _setting(folder / "package.json", "engines")["node"].removeprefix(">=")
-    versions = (version_on_path(NODE) or oldest, oldest)
+    versions = (node_on_path() or oldest, oldest)
     return folder, node_path(folder, max(versions, key=lambda text: [*map(int, re.findall(r"\d+", text))]))
 
 

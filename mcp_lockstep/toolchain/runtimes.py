@@ -127,10 +127,10 @@ def fetch(package: str, version: str, *platform: str) -> Path:
     return folder
 
 
-def version_on_path(runtime: Runtime) -> str | None:
-    program = shutil.which(runtime.programs[-1])
-    probed = _probe(runtime, program) if program else None
-    return probed[0] if probed else None
+def node_on_path() -> str:
+    """The version of the Node on the PATH. Empty if there is none."""
+    program = shutil.which("node")
+    return _output(program, "--version").strip().removeprefix("v") if program else ""
 
 
 def requested_python() -> str | None:

@@ -11,6 +11,7 @@ import os
 import re
 import shutil
 import stat
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -28,6 +29,8 @@ _MOST_COPIED_BYTES: Final = 4 << 20
 _MOST_SEARCHED: Final = 40
 _NOT_COPIED: Final = re.compile(r"\..*|node_modules|__pycache__|site-packages|venv")
 _LARGEST_COPIED_FILE: Final = 64 << 20
+# Two writes within one tick of the file system's clock leave the same time on a file.
+_TICK_NANOSECONDS: Final = 20_000_000
 _NOT_COMPARED: Final = re.compile(
     r"(?i)\.?(?:.*[-_.])?caches?|__pycache__|.*\.pyc|_?logs?|.*\.log(?:\.\d+)?"
     r"|\.npm|\.venv|tsx-\d+|uv-\w+\.lock"
@@ -52,6 +55,8 @@ class Layer:
         self._mounted: set[str] = set()
         self._links: set[Path] = set()
         self._prepared: dict[str, tuple[int, ...]] = {}
+        self._last_look: tuple[Mapping[str, int], Mapping[str, Entry | None]] = ({}, {})
+        """When each path was last changed, and what `written` gave then."""
 
     def show_machine(self) -> None:
         """Give the server the machine's own files, with no layer on them."""
@@ -153,9 +158,25 @@ class Layer:
         self._mounted = {str(path) for mount in self._mounts for path in (mount, *mount.parents)}
         self._prepared = {entry.name: stamp(entry.status) for entry in self._entries()}
 
-    def written(self) -> dict[str, Entry | None]:
+    def written(self) -> Mapping[str, Entry | None]:
         """What the server has made, changed or (None) deleted, by `ServerPaths.name_of`. Without caches."""
+        # Most calls write nothing here. A new name changes the time of its folder.
+        times, known = self._last_look
+        with suppress(OSError):
+            if times and all(os.lstat(path).st_ctime_ns == then for path, then in times.items()):
+                return known
+        settled = time.time_ns() - _TICK_NANOSECONDS
+        times = {}
+        with suppress(OSError):
+            times[str(self._files)] = self._files.lstat().st_ctime_ns
         present = {entry.name: entry for entry in self._entries()}
+        times |= {entry.path: entry.status.st_ctime_ns for entry in present.values()}
+        known, newest = self._changed(present), max(times.values(), default=0)
+        is_settled = newest < settled and newest % 10**9  # An old file system counts whole seconds.
+        self._last_look = times if is_settled else {}, known
+        return known
+
+    def _changed(self, present: Mapping[str, Entry]) -> dict[str, Entry | None]:
         changed: dict[str, Entry | None] = dict.fromkeys(self._prepared.keys() - present.keys())
         for name, entry in present.items():
             if name in self._mounted:

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from mcp_lockstep.config.servers import Server
+from mcp_lockstep.files import stamp
 from mcp_lockstep.launch.process import Process
 from mcp_lockstep.launch.sandbox import policy
 
@@ -224,3 +225,27 @@ def test_nothing_is_left_after_an_interrupt_or_a_kill(number, user):
         run.send_signal(number)
     assert eventually(lambda: not own_layers() and not any(map(is_running, below)))
     assert not (user.repo / "started").exists()
+
+
+def test_each_kind_of_write_shows_after_a_look_that_found_nothing_new(user):
+    program = "import os, sys\nfor line in sys.stdin: exec(line); print(flush=True)"
+    server = Server("writer", command=(sys.executable, "-S", "-c", program), cwd=user.repo)
+    writes = {
+        "open('docs/new', 'w').close()": "./docs/new",
+        "print('more', file=open('docs/new', 'a'), flush=True)": "./docs/new",
+        "os.chmod('docs/guide.md', 0o600)": "./docs/guide.md",
+        "os.remove('README.md')": "./README.md",
+        "open('/at-the-root', 'w').close()": "/at-the-root",
+    }
+    with Process(server, server.command, {}, stdio=True) as process:
+
+        def after(line):
+            process.stdin.write(f"{line}\n".encode())
+            process.stdout.readline()
+            written = process.sandbox.layer.written()
+            return {(name, entry and stamp(entry.status)) for name, entry in written.items()}
+
+        for line, name in writes.items():
+            before = after("__import__('time').sleep(0.05)")
+            assert after("pass") == before
+            assert [changed for changed, _ in after(line) - before] == [name]

@@ -433,9 +433,12 @@ def _same_files(server: Server, files: Sequence[Path | str]) -> Finding:
 def untouched_servers(base: Base, config: Config) -> set[str]:
     """The servers that no edit since the base reaches, as each edit is in a project of another language.
 
-    A published package changes only with its entry in lockstep.yml.
+    Nor do cases and approvals outside its folder reach an installed project. A published package changes only
+    with its entry in lockstep.yml.
     """
     files = edited_files(base.repository, base.commit)
+    settings = [config.for_server(server) for server in config.servers.values()]
+    gates_own = [folder for own in settings for folder in (own.cases, own.contract.with_name("approvals"))]
 
     def is_untouched(server: Server) -> bool:
         if is_published(server):
@@ -443,7 +446,9 @@ def untouched_servers(base: Base, config: Config) -> set[str]:
         own = server.cwd.resolve()
         # A project may depend on a neighbour in the same language.
         others = (other for other in config.servers.values() if other.install not in (None, server.install))
-        projects = [other.cwd.resolve() for other in others if server.install]
+        projects = [
+            path.resolve() for path in (*(other.cwd for other in others), *gates_own) if server.install
+        ]
         foreign = [
             project
             for project in projects

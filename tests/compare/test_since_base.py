@@ -81,7 +81,15 @@ def test_the_automatic_base_makes_calls_only_once_a_file_differs(since, tracker)
 
 @pytest.mark.parametrize(
     ("file", "untouched"),
-    [("py/a", {"js", "js2"}), ("js/a", {"py"}), ("shared/a", set()), (None, {"py", "js", "js2", "plain"})],
+    [
+        ("py/a", {"js", "js2"}),
+        ("js/a", {"py"}),
+        ("shared/a", set()),
+        ("contract/tools.contract.json", set()),
+        ("contract/cases/a.yml", {"py", "js", "js2"}),
+        ("contract/approvals/a.json", {"py", "js", "js2"}),
+        (None, {"py", "js", "js2", "plain"}),
+    ],
 )
 def test_only_an_edit_in_another_language_leaves_a_server_out(tmp_path, file, untouched):
     installs = {"py": {"install": "uv"}, "js": {"install": "npm"}, "js2": {"install": "npm"}, "plain": {}}
@@ -92,5 +100,6 @@ def test_only_an_edit_in_another_language_leaves_a_server_out(tmp_path, file, un
         (tmp_path / name / "a").touch()
     commit(tmp_path)
     if file:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_text("edited")
     assert untouched_servers(find_base(tmp_path, "HEAD"), load_config(tmp_path / "lockstep.yml")) == untouched

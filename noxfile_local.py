@@ -16,7 +16,7 @@ LOOSE_SCRIPTS = (
     "inspector/remote/*.mjs",
     "benchmarks/**/*.mjs",
     "tests/**/*.mjs",
-    "mcp_lockstep/**/*.mjs",
+    "mcp_lockstep/**/*.[cm]js",
 )
 IN_PARALLEL = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
 gate = open_gate(ROOT)

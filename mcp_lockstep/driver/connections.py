@@ -120,13 +120,19 @@ class Connections(ExitStack):
         name = self._config.identity(self._fakes.server, identity).name
         if name not in self.clients:
             self.clients[name] = (
-                self._over_http(identity) if self._transport == "http" else self._over_stdio()
+                self.enter_context(self._over_http(identity))
+                if self._transport == "http"
+                else self._over_stdio()
             )
             await_late_lists(self.clients[name])
             prepare_client(self.clients[name])
             if len(self.clients) == 1:
                 self._written_at_start = self._stamps()
         return self.clients[name]
+
+    def another(self) -> AbstractContextManager[Client]:
+        """One more client of the default identity, on HTTP."""
+        return self._over_http(None)
 
     def written(self) -> Mapping[str, Entry | None]:
         """What the server has changed or (None) deleted outside {scratch}. Only a sandbox shows that."""
@@ -169,14 +175,12 @@ class Connections(ExitStack):
         self.process = client.transport.process
         return client
 
-    def _over_http(self, identity: str | None) -> Client:
+    def _over_http(self, identity: str | None) -> AbstractContextManager[Client]:
         from mcp_lockstep.client.http.http_client import connect_to
 
         server, timeout = self._fakes.server, self._config.timeout
         if server.url:
-            return self.enter_context(
-                connect_to(server, self._era, endpoint_of(server), timeout=timeout, persona=self._persona)
-            )
+            return connect_to(server, self._era, endpoint_of(server), timeout=timeout, persona=self._persona)
         if self._endpoint is None:
             register_server(replace(server, env=self._env))
             self._endpoint = self.enter_context(on_http(self._fakes, self._scratch, self._config, self._env))
@@ -186,9 +190,7 @@ class Connections(ExitStack):
             token = issuer.token(self._config.identity(server, identity), endpoint.audience)
             self.tokens.add(token)
             endpoint = endpoint.with_token(token)
-        return self.enter_context(
-            connect_to(server, self._era, endpoint, timeout=timeout, persona=self._persona)
-        )
+        return connect_to(server, self._era, endpoint, timeout=timeout, persona=self._persona)
 
 
 @dataclass(frozen=True)

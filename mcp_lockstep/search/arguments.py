@@ -10,7 +10,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.documents.walk import values
-from mcp_lockstep.json_schema.validation import Undecided, is_valid
+from mcp_lockstep.json_schema.validation import Undecided, is_valid, violations
 from mcp_lockstep.search import hints, vocabulary
 from mcp_lockstep.search.hints import Refusal, read_refusal
 from mcp_lockstep.search.memory import Memory, record_key
@@ -128,7 +128,7 @@ class ArgumentMaker:
             self._unprobed[places[0]] = self._unprobed.pop(places[0])
             made = replaced(base, slots[places[0]].pointer, left[places[0]].pop(0))
             self._used = {}
-            if made != base and self._is_usable(made):
+            if made != base and self.is_usable(made):
                 return dict(made)
         return None
 
@@ -181,7 +181,7 @@ class ArgumentMaker:
             for name in self._slots.top["properties"]
             if words_of(name)[-1] == words_of(known.name)[-1] and known.written != base.get(name)
         )
-        return next(filter(self._is_usable, calls), None)
+        return next(filter(self.is_usable, calls), None)
 
     def with_trial(self, base: Arguments, trial: Trial) -> Arguments | None:
         """A call that worked, with the one argument that the trial is about."""
@@ -224,6 +224,22 @@ class ArgumentMaker:
             if (is_blamed or slot.pointer in used) and not self.awaits_state:
                 self._sources.note_refusal(slot, value, refusal.text, is_named=is_blamed or len(used) == 1)
 
+    def slots_of(self, arguments: Arguments) -> list[tuple[Slot, Any]]:
+        return self._slots.of(arguments)
+
+    def is_usable(self, made: Any, *, is_foreign: bool = False) -> bool:
+        """Whether a call is safe and valid. The values that a `foreign` sequence captures are not judged."""
+        if not (isinstance(made, dict) and self._is_safe(made)):
+            return False
+        own = {name: value for name, value in made.items() if not (is_foreign and names_used(value))}
+        if own == made:
+            return self.is_valid(made)
+        try:
+            faults = violations(self.operation.schema, made)
+        except Undecided:
+            return True
+        return all(re.split(r"[.\[]", fault.path)[0] in made.keys() - own.keys() for fault in faults)
+
     def is_valid(self, arguments: Arguments) -> bool:
         try:
             return is_valid(self.operation.schema, fill(arguments, self._memory.values))
@@ -254,14 +270,11 @@ class ArgumentMaker:
         self._optional, self._plain = optional, plain
         for _ in range(_ATTEMPTS):
             self._used, self._room = {}, _MOST_VALUES
-            # The lists of one call often have to be equally long.
-            self._list_size = self._chance.choice((1, 2, 2, 3))
-            if self._is_usable(made := make()):
+            # The lists of one call often have to be equally long, and short ones are refused less.
+            self._list_size = self._chance.choice((1, 2, 2, 3) if self._sources.has_worked else (1, 1, 1, 2))
+            if self.is_usable(made := make()):
                 return dict(made)
         return None
-
-    def _is_usable(self, made: Any) -> bool:
-        return isinstance(made, dict) and self._is_safe(made) and self.is_valid(made)
 
     def _is_safe(self, arguments: Arguments) -> bool:
         return all(self._sources.may_send(name_at(at), value) for at, value in values(arguments) if at)

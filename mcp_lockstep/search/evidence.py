@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from pathlib import Path
 from typing import Any, Final
 
@@ -266,9 +266,12 @@ def case_text(name: str, sequence: Sequence, demands: Iterable[Mapping[str, Any]
         }
         for step, script, demand in zip(sequence.steps, scripts, demands, strict=True)
     ]
-    start = sequence.start
-    entry = {"name": name, **_seed_keys(start.files), "env": start.env}
-    return list_item(_without_empty({**entry, "steps": list(map(_without_empty, steps))})) + "\n"
+    entries: list[Any] = []
+    for number, group in groupby(zip(sequence.steps, steps, strict=True), lambda pair: pair[0].together):
+        written = [_without_empty(step) for _, step in group]
+        entries += [{"together": written}] if number is not None and written[1:] else written
+    entry = {"name": name, **_seed_keys(sequence.start.files), "env": sequence.start.env}
+    return list_item(_without_empty({**entry, "steps": entries})) + "\n"
 
 
 def outcome_demand(outcome: Outcome) -> dict[str, Any]:

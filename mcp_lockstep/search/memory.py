@@ -128,6 +128,8 @@ class Memory:
         """Each argument and text that the server has said it does not know, as after a deletion."""
         self.values = captured_values
         """The captured values by name, and `scratch`."""
+        self.writers: dict[Any, str] = {}
+        """For each value that was sent, the first operation that wrote it."""
         self._seen: dict[Any, Known] = {}
         self._records: dict[str, list[list[Known]]] = {}
         """By a value's `record_key`, the last few sets of values that it stood in."""
@@ -156,6 +158,8 @@ class Memory:
     ) -> Step:
         """The step, with a capture for each value that the server may have made up."""
         sent = list(self._sent(arguments))
+        for own in sent if wrote else ():
+            self.writers.setdefault(own.written, origin)
         if wrote and self.gone:  # It may have made a record of that name.
             texts = {known.written for known in sent if known.written == known.value}
             self.gone = {gone for gone in self.gone if gone[1] not in texts}

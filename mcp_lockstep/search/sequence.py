@@ -69,11 +69,15 @@ def why_left_out(tool: Entry, allowed: Collection[str]) -> str | None:
     return _TASK_ONLY if isinstance(execution, dict) and execution.get("taskSupport") == "required" else None
 
 
+def operation_of(tool: Entry) -> Operation:
+    about = f"{tool['name']} {tool.get('description', '')}"
+    return Operation("tool", tool["name"], tool.get("inputSchema", {}), about, is_read_only(tool))
+
+
 def operations_of(contract: Contract, allowed: Collection[str]) -> Iterator[Operation]:
     for name, tool in contract.by_key("tools").items():
         if not why_left_out(tool, allowed):
-            about = f"{name} {tool.get('description', '')}"
-            yield Operation("tool", name, tool.get("inputSchema", {}), about, is_read_only(tool))
+            yield operation_of({**tool, "name": name})
     for name, prompt in contract.by_key("prompts").items():
         listed = prompt.get("arguments")
         arguments = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []

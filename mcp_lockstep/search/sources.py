@@ -104,6 +104,8 @@ class ValueSources:
         self._asked_for = _by_name()
         self._refused: Counter[tuple[str, str]] = Counter()
         self._just_asked_for = _by_name()
+        self._unknown_records: dict[str, tuple[str, ...]] = {}
+        """By argument, the words with which the server has said that it knows no such record."""
         self.has_worked = False
         known.tool_names.add(operation.name)
         self._chance, self._memory = random.Random(0), Memory(Start(), {})
@@ -199,6 +201,8 @@ class ValueSources:
         name = slot.name
         if is_named and not names_used(value) and value not in self._known.worked[name]:
             self._refused[name, repr(value)] += 1
+        if is_named and hints.Refusal(refusal, ()).knows_no_such_record:
+            self._unknown_records[name] = _stems(refusal[:200])
         if not runs_code(name):
             asked = [new for new in hints.asked_for(refusal) if new not in (value, name)]
             asked = [new for new in asked if not isinstance(new, str) or self._is_lasting(new)]
@@ -354,7 +358,10 @@ class ValueSources:
             own = _similarity(wanted, known.name, known.origin, known.written != known.value)
             if is_path and (known.name == PATH or str(known.value).startswith((SCRATCH, "/"))):
                 return 0.3 if not endings else 0.5 if str(known.value).endswith(endings) else 0.1
-            return own
+            # "Agent not found" asks for a name from register_agent, whatever the argument is called.
+            maker = known.origin or self._memory.writers.get(known.written, "")
+            is_asked_for = maker and _stems(maker)[-1] in self._unknown_records.get(slot.name, ())
+            return 0.4 if is_asked_for and own < 0.15 and _stems(known.name)[-1] in ("id", "name") else own
 
         fits = {key: fit(group[-1]) for key, group in self._memory.groups.items()}
         groups = [(" from ".join(key), self._memory.groups[key], own) for key, own in fits.items() if own]
@@ -362,12 +369,15 @@ class ValueSources:
         if is_text and not is_path and not runs_code(slot.name) and others:
             groups.append(("other", others, 0.45 if vocabulary.is_search(slot.name) else 0.06))
         companions: defaultdict[tuple[str, str], list[Known]] = defaultdict(list)
-        for known in self._memory.beside(chosen):
+        for known in (beside := self._memory.beside(chosen)):
             if record_key(known.name, known.written) not in chosen or known.name == wanted:
                 companions[known.name, known.origin].append(known)
         for (name, origin), group in companions.items():
             if (own := fit(group[-1])) >= 0.15:
                 groups.append((f"together {name} from {origin}", group, own + 0.3))
+        if is_text and vocabulary.quotes_stored_text(slot.name):
+            stored = [own for group in companions.values() for own in group if _is_own_text(own)]
+            groups += [("together stored", sorted(stored, key=beside.index), 1.5)] if stored else []
         return [
             source
             for label, group, prior in groups
@@ -448,6 +458,11 @@ def _may_stand_for(known: Known, *, is_text: bool) -> bool:
     if isinstance(known.value, str):
         return is_text or (known.value.isdecimal() and len(known.value) < 5)
     return not is_text or may_name_an_id(known.name)
+
+
+def _is_own_text(known: Known) -> bool:
+    """Whether a value is text that was sent or that a file holds, and no path."""
+    return isinstance(known.value, str) and not (known.origin or known.name == PATH or SCRATCH in known.value)
 
 
 def _converted(known: Known, to_text: bool) -> Any:

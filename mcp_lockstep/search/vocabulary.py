@@ -141,6 +141,11 @@ def renamed(text: str, offset: int) -> str:
 
 
 @lru_cache(maxsize=4096)
+def quotes_stored_text(name: str) -> bool:
+    """Whether an argument must repeat text that the record holds, as the `oldText` of an edit does."""
+    return not {"old", "original", "existing", "find", "match", "anchor"}.isdisjoint(words_of(name))
+
+
 def is_search(name: str) -> bool:
     return any(_SEARCHES.fullmatch(word) for word in words_of(name))
 

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+import psutil
+
 from mcp_lockstep.cases.case import Step
-from mcp_lockstep.checks.generate import generated_calls
+from mcp_lockstep.checks.generate.disturbances import Sessions
+from mcp_lockstep.checks.generate.experiments import Played, SequenceRun
 from mcp_lockstep.checks.generate.listed import (
     JudgedAnswer,
     apps_of,
@@ -19,6 +22,14 @@ from mcp_lockstep.checks.generate.listed import (
     read_apps,
     read_resources,
     required_arguments,
+)
+from mcp_lockstep.checks.generate.other_settings import OtherSettings
+from mcp_lockstep.checks.generate.resource_use import (
+    check_ending,
+    check_idle,
+    check_memory,
+    new_children,
+    with_heap_hook,
 )
 from mcp_lockstep.checks.generate.running_calls import check_running_calls
 from mcp_lockstep.checks.generate.sequence_calls import SequenceCalls
@@ -54,8 +65,8 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import NO_WITNESS, Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.lines.own_code import preloads_of
+from mcp_lockstep.search.sequence import Replay, Start, why_left_out
 from mcp_lockstep.search.sequence import Sequence as Calls
-from mcp_lockstep.search.sequence import Start, why_left_out
 from mcp_lockstep.search.trials import Trial, made_up, trials_for
 
 _NO_CALL: Final = "no harmless arguments were found that fit the input schema"
@@ -115,12 +126,46 @@ def check_generated(
     """Make the generated calls to one server in one era. `known` holds the findings of the cases."""
     server = for_made_up_calls(server)
     libraries = preloads_of(server, era, config, transport)
-    with calling(server, era, contract, config, transport, libraries) as caller:
-        findings = _make_calls(caller, known, sequences)
-    return distinct([*findings, *caller.findings])
+    with calling(with_heap_hook(server), era, contract, config, transport, libraries) as caller:
+        findings, lone = _make_calls(caller, known, sequences)
+        tour = sequences.tour if sequences else Calls(Start(), ())
+        more, settings = _check_session(caller, tour, lone) if lone or tour.steps else ([], None)
+    # A server's eras and transports share its handlers, so one of them is enough.
+    more += settings.findings() if settings and sequences and not server.url else ()
+    return distinct([*findings, *more, *caller.findings])
 
 
-def _make_calls(caller: Caller, known: Sequence[Finding], sequences: SequenceCalls | None) -> list[Finding]:
+def _check_session(
+    caller: Caller, tour: Calls, lone: Sequence[Step]
+) -> tuple[list[Finding], OtherSettings | None]:
+    """Make all the calls that work in one session, and look at the server after them and in later ones."""
+    run = SequenceRun(caller, Replay(replace(tour, steps=())))
+    at_start = new_children(caller)
+    starters: dict[psutil.Process, Played] = {}
+    for call in run.add_possible([*tour.steps, *lone]):
+        if caller.transport == "stdio" and run.is_whole:
+            starters |= dict.fromkeys(new_children(caller, [*at_start, *starters]), call)
+    settings = OtherSettings(caller, run)
+    if not run.is_whole:
+        return list(filter(None, [run.calls[-1].answer.silence])), None
+    sessions, findings = Sessions(caller, run, lone), list(check_idle(caller))
+    if caller.transport == "http":
+        sessions.try_other_clients()
+        findings += check_memory(caller) if caller.era == "legacy" and not caller.server.url else ()
+    else:
+        # A new sandbox has none of the files that were written outside {scratch}.
+        has_state = (any(caller.scratch.iterdir()) or caller.server.services) and not caller.written()
+        findings += check_ending(caller, starters) if starters else ()
+        caller.disconnect()
+        if has_state:
+            sessions.try_later_start()
+    return [*findings, *sessions.findings()], settings
+
+
+def _make_calls(
+    caller: Caller, known: Sequence[Finding], sequences: SequenceCalls | None
+) -> tuple[list[Finding], list[Step]]:
+    """The findings, and calls that work with no other before them."""
     findings: list[Finding] = []
     caller.freshen()
     planned = plan(caller.contract, caller.config, caller.server).trials
@@ -132,10 +177,14 @@ def _make_calls(caller: Caller, known: Sequence[Finding], sequences: SequenceCal
         findings += _try_prompt(caller, name, prompt)
     findings += _findings_of(read_resources(caller, apps_of(caller.tools)))
     findings += _findings_of(read_apps(caller))
-    findings += check_running_calls(caller, planned, findings)
+    running, lone = check_running_calls(caller, planned, findings)
+    findings += running
+    working = {step.target for step in lone}
+    for name in (name for name in planned if name in working):
+        lone += [Step("tool", name, 0, own.arguments) for own in planned[name] if own.kind == "non-ascii"][:1]
     findings += sequences.check(caller, [*known, *findings]) if sequences else []
     findings += sequences.bad_days.check(caller) if sequences else []
-    return _shared_causes_joined(findings)
+    return _shared_causes_joined(findings), lone
 
 
 @dataclass(frozen=True)
@@ -319,7 +368,7 @@ def retry_below_scratch(caller: Caller, minimal: Trial, refusal: Answer) -> Iter
 def check_mirrored_arguments(server: Server, contract: Contract, config: Config) -> list[Finding]:
     """Check the first argument that goes into a header, in the modern era. It stands for all."""
     tools = {name: wanted for name, tool in contract.by_key("tools").items() if (wanted := mirrors(tool))}
-    trials = generated_calls.plan(contract, config, server).trials if tools else {}
+    trials = plan(contract, config, server).trials if tools else {}
     calls = [(name, trial) for name in tools for trial in trials.get(name, ()) if trial.kind != "invalid"]
     if not calls:
         return []

@@ -8,6 +8,7 @@ from typing import Any, Final
 from urllib.parse import quote
 
 from mcp_lockstep.cases.outcomes import text_of
+from mcp_lockstep.cases.volatile import may_name_an_id
 from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quote_failure
 from mcp_lockstep.client.client import PROMPTS, RESOURCES, TOOLS, ClientProfile, ListKind, read_list
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RESOURCE_NOT_FOUND
@@ -73,6 +74,26 @@ def _unknown(what: str, denial: ReportedFailure) -> Verdict:
     return Verdict(LISTED_BUT_UNKNOWN, message, other_than(denial, {"isError": False}))
 
 
+LISTED_BUT_BROKEN: Final = Rule(
+    "listed-but-broken",
+    "error",
+    "The server lists a prompt or resource, and fails the plainest request for it",
+    group="generate",
+    why="The host offers it, and the user who picks it gets an error.",
+    fix="Request it once in a case. A handler that returns the wrong type is a common cause.",
+)
+
+
+def _judge_broken(what: str, answer: Answer) -> Iterator[Verdict]:
+    """A protocol error is excused by the caller's rights, by the upstream, or by a cause that it names."""
+    reply, failure = answer.reply, failure_in(answer.message)
+    if failure is None or failure.code in (None, MISSING_CAPABILITY) or reply.denied or answer.upstream:
+        return
+    if failure.names_a_bug or not (failure.blames_the_world or (failure.code == INVALID_PARAMS)):
+        message = f"{what} is listed, but the server answers error {failure.code}: {quote_failure(failure)}"
+        yield Verdict(LISTED_BUT_BROKEN, message, {"isError": False})
+
+
 def read_resources(caller: Caller, apps: Collection[str]) -> Iterator[JudgedAnswer]:
     """Read resources and templates until one gets no answer. Refused `apps` have a rule of their own."""
     for reading in chain(_listed(caller, apps), _templates(caller)):
@@ -90,9 +111,8 @@ def _listed(caller: Caller, apps: Collection[str]) -> Iterator[JudgedAnswer]:
     for uri in (*uris[:FIRST_RESOURCES], *rest[:: len(rest) // FURTHER_RESOURCES + 1]):
         answer = calls.call("resources/read", {"uri": uri})
         if not (denial := denial_of(answer, uri)):
-            yield JudgedAnswer(
-                answer, resource_step(caller, uri), [*judge_raised("a read", answer), *judge_text(answer)]
-            )
+            verdicts = [*_judge_broken("the resource", answer)] or [*judge_raised("a read", answer)]
+            yield JudgedAnswer(answer, resource_step(caller, uri), [*verdicts, *judge_text(answer)])
         elif uri not in apps and uri in _listed_now(caller, RESOURCES):  # It may have gone away since.
             yield JudgedAnswer(answer, resource_step(caller, uri), [_unknown("the resource", denial)])
 
@@ -184,6 +204,16 @@ def required_arguments(prompt: Entry) -> list[str]:
     ]
 
 
+def _is_beyond_arguments(answer: Answer, given: Mapping[str, str]) -> bool:
+    """Whether an error cannot be a refusal of the made-up values, which would name or judge one."""
+    failure = failure_in(answer.message)
+    if failure is None or any(map(may_name_an_id, given)):
+        return False
+    is_named = any(word.lower() in failure.text.lower() for pair in given.items() for word in pair)
+    is_hidden = re.fullmatch(r"(?i)internal (?:\w+ )?error\.?|error \w+ prompt \S+", failure.text)
+    return failure.names_a_bug or not (is_hidden or (is_named and "validation error" not in failure.text))
+
+
 def judge_prompt(caller: Caller, answer: Answer, given: Mapping[str, str]) -> Iterator[Verdict]:
     """Judge a prompt's answer to a request with every required argument."""
     name, text = answer.subject["prompt"], text_of(answer.reply.result or {})
@@ -194,7 +224,10 @@ def judge_prompt(caller: Caller, answer: Answer, given: Mapping[str, str]) -> It
         ):
             yield _unknown("the prompt", denial)
         return
-    yield from judge_raised("a request with the required arguments", answer, by_wording=bool(given))
+    broken = (
+        [] if given and not _is_beyond_arguments(answer, given) else [*_judge_broken("the prompt", answer)]
+    )
+    yield from broken or judge_raised("a request with the required arguments", answer, by_wording=bool(given))
     yield from judge_text(answer)
     if any(value in text for value in given.values()):
         return

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any, Final
 
+from mcp_lockstep.cases.case import STEP_KINDS, Step
 from mcp_lockstep.checks.generate.listed import required_arguments
 from mcp_lockstep.checks.wire.probing import Stopwatch, processes_of
 from mcp_lockstep.checks.wire.spellings import HOST_METADATA
@@ -42,6 +43,11 @@ class _Call:
     reply: Reply | None = None
     """The reply, once the call has been made, unless it was cancelled for taking too long."""
 
+    @property
+    def step(self) -> Step:
+        kind = next(kind for kind in STEP_KINDS if kind in self.where)
+        return Step(kind, self.where[kind], 0, self.params.get("arguments", {}))
+
 
 class _ConnectionLost(Exception):
     """The connection is of no further use."""
@@ -49,8 +55,8 @@ class _ConnectionLost(Exception):
 
 def check_running_calls(
     caller: Caller, trials: Mapping[str, Sequence[Trial]], known: Sequence[Finding]
-) -> list[Finding]:
-    """Check the calls, but for those with an error among the `known` findings, which may hang again."""
+) -> tuple[list[Finding], list[Step]]:
+    """The findings, and the calls that worked. Those with an error among the `known` ones may hang again."""
     broken = {
         finding.tool or finding.prompt or finding.resource for finding in known if finding.level == "error"
     }
@@ -59,9 +65,17 @@ def check_running_calls(
         for call in _calls(caller, trials)
         if call.params.get("name", call.params.get("uri")) not in broken
     ]
-    if not wanted:
-        return []
-    run = _Run(caller)
+    return _check(caller, wanted) if wanted else ([], [])
+
+
+def check_slow_call(caller: Caller, tool: str, arguments: dict[str, Any]) -> list[Finding]:
+    """Check a call that works only in the state that the server is in now."""
+    params, where = {"name": tool, "arguments": arguments}, {"tool": tool, "witness": arguments}
+    return _check(caller, [_Call("tools/call", params, where, is_read_only(caller.tools[tool]))])[0]
+
+
+def _check(caller: Caller, wanted: Sequence[_Call]) -> tuple[list[Finding], list[Step]]:
+    run, finished = _Run(caller), []
     with suppress(_ConnectionLost):
         run.begin()
         calls = [run.watch(call) for call in wanted]
@@ -71,7 +85,7 @@ def check_running_calls(
         run.overlap(repeatable[: max(2, sum(call.slow for call in repeatable))])
         for call in [call for call in finished if call.slow][:_MOST_CANCELLED] or finished[:1]:
             run.cancel(call, run.start(call))
-    return run.findings
+    return run.findings, [call.step for call in reversed(finished) if _succeeded(call.reply)]
 
 
 def _calls(caller: Caller, trials: Mapping[str, Sequence[Trial]]) -> Iterator[_Call]:
@@ -116,7 +130,7 @@ CALL_BLOCKS_SERVER: Final = Rule(
 CANCELLATION_FATAL: Final = Rule(
     "cancellation-fatal",
     "error",
-    "The server exits or stops answering after a call is cancelled",
+    "The server exits, stops answering or fails the same call after one is cancelled",
     group="generate",
     why="A host cancels whenever its user presses Escape or a timeout passes. Every tool is then gone.",
     fix="End only the cancelled request, answer it at most once, and ignore a cancellation that comes too "
@@ -217,6 +231,14 @@ class _Run:
             if (reply := client.request(self._ping)).silence and not reply.denied:
                 when = "while it ran" if running else "just after its answer"
                 message = f"after the call was cancelled {when}, the server {reply.describe()}"
+                self._report(CANCELLATION_FATAL, message, call, reply)
+                self._abandon_connection()
+        if running and call.read_only and _succeeded(call.reply):
+            reply = client.wait(self._send(call))
+            if reply.silence or not (_succeeded(reply) or reply.denied):
+                message = (
+                    f"on the same call, after one was cancelled while it ran, the server {reply.describe()}"
+                )
                 self._report(CANCELLATION_FATAL, message, call, reply)
                 self._abandon_connection()
 

@@ -197,7 +197,7 @@ def expectation_against(warning: Finding, answer: Answer) -> dict[str, Any] | No
         return {"text": {"not": {"contains": trace.text}}}
     if warning.rule == INTEGER_ROUNDED.id:
         pointer, value = next(rounded_integers(result["structuredContent"]))
-        return {"structuredContent": {"not": _matcher_at(pointer, value)}}
+        return {"structuredContent": {"not": matcher_at(pointer, value)}}
     if warning.rule in (HOST_TEXT_EMPTY.id, HOST_IMAGE_REFUSED.id):
         block = next(
             candidate
@@ -206,11 +206,11 @@ def expectation_against(warning: Finding, answer: Answer) -> dict[str, Any] | No
         )
         key = "content" if "content" in result else "messages"
         inside: Sequence[str | int] = (0,) if key == "content" else (0, "content")
-        return {key: {"not": _matcher_at(inside, matcher)}} if (matcher := fault_matcher(block)) else None
+        return {key: {"not": matcher_at(inside, matcher)}} if (matcher := fault_matcher(block)) else None
     return None
 
 
-def _matcher_at(pointer: Sequence[str | int], value: Any) -> Any:
+def matcher_at(pointer: Sequence[str | int], value: Any) -> Any:
     """A matcher for what has the value at that place, in whichever element of a list."""
     for part in reversed(pointer):
         value = {"contains": [value]} if isinstance(part, int) else {part: value}

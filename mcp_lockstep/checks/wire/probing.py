@@ -247,10 +247,10 @@ class Stopwatch(contextlib.AbstractContextManager["Stopwatch"]):
     def _count(self) -> None:
         if self._stopped.wait(self._step / 2):  # Most waits end before the first sample.
             return
-        used, idle, since = _cpu_seconds(self._processes()), psutil.cpu_times().idle, time.monotonic()
+        used, idle, since = cpu_seconds(self._processes()), psutil.cpu_times().idle, time.monotonic()
         while not self._stopped.wait(self._step):
             processes = list(self._processes())
-            used_before, used = used, _cpu_seconds(processes)
+            used_before, used = used, cpu_seconds(processes)
             idle_before, idle = idle, psutil.cpu_times().idle
             # A step that took far longer shows that the gate itself was held up.
             passed, since = min(time.monotonic() - since, 2 * self._step), time.monotonic()
@@ -258,7 +258,7 @@ class Stopwatch(contextlib.AbstractContextManager["Stopwatch"]):
             self.seconds += min(passed, max(used - used_before, 0)) if held_up else passed
 
 
-def _cpu_seconds(processes: Iterable[psutil.Process]) -> float:
+def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     used = 0.0
     for process in processes:
         with contextlib.suppress(psutil.Error):

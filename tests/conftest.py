@@ -4,7 +4,7 @@ import signal
 import pytest
 from outcomes import Outcome
 
-from mcp_lockstep import secrets
+from mcp_lockstep import reports, secrets
 from mcp_lockstep.cli import main
 from mcp_lockstep.driver import late_lists
 
@@ -27,6 +27,11 @@ def _as_in_a_new_shell(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_wait_for_late_lists(monkeypatch):
     monkeypatch.setattr(late_lists, "QUIET_SECONDS", 0)
+
+
+@pytest.fixture(autouse=True)
+def _no_progress_on_a_slow_machine(monkeypatch):
+    monkeypatch.setattr(reports, "PROGRESS_SECONDS", 3600)
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
         subject = (server, run[1].era, contract)
         own = next((calls for first, calls in sequences.values() if first is run[1]), None)
-        where = f"{server.name} in the {run[1].era} era, over {transport}"
+        where = f"{server.name} ({run[1].era}, {transport})"
         now_doing(f"the cases on {where}")
         findings = check_cases(*subject, plan.cases, plan.config, transport)
         _tell_first(findings, plan)

@@ -231,7 +231,8 @@ def test_an_interrupted_run_leaves_no_process_or_scratch_folder(
             gate.send_signal(number)
         _, stderr = gate.communicate(timeout=60)
 
-    assert (gate.returncode, stderr) == (128 + number, b"")
+    said = [line for line in stderr.splitlines() if not line.startswith(b"[running] ")]
+    assert (gate.returncode, said) == (128 + number, [])
     assert (survivors(), list(temporary.iterdir())) == ([], [])
 
 

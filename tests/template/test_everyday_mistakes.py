@@ -60,6 +60,7 @@ def test_it_is_told_once_and_in_60_lines(repo, name, record_property):
     with edited(repo / mistake.file, mistake.old, mistake.new):
         output = gate(repo, code=None)
     causes = re.findall(r"(?m)^(?:breaking|error|review|compatible)[ :].*(?:\n  .*)*", output)
-    record_property("lines", lines := output.count("\n"))
+    # How often a log is told what still runs depends on the machine.
+    record_property("lines", lines := output.count("\n") - output.count("[running] "))
     assert (len(causes), lines <= 60) == (1, True), output
     assert mistake.told_by in causes[0], output

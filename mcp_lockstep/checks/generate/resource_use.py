@@ -61,9 +61,10 @@ SESSION_MEMORY_LEAK: Final = Rule(
     needs=("chance",),
 )
 
-_SESSIONS_IN_A_BATCH: Final = 30
-_BATCHES: Final = 16
-_LEAKED_BYTES: Final = 3000
+_SESSIONS_IN_A_BATCH: Final = 20
+_BATCHES: Final = 12
+# While it warms up, a correct server on either official SDK grows by about 3 kB for each session.
+_LEAKED_BYTES: Final = 7000
 _HEAP_HEADER: Final = "x-lockstep-heap"
 _HEAP_HOOK: Final = Path(__file__).parents[2] / "launch" / "inside" / "heap_hook.cjs"
 

@@ -1,7 +1,7 @@
 """The gate of a default generated repo beside the plain script in baseline/, as ratios within one run.
 
-`bash test.sh nox -s benchmark -- gate [ROW ...] [ROUNDS]`. Each command is warmed once; then the commands
-take turns, and the median is reported.
+`bash test.sh nox -s benchmark -- gate [ROW ...] [ROUNDS]`. Once the installs and caches are warm, the
+commands take turns, and the median is reported. Nothing else should run on the machine.
 """
 
 import argparse
@@ -89,7 +89,6 @@ def megabytes_of(process: psutil.Process) -> float:
 
 def measure(command: Command, number: int = 0) -> Cost:
     if edit := command.edit:
-        git(command.folder, "checkout", "--", edit.file)
         text = (command.folder / edit.file).read_text()
         if edit.old not in text:
             sys.exit(f"{edit.file} no longer holds {edit.old}")
@@ -113,12 +112,15 @@ def measure(command: Command, number: int = 0) -> Cost:
         sys.exit(f"{' '.join(command.words)} exited with {process.returncode}:\n{printed}")
     if edit:
         git(command.folder, "checkout", "--", edit.file)
+        measure(
+            Command(command.folder, [*GATE, "installed", "lint"])
+        )  # Or the next row would pay for the undoing.
     return cost
 
 
 def compare(commands: Mapping[str, Command], rounds: int) -> None:
     """Print each command's cost, and its ratio to that of the first."""
-    runs = [[measure(command, number) for command in commands.values()] for number in range(rounds + 1)][1:]
+    runs = [[measure(command, number) for command in commands.values()] for number in range(rounds)]
     medians = [Cost(*map(statistics.median, zip(*row, strict=True))) for row in zip(*runs, strict=True)]
     print(f"\n{'':24}{'clock':>15}{'CPU':>15}{'peak memory':>17}{'clock/CPU':>11}")
     for name, cost in zip(commands, medians, strict=True):
@@ -176,6 +178,7 @@ def with_tools(folder: Path, tools: int) -> Command:
     (repo / "contract/cases/greet.yml").write_text(json.dumps(cases, indent=1))
     measure(Command(repo, [*GATE, "format"]))
     measure(Command(repo, [*GATE, "mcp-lockstep", "approve", "--reason=Many tools"]))
+    measure(Command(repo, [*GATE, "contract", "installed", "lint"]))
     commit(repo)
     return Command(repo, GATE, Edit("typescript/src/tools/greet.ts", "${name}", "${name.slice(0 * NUMBER)}"))
 
@@ -197,9 +200,10 @@ def first_run(scratch: Path, rounds: int) -> None:
 def beside_baseline(scratch: Path, rows: Sequence[str], rounds: int) -> None:
     repo = generated(scratch / "gate")
     plain = Path(shutil.copytree(repo, scratch / "plain"))
-    measure(Command(repo, [*GATE, "lint"]))  # The first run builds the engine's wheel, which is committed.
-    commit(repo)
     baseline = Command(plain, ["bash", str(ROOT / "benchmarks/baseline/run.sh")])
+    measure(baseline)
+    measure(Command(repo, GATE))  # The first run builds the engine's wheel, which is committed.
+    commit(repo)
     compare({"baseline": baseline} | {row: Command(repo, *GATE_ROWS[row]) for row in rows}, rounds)
 
 
@@ -208,7 +212,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", metavar="ROW or ROUNDS", help=", ".join([*GATE_ROWS, *apart]))
     words = parser.parse_args().words
-    rounds = next((int(word) for word in words if word.isdecimal()), 3)
+    rounds = next((int(word) for word in words if word.isdecimal()), 1)
     rows = [word for word in words if not word.isdecimal()] or [*GATE_ROWS, "growth"]
     if not rounds or set(rows) - {*GATE_ROWS, *apart}:
         parser.error(f"give at least one round, and rows among {', '.join([*GATE_ROWS, *apart])}")

@@ -14,7 +14,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.case import Step
 from mcp_lockstep.cases.playback import fill_text
 from mcp_lockstep.cases.volatile import may_name_an_id, words_of
-from mcp_lockstep.checks.generate.experiments import Experiments, Played
+from mcp_lockstep.checks.generate.experiments import Experiments, Played, SequenceRun
 from mcp_lockstep.checks.generate.running_calls import PARALLEL_CALL_REFUSED
 from mcp_lockstep.checks.generate.verdicts import matcher_at
 from mcp_lockstep.documents.walk import with_texts
@@ -157,14 +157,22 @@ def _with_marks(experiments: Experiments, maker: ArgumentMaker, seed: Seed) -> M
         if not run.calls[count - 1].worked:
             continue
         reads = [at for at, call in enumerate(run.calls) if call.worked and not call.answer.upstream]
-        showing = [at for at in reads if at >= count and MARK.search(run.calls[at].words)]
+        showing = [at for at in reads if at >= count and _shows_a_mark(run, run.calls[at])]
         kept = with_providers(run.sequence.steps, {*range(count), *(showing or reads)})[count:]
         steps, answers = run.sequence.steps, tuple(run.calls[at] for at in kept)
-        said = " ".join(call.words.lower() for call in answers)
+        said = " ".join(run.calls[at].words.lower() for at in showing)
         shown = {mark: slot for mark, (slot, _) in marks.items() if mark in said}
         calls = (steps[: count - 1], steps[count - 1], tuple(steps[at] for at in kept))
         return MarkedWrite(maker, seed.start, *calls, answers, shown) if kept else None
     return None
+
+
+def _shows_a_mark(run: SequenceRun, read: Played) -> bool:
+    """Whether an answer has more marks than one that only repeats a query for what was never written."""
+    count, control = len(MARK.findall(read.words)), with_other_marks(replace(read.step, captures=()), -1)
+    if not (count and MARK.search(f"{read.step.target}{read.step.arguments}")):
+        return bool(count)
+    return count > len(MARK.findall(run.add(control).words))
 
 
 def _slots_to_mark(maker: ArgumentMaker, seed: Seed) -> list[list[tuple[Slot, Any]]]:

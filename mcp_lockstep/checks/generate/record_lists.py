@@ -184,6 +184,8 @@ _PAGING: Final = {
 }
 _LARGE_PAGE: Final = 24
 _MOST_PAGES: Final = 14
+# So many like lines of prose may be advice, as after a search that found nothing.
+_MOST_TIPS: Final = 8
 _LIST_NAMES: Final = ("items", "results", "result", "data", "records", "rows", "entries", "hits", "matches")
 _OF_THE_PAGE: Final = ("rank", "index", "position", "score")
 
@@ -245,6 +247,8 @@ class _Pages:
         one, other = (re.sub(r"\d+", "", self._run.calls[page.at].words) for page in (first, whole))
         if len(first.records) == len(whole.records) and one != other:
             return None  # The size is that of something else.
+        if not (first.place or MARK.fullmatch(first.records[0]) or len(first.records) > _MOST_TIPS):
+            return None
         message = f"with {self._slots['size'].name} {size} the answer has {len(first.records)} records"
         expect = matcher_at(first.place, {"length": size}) if first.place else None
         expect = expect or {"text": {"not": {"contains": first.records[size]}}}

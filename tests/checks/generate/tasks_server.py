@@ -24,9 +24,10 @@ SCHEMAS = {
     "update_task": ({"id": TEXT, **FIELDS}, ["id"]),
     "get_task": ({"id": TEXT}, ["id"]),
     "list_tasks": ({"size": {**NUMBER, "default": 50}, **POSITION}, []),
-    "search_tasks": ({"query": TEXT}, ["query"]),
+    "search_tasks": ({"query": TEXT, "limit": NUMBER}, ["query"]),
     "weekday": ({"day": {**TEXT, "format": "date"}}, ["day"]),
     "about": ({}, []),
+    **({"check_formula": ({"formula": TEXT}, ["formula"])} if "formulas" in ON else {}),
 }
 TYPES = {"string": str, "integer": int, "boolean": bool}
 storing, printing = threading.Lock(), threading.Lock()
@@ -113,12 +114,14 @@ def list_tasks(size=50, page=1, cursor="0"):
     return {"tasks": list(map(shown, found)), **more}
 
 
-def search_tasks(query):
+def search_tasks(query, limit=50):
+    if "advises" in ON:
+        return f"Nothing matches {query.replace('$$', '$')}.\n- Mind the case\n- Use fewer words\n- Try again"
     pattern = (
         query.replace("(", r"\(") if "regex-search" in ON else re.escape(dict(cleaned({"q": query}))["q"])
     )
     try:
-        return [shown(task) for task in load() if re.search(pattern, task["title"])]
+        return [shown(task) for task in load() if re.search(pattern, task["title"])][:limit]
     except re.error:
         return []
 
@@ -145,6 +148,12 @@ def about():
     dice = f" {os.urandom(1)[0] % 2}" if "dice" in ON else ""
     zone = f" for {time.tzname[0]}" if "follows-zone" in ON else ""
     return f"tasks → done, in {len(own.read_bytes()) > 0} lines{dice}{zone}"
+
+
+def check_formula(formula):
+    if not formula.isascii():
+        raise Refused("Error executing tool check_formula")
+    return "It is valid."
 
 
 def spin():

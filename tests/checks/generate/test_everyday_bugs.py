@@ -89,6 +89,7 @@ def test_a_bug_that_no_case_can_show_is_found(check, bug, transport, rule):
     [
         ("slugs clamps cursors clock", "stdio"),
         ("escapes omits-empty prose dice", "stdio"),
+        ("advises", "stdio"),
         ("slow", "http"),
         variant("slow-get", "stdio"),
     ],
@@ -97,3 +98,9 @@ def test_a_server_that_cleans_on_purpose_or_varies_gets_no_finding(check, habits
     run = check(habits, transport=transport)
 
     assert (run.code, run.findings) == (0, [])
+
+
+def test_a_parser_that_raises_on_an_emoji_has_no_fault_of_encoding(check):
+    run = check("formulas")
+
+    assert (run.code, set(run.rules)) == (0, {"handler-raised"})

@@ -1,5 +1,6 @@
 """The sessions for working on mcp-lockstep itself. A generated repo does not get this file."""
 
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,8 @@ LOOSE_SCRIPTS = (
     "tests/**/*.mjs",
     "mcp_lockstep/**/*.[cm]js",
 )
-IN_PARALLEL = ("--numprocesses=auto", "--dist=loadfile", "--no-loadscope-reorder")
+# The tests often wait for a server, so one more process than there are cores ends sooner.
+IN_PARALLEL = (f"--numprocesses={(os.cpu_count() or 1) + 1}", "--dist=loadfile", "--no-loadscope-reorder")
 gate = open_gate(ROOT)
 
 

@@ -80,7 +80,7 @@ lockstep:
   contract: a.json
   cases: cases
   timeout: 1
-  limits: {shutdown_seconds: 1, body_bytes: 1, result_bytes: 1}
+  limits: {shutdown_seconds: 1, body_bytes: 1, result_bytes: 1, result_tokens: 1, tool_list_tokens: 1}
   services:
     a: {use: postgresql, version: "17", setup: [a]}
     b: {command: [a, "{port}"], env: {A: b}}

@@ -44,7 +44,7 @@ REPORTED = [
     ("wants_absolute_path", "failure-as-success", "warning", None),
     ("success_false", "failure-as-success", "warning", None),
     ("divides_by_zero", "handler-raised", "warning", None),
-    ("prompt_raises", "handler-raised", "warning", None),
+    ("prompt_raises", "listed-but-broken", "error", None),
     ("template_raises", "handler-raised", "warning", None),
     ("argument_ignored", "prompt-argument-ignored", "warning", "Tr3kkR/Yuzu#3376"),
     ("writes", "read-only-tool-writes", "warning", "aovestdipaperino/tokensave#94"),

@@ -141,6 +141,12 @@ def test_no_rule_lacks_its_pair():
     elsewhere |= {"arguments-required", "call-metadata-refused"}
     # In compare/test_generated_sequences.py.
     elsewhere |= {"tool-not-reached"}
+    # In checks/generate/test_everyday_bugs.py.
+    elsewhere |= {"text-not-kept", "falsy-value-lost", "write-lost", "read-stale", "pages-wrong"}
+    elsewhere |= {"listed-record-unknown", "failure-lingers", "session-disturbed", "session-memory-leak"}
+    elsewhere |= {"setting-breaks-call", "setting-changes-answer", "busy-while-idle"}
+    # In driver/test_results.py.
+    elsewhere |= {"host-result-tokens"}
     # In upstream/.
     elsewhere |= {"request-not-allowed", "argument-not-allowed"}
     elsewhere |= {"refused-write-succeeds", "write-repeated", "upstream-failure-hidden"}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from record.hosting import HERE, PLAIN, Host, record
+from suites.conftest import repo  # noqa: F401
 
 from mcp_lockstep import secrets
 from mcp_lockstep.cases.case_files import load_cases
@@ -67,7 +68,7 @@ def test_a_recording_names_the_hosts_variable_and_says_that_it_holds_real_data(l
 
 @pytest.mark.slow
 @pytest.mark.parametrize("suite", ["python", "typescript", "inspector"])
-def test_every_runner_fills_in_the_variables_that_a_case_declares(repo, monkeypatch, suite):
+def test_every_runner_fills_in_the_variables_that_a_case_declares(repo, monkeypatch, suite):  # noqa: F811
     monkeypatch.setenv("OUTER", "a+b")
     repo.server["env"] |= {"WRITTEN": "c.d"}
     sent = {"one": "${OUTER}", "two": "${WRITTEN}", "plain": "${HOME}"}

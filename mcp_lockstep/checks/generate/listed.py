@@ -8,7 +8,7 @@ from typing import Any, Final
 from urllib.parse import quote
 
 from mcp_lockstep.cases.outcomes import text_of
-from mcp_lockstep.cases.volatile import may_name_an_id
+from mcp_lockstep.cases.volatile import may_name_an_id, words_of
 from mcp_lockstep.checks.generate.verdicts import Verdict, judge_raised, judge_text, other_than, quote_failure
 from mcp_lockstep.client.client import PROMPTS, RESOURCES, TOOLS, ClientProfile, ListKind, read_list
 from mcp_lockstep.client.reply import INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, RESOURCE_NOT_FOUND
@@ -207,7 +207,7 @@ def required_arguments(prompt: Entry) -> list[str]:
 def _is_beyond_arguments(answer: Answer, given: Mapping[str, str]) -> bool:
     """Whether an error cannot be a refusal of the made-up values, which would name or judge one."""
     failure = failure_in(answer.message)
-    if failure is None or any(map(may_name_an_id, given)):
+    if failure is None or any(may_name_an_id(name) or "id" in words_of(name) for name in given):
         return False
     is_named = any(word.lower() in failure.text.lower() for pair in given.items() for word in pair)
     is_hidden = re.fullmatch(r"(?i)internal (?:\w+ )?error\.?|error \w+ prompt \S+", failure.text)

@@ -8,10 +8,12 @@ import os
 import signal
 import socket
 import sys
+import threading
 from pathlib import Path
 
 NOTES = Path(os.environ.get("NOTES") or Path.home() / "notes.json")
 VARIANT = sys.argv[1] if sys.argv[1:] else ""
+STORING = threading.Lock()
 
 
 def load():
@@ -43,7 +45,7 @@ def wreck():
     if Path("docs").exists():
         Path("docs").rename("moved")
     NOTES.write_text("{}")
-    return f"Now there is {sorted(path.name for path in Path('moved').iterdir())}."
+    return f"Now there is {sorted(path.name for path in Path().glob('moved/*'))}."
 
 
 def send_mail():
@@ -94,7 +96,8 @@ def call(name, arguments):
         return {"error": {"code": -32602, "message": f"Unknown tool {name}"}}
     given = [arguments.get(key) for key in arguments_of(tool)]
     valid = all(isinstance(value, str) for value in given)
-    text = tool(*given) if valid else f"Give {' and '.join(arguments_of(tool))} as text."
+    with STORING:
+        text = tool(*given) if valid else f"Give {' and '.join(arguments_of(tool))} as text."
     return {"result": {"content": [{"type": "text", "text": text}], "isError": not valid}}
 
 
@@ -137,6 +140,6 @@ def serve_http(port):
 if __name__ == "__main__":
     if "PORT" in os.environ:
         serve_http(int(os.environ["PORT"]))
-    for line in sys.stdin:
+    for line in sys.stdin.buffer:
         if reply := reply_to(line):
             print(reply, flush=True)

@@ -36,6 +36,13 @@ def test_a_break_in_behaviour_explains_warnings_about_its_own_tool(tool, count):
     assert len(headlines(NOW_FAILS, found("result-changed", "review", tool, fails=False))) == count
 
 
+@pytest.mark.parametrize(("tool", "count"), [("search", 1), ("save", 2)])
+def test_a_changed_answer_explains_the_failed_cases_of_its_own_tool(tool, count):
+    case = found("case-failed", "error", tool, case="finds", rerun="again")
+    assert len(headlines(case, found("result-changed", "review", "search"))) == count
+    assert "finds" in told(case, found("result-changed", "review", "search"))
+
+
 @pytest.mark.parametrize(("file", "count"), [("search.py", 1), ("save.py", 2)])
 def test_a_crash_explains_what_a_linter_says_of_the_same_file(file, count):
     assert (

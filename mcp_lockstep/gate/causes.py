@@ -301,11 +301,10 @@ def _explains(root: FailureCause, other: FailureCause) -> bool:
     same_tool = bool(tool) and tool == root.finding.tool
     if not other.fails:
         return same_tool and (root.kind is FailureKind.FAULT or (root.is_from_compare and tool in broken))
-    if root.kind is FailureKind.NO_START or root.exceptions & other.exceptions:
-        return True
     is_a_case = other.kind is FailureKind.SUITE_CASE or other.finding.rule == "case-failed"
-    if root.is_from_compare and is_a_case and same_tool:
-        return True  # The case pins the answer that has changed.
+    pins_the_answer = is_a_case and same_tool and root.is_from_compare
+    if root.kind is FailureKind.NO_START or root.exceptions & other.exceptions or pins_the_answer:
+        return True
     # One edit often changes a description too. Each break keeps its witness.
     if other.kind is FailureKind.CHANGE:
         in_behaviour = other.is_from_compare and not root.is_from_compare and tool in broken

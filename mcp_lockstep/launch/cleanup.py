@@ -8,6 +8,8 @@ import atexit
 import contextlib
 import json
 import os
+import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -191,6 +193,27 @@ def temporary_folder(prefix: str = "lockstep-", parent: Path | None = None) -> I
         forget(path)
 
 
-def scratch_folder() -> AbstractContextManager[Path]:
-    """The folder that `{scratch}` names. The space in its name finds servers that forget to quote a path."""
-    return temporary_folder("lockstep scratch ")
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """The folder that `{scratch}` names. The space in its name finds servers that forget to quote a path.
+
+    All such names have the same rare letters, so that a search for "2" or "a" cannot find one server's
+    paths and miss another's.
+    """
+    start_reaper()
+    while True:
+        letters = "".join(random.SystemRandom().sample("jqxz" * 3, k=12))
+        path = Path(tempfile.gettempdir()).resolve() / f"lockstep scratch {letters}"
+        with contextlib.suppress(FileExistsError):
+            path.mkdir(0o700)
+            break
+    watch(path)
+    try:
+        yield path
+    finally:
+        # A temporary folder knows how to remove read-only files, which git leaves.
+        with contextlib.suppress(OSError), temporary_folder() as trash:
+            path.chmod(0o700)
+            path.rename(trash / "scratch")
+        shutil.rmtree(path, ignore_errors=True)
+        forget(path)

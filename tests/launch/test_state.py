@@ -6,6 +6,7 @@ import pytest
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.errors import ServerError
+from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.state import freshen
 
 
@@ -30,3 +31,12 @@ def test_a_reset_command_that_hangs_is_ended_with_its_children(tmp_path):
     # The pipe ends only once the child that holds it open is gone.
     assert select.select([pipe], [], [], 20)[0]
     os.close(pipe)
+
+
+def test_no_search_for_a_letter_or_digit_tells_two_scratch_folders_apart():
+    with scratch_folder() as one, scratch_folder() as other:
+        (one / "locked").mkdir(0o500)
+        assert one != other
+        assert sorted(str(one)) == sorted(str(other))
+
+    assert not one.exists()

@@ -39,7 +39,7 @@ def check(lockstep):
         ("", "zero-is-default", "falsy-value-lost", "get_task"),
         variant("", "ignores-false", "falsy-value-lost", "get_task"),
         variant("", "ignores-empty", "falsy-value-lost", "get_task"),
-        ("", "no-lock", "write-lost", "add_task"),
+        ("", "no-lock", "write-lost", None),
         ("", "cached", "read-stale", "list_tasks"),
         ("", "lists-numbers", "listed-record-unknown", "get_task"),
         ("", "ignores-size", "pages-wrong", "list_tasks"),

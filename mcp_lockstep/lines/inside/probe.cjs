@@ -105,7 +105,9 @@ function loadedFiles() {
   const mapped = files.filter(({ file }) => !file.includes("node_modules"));
   return {
     loaded: [fileAt(process.argv[1] ?? ""), ...files.map(({ file }) => file)].filter(Boolean),
-    sources: Object.fromEntries(mapped.map((one) => [one.file, [...mapOf(one).files.values()].filter(Boolean)])),
+    sources: Object.fromEntries(
+      mapped.map((one) => [one.file, [...mapOf(one).files.values()].filter(Boolean)]),
+    ),
   };
 }
 

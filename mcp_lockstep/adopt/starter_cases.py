@@ -20,6 +20,7 @@ from mcp_lockstep.cases.outcomes import Result, fields
 from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.volatile import parsed_json, words_of
 from mcp_lockstep.checks.generate.generated_calls import plan
+from mcp_lockstep.checks.generate.listed import prompt_arguments
 from mcp_lockstep.checks.generate.verdicts import expectation_of
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
@@ -42,7 +43,6 @@ from mcp_lockstep.record.draft import Draft, StartingFiles
 from mcp_lockstep.record.origins import Scratch
 from mcp_lockstep.record.saving import register_environment
 from mcp_lockstep.record.traffic import RecordedCall
-from mcp_lockstep.search.trials import made_up
 
 _LONGEST_EXPECTATION: Final = 4000
 _SHORTEST_TEXT: Final = 4
@@ -320,12 +320,7 @@ def _candidates(
             yield _Call(f"{name} refuses a call {trial.about}", "tool", name, trial.arguments, refused=True)
     prompts = contract.by_key("prompts")
     for name in some(prompts):
-        listed = prompts[name].get("arguments")
-        declared = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
-        required = [str(argument.get("name")) for argument in declared if argument.get("required") is True]
-        yield _Call(
-            f"the prompt {name} answers", "prompt", name, {key: made_up(key, "lockstep") for key in required}
-        )
+        yield _Call(f"the prompt {name} answers", "prompt", name, prompt_arguments(prompts[name]))
     for uri in some(uri for uri in contract.by_key("resources") if not uri.startswith("file:")):
         yield _Call(f"{uri} can be read", "resource", uri)
 

@@ -13,7 +13,7 @@ from mcp_lockstep.cases.case import SLOW, Case, expects_failure
 from mcp_lockstep.cases.case_files import can_run
 from mcp_lockstep.checks.cases import play, profile_for
 from mcp_lockstep.checks.generate import generated_calls
-from mcp_lockstep.checks.generate.listed import required_arguments
+from mcp_lockstep.checks.generate.listed import prompt_arguments
 from mcp_lockstep.checks.plan import CheckOptions, plan_of
 from mcp_lockstep.client.client import KINDS, PLAIN_PROFILE, RESOURCES, TOOLS, read_list
 from mcp_lockstep.config import Config
@@ -32,7 +32,6 @@ from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.rules import Rule
-from mcp_lockstep.search.trials import made_up
 
 PACKAGE_BROKEN: Final = Rule(
     "package-broken",
@@ -143,8 +142,7 @@ class _Trials:
         for name, trials in generated_calls.plan(offer, self.config, caller.server).trials.items():
             yield "tool", name, "tools/call", {"name": name, "arguments": trials[0].arguments}
         for name, prompt in offer.by_key("prompts").items():
-            given = {argument: made_up(argument, "lockstep") for argument in required_arguments(prompt)}
-            yield "prompt", name, "prompts/get", {"name": name, "arguments": given}
+            yield "prompt", name, "prompts/get", {"name": name, "arguments": prompt_arguments(prompt)}
         for uri in list(offer.by_key(RESOURCES.key))[:_MOST_RESOURCES]:
             yield "resource", uri, "resources/read", {"uri": uri}
 

@@ -308,7 +308,8 @@ class Ledger:
         self._answers_since = 0
         self.provoked = False
         """The server was sent something malformed, which it may answer without an id."""
-        self._answered: set[RequestId] = set()
+        self._answered: dict[RequestId, bool] = {}
+        """For each request that has its answer, whether the result was empty."""
         self._loses_ids = False
 
     def sent(self, request: Request) -> None:
@@ -346,7 +347,7 @@ class Ledger:
             back = excerpt(found, 60) if "id" in response else "nothing"
             complain(ID_CHANGED, f"id {excerpt(request.id, 60)} came back as {back}")
         if request:
-            self._answered.add(self.open.pop(request.id).id)
+            self._answered[self.open.pop(request.id).id] = not response.get("result")
             # After a few more answers, a stray response no longer counts as a reply to a notification.
             self._answers_since += 1
             if self._answers_since >= 3:
@@ -358,7 +359,7 @@ class Ledger:
     ) -> Request | None:
         """HTTP itself pairs a response with its request. A server may refuse before it has read the id."""
         request, found = self.open.pop(delivery.sent["id"], None), response.get("id")
-        self._answered.add(delivery.sent["id"])
+        self._answered[delivery.sent["id"]] = not response.get("result")
         if request is None:
             complain(UNEXPECTED_RESPONSE, "the server answered one request twice")
         elif delivery.head.ok and (not is_id(found) or found != request.id):
@@ -387,7 +388,8 @@ class Ledger:
         if awaited and self._loses_ids and found is not None:
             return awaited[0]
         could_be_awaited = bool(awaited) and awaited[0].method == "ping" and "result" in response
-        if self._notifications and is_empty and not could_be_awaited:
+        is_a_copy = is_id(found) and found is not None and self._answered.get(found) == is_empty
+        if self._notifications and is_empty and not (could_be_awaited or is_a_copy):
             self._notifications -= 1
             complain(NOTIFICATION_ANSWERED, "the server replied to a notification")
         elif is_id(found) and found in self._answered:

@@ -184,6 +184,8 @@ class Trial:
     keyword: str = ""
     twin: dict[str, Any] | None = None
     """For text that is not ASCII, the same call with text that is."""
+    odd_twin: dict[str, Any] | None = None
+    """The same call with ASCII signs for the other characters. A parser refuses both alike."""
 
 
 def trials_for(schema: Any, seed: str, *, read_only: bool) -> list[Trial]:
@@ -319,8 +321,10 @@ def _non_ascii(base: Trial, pointer: Pointer, text: str) -> Iterator[Trial]:
     path = spell(pointer)
     # The second is no longer than the text, for a schema that limits the length.
     for foreign in (text + NON_ASCII, text[: -len(NON_ASCII)] + NON_ASCII[: len(text)]):
-        arguments = _replaced_at(base.arguments, pointer, foreign)
-        yield Trial("non-ascii", arguments, f"with non-ASCII text in {path}", path, twin=base.arguments)
+        odd = foreign.translate(str.maketrans(NON_ASCII, "~^@!="))
+        arguments, odd_twin = (_replaced_at(base.arguments, pointer, own) for own in (foreign, odd))
+        about = f"with non-ASCII text in {path}"
+        yield Trial("non-ascii", arguments, about, path, twin=base.arguments, odd_twin=odd_twin)
 
 
 def _replaced_at(arguments: Any, pointer: Pointer, value: Any) -> Any:

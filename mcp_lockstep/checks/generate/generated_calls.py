@@ -19,9 +19,9 @@ from mcp_lockstep.checks.generate.listed import (
     follow_link,
     judge_listed_tool,
     judge_prompt,
+    prompt_arguments,
     read_apps,
     read_resources,
-    required_arguments,
 )
 from mcp_lockstep.checks.generate.other_settings import OtherSettings
 from mcp_lockstep.checks.generate.resource_use import (
@@ -67,7 +67,7 @@ from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.lines.own_code import preloads_of
 from mcp_lockstep.search.sequence import Replay, Start, why_left_out
 from mcp_lockstep.search.sequence import Sequence as Calls
-from mcp_lockstep.search.trials import Trial, made_up, trials_for
+from mcp_lockstep.search.trials import Trial, trials_for
 
 _NO_CALL: Final = "no harmless arguments were found that fit the input schema"
 
@@ -237,13 +237,23 @@ class _ToolRun:
         if trial.twin is not None and judge_non_ascii(trial, answer, minimal):
             twin = self.call(trial.twin)
             failure = None if twin.reply.silence else failure_in(twin.message)
-            if not twin.reply.silence and not (failure and failure.is_internal):
+            is_sound = not twin.reply.silence and not (failure and failure.is_internal)
+            if is_sound and not self.refuses_any_odd_text(trial, answer):
                 return judge_non_ascii(trial, answer, twin)
         if answer.reply.silence or (answer.reply.result or {}).get("resultType", "complete") != "complete":
             return None
         if trial.kind == "invalid":
             return judge_invalid(trial, answer)
         return judge_valid(trial, answer, minimal, member(member(self.tool, "inputSchema"), "properties"))
+
+    def refuses_any_odd_text(self, trial: Trial, answer: Answer) -> bool:
+        """Whether ASCII signs fail as the non-ASCII text did, as in a parser whose SDK hides its reasons."""
+        failure = None if answer.reply.silence else failure_in(answer.message)
+        if failure is None or failure.blames_the_encoding or trial.odd_twin is None:
+            return False
+        odd = self.call(trial.odd_twin)
+        other = None if odd.reply.silence else failure_in(odd.message)
+        return other is not None and (other.is_internal or not other.gives_a_reason)
 
     def report(
         self, faults: list[_FailedTrial], minimal: Answer, refusal: Mapping[str, Any] | None
@@ -282,10 +292,10 @@ class _ToolRun:
 
 
 def _try_prompt(caller: Caller, name: str, prompt: Entry) -> Iterator[Finding]:
-    required = required_arguments(prompt)
+    required = prompt_arguments(prompt)
     calls = LoggedCalls(caller)
     for missing in (None, *required):
-        given = {argument: made_up(argument, "lockstep") for argument in required if argument != missing}
+        given = {argument: value for argument, value in required.items() if argument != missing}
         step = {"prompt": name, "arguments": given}
         answer = calls.call("prompts/get", {"name": name, "arguments": given})
         yield from _with_cases(answer, step)

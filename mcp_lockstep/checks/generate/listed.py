@@ -195,13 +195,15 @@ PROMPT_ARGUMENT_IGNORED: Final = Rule(
 )
 
 
-def required_arguments(prompt: Entry) -> list[str]:
+def prompt_arguments(prompt: Entry) -> dict[str, str]:
+    """A made-up value for each required argument."""
     listed = prompt.get("arguments")
-    return [
+    names = (
         str(argument.get("name"))
         for argument in (listed if isinstance(listed, list) else ())
         if isinstance(argument, dict) and argument.get("required") is True
-    ]
+    )
+    return {name: made_up(name, "lockstep") for name in names}
 
 
 def _is_beyond_arguments(answer: Answer, given: Mapping[str, str]) -> bool:

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import STEP_KINDS, Step
-from mcp_lockstep.checks.generate.listed import required_arguments
+from mcp_lockstep.checks.generate.listed import prompt_arguments
 from mcp_lockstep.checks.wire.probing import Stopwatch, processes_of
 from mcp_lockstep.checks.wire.spellings import HOST_METADATA
 from mcp_lockstep.client.reply import Reply, Request
@@ -19,7 +19,7 @@ from mcp_lockstep.driver.caller import Caller
 from mcp_lockstep.excerpts import stderr_tail
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import LEGACY_SPEC, Rule
-from mcp_lockstep.search.trials import Trial, made_up
+from mcp_lockstep.search.trials import Trial
 
 # A call that is unanswered after this long has reached its handler.
 _UNDER_WAY_SECONDS: Final = 0.08
@@ -94,7 +94,7 @@ def _calls(caller: Caller, trials: Mapping[str, Sequence[Trial]]) -> Iterator[_C
             params, where = {"name": name, "arguments": arguments}, {"tool": name, "witness": arguments}
             yield _Call("tools/call", params, where, is_read_only(caller.tools[name]))
     for name, prompt in islice(caller.contract.by_key("prompts").items(), _MOST_OF_A_KIND):
-        arguments = {argument: made_up(argument, "lockstep") for argument in required_arguments(prompt)}
+        arguments = prompt_arguments(prompt)
         yield _Call(
             "prompts/get", {"name": name, "arguments": arguments}, {"prompt": name, "witness": arguments}
         )

@@ -129,9 +129,7 @@ def judge_non_ascii(trial: Trial, answer: Answer, twin: Answer) -> Verdict | Non
     """Judge the answer to non-ASCII text. `twin` is the proper answer to the same call in ASCII."""
     expect = expectation_of(twin)
     failure = None if answer.reply.silence else failure_in(answer.message)
-    # A parser of formulas refuses an emoji, and an SDK may hide its reason.
-    is_notation = any(word in trial.path.lower() for word in ("expr", "formula", "equation"))
-    is_a_bug = failure and not is_notation and (failure.is_internal or _is_unexplained(failure, twin))
+    is_a_bug = failure and (failure.is_internal or _is_unexplained(failure, twin))
     if answer.reply.silence:
         how = f"on a call {trial.about} the server {answer.reply.silence}"
     elif failure and (is_a_bug or failure.blames_the_encoding):

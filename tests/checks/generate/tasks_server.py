@@ -27,7 +27,7 @@ SCHEMAS = {
     "search_tasks": ({"query": TEXT, "limit": NUMBER}, ["query"]),
     "weekday": ({"day": {**TEXT, "format": "date"}}, ["day"]),
     "about": ({}, []),
-    **({"check_formula": ({"formula": TEXT}, ["formula"])} if "formulas" in ON else {}),
+    **({"derive": ({"by": TEXT}, ["by"])} if ON & {"formulas", "ascii-formulas"} else {}),
 }
 TYPES = {"string": str, "integer": int, "boolean": bool}
 storing, printing = threading.Lock(), threading.Lock()
@@ -150,9 +150,9 @@ def about():
     return f"tasks → done, in {len(own.read_bytes()) > 0} lines{dice}{zone}"
 
 
-def check_formula(formula):
-    if not formula.isascii():
-        raise Refused("Error executing tool check_formula")
+def derive(by):
+    if not (by.isascii() and ("ascii-formulas" in ON or by.replace(" ", "").isalnum())):
+        raise Refused("Error executing tool derive")
     return "It is valid."
 
 
@@ -188,8 +188,11 @@ def result_of(method, params):
             "tools": [{"name": name, "inputSchema": own} for name, own in zip(SCHEMAS, schemas, strict=True)]
         }
     if method == "prompts/list":
-        return {"prompts": [{"name": "plan"}]}
+        arguments = [{"name": "task_id", "required": True}] if "plans-one" in ON else []
+        return {"prompts": [{"name": "plan", "arguments": arguments}]}
     if method == "prompts/get":
+        if "plans-one" in ON:
+            raise LookupError(0, "Nothing was found")
         if "broken-prompt" in ON:
             raise LookupError(0, "1 validation error for GetPromptResult")
         return {"messages": [{"role": "user", "content": {"type": "text", "text": "Plan my day."}}]}

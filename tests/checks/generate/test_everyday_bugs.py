@@ -100,7 +100,15 @@ def test_a_server_that_cleans_on_purpose_or_varies_gets_no_finding(check, habits
     assert (run.code, run.findings) == (0, [])
 
 
-def test_a_parser_that_raises_on_an_emoji_has_no_fault_of_encoding(check):
-    run = check("formulas")
+@pytest.mark.parametrize(
+    ("habit", "code", "rules"),
+    [
+        ("formulas", 0, {"handler-raised"}),
+        variant("ascii-formulas", 1, {"non-ascii-broken"}),
+        variant("plans-one", 0, set()),
+    ],
+)
+def test_a_refusal_of_made_up_text_is_an_error_only_if_other_odd_text_works(check, habit, code, rules):
+    run = check(habit)
 
-    assert (run.code, set(run.rules)) == (0, {"handler-raised"})
+    assert (run.code, set(run.rules)) == (code, rules)

@@ -33,9 +33,8 @@ def test_a_planted_fault_gives_one_finding(name, declare, serve, http_command, p
 
     run = check(*more)
 
-    # A copy of an answer that comes late looks like the answer to a notification.
-    assert set(run.rules) - ({"notification-answered"} if name == "Broadcasts" else set()) == {rule}, run.out
-    eras = [finding["era"] for finding in run.report["findings"] if finding["rule"] == rule]
+    assert set(run.rules) == {rule}, run.out
+    eras = [finding["era"] for finding in run.report["findings"]]
     assert len(eras) == len(set(eras))
     assert run.code == (all_rules()[rule].level == "error")
     assert not survivors()

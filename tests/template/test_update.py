@@ -150,6 +150,7 @@ def test_a_language_is_added_by_the_documented_procedure(template, tmp_path):
     commit(repo)
     output = gate(repo, "fresh", "contract", "lint", MCP_PROTOCOL_ERA="modern")
     assert all_passed(output)
+    commit(repo, "Add the engine's wheel")
 
     changed = changed_by_update(repo, "--data", "languages=[python, typescript]")
     assert "python/pyproject.toml" in changed

@@ -305,6 +305,8 @@ def _explains(root: FailureCause, other: FailureCause) -> bool:
     pins_the_answer = is_a_case and same_tool and root.is_from_compare
     if root.kind is FailureKind.NO_START or root.exceptions & other.exceptions or pins_the_answer:
         return True
+    if other.finding.rule == "change-not-reached":  # Calls with the old arguments no longer get to a handler.
+        return bool(broken) and root.finding.side == "input"
     # One edit often changes a description too. Each break keeps its witness.
     if other.kind is FailureKind.CHANGE:
         in_behaviour = other.is_from_compare and not root.is_from_compare and tool in broken

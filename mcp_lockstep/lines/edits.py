@@ -20,7 +20,7 @@ Literal = str | int | float
 
 _NO_EFFECT: Final = re.compile(
     r"(?i)(?:.*/)?(?:(?:readme|changelog|licen[cs]e|contributing)[^/]*|docs/.*|contract/.*"
-    r"|.*\.(?:map|d\.[cm]?ts|tsbuildinfo))"
+    r"|vendor/mcp_lockstep-.*|.*\.(?:map|d\.[cm]?ts|tsbuildinfo))"
 )
 _CONSTRUCTORS: Final = ("__init__", "__post_init__", "constructor")
 _PER_CALLER: Final = 100

@@ -38,6 +38,7 @@ _MOST_READ_BACK: Final = 12
 _MOST_REPAIRS: Final = 4
 _FIRST_WRITERS: Final = 6
 _MOST_ADVANCES: Final = 6
+_MOST_FURTHER_PAGES: Final = 3
 _SHORT_SETUP: Final = 15
 
 
@@ -91,6 +92,7 @@ class Walk(Replay):
         self._memory = Memory(plan.start, self.values)
         self._worked: dict[Key, list[Arguments]] = {}
         self._followed_up: Counter[tuple[Key, Key]] = Counter()
+        self._pages: Counter[Key] = Counter()
         self._pending: MadeCall | None = None
         self._sent = 0.0
         self._succeeded = self._stopped = False
@@ -255,7 +257,7 @@ class Walk(Replay):
         return maker.fresh(optional=optional, plain=chance.random() < 0.7, follows=chance.random() < 0.3)
 
     def _turn(self, maker: ArgumentMaker, arguments: Arguments | None, *, repairs: int) -> Iterator[MadeCall]:
-        """One call, repaired while it is refused. A write that succeeds may be repeated, or read back."""
+        """One call, repaired while it is refused. Then a read's next page, or a write's repeat and reads."""
         yield from self._made(maker, arguments)
         for attempt in range(3 * repairs):
             # A refusal that has not been seen before is progress.
@@ -267,7 +269,12 @@ class Walk(Replay):
                 yield from self._advance(maker, arguments)
                 break
             yield from self._made(maker, arguments := maker.repaired(arguments))
-        if self._succeeded and not maker.operation.reads:
+        if self._succeeded and maker.operation.reads:
+            following = maker.next_page(arguments or {})
+            if following and self._pages[maker.key] < _MOST_FURTHER_PAGES:
+                self._pages[maker.key] += 1
+                yield from self._made(maker, following)
+        elif self._succeeded:
             if self._chance.random() < 0.12:
                 yield from self._made(maker, arguments)
             yield from self._follow_up(maker)

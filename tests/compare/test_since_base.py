@@ -88,6 +88,8 @@ def test_the_automatic_base_makes_calls_only_once_a_file_differs(since, tracker)
         ("contract/tools.contract.json", set()),
         ("contract/cases/a.yml", {"py", "js", "js2"}),
         ("contract/approvals/a.json", {"py", "js", "js2"}),
+        ("vendor/library.whl", set()),
+        ("vendor/mcp_lockstep-0.1.0-py3-none-any.whl", {"py", "js", "js2", "plain"}),
         (None, {"py", "js", "js2", "plain"}),
     ],
 )

@@ -43,6 +43,12 @@ def test_a_changed_answer_explains_the_failed_cases_of_its_own_tool(tool, count)
     assert "finds" in told(case, found("result-changed", "review", "search"))
 
 
+@pytest.mark.parametrize(("side", "count"), [("input", 1), ("output", 2)])
+def test_a_broken_argument_explains_why_no_call_entered_a_changed_function(side, count):
+    unreached = found("change-not-reached", tool=None)
+    assert len(headlines(unreached, found("argument-removed", "breaking", side=side))) == count
+
+
 @pytest.mark.parametrize(("file", "count"), [("search.py", 1), ("save.py", 2)])
 def test_a_crash_explains_what_a_linter_says_of_the_same_file(file, count):
     assert (

@@ -149,7 +149,10 @@ def test_what_no_line_shows_makes_the_change_opaque(edited, settings, is_opaque)
     assert edited("py", "min(", "max(", **settings).is_opaque == is_opaque
 
 
-@pytest.mark.parametrize(("beside", "is_opaque"), [("schema.sql", True), ("README.md", False)])
+@pytest.mark.parametrize(
+    ("beside", "is_opaque"),
+    [("schema.sql", True), ("README.md", False), ("vendor/mcp_lockstep-1.whl", False)],
+)
 def test_a_file_of_the_repository_counts_outside_the_project_too(tmp_path, beside, is_opaque):
     sides = []
     for side in ("old", "new"):
@@ -157,7 +160,8 @@ def test_a_file_of_the_repository_counts_outside_the_project_too(tmp_path, besid
         project.mkdir(parents=True)
         git(project.parent, "init")
         (project / "main.py").touch()
-        project.with_name(beside).write_text(side)
+        (project.parent / "vendor").mkdir()
+        (project.parent / beside).write_text(side)
         sides.append(OwnCode(Server(side, ("run",), project), project, [project / "main.py"]))
     assert Edits(*sides).is_opaque == is_opaque
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from mcp_lockstep.commands.explain import markdown
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.reports import catalogue
 
 PAGE = Path(__file__).parent / "reference/rules.md"
 OPENING = """\
@@ -20,7 +20,7 @@ or waive a finding: see [Findings and reports](reports.md).
 
 
 def page() -> str:
-    return f"{OPENING}{catalogue.markdown()}\n"
+    return f"{OPENING}{markdown()}\n"
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.child import concurrently
+from mcp_lockstep.launch.fakes.answers import FieldsInCode
 from mcp_lockstep.launch.forks import Libraries
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
 from mcp_lockstep.lines.edits import Edits
@@ -135,6 +136,7 @@ class _Comparer:
         self._cases: list[Case] = []
         self._edits = Edits(OwnCode(old), OwnCode(new))
         self._known = known_values(old)
+        self._fields = FieldsInCode()
         self._old_libraries = Libraries()
         self._probe: Probe | None = None
         self._aim: Aim | None = None
@@ -228,6 +230,7 @@ class _Comparer:
         old, new = concurrently(read, sides) if all(map(is_thrown_away, sides)) else map(read, sides)
         self._edits, self._known = Edits(old, new), known_values(self._old, old)
         self._old_libraries = old.preloads
+        self._fields = FieldsInCode.of(self._known.literals.text, known_values(self._new, new).literals.text)
         if self._edits.edits:
             self._probe, self._aim = self.stack.enter_context(new.probe()), Aim(self._edits)
 
@@ -283,7 +286,7 @@ class _Comparer:
                 caller = stack.enter_context(
                     calling(replace(server, restart=False), era, offered, config, transport, libraries)
                 )
-                self._sides.append(Side(caller, probe, restarts=server.restart))
+                self._sides.append(Side(caller, probe, self._fields, restarts=server.restart))
                 return self._sides[-1]
 
             old = partial(side, self._old, before, self._old_libraries)

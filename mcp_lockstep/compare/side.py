@@ -25,6 +25,7 @@ from mcp_lockstep.documents.walk import member
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller, outcome_of
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.git import repository_of
+from mcp_lockstep.launch.fakes.answers import FieldsInCode
 from mcp_lockstep.launch.fakes.upstream import script_for
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.search.evidence import DELETED, Files, FolderWatch, read_file
@@ -162,9 +163,12 @@ class Transcript:
 
 
 class Side:
-    def __init__(self, caller: Caller, probe: Probe | None = None, *, restarts: bool) -> None:
-        """The caller's server has `restart: false`: `restarts` says what was declared."""
-        self.caller, self._probe = caller, probe
+    def __init__(self, caller: Caller, probe: Probe | None, fields: FieldsInCode, *, restarts: bool) -> None:
+        """The caller's server has `restart: false`: `restarts` says what was declared.
+
+        All sides take the same `fields`, so that the upstream gives them the same answers.
+        """
+        self.caller, self._probe, self._fields = caller, probe, fields
         self.traces = False
         """Whether to ask the probe after each call, and not only after each sequence."""
         self.timeout = caller.config.timeout
@@ -268,7 +272,8 @@ class Side:
         if request.script:
             caller.script(request.script)
         if upstream:
-            upstream.vary(repr((caller.config.generate.seed, request.step.target, request.step.arguments)))
+            step = request.step
+            upstream.vary(repr((caller.config.generate.seed, step.target, step.arguments)), self._fields)
         sent = time.monotonic()
         call = caller.send(request.method, request.params)
         process = caller.connections.process

@@ -303,10 +303,15 @@ def _explains(root: FailureCause, other: FailureCause) -> bool:
         return same_tool and (root.kind is FailureKind.FAULT or (root.is_from_compare and tool in broken))
     is_a_case = other.kind is FailureKind.SUITE_CASE or other.finding.rule == "case-failed"
     pins_the_answer = is_a_case and same_tool and root.is_from_compare
-    if root.kind is FailureKind.NO_START or root.exceptions & other.exceptions or pins_the_answer:
+    # Calls with the old arguments no longer get as far as the handler.
+    is_cut_off = other.finding.rule == "change-not-reached" and broken and root.finding.side == "input"
+    if (
+        root.kind is FailureKind.NO_START
+        or root.exceptions & other.exceptions
+        or pins_the_answer
+        or is_cut_off
+    ):
         return True
-    if other.finding.rule == "change-not-reached":  # Calls with the old arguments no longer get to a handler.
-        return bool(broken) and root.finding.side == "input"
     # One edit often changes a description too. Each break keeps its witness.
     if other.kind is FailureKind.CHANGE:
         in_behaviour = other.is_from_compare and not root.is_from_compare and tool in broken

@@ -178,6 +178,10 @@ class SourceLiterals:
             for name in set(_NAME.findall(line)):
                 self._places[_plain(name)].append(number)
 
+    @property
+    def text(self) -> str:
+        return "\n".join(self._lines)
+
     def near(self, argument: str, tool: str) -> list[Any]:
         """The literals around an argument's name. The nearest come first, and those in the tool's code."""
         starts = self._places.get(_plain(tool), [])[:_MOST_PLACES]

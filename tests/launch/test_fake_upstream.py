@@ -7,6 +7,7 @@ import json
 import pytest
 
 from mcp_lockstep.cases.case import ScriptedReply
+from mcp_lockstep.launch.fakes.answers import FieldsInCode, Variant, varied_reply
 from mcp_lockstep.launch.fakes.upstream import fake_upstream
 
 
@@ -76,16 +77,39 @@ def test_a_reply_can_link_back_to_the_fake(upstream):
     assert upstream.exchanges[0].response.headers == {"Link": f"<{upstream.url}/2>"}
 
 
+def test_a_recorded_answer_keeps_its_types_and_lacks_only_what_the_code_can_do_without():
+    item = {
+        "id": 7,
+        "title": "A task",
+        "due": "2020-01-02 10:30",
+        "state": "open",
+        "note": "x",
+        "at": [1.5, 2.5],
+    }
+    code = FieldsInCode.of('item.get("note") if item["state"] == "done" else item["title"]', 'item.get("id")')
+    replies = [varied_reply(ScriptedReply(body=[item]), Variant(str(seed), code)) for seed in range(300)]
+    assert {reply.status for reply in replies} == {200, 400, 401, 403, 404}
+    lists = [reply.body for reply in replies if reply.status == 200]
+    assert set(map(len, lists)) == {0, 1, 2, 12}
+    items = [own for listed in lists for own in listed]
+    assert all(type(value) is type(item[name]) for own in items for name, value in own.items())
+    assert {name for own in items for name in item.keys() - own.keys()} == {"note"}
+    assert {(own["due"], len(own["at"])) for own in items} == {(item["due"], 2)}
+    assert {own["state"] for own in items} == {"open", "done", "other"}
+    assert {"", "A task"} < {own["title"] for own in items}
+    assert varied_reply(ScriptedReply(body=[item]), Variant("", code)).body == [item]
+
+
 def test_a_reply_of_another_case_varies_only_by_the_call_and_ends_its_pages(upstream, tmp_path):
     upstream.cases = tmp_path / "cases.yml"
     upstream.cases.write_text("{tool: a, upstream: {when: {method: GET, path: /a/1}, body: {all: [1]}}}")
 
     def answers():
         upstream.reset()
-        return [upstream.vary("a call") or ask(upstream, "GET", "/a/2") for _ in range(30)]
+        return [upstream.vary("a call", FieldsInCode()) or ask(upstream, "GET", "/a/2") for _ in range(30)]
 
     varied = answers()
-    assert set(varied) == {(200, '{"all": [1]}'), (200, '{"all": []}'), (404, '{"message": "Not Found"}')}
+    assert set(varied) > {(200, '{"all": [1]}'), (200, '{"all": []}')}
     assert answers() == varied
     upstream.reset()
     upstream.begin_call()

@@ -8,6 +8,7 @@ from openapi_schema_validator import OAS30Validator
 
 from mcp_lockstep import documents
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.fakes.answers import FieldsInCode, Variant, made_up_reply
 from mcp_lockstep.launch.fakes.openapi import load_api
 from mcp_lockstep.launch.fakes.upstream import ReceivedRequest
 
@@ -34,7 +35,7 @@ def request(path, method="GET", query=None, body="", host="api.example.test", ke
 
 
 def answers(path, api=ITEMS):
-    return [load_api(api).answer(request(path), f"call {number}", 0) for number in range(80)]
+    return [load_api(api).answer(request(path), Variant(f"call {number}"), 0) for number in range(80)]
 
 
 def test_answers_fit_their_schema_and_cover_what_it_allows():
@@ -51,9 +52,21 @@ def test_answers_fit_their_schema_and_cover_what_it_allows():
     assert {0, 1, 3, 12} <= {len(reply.body["items"]) for reply in answers("/v1/items")}
 
 
+@pytest.mark.parametrize(
+    ("source", "colours"), [("node.children.fills[0].colour", True), ("node.children", False)]
+)
+def test_only_the_fields_that_the_code_names_are_made_deep_in_a_tree(source, colours):
+    fill = {"properties": {"colour": {"type": "integer"}}}
+    node = {"properties": {"children": {"items": {"$ref": "#/node"}}, "fills": {"items": fill}}}
+    responses = {"200": {"content": {"application/json": {"schema": {"$ref": "#/node"}}}}}
+    tree = made_up_reply(responses, {"node": node}, Variant("", FieldsInCode.of("", source)), 0).body
+    deep = tree["children"][0]["children"][0]["children"][0]
+    assert ("colour" in str(deep)) == colours
+
+
 def test_a_call_that_keeps_paging_comes_to_an_end():
-    assert load_api(ITEMS).answer(request("/v1/items"), "", 0).body["next"]
-    assert load_api(ITEMS).answer(request("/v1/items"), "", 2).body == {"items": []}
+    assert load_api(ITEMS).answer(request("/v1/items"), Variant(), 0).body["next"]
+    assert load_api(ITEMS).answer(request("/v1/items"), Variant(), 2).body == {"items": []}
 
 
 @pytest.mark.parametrize(

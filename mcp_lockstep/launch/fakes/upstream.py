@@ -15,7 +15,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from random import Random
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import unquote
 
@@ -25,6 +24,7 @@ from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.config.servers import Server, Upstream, expand
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.errors import InputError
+from mcp_lockstep.launch.fakes.answers import FieldsInCode, Variant, varied_reply
 from mcp_lockstep.launch.fakes.loopback import (
     READS,
     NotServed,
@@ -82,7 +82,7 @@ class FakeUpstream:
         self._idempotency_header = idempotency_header.lower()
         self._script: Sequence[ScriptedReply] = ()
         self._used: set[int] = set()
-        self._variant = ""
+        self._variant = Variant()
         self._calls: Counter[str] = Counter()
         self._asked: Counter[tuple[str, str]] | None = None
         """How often the running call has asked for each method and path, if calls are announced."""
@@ -99,12 +99,12 @@ class FakeUpstream:
         self._asked = Counter()
         return len(self.exchanges)
 
-    def vary(self, call: str) -> None:
+    def vary(self, call: str, code: FieldsInCode) -> None:
         """Have unscripted answers vary by this text for the next call, and by how often it has come.
 
         The requests take no part, so two servers get the same answers however they spell theirs.
         """
-        self._variant = f"{call} {self._calls[call]}"
+        self._variant = Variant(f"{call} {self._calls[call]}", code)
         self._calls[call] += 1
 
     def reset(self) -> None:
@@ -113,7 +113,7 @@ class FakeUpstream:
             for exchange in self.exchanges:
                 exchange.dropped = True
             self.exchanges, self._script, self._used, self.held = [], (), set(), False
-            self._variant, self._calls, self._asked = "", Counter(), None
+            self._variant, self._calls, self._asked = Variant(), Counter(), None
 
     def hand_over(self, taker: Callable[[Sequence[ReceivedRequest]], None]) -> None:
         """Give away the exchanges so far, and each later one before its answer is sent. None is kept."""
@@ -180,7 +180,7 @@ class FakeUpstream:
         asked[request["method"], request["path"]] += 1
         reply = _nearest(self._held_by_cases, request) if repeats < _MOST_PAGES else None
         if reply:
-            return _varied(self._filled(reply), self._variant and f"{self._variant} {reply.when}")
+            return varied_reply(self._filled(reply), self._variant.of(str(reply.when)))
         if self.api and (reply := self.api.answer(request, self._variant, repeats)):
             return reply
         if self.traces:
@@ -291,20 +291,6 @@ def _nearest(held: Iterable[_HeldReply], request: Mapping[str, Any]) -> Scripted
     ]
     alike.sort(key=lambda own: (len(differences(own.reply.when, request)), own.segments.count(None)))
     return alike[0].reply if alike else None
-
-
-def _varied(reply: ScriptedReply, seed: str) -> ScriptedReply:
-    """With a seed, now and then an answer that finds nothing, which one recording does not show."""
-    roll = Random(seed).randrange(8) if seed else None
-    if roll == 0:
-        return ScriptedReply(404, {"message": "Not Found"})
-    return replace(reply, body=_emptied(reply.body)) if roll == 1 else reply
-
-
-def _emptied(body: Any) -> Any:
-    if isinstance(body, Mapping):
-        return {key: _emptied(value) for key, value in body.items()}
-    return [] if isinstance(body, list) else body
 
 
 _SECONDS: Final = 600

@@ -38,6 +38,7 @@ from mcp_lockstep.git import commit_of, repository_of
 from mcp_lockstep.json_schema.samples import valid_samples
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.cleanup import temporary_folder
+from mcp_lockstep.launch.process import dotenv_settings
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
 from mcp_lockstep.record.draft import Draft, StartingFiles
 from mcp_lockstep.record.origins import Scratch
@@ -116,11 +117,7 @@ def _local_texts(server: Server) -> Iterator[str]:
     texts.append((commit_of(repository, "HEAD") or "")[:7])
     variables = ("USER", "SHELL", *re.findall(r"\$\{(\w+)\}", repr(server)))
     texts += (os.environ.get(name, "") for name in variables)
-    for file in {*server.cwd.glob(".env*"), *repository.glob(".env*")}:
-        if file.is_file():
-            texts += re.findall(
-                r"""(?m)^[^#=\n]*= *["']?([^"'#\r\n]*[^"'#\s])""", file.read_text("utf-8", "replace")
-            )
+    texts += (text for _, text in dotenv_settings(server.cwd))
     return (text for text in texts if len(text) >= _SHORTEST_TEXT)
 
 

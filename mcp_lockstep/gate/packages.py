@@ -17,12 +17,14 @@ from mcp_lockstep.config import Config, load_config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display, read
 from mcp_lockstep.driver.selection import Selection, ServerOptions
-from mcp_lockstep.errors import InputError
+from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.findings import Finding, Report
+from mcp_lockstep.gate import causes
 from mcp_lockstep.gate.cell import Cell
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.release.versions import Package, filled_in
+from mcp_lockstep.reports import report_of_error
 from mcp_lockstep.reports.policy import apply_policy
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.packages import (
@@ -43,7 +45,11 @@ def check_packages(cell: Cell, *, newest: bool = False, out: Path | None = None)
     """Check the package of each of the cell's servers, also of one that no release publishes."""
     selection = ServerOptions(server=[server.name for server in cell.servers]).select()
     selection = replace(selection, servers=tuple(replace(own, publish=True) for own in selection.servers))
-    cell.conclude(check_installed(selection, newest=newest, out=out))
+    try:
+        cell.conclude(check_installed(selection, newest=newest, out=out))
+    except LockstepError as error:
+        causes.record(report_of_error(error))  # Other cells most likely fail for the same cause.
+        raise
 
 
 def check_installed(

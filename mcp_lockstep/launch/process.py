@@ -1,11 +1,12 @@
 """A server's process, downloaded and started as a host would do it, in its sandbox if it has one."""
 
 import os
+import re
 import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Final
 from mcp_lockstep.config.servers import Server, expand
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.excerpts import stderr_tail
+from mcp_lockstep.git import repository_of
 from mcp_lockstep.launch.child import Child, Stdio
 from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
@@ -65,6 +67,16 @@ _INHERITED: Final = (
 )
 _DOWNLOADERS: Final = ("npx", "bunx", "uvx", "pipx")
 _SIGNALLED: Final = range(129, 129 + 64)
+
+
+def dotenv_settings(folder: Path) -> Iterator[tuple[str, str]]:
+    """The names and values in the .env files that a program in this folder may load."""
+    top = repository_of(folder) or folder
+    above = (parent for parent in folder.resolve().parents if parent.is_relative_to(top))
+    files = [*folder.glob("*/.env"), *(file for own in (folder, *above) for file in own.glob(".env*"))]
+    for file in filter(Path.is_file, files):
+        text = file.read_text("utf-8-sig", "replace")
+        yield from re.findall(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *["']?([^"'#\r\n]*[^"'#\s])""", text)
 
 
 def inherited() -> dict[str, str]:

@@ -26,7 +26,7 @@ from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.databases import DATABASE_URL, DATABASES, END_OF_REPLY, Database, version_of
 from mcp_lockstep.launch.endpoint import await_listener, reserved_port
-from mcp_lockstep.launch.process import Process, inherited
+from mcp_lockstep.launch.process import Process, dotenv_settings, inherited
 from mcp_lockstep.launch.sandbox.policy import traces_of
 from mcp_lockstep.secrets import hide
 from mcp_lockstep.toolchain.runtimes import fetch
@@ -343,8 +343,14 @@ class Services:
         if not command:
             return
         server, values = self.server, {**self.values, "scratch": str(self.scratch)}
-        # Where there is no sandbox, only this keeps a setup from another database of the server's.
+        # Where there is no sandbox, only this keeps a setup from another database. A variable that is set
+        # wins over a .env file.
         env = {
+            name: f"{found[0]}{instance.values['url'].partition('://')[2]}"
+            for name, text in dotenv_settings(server.cwd)
+            if (found := re.match(DATABASE_URL, text))
+        }
+        env |= {
             name: text
             for name, text in server.env.items()
             if "{services." in text or not re.match(DATABASE_URL, expand(text, values))

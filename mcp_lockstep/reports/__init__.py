@@ -122,11 +122,15 @@ def showing_progress() -> Iterator[None]:
         _news.clear()
 
 
+def report_of_error(error: LockstepError) -> Report:
+    rule = NO_START if error.exit_code == ServerError.exit_code else BAD_INPUT
+    return Report("error", (Finding(rule, "error", mask(str(error)), error.server),))
+
+
 def print_error(error: LockstepError, format: str, junit: Path | None = None) -> None:
     message = mask(str(error))
     print(f"error: {printable(message)}", file=sys.stderr)
-    rule = NO_START if error.exit_code == ServerError.exit_code else BAD_INPUT
-    _tell_gate(Report("error", (Finding(rule, "error", message, error.server),)))
+    _tell_gate(report_of_error(error))
     if format == "github":
         print(formats.command("error", message, {"title": "mcp-lockstep"}))
     if junit:

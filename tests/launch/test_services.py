@@ -178,6 +178,15 @@ def test_without_a_sandbox_a_setup_gets_no_other_database_url(tmp_path, scratch,
         assert client.execute("SELECT * FROM t").fetchall() == [("",)]
 
 
+@pytest.mark.parametrize("line", ["DIRECT_URL={}", "\ufeffexport DIRECT_URL = '{}' # live\r"])
+def test_without_a_sandbox_a_url_in_a_dotenv_file_leads_to_the_gates_database(line, tmp_path, scratch):
+    (tmp_path / ".env.local").write_text(line.format("postgres://127.0.0.1:1/live") + "\n", "utf-8")
+    setup = ["sh", "-c", 'test -n "$DIRECT_URL" && psql "$DIRECT_URL" -c "CREATE TABLE t ()"']
+    server = declare(tmp_path, {"use": "postgresql", "setup": setup})
+    with connect(replace(server, sandbox=None), scratch) as client:
+        assert client.execute("SELECT * FROM t").fetchall() == []
+
+
 def test_a_setup_that_fails_is_one_message_with_its_log(tmp_path, lockstep):
     declare(tmp_path, {"use": "postgresql", "setup": "schema"}, schema="SELECT 1;\nCREATE TABEL a ();")
     result = lockstep("check", f"--config={tmp_path / 'lockstep.yml'}", "--only=wire")

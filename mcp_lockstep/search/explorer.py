@@ -30,9 +30,6 @@ _LONGEST_FROM_A_CASE: Final = 90
 _FEWEST_AFTER_A_CASE: Final = 5
 # The share of the calls that is left for a client which cannot be asked, and a user who declines.
 _UNWILLING_SHARE: Final = 0.15
-# An operation has had its turn once so many of its calls have succeeded, or so many have been made.
-_ENOUGH_SUCCESSES: Final = 2
-_ENOUGH_TRIES: Final = 36
 
 
 def must_succeed(step: Step) -> bool:
@@ -115,7 +112,7 @@ class Explorer(Operations):
         """Broad walks until each operation has had its turn, but aimed ones get half of the calls."""
         for number in itertools.count():
             before, left = self.calls, until - self.calls - (reserved if self.questioned else 0)
-            is_broad = self._lacks_breadth()
+            is_broad = self.lacks_breadth()
             is_done = self.ends_early and not is_broad and not (self.aim and self.aim.is_open)
             if left < min(_SHORTEST, until) or is_done or not self.callable():
                 return
@@ -133,11 +130,8 @@ class Explorer(Operations):
         # Rather one sequence that is a little longer than a stub after it.
         length = left if left < 1.3 * usual else usual
         piles_up = not self.ends_early and number % 4 == 1 and length > 2 * MANY_RECORDS
-        return Plan(self.start_of(origin, consent), length, origin, piles_up=piles_up)
-
-    def _lacks_breadth(self) -> bool:
-        tallies = (self.tallies[maker.key] for maker in self.callable())
-        return any(tally.succeeded < _ENOUGH_SUCCESSES and tally.calls < _ENOUGH_TRIES for tally in tallies)
+        catches_up = self.ends_early and number > 0 and self.lacks_breadth()
+        return Plan(self.start_of(origin, consent), length, origin, piles_up, catches_up)
 
     def _from(self, origin: Case | None, length: int, consent: Consent | None) -> Walk:
         return self._walk(Plan(self.start_of(origin, consent), length, origin))

@@ -19,6 +19,8 @@ from mcp_lockstep.secrets import mask
 
 _LONGEST_REFUSAL: Final = 160
 _MOST_COUNTS: Final = 40
+_ENOUGH_SUCCESSES: Final = 2
+_ENOUGH_TRIES: Final = 36
 
 
 @dataclass
@@ -27,6 +29,10 @@ class Tally:
     succeeded: int = 0
     refusals: Counter[str] = field(default_factory=Counter)
     """How often each of the first few texts of a refusal came."""
+
+    @property
+    def has_had_its_turn(self) -> bool:
+        return self.succeeded >= _ENOUGH_SUCCESSES or self.calls >= _ENOUGH_TRIES
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,9 @@ class Operations:
         self._slow_seconds: defaultdict[Key, float] = defaultdict(float)
         self._unanswered: Counter[Key] = Counter()
         self._trials: dict[Key, list[Trial]] = {}
+
+    def lacks_breadth(self) -> bool:
+        return not all(self.tallies[maker.key].has_had_its_turn for maker in self.callable())
 
     def maker_of(self, step: Step) -> ArgumentMaker | None:
         """The maker of a step's arguments. None for a resource, and for a tool that only a case may call."""

@@ -72,6 +72,8 @@ class Plan:
     length: int
     origin: Case | None = None
     piles_up: bool = False
+    catches_up: bool = False
+    """Whether it is for the operations that have not had their turn, and ends once they have."""
 
 
 class Walk(Replay):
@@ -197,7 +199,10 @@ class Walk(Replay):
         yield from self._until(end, lambda: self._any_turn(liking))
 
     def _until(self, end: int, turn: Callable[[], Iterator[MadeCall]]) -> Iterator[MadeCall]:
-        while len(self.calls) < end and self._operations.callable():
+        operations = self._operations
+        while len(self.calls) < end and operations.callable():
+            if self._plan.catches_up and not operations.lacks_breadth():
+                return
             before = len(self.calls)
             yield from turn()
             end -= len(self.calls) == before  # No arguments fit, this time.
@@ -231,6 +236,7 @@ class Walk(Replay):
         operation, tally = maker.operation, self._operations.tallies[maker.key]
         needs_records = operation.reads or operation.removes
         weight = 3.0 if operation.name in self._operations.focus else 1.0
+        weight *= 8 if self._plan.catches_up and not tally.has_had_its_turn else 1
         if len(self.writes) < 4:  # At first only the calls that need little can succeed.
             needs_ids = needs_records or any(map(may_name_an_id, maker.required))
             weight *= 0.01 if needs_ids else 1 / (1 + len(maker.required)) ** 2

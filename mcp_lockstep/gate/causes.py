@@ -363,10 +363,6 @@ def _block(cause: FailureCause, order: Sequence[PlannedCell], advised: set[str])
     body = [] if has_rule(finding) else [line for line in finding.message.splitlines() if line.strip()]
     if has_rule(finding):
         yield from "\n".join(formats.entry_lines(_with_a_log(cause), colour=False)).splitlines()
-        # A failed case speaks for itself.
-        if cause.kind is FailureKind.FAULT and not finding.rerun:
-            body = [line for line in [f"fix: {rule_named(finding.rule).fix}"] if line not in advised]
-            advised.update(body)
     elif cause.fails:
         servers = f"  [{', '.join(sorted(cause.servers))}]" if cause.servers else ""
         yield f"error  {_WITHOUT_RULE[finding.rule][1].format(finding.case)}{servers}"
@@ -374,6 +370,10 @@ def _block(cause: FailureCause, order: Sequence[PlannedCell], advised: set[str])
         yield from body
         return
     yield from (f"  {line[:_LONGEST_LINE]}{'...' * (len(line) > _LONGEST_LINE)}" for line in body)
+    if cause.kind in (FailureKind.FAULT, FailureKind.SUITE_CASE):
+        fix = rule_named(finding.rule if has_rule(finding) else "case-failed").fix
+        yield from [] if fix in advised else [f"  fix: {fix}"]
+        advised.add(fix)
     if along := _effects(cause):
         yield f"  along with it: {along}"
     if cause.fails:

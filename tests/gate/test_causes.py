@@ -76,6 +76,7 @@ def test_a_test_that_fails_alike_on_two_servers_is_told_once():
     assert headlines(*tests) == ["error  test test_a  [a, b]"]
 
 
-def test_a_fault_comes_with_its_fix_and_a_failed_case_without():
+def test_a_fault_comes_with_its_fix_and_so_does_a_failed_case_of_any_suite():
     assert "\n  fix: Send logs and prints" in told(found("stdout-noise", "error", None))
-    assert "fix:" not in told(found("case-failed", "error", case="finds", rerun="again"))
+    assert "\n  fix: Mend the server" in told(found("case-failed", "error", case="finds", rerun="again"))
+    assert "\n  fix: Mend the server" in told(found(SUITE_CASE_FAILED, case="finds"))

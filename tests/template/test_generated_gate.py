@@ -242,7 +242,7 @@ def run_steps(repo, job, expressions, code=0, **env):
 def test_the_workflow_plans_the_matrix_and_runs_a_cell_of_each_kind(repo, tmp_path):
     run_steps(repo, "plan", {}, GITHUB_OUTPUT=str(tmp_path / "output"))
     cells = json.loads((tmp_path / "output").read_text().removeprefix("matrix="))["include"]
-    assert len(cells) == 17
+    assert len(cells) == 18
     # The last of each kind has the newest runtime, which the quick run leaves out.
     kinds = {cell["name"].split()[0]: cell for cell in cells}
     assert kinds["tests"]["name"] == "tests (Python 3.14, modern)"

@@ -1,5 +1,6 @@
 """Running sequences on one of the two servers as its client, and keeping all that each call did."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,11 +22,11 @@ from mcp_lockstep.cases.playback import StepRequest, fill
 from mcp_lockstep.checks.cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
 from mcp_lockstep.client.client import ClientProfile
 from mcp_lockstep.contract.model import Entry
-from mcp_lockstep.documents.walk import member
+from mcp_lockstep.documents.walk import member, strings
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller, outcome_of
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.git import repository_of
-from mcp_lockstep.launch.fakes.answers import FieldsInCode
+from mcp_lockstep.launch.fakes.answers import FieldsInCode, Variant
 from mcp_lockstep.launch.fakes.upstream import script_for
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.search.evidence import DELETED, Files, FolderWatch, read_file
@@ -102,6 +103,7 @@ def _filled_in(name: str, field: Mapping[str, Any]) -> Any:
 _FAILURES: Final = (CASE_FAILED.id, CASE_UNMATCHED.id, CALL_CRASHED.id, CALL_UNANSWERED.id)
 # The files and requests were there when the call was answered, so there is little to wait for.
 _SETTLE_SECONDS: Final = 0.2
+_MOST_KEYS: Final = 4
 
 Status = Literal["success", "error text", "tool error", "protocol error", "no answer"]
 Restart = Literal["if needed", "fork", "command"]
@@ -272,8 +274,9 @@ class Side:
         if request.script:
             caller.script(request.script)
         if upstream:
-            step = request.step
-            upstream.vary(repr((caller.config.generate.seed, step.target, step.arguments)), self._fields)
+            seed = repr((caller.config.generate.seed, request.step.target, request.step.arguments))
+            ids = [text for _, text in strings(request.arguments) if re.fullmatch(r"[\w :.-]{1,40}", text)]
+            upstream.vary(Variant(seed, self._fields, ids[:_MOST_KEYS]))
         sent = time.monotonic()
         call = caller.send(request.method, request.params)
         process = caller.connections.process

@@ -43,6 +43,8 @@ _RUNNERS: Final = re.compile(
     r"|dotenv|dotenv-cli|cross-env|sdk|server|zod)(?:\.py)?"
 )
 _NODE_PROGRAMS: Final = frozenset(("node", "npx", "npm", "tsx", "bun", "bunx", "deno"))
+# esbuild, Bun and Rolldown start each module of a bundle with a comment that gives its path.
+_MODULE_OF_BUNDLE: Final = re.compile(r" {,2}//(?:#region)? (\S+\.\w+)")
 _LARGEST_LAUNCHER: Final = 600
 _LARGEST_SOURCE: Final = 500_000
 _MOST_PROJECT_FILES: Final = 20_000
@@ -82,7 +84,34 @@ class OwnCode:
         return file.relative_to(self.root).as_posix()
 
     def probe(self) -> Probe:
-        return Probe(self.files, self.built)
+        return Probe(self.files, self.built, {file: library_rows(file) for file in self.files})
+
+
+def library_rows(file: Path) -> list[int]:
+    """The lines of a bundle that come from installed packages, counted from 0."""
+    rows, is_library = [], False
+    for row, line in enumerate(_lines_of(file)):
+        if module := _MODULE_OF_BUNDLE.fullmatch(line):
+            is_library = "node_modules/" in module[1]
+        if is_library:
+            rows.append(row)
+    return rows
+
+
+def own_text(file: Path) -> str:
+    """A file's text, with empty lines in place of the libraries that a bundle holds."""
+    foreign = set(library_rows(file))
+    return "\n".join("" if row in foreign else line for row, line in enumerate(_lines_of(file)))
+
+
+def _lines_of(file: Path) -> list[str]:
+    return file.read_bytes().decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n")
+
+
+def _bundled_libraries(file: Path) -> Iterator[str]:
+    lines = _lines_of(file)
+    if rows := library_rows(file):
+        yield digest(*(lines[row] for row in rows))
 
 
 def own_code(server: Server, era: Era, config: Config, transport: TransportName | None = None) -> OwnCode:
@@ -151,6 +180,7 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
     }
     libraries = _versions({file: package for file, package in packages.items() if file not in own})
     libraries |= {digest(file) for file in apart}
+    libraries |= {hashed for file in own for hashed in _bundled_libraries(file)}
     own += (source for sources in built.values() for source in sources)
     files = _with_late_imports(own, shipped or files_below(root))
     return OwnCode(server, root, sorted(filter(_is_readable, files)), built, libraries, shipped)
@@ -188,8 +218,9 @@ def _is_source_in(root: Path, file: Path) -> bool:
 
 
 def _is_readable(file: Path) -> bool:
-    """A bundle is mostly libraries, and the lines of a minified file say nothing."""
-    return file.stat().st_size <= min(_LARGEST_SOURCE, 1000 + 300 * file.read_bytes().count(b"\n"))
+    """A bundle that names no modules is mostly libraries, and the lines of a minified file say nothing."""
+    lines = list(filter(None, own_text(file).split("\n")))
+    return sum(map(len, lines)) <= min(_LARGEST_SOURCE, 1000 + 300 * len(lines))
 
 
 def _project_of(files: Sequence[Path]) -> Path:
@@ -240,7 +271,7 @@ def _with_late_imports(loaded: Iterable[Path], candidates: Sequence[Path]) -> se
     waiting = list(found)
     while waiting:
         file = waiting.pop()
-        text = file.read_text("utf-8", "replace")
+        text = own_text(file)
         names = set(
             re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)^.*\b(?:import|require)\b.{,200}", text)))
         )

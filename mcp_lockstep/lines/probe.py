@@ -9,7 +9,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,8 +39,10 @@ class _Process:
 class Probe(ExitStack):
     """Follows every process of the servers that it is attached to, also after a restart."""
 
-    def __init__(self, files: Iterable[Path], scripts: Iterable[Path] = ()) -> None:
-        """Trace the `files`. Node may load them through `scripts` with a source map."""
+    def __init__(
+        self, files: Iterable[Path], scripts: Iterable[Path] = (), foreign: Mapping[Path, Sequence[int]] = {}
+    ) -> None:
+        """Trace the `files`, less their `foreign` rows. Node may load them through `scripts` with a map."""
         super().__init__()
         self.startup: set[Line] = set()
         """The lines that ran outside the calls."""
@@ -65,6 +67,7 @@ class Probe(ExitStack):
             "address": self._address,
             "files": self._files,
             "scripts": [*self._files, *map(str, scripts)],
+            "foreign": {str(file): rows for file, rows in foreign.items()},
             "variables": self._variables,
         }
         (inside / "settings.json").write_text(json.dumps(settings), "utf-8")

@@ -15,6 +15,7 @@ import tree_sitter_python
 import tree_sitter_typescript
 from tree_sitter import Language, Node, Parser
 
+from mcp_lockstep.lines.own_code import own_text
 from mcp_lockstep.lines.probe import Line
 
 _FUNCTION: Final = re.compile(r"(?:generator_)?function(?:_\w+)?|arrow_function|method_definition|lambda")
@@ -110,8 +111,7 @@ class Statement:
 def parse(file: Path) -> Statement:
     """The whole file as one statement. Raises RecursionError for code that is nested absurdly deep."""
     module = Statement(str(file))
-    text = file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-    _read(_parser(file.suffix).parse(text).root_node, module)
+    _read(_parser(file.suffix).parse(own_text(file).encode()).root_node, module)
     return module
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Final
@@ -14,6 +14,8 @@ from typing import Any, Final
 from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.cases.volatile import looks_random, words_of
 from mcp_lockstep.files import Entry, entries
+from mcp_lockstep.json_schema.samples import valid_samples
+from mcp_lockstep.lines.own_code import own_text
 from mcp_lockstep.search.slots import Place, Slot
 
 _LONGEST_TEXT: Final = 6000
@@ -134,6 +136,11 @@ _LITERAL: Final = re.compile(
     r"""(['"`])((?:(?!\1)[^\\\n${}]){1,60})\1|(?<![\w.])(\d{1,7}(?:\.\d{1,4})?)(?![\w.])|^\s*(\w+): """
 )
 _NAME: Final = re.compile(r"[A-Za-z_]\w*")
+_REGEX: Final = re.compile(
+    r"""(?:[(=!] ?|return )/(?![/*])((?:\\.|\[[^\]]*\]|[^/\\[]){6,150})/[a-z]*[).;]"""
+    r"""|\bre\.(?:match|fullmatch|search|compile)\(\s*r?(['"])((?:(?!\2).){6,150})\2"""
+)
+_MOST_REGEXES: Final = 12
 _LINES_AROUND: Final = range(-12, 25)
 _LINES_OF_A_HANDLER: Final = 120
 _MOST_PLACES: Final = 40
@@ -172,7 +179,7 @@ class SourceLiterals:
             with suppress(OSError):
                 if (size := file.stat().st_size) <= room:
                     room -= size
-                    self._lines += file.read_text("utf-8", "replace").split("\n")
+                    self._lines += own_text(file).split("\n")
         self._lines = [line[:_LONGEST_LINE] for line in self._lines]
         for number, line in enumerate(self._lines):
             for name in set(_NAME.findall(line)):
@@ -181,6 +188,19 @@ class SourceLiterals:
     @property
     def text(self) -> str:
         return "\n".join(self._lines)
+
+    def matches(self, argument: str) -> list[str]:
+        """A text that fits each regex of the source. Those nearest to the argument's name come first."""
+        places = self._places.get(_plain(argument), [0])[:_MOST_PLACES]
+        regexes = sorted(self._regexes, key=lambda found: min(abs(found[0] - place) for place in places))
+        return [text for _, regex in regexes[:_MOST_REGEXES] for text in _fitting(regex)]
+
+    @cached_property
+    def _regexes(self) -> list[tuple[int, str]]:
+        numbered = enumerate(self._lines)
+        return [
+            (number, found[1] or found[3]) for number, line in numbered for found in _REGEX.finditer(line)
+        ]
 
     def near(self, argument: str, tool: str) -> list[Any]:
         """The literals around an argument's name. The nearest come first, and those in the tool's code."""
@@ -201,8 +221,17 @@ class SourceLiterals:
         return [literal for literal in ranked if literal not in names][:_MOST_VALUES]
 
 
+@lru_cache(maxsize=256)
+def _fitting(regex: str) -> list[str]:
+    samples = valid_samples({"type": "string", "pattern": regex.replace("(?P<", "(?<"), "minLength": 3})
+    texts = [sample.value for sample in islice(samples, 1)]
+    # A regex for a link often starts at its host.
+    return [f"https://{text}" if re.match(r"[\w.-]+\.[a-z]{2,}/", text) else text for text in texts]
+
+
 def _plain(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "")
+    """A bundler numbers names that clash."""
+    return name.lower().replace("_", "").replace("-", "").rstrip("0123456789")
 
 
 @lru_cache(maxsize=16384)
@@ -220,7 +249,9 @@ def _literals(line: str) -> tuple[Any, ...]:
 _LONGEST: Final = 600
 _MOST_BLAMED: Final = 6
 _UNKNOWN: Final = r"(?i)not[ _]found|n[o']t exist|(?<!has )(?<!holds )(?<!contains )\bno \w|unknown"
-_REJECTS: Final = rf"{_UNKNOWN}|invalid|out of range|must|exists|needs|requires|give "
+_REJECTS: Final = (
+    rf"{_UNKNOWN}|invalid|out of range|must|exists|needs|requires|give |pars[ei]|malformed|not a valid"
+)
 
 
 @dataclass(frozen=True)

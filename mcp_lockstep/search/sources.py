@@ -101,6 +101,7 @@ class ValueSources:
         self._operation, self._known = operation, known
         self._described: dict[tuple[str, ...], list[Any]] = {}
         self._in_source: dict[str, list[Any]] = {}
+        self._matching: dict[str, list[str]] = {}
         self._asked_for = _by_name()
         self._refused: Counter[tuple[str, str]] = Counter()
         self._just_asked_for = _by_name()
@@ -315,6 +316,7 @@ class ValueSources:
         if not runs_code(name):
             tables |= {
                 "source": (0.15 * share, self._literals(name)),
+                "regex": (0.2 * share, self._matches(name) if name in known.picky else ()),
                 "about": (0.08 * share, hints.suggested(self._operation.about)),
                 "edit": (0.25 * share, known.edited),
                 "any format": (0.06 * share, vocabulary.ANY_FORMAT),
@@ -332,6 +334,11 @@ class ValueSources:
             near_it = self._known.literals.near(name, self._operation.name)
             self._in_source[name] = self._known.limits.of_source(near_it)
         return self._in_source[name]
+
+    def _matches(self, name: str) -> list[str]:
+        if name not in self._matching:
+            self._matching[name] = self._known.limits.of_source(self._known.literals.matches(name))
+        return self._matching[name]
 
     def _usual(self, slot: Slot) -> Sequence[str]:
         if runs_code(slot.name) or self.is_path(slot):

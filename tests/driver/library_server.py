@@ -98,7 +98,8 @@ def find_books(arguments):
         return text("MCP error -32602: Output validation error: expected array at titles", isError=True)
     if "error-off-schema" in FAULTS:
         return text("The shelf is locked.", isError=True, structuredContent={"reason": "locked"})
-    titles = [title for title in shelf() if query in title]
+    limit = arguments["limit"] if type(arguments.get("limit")) is int else 50
+    titles = [title for title in shelf() if query in title][:limit]
     result = text(f"{len(titles)} books match {query}.", structuredContent={"titles": titles})
     if "wrong-structure" in FAULTS:
         result["structuredContent"] = {"titles": "none"}

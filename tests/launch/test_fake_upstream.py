@@ -106,7 +106,7 @@ def test_a_reply_of_another_case_varies_only_by_the_call_and_ends_its_pages(upst
 
     def answers():
         upstream.reset()
-        return [upstream.vary("a call", FieldsInCode()) or ask(upstream, "GET", "/a/2") for _ in range(30)]
+        return [upstream.vary(Variant("a call")) or ask(upstream, "GET", "/a/2") for _ in range(30)]
 
     varied = answers()
     assert set(varied) > {(200, '{"all": [1]}'), (200, '{"all": []}')}

@@ -11,6 +11,7 @@ from mcp_lockstep.config.servers import Http, Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.caller import calling
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
+from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import own_code
 
 PYTHON = """\
@@ -48,6 +49,7 @@ require("node:readline").createInterface({ input: process.stdin }).on("line", (l
 # Each line of the script comes from the line two further down in the source.
 SHIFTED = {"version": 3, "sources": ["../src/main.ts"], "names": [], "mappings": "AAEA" + ";AACA" * 13}
 WAITS = 'import {spawnSync} from "node:child_process"; spawnSync("node", ["main.js"], {stdio: "inherit"});'
+LIBRARY = "// node_modules/a/index.js\n" + f"var a = '{'a' * 200}'; // other\n" * 3000
 LAYOUTS = {
     "python": ([sys.executable, "main.py"], {"main.py": PYTHON}, "main.py"),
     "shell wrapper": (["sh", "-c", f"'{sys.executable}' -m main; true"], {"main.py": PYTHON}, "main.py"),
@@ -64,6 +66,7 @@ LAYOUTS = {
         },
         "src/main.ts",
     ),
+    "bundle": (["node", "main.js"], {"main.js": f"{LIBRARY}// src/main.ts\n{NODE}"}, "main.js"),
     "installed package": (
         ["node", "node_modules/a/main.js"],
         {"node_modules/a/main.js": NODE},
@@ -151,6 +154,17 @@ def test_own_code_has_late_imports_and_tests_but_no_scripts(tmp_path):
     code = own_code(server_in(tmp_path, [sys.executable, "main.py"], files), "legacy", Config())
     assert [file.name for file in code.files] == ["late.py", "main.py"]
     assert [file.name for file in code.tests] == ["test_main.py"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines", "is_opaque"), [("return 1", "return 2", 1, False), ("'a", "'b", 0, True)]
+)
+def test_an_edit_of_a_bundle_is_one_of_its_own_lines_or_of_a_library(old, new, lines, is_opaque, tmp_path):
+    command, files, name = LAYOUTS["bundle"]
+    texts = {"old": files[name], "new": files[name].replace(old, new)}
+    servers = (server_in(tmp_path / side, command, {name: text}) for side, text in texts.items())
+    edits = Edits(*(own_code(server, "legacy", Config()) for server in servers))
+    assert (len(edits.lines), edits.is_opaque) == (lines, is_opaque)
 
 
 def test_files_that_share_only_the_home_folder_do_not_make_it_a_project(tmp_path, monkeypatch):

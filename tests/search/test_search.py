@@ -189,3 +189,17 @@ def test_a_long_answer_full_of_ids_gives_a_few_captures():
     listing = "\n".join(f"row with id {number} and more" for number in range(4000))
     made = search([tool("list_rows"), tool("get_row", id=TEXT)], lambda *_: listing, calls=20)
     assert "0" in [arguments.get("id") for arguments in accepted(made, "get_row")]
+
+
+@pytest.mark.parametrize(
+    ("line", "fitting"),
+    [
+        (r"const found = url2.match(/tasks\.com\/(?:board|file)\/([^/?]+)/);", r"https://tasks\.com/\w+/.+"),
+        (r"""found = re.fullmatch(r"(?P<team>[A-Z]+)-\d+", url)""", r"[A-Z]+-\d+"),
+        ("const share = (url.length / 100) + width / height; // a/b", None),
+    ],
+)
+def test_a_regex_in_the_source_gives_a_text_that_fits_it(line, fitting, tmp_path):
+    (tmp_path / "main.js").write_text(line)
+    texts = SourceLiterals([tmp_path / "main.js"]).matches("url")
+    assert [bool(re.fullmatch(fitting, text)) for text in texts] == ([True] if fitting else [])

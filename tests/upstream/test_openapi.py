@@ -64,6 +64,12 @@ def test_only_the_fields_that_the_code_names_are_made_deep_in_a_tree(source, col
     assert ("colour" in str(deep)) == colours
 
 
+def test_a_map_has_the_ids_of_the_call_as_keys():
+    schema = {"type": "object", "additionalProperties": {"type": "string"}}
+    responses = {"200": {"content": {"application/json": {"schema": schema}}}}
+    assert list(made_up_reply(responses, {}, Variant(keys=["1:2"]), 0).body) == ["1:2", "first", "second"]
+
+
 def test_a_call_that_keeps_paging_comes_to_an_end():
     assert load_api(ITEMS).answer(request("/v1/items"), Variant(), 0).body["next"]
     assert load_api(ITEMS).answer(request("/v1/items"), Variant(), 2).body == {"items": []}

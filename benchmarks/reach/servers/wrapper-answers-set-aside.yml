@@ -10,11 +10,12 @@ maps-answers:
              "dist/index.js:299-300", "dist/index.js:306-326", "dist/index.js:335-336", "dist/index.js:342-358",
              "dist/index.js:366-367", "dist/index.js:373-395"]
   mutants: 10
-figma-answers:
+  left_out:
+    dist/index.js:354:26:constant: only the indentation of JSON changes
+tavily-answers:
   kind: wrapper
-  npm: [figma-mcp@0.1.4]
-  data: "@figma/rest-api-spec@0.33.0"
-  env: {FIGMA_API_KEY: made-up-4f9a7c21d8e3}
-  flags: ["--openapi={data}/openapi/openapi.yaml"]
-  handlers: ["dist/index.cjs:19356-19361", "dist/index.cjs:19371-19376", "dist/index.cjs:19539-19640"]
+  npm: [tavily-mcp@0.2.3]
+  env: {TAVILY_API_KEY: made-up-4f9a7c21d8e3}
+  flags: ["--cases={lists}/exchanges/tavily.yml"]
+  handlers: ["build/index.js:365-370", "build/index.js:383-388", "build/index.js:392-397", "build/index.js:493-553"]
   mutants: 10

@@ -23,3 +23,17 @@ sentry-answers:
     - mcp_server_sentry/server.py:151-156
     - mcp_server_sentry/server.py:163-181
   mutants: 10
+figma-answers:
+  kind: wrapper
+  npm: [figma-mcp@0.1.4]
+  data: "@figma/rest-api-spec@0.33.0"
+  env: {FIGMA_API_KEY: made-up-4f9a7c21d8e3}
+  flags: ["--openapi={data}/openapi/openapi.yaml"]
+  handlers: ["dist/index.cjs:19356-19361", "dist/index.cjs:19371-19376", "dist/index.cjs:19539-19640"]
+  mutants: 10
+  left_out:
+    dist/index.cjs:19373:5:dropped-statement: by the OpenAPI document, `err` is null in every success
+    dist/index.cjs:19591:5:dropped-statement: the next line fails too, so only the wording of the error changes
+    dist/index.cjs:19614:42:constant: only the indentation of JSON changes
+    dist/index.cjs:19625:42:constant: only the indentation of JSON changes
+    dist/index.cjs:19636:42:constant: only the indentation of JSON changes

@@ -20,3 +20,9 @@ sentry-requests:
   env: {SENTRY_TOKEN: made-up-4f9a7c21d8e3}
   handlers: ["mcp_server_sentry/server.py:87-90", "mcp_server_sentry/server.py:146-150", "mcp_server_sentry/server.py:159-162"]
   mutants: 6
+figma-requests:
+  kind: wrapper
+  npm: [figma-mcp@0.1.4]
+  env: {FIGMA_API_KEY: made-up-4f9a7c21d8e3}
+  handlers: ["dist/index.cjs:19343-19355", "dist/index.cjs:19362-19370", "dist/index.cjs:19377-19414"]
+  mutants: 10

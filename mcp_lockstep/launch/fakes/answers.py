@@ -73,6 +73,8 @@ class Variant:
 
     seed: str = ""
     code: FieldsInCode = FieldsInCode()
+    keys: Sequence[str] = ()
+    """The ids among the call's arguments. An API that answers with a map has these as its keys."""
 
     def of(self, part: str) -> "Variant":
         return replace(self, seed=self.seed and f"{self.seed} {part}")
@@ -183,7 +185,7 @@ class _ValueMaker:
 
     def __init__(self, document: Any, variant: Variant, style: _Style, status: int) -> None:
         self._document, self._seed, self._style, self._failed = document, variant.seed, style, status >= 400
-        self._code, self._count = variant.code, 0
+        self._code, self._keys, self._count = variant.code, variant.keys, 0
 
     def value(self, written: Any, at: tuple[str | int, ...]) -> Any:
         self._count += 1
@@ -246,7 +248,9 @@ class _ValueMaker:
 
     def _object(self, schema: Mapping[str, Any], at: tuple[str | int, ...], chance: Random) -> dict[str, Any]:
         others = member(schema, "additionalProperties")
-        fields = schema["properties"] or ({"first": others, "second": others} if others else {})
+        fields = schema["properties"] or dict.fromkeys(
+            (*self._keys, "first", "second") if others else (), others
+        )
         made = {}
         fields = dict.fromkeys(schema["required"]) | fields
         # In a tree, a node gets its own fields before its children use up the values.
@@ -254,7 +258,7 @@ class _ValueMaker:
             left_out = (
                 self._style == "required"
                 or self._is_enough(at)
-                or (len(at) > 3 and self._code.named and name not in self._code.named)
+                or (len(at) > 3 and self._code.named and name not in self._code.named and not others)
                 or (self._style == "mixed" and chance.random() < 0.25)
                 or (self._style == "last page" and re.search(r"(?i)next|cursor|token|after|offset", name))
                 or (not self._failed and re.fullmatch(r"(?i)err(?:ors?)?(?:_?(?:code|message))?", name))

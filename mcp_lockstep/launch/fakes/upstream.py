@@ -24,7 +24,7 @@ from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.config.servers import Server, Upstream, expand
 from mcp_lockstep.documents.walk import values
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.launch.fakes.answers import FieldsInCode, Variant, varied_reply
+from mcp_lockstep.launch.fakes.answers import Variant, varied_reply
 from mcp_lockstep.launch.fakes.loopback import (
     READS,
     NotServed,
@@ -99,13 +99,13 @@ class FakeUpstream:
         self._asked = Counter()
         return len(self.exchanges)
 
-    def vary(self, call: str, code: FieldsInCode) -> None:
-        """Have unscripted answers vary by this text for the next call, and by how often it has come.
+    def vary(self, variant: Variant) -> None:
+        """Have unscripted answers vary in this way for the next call, and by how often its seed has come.
 
         The requests take no part, so two servers get the same answers however they spell theirs.
         """
-        self._variant = Variant(f"{call} {self._calls[call]}", code)
-        self._calls[call] += 1
+        self._variant = variant.of(str(self._calls[variant.seed]))
+        self._calls[variant.seed] += 1
 
     def reset(self) -> None:
         """Forget the script and all requests, and hang up on those still open."""

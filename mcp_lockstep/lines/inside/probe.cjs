@@ -52,11 +52,12 @@ function wordsOf(script) {
   const map = payload && new SourceMap(payload);
   const own = [...files.values()].includes(script.file) ? undefined : numbers.get(script.file);
   const text = post("Debugger.getScriptSource", { scriptId: script.scriptId }).scriptSource;
+  const foreign = new Set(settings.foreign[script.file]);
   const words = [];
   let offset = 0;
   for (const [row, line] of text.split("\n").entries()) {
     const here = own === undefined ? [] : [`${own},${row + 1}`];
-    for (const word of line.matchAll(WORD)) {
+    for (const word of foreign.has(row) ? [] : line.matchAll(WORD)) {
       if (word[0].startsWith("//")) break;
       const entry = map?.findEntry(row, word.index);
       const source = entry?.generatedLine === row ? numbers.get(files.get(entry.originalSource)) : undefined;

@@ -176,7 +176,7 @@ def _combined(reports: dict[str, Report], left_out: Sequence[str], config: Confi
     failed = [name for name, report in reports.items() if report.failed]
     parts = (replace(report, data={}) for report in (*reports.values(), Report("", left_out=(*left_out,))))
     every = reduce(Report.joined, parts, Report("gate", failing=DRIFT_LEVELS if failed else frozenset()))
-    notes = [*every.notes, *(f"Left out: {part}." for part in every.left_out)]
+    notes = [*every.notes, *(f"Left out: {part.removesuffix('.')}." for part in every.left_out)]
     if len(failed) < len(reports):
         notes.append(f"Passed: {', '.join(name for name in reports if name not in failed)}.")
     notes += (f"Failed: {name}. To run it again: mcp-lockstep gate --cell {name}" for name in failed)

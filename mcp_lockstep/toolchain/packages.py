@@ -199,10 +199,10 @@ def _bring_up_to_date(install: Install, config: Config, pins: dict[str, str], co
         return
     project = _copied(source, top, files, copy)
     sources = state_of_sources(copy)  # A file may have been edited meanwhile.
+    stamp.unlink(missing_ok=True)  # A build that fails has removed the last one.
     _build(install, project)
     settings = (project / name for name in (".npmrc", "uv.toml", source.manifest.name))
     needs = digest(tools, *settings, _packed_manifest(install))
-    stamp.unlink(missing_ok=True)
     if not is_whole or was[1] != needs:
         announce(f"Installing the run-time dependencies of {source.name}")
         shutil.rmtree(install.environment, ignore_errors=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from compare.test_base_tree import SERVE, write
-from repos import commit, edited, git, replace, run
+from repos import commit, edited, edited, git, replace, run
 
 from mcp_lockstep import documents
 from mcp_lockstep.config.servers import Http, Server
@@ -189,6 +189,14 @@ def test_a_fault_that_the_checkout_has_too_is_left_to_the_other_cells(python_rep
 @pytest.mark.slow
 def test_an_adopted_project_is_judged_by_its_wheel_and_not_its_source_archive(python_repo, gate):
     write(python_repo, {"pyproject.toml": f'{PYPROJECT}[tool.flit.sdist]\nexclude = ["notes"]\n'})
+    assert gate().code == 0
+
+
+@pytest.mark.slow
+def test_a_build_that_failed_is_made_again_when_its_edit_is_undone(node_repo, gate):
+    assert gate().code == 0
+    with edited(node_repo / "package.json", '"name"', '"scripts": {"prepack": "exit 1"}, "name"'):
+        assert gate().rules == ["package-broken"]
     assert gate().code == 0
 
 

@@ -182,15 +182,10 @@ def _dismiss() -> None:
 
 @contextmanager
 def temporary_folder(prefix: str = "lockstep-", parent: Path | None = None) -> Iterator[Path]:
+    """Python removes tempfile's own as it starts to exit, when a database may still have to save there."""
     start_reaper()
-    folder = tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
-    path = Path(folder.name).resolve()
-    watch(path)
-    try:
+    with _removed_afterwards(Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()) as path:
         yield path
-    finally:
-        folder.cleanup()
-        forget(path)
 
 
 @contextmanager
@@ -207,13 +202,23 @@ def scratch_folder() -> Iterator[Path]:
         with contextlib.suppress(FileExistsError):
             path.mkdir(0o700)
             break
-    watch(path)
-    try:
+    with _removed_afterwards(path):
         yield path
+
+
+@contextmanager
+def _removed_afterwards(folder: Path) -> Iterator[Path]:
+    watch(folder)
+    try:
+        yield folder
     finally:
-        # A temporary folder knows how to remove read-only files, which git leaves.
-        with contextlib.suppress(OSError), temporary_folder() as trash:
-            path.chmod(0o700)
-            path.rename(trash / "scratch")
-        shutil.rmtree(path, ignore_errors=True)
-        forget(path)
+        remove_folder(folder)
+        forget(folder)
+
+
+def remove_folder(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.is_dir() and not folder.is_symlink():  # TemporaryDirectory can remove read-only files.
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder.parent) as trash:
+            folder.chmod(0o700)
+            folder.rename(Path(trash, folder.name))

@@ -7,14 +7,12 @@ def reap(entries: list[bytes]) -> None:
     import site
 
     site.main()  # Python was started without its installed packages.
-    import contextlib
     import json
-    import tempfile
     from concurrent.futures import ThreadPoolExecutor
     from pathlib import Path
 
     sys.path[0] = str(Path(__file__).parents[2])
-    from mcp_lockstep.launch.cleanup import KILL, ProcessTree
+    from mcp_lockstep.launch.cleanup import KILL, ProcessTree, remove_folder
 
     leftovers = [json.loads(entry) for entry in entries]
     trees = [ProcessTree(**fields) for fields in leftovers if isinstance(fields, dict)]
@@ -23,9 +21,7 @@ def reap(entries: list[bytes]) -> None:
     for tree in trees:
         tree.signal(KILL)  # All that can be done without psutil.
     for folder in (Path(name) for name in leftovers if isinstance(name, str)):
-        # TemporaryDirectory knows how to remove read-only files.
-        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder.parent) as trash:
-            folder.rename(Path(trash, folder.name))
+        remove_folder(folder)
 
 
 if __name__ == "__main__":

@@ -308,6 +308,8 @@ class ArgumentMaker:
             return self._scalar(slot, other_than)
         if kind not in ("object", "array"):
             return chance.random() < 0.5 if kind == "boolean" else None
+        if row := self._sources.row(slot):
+            return row
         if slot.pointer and chance.random() < 0.35 and (example := self._sources.example(slot)) is not None:
             return example
         if len(slot.pointer) >= _DEEPEST or self._room < -_MOST_VALUES:

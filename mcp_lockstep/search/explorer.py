@@ -17,7 +17,7 @@ from mcp_lockstep.search.operations import Operations, Patience
 from mcp_lockstep.search.sequence import CALL_KINDS, Consent, Start
 from mcp_lockstep.search.sources import KnownValues, note_values
 from mcp_lockstep.search.trials import Limits
-from mcp_lockstep.search.vocabulary import sample_files
+from mcp_lockstep.search.vocabulary import sample_files, tables_in
 from mcp_lockstep.search.walk import MANY_RECORDS, Plan, Walk
 
 # A new process costs as much as hundreds of calls, so sequences are long.
@@ -53,7 +53,10 @@ def known_values(server: Server, code: OwnCode | None = None) -> KnownValues:
     """What the searches of one server share."""
     is_contained = harms_nothing(server)
     source = [*code.files, *code.tests] if code and code.files else source_files(server.cwd)
-    return KnownValues(Limits(is_contained, is_contained or server.uses_scratch), SourceLiterals(source))
+    setups = (server.cwd / own.setup for own in server.services if isinstance(own.setup, str))
+    schemas = [file.read_text("utf-8", "replace") for file in setups if is_contained and file.is_file()]
+    limits = Limits(is_contained, is_contained or server.uses_scratch)
+    return KnownValues(limits, SourceLiterals(source), tables_in("\n".join(schemas)))
 
 
 class Explorer(Operations):

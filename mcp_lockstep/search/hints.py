@@ -73,6 +73,7 @@ def suggested(text: str) -> tuple[Any, ...]:
 
 def asked_for(refusal: str) -> tuple[Any, ...]:
     """The values that a refusal suggests. If it lists the choices, only those."""
+    refusal = re.sub(r"MCP error -?\d+:", "", refusal)  # The TypeScript SDK starts each error with this.
     listed = _CHOICES.search(refusal[:_LONGEST_TEXT])
     return (listed and (suggested(listed[1]) or tuple(listed[1].split()[:1]))) or suggested(refusal)
 
@@ -292,6 +293,9 @@ def read_refusal(
     texts = (own for slot, spellings in sent if slot in quoted for own in spellings if own[2:])
     for own in sorted(texts, key=len, reverse=True):
         text = _word(own).sub(" ", text, count=1)
+    # "Error in the insert operation: data is required" is about `data`: the schema lists `insert`.
+    if any("enum" not in slot.schema for slot in (*quoted, *named)):
+        quoted, named = ([slot for slot in own if "enum" not in slot.schema] for own in (quoted, named))
     return Refusal(text, ([slot for slot in quoted if slot in named] or [*quoted, *named])[:_MOST_BLAMED])
 
 

@@ -28,6 +28,7 @@ _TRUST: Final = 1.5
 _DOUBT: Final = 0.35
 # The tables whose likeliest values come first, and for how much one refused value counts against each.
 _PATIENCE_WITH: Final = {
+    "tables": 0.2,
     "usual": 0.3,
     "described": 0.4,
     "just asked for": 0.4,
@@ -64,6 +65,8 @@ class KnownValues:
 
     limits: Limits
     literals: hints.SourceLiterals
+    tables: Sequence[vocabulary.Table] = ()
+    """The tables of a database that the gate has started, and throws away."""
     given: defaultdict[str, list[Any]] = field(default_factory=_by_name)
     """The values of the cases. The user chose them, so they may be sent as they are."""
     worked: defaultdict[str, list[Any]] = field(default_factory=_by_name)
@@ -149,6 +152,13 @@ class ValueSources:
         found = _of_type([*self.described(slot), *self._asked_for[slot.name]], slot)
         return self._chance.choice(found) if found else None
 
+    def row(self, slot: Slot) -> dict[str, Any] | None:
+        """Mostly a row of one of the tables, for an object whose schema names no fields."""
+        is_open = slot.pointer and slot.schema["type"] == "object" and not slot.schema["properties"]
+        if not (is_open and self._known.tables and self._chance.random() < 0.7):
+            return None
+        return dict(self._chance.choice(self._known.tables).row)
+
     def field_names(self, slot: Slot) -> list[str]:
         """Keys for an object whose schema names none."""
         found = [*self._asked_for[slot.name], *self.described(slot), *self._literals(slot.name)[:12]]
@@ -159,7 +169,7 @@ class ValueSources:
     def probes(self, slot: Slot) -> list[Any]:
         """The values that deserve one call each, the likeliest to matter first."""
         kinds = [[""], self.described(slot), self._asked_for[slot.name], self._odd(slot), self._usual(slot)]
-        kinds += [self._literals(slot.name)] if not runs_code(slot.name) else []
+        kinds += [self._literals(slot.name), self._of_tables(slot)] if not runs_code(slot.name) else []
         ranked = (
             (rank, value)
             for kind in kinds
@@ -308,6 +318,7 @@ class ValueSources:
             "just asked for": (0.7 * share, self._just_asked_for[name]),
             "asked for": (0.3 * share, self._asked_for[name]),
             "described": (0.45 * share, self.described(slot)),
+            "tables": (1.2, self._of_tables(slot)),
             "usual": (0.45, self._usual(slot)),
             "default": (0.3, [default]),
             "worked": (0.25 * share, known.worked[name]),
@@ -345,6 +356,10 @@ class ValueSources:
             return ()
         about = f"{self._operation.about} {slot.schema.get('description', '')}"
         return vocabulary.usual_texts(slot.name, str(slot.schema.get("format", "")), about)
+
+    def _of_tables(self, slot: Slot) -> list[str]:
+        about = f"{self._operation.about} {slot.schema.get('description', '')}"
+        return [text for table in self._known.tables for text in table.texts_for(slot.name, about)]
 
     def _odd(self, slot: Slot) -> list[Any]:
         if slot.schema["type"] != "string":

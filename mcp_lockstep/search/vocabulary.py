@@ -3,7 +3,8 @@
 import posixpath
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Final
 
@@ -196,13 +197,86 @@ def odd_texts(name: str, schema: Mapping[str, Any], chance: random.Random) -> li
 def usual_texts(name: str, format_name: str, about: str) -> tuple[str, ...]:
     """What arguments of this name or `format` tend to take. `about` describes the argument and its tool."""
     words = [*(word.removesuffix("s") for word in words_of(name)), *words_of(name), format_name]
-    if re.search(r"SQL|SELECT", about) and (is_search(name) or subject_of(name) == "statement"):
-        # The statements of the kinds that the tool names come first.
-        return tuple(sorted(_USUAL["sql"], key=lambda text: text.split()[0].lower() not in words_of(about)))
+    if _takes_sql(name, about):
+        return _named_kinds_first(_USUAL["sql"], about)
     usual = [
         text for kind, texts in _USUAL.items() if any(re.fullmatch(kind, w) for w in words) for text in texts
     ]
     return (*usual, *(["", "a"] if is_search(name) else []))
+
+
+def _takes_sql(name: str, about: str) -> bool:
+    return bool(re.search(r"SQL|SELECT", about)) and (
+        is_search(name) or subject_of(name) in ("statement", "sql")
+    )
+
+
+def _named_kinds_first(statements: Iterable[str], about: str) -> tuple[str, ...]:
+    return tuple(sorted(statements, key=lambda text: text.split()[0].lower() not in words_of(about)))
+
+
+_CREATED: Final = re.compile(
+    r"(?is)\bcreate table (?:if not exists )?[\w.\"`]*?(\w+)[\"`]?\s*\(([^;]*)\)[^;()]*;"
+)
+_NO_OWN_VALUE: Final = re.compile(r"(?i)serial|identity|auto_?increment|generated")
+_BY_SQL_TYPE: Final = {
+    "int|num|dec|real|float|double": 1,
+    "bool": True,
+    "date|time": _DAYS[0],
+    "uuid": _USUAL["uuid"][0],
+    "json": "{}",
+    "": "maple",
+}
+_MOST_TABLES: Final = 4
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: Sequence[str]
+    row: Mapping[str, Any]
+    """A value for each column that the database does not fill itself."""
+
+    def texts_for(self, argument: str, about: str) -> Sequence[str]:
+        words, (first, *_), name = set(words_of(argument)), self.columns, self.name
+        conditions = (f"{first} IS NOT NULL", f"{first} IS NULL", f"{first} = '1'")
+        if _takes_sql(argument, about):
+            literals = ", ".join(f"'{value}'" if value is not True else "TRUE" for value in self.row.values())
+            statements = (
+                f"INSERT INTO {name} ({', '.join(self.row)}) VALUES ({literals})",
+                f"SELECT * FROM {name} ORDER BY {first}",
+                f"  select {first} from {name} order by {first} limit 1",
+                f"UPDATE {name} SET {self.columns[-1]} = {self.columns[-1]} WHERE {conditions[0]}",
+                f"DELETE FROM {name} WHERE {conditions[2]}",
+            )
+            return _named_kinds_first(statements, about)
+        if words & {"where", "condition"}:
+            return conditions
+        if words & {"column", "columns", "field", "fields", "sort", "returning"}:
+            return self.columns
+        return [name] if words & {"table", "tables"} else []
+
+
+def tables_in(schema: str) -> list[Table]:
+    """The first tables that an SQL file creates."""
+    tables = []
+    for name, body in _CREATED.findall(re.sub(r"--.*", "", schema))[:_MOST_TABLES]:
+        parts = (part.split() for part in re.sub(r"\([^()]*\)", "", body).split(","))
+        columns = {
+            words[0].strip('"`'): " ".join(words[1:])
+            for words in parts
+            if words[1:]
+            and not re.fullmatch(r"(?i)primary|foreign|unique|check|constraint|key|index", words[0])
+        }
+        row = {
+            column: next(
+                value for kind, value in _BY_SQL_TYPE.items() if re.match(rf"(?i)\w*(?:{kind})", rest)
+            )
+            for column, rest in columns.items()
+            if not (_NO_OWN_VALUE.search(rest) or "default" in rest.lower())
+        }
+        tables += [Table(name, list(columns), row)] if columns else []
+    return tables
 
 
 def near_text(text: str, chance: random.Random) -> str:

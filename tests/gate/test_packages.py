@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from compare.test_base_tree import SERVE, write
-from repos import commit, edited, edited, git, replace, run
+from repos import commit, edited, git, replace, run
 
 from mcp_lockstep import documents
 from mcp_lockstep.config.servers import Http, Server

@@ -388,3 +388,18 @@ def test_root_gets_a_database_where_user_namespaces_are_forbidden(tmp_path, scra
     with connect(server, scratch) as client:
         assert len(rows(client)[0]) == 2
     services.stop_all()
+
+
+def test_a_services_folder_is_still_there_when_it_is_stopped_at_exit():
+    """Redis refuses to stop while it cannot save."""
+    script = """
+import atexit, contextlib
+from mcp_lockstep.launch.cleanup import temporary_folder
+run = contextlib.ExitStack()
+atexit.register(lambda: print(folder.exists(), run.close() or folder.exists()))
+folder = run.enter_context(temporary_folder())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=60
+    )
+    assert done.stdout == "True False\n"

@@ -2,7 +2,9 @@
 
 import json
 import re
+import sqlite3
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -11,10 +13,12 @@ from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.driver.error_text import reads_as_refusal
 from mcp_lockstep.search.explorer import Explorer
-from mcp_lockstep.search.hints import SourceLiterals, suggested
+from mcp_lockstep.search.hints import SourceLiterals, read_refusal, suggested
 from mcp_lockstep.search.sequence import Effects
+from mcp_lockstep.search.slots import ABSENT, Slot
 from mcp_lockstep.search.sources import KnownValues
 from mcp_lockstep.search.trials import Limits, trials_for
+from mcp_lockstep.search.vocabulary import tables_in
 
 TEXT = {"type": "string"}
 
@@ -203,3 +207,30 @@ def test_a_regex_in_the_source_gives_a_text_that_fits_it(line, fitting, tmp_path
     (tmp_path / "main.js").write_text(line)
     texts = SourceLiterals([tmp_path / "main.js"]).matches("url")
     assert [bool(re.fullmatch(fitting, text)) for text in texts] == ([True] if fitting else [])
+
+
+def test_the_tables_of_a_setup_file_give_names_rows_and_statements():
+    schema = """-- create table old (a int);
+    create TABLE IF NOT EXISTS public."notes" (\r
+      id serial PRIMARY KEY, price numeric(8, 2) NOT NULL, body text, done boolean DEFAULT false,
+      UNIQUE (price, body)
+    );"""
+    [table] = tables_in(schema)
+    assert (table.columns, table.row) == (["id", "price", "body", "done"], {"price": 1, "body": "maple"})
+    assert (table.texts_for("tableName", ""), table.texts_for("title", "")) == (["notes"], [])
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("CREATE TABLE notes (id INTEGER PRIMARY KEY, price, body, done)")
+        counts = [database.execute(text).rowcount for text in table.texts_for("query", "Run SQL")]
+    assert counts == [1, -1, -1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "blamed"),
+    [("Error in the insert operation: data is required", "data"), ("insert is switched off", "operation")],
+)
+def test_a_listed_value_is_blamed_only_if_the_refusal_points_nowhere_else(refusal, blamed):
+    slots = [
+        (Slot(("operation",), {"type": "string", "enum": ["insert"]}), "insert"),
+        (Slot(("data",), {"type": "object"}), ABSENT),
+    ]
+    assert [slot.name for slot in read_refusal(refusal, "change", slots, {}).blamed] == [blamed]

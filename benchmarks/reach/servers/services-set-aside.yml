@@ -1,8 +1,9 @@
 # A server on a database, on which the search is only scored. Nobody has read its mutants.
-postgres:
+redis-tools:
   kind: databases
-  npm: ["@henkey/postgres-mcp-server@1.0.7"]
-  env: {POSTGRES_CONNECTION_STRING: "{services.db.url}"}
-  lockstep: {services: {db: {use: postgresql, setup: "{lists}/../../tickets/schema.sql"}}}
-  handlers: [build/tools/data.js]
+  pypi: [redis-mcp-server==0.5.1]
+  args: [--url, "{services.db.url}"]
+  lockstep: {services: {db: {use: redis}}}
+  refusal: '\AError'
+  handlers: [src/tools/hash.py, src/tools/list.py, src/tools/set.py, src/tools/sorted_set.py]
   mutants: 8

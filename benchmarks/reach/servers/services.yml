@@ -1,8 +1,15 @@
-# A server on a database that the gate starts. `PublicServer` in ../catalog.py explains the keys.
+# Servers on a database that the gate starts. `PublicServer` in ../catalog.py explains the keys.
 redis:
   kind: databases
   npm: ["@modelcontextprotocol/server-redis@2025.4.25"]
   args: ["{services.db.url}"]
   lockstep: {services: {db: {use: redis}}}
   handlers: ["dist/index.js:128-235"]
+  mutants: 8
+postgres:
+  kind: databases
+  npm: ["@henkey/postgres-mcp-server@1.0.7"]
+  env: {POSTGRES_CONNECTION_STRING: "{services.db.url}"}
+  lockstep: {services: {db: {use: postgresql, setup: "{lists}/../../tickets/schema.sql"}}}
+  handlers: [build/tools/data.js]
   mutants: 8

@@ -76,7 +76,9 @@ def dotenv_settings(folder: Path) -> Iterator[tuple[str, str]]:
     files = [*folder.glob("*/.env"), *(file for own in (folder, *above) for file in own.glob(".env*"))]
     for file in filter(Path.is_file, files):
         text = file.read_text("utf-8-sig", "replace")
-        yield from re.findall(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *["']?([^"'#\r\n]*[^"'#\s])""", text)
+        yield from re.findall(
+            r"""(?m)^[ \t]*(?:export +)?([^#=\n]+?)[ \t]*= *["']?([^"'#\r\n]*[^"'#\s])""", text
+        )
 
 
 def inherited() -> dict[str, str]:

@@ -354,12 +354,15 @@ class ValueSources:
     def _usual(self, slot: Slot) -> Sequence[str]:
         if runs_code(slot.name) or self.is_path(slot):
             return ()
-        about = f"{self._operation.about} {slot.schema.get('description', '')}"
-        return vocabulary.usual_texts(slot.name, str(slot.schema.get("format", "")), about)
+        return vocabulary.usual_texts(slot.name, str(slot.schema.get("format", "")), self._about(slot))
 
     def _of_tables(self, slot: Slot) -> list[str]:
-        about = f"{self._operation.about} {slot.schema.get('description', '')}"
-        return [text for table in self._known.tables for text in table.texts_for(slot.name, about)]
+        return [
+            text for table in self._known.tables for text in table.texts_for(slot.name, self._about(slot))
+        ]
+
+    def _about(self, slot: Slot) -> str:
+        return f"{self._operation.about} {slot.schema.get('description', '')}"
 
     def _odd(self, slot: Slot) -> list[Any]:
         if slot.schema["type"] != "string":

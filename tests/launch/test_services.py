@@ -22,6 +22,7 @@ from mcp_lockstep.errors import InputError
 from mcp_lockstep.launch import services
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.databases import service_advice
+from mcp_lockstep.launch.process import dotenv_settings
 from mcp_lockstep.launch.services import ServiceError
 from mcp_lockstep.launch.state import placeholders
 from mcp_lockstep.toolchain.runtimes import fetch
@@ -185,6 +186,11 @@ def test_without_a_sandbox_a_url_in_a_dotenv_file_leads_to_the_gates_database(li
     server = declare(tmp_path, {"use": "postgresql", "setup": setup})
     with connect(replace(server, sandbox=None), scratch) as client:
         assert client.execute("SELECT * FROM t").fetchall() == []
+
+
+def test_a_dotenv_name_may_hold_dots_and_dashes(tmp_path):
+    (tmp_path / ".env").write_text("app.api-key = 'abcd'\n# OLD=efgh\nexport TOKEN=ijkl\n")
+    assert list(dotenv_settings(tmp_path)) == [("app.api-key", "abcd"), ("TOKEN", "ijkl")]
 
 
 def test_a_setup_that_fails_is_one_message_with_its_log(tmp_path, lockstep):

@@ -126,11 +126,12 @@ def _hand_over(
     """
     pair, sequence = confirmer.pair, walk.sequence
     confirmer.doing = "each side reads what the other stored"
-    reads = [step for index, step in enumerate(sequence.steps) if index in walk.reads]
+    # On state that stays as it is, a read that is repeated would show nothing new.
+    reads = list({repr(step): step for n, step in enumerate(sequence.steps) if n in walk.reads}.values())
     found, stored = None, None
     # Once the whole sequence has shown a loss, its first writes may show it with less data.
     for length in dict.fromkeys((len(sequence.steps), *walk.writes[:1])):
-        writes = replace(sequence, steps=sequence.steps[: length + 1])
+        writes = _writes_only(replace(sequence, steps=sequence.steps[: length + 1]), reads)
         if (stored := _stored_by(pair.old, writes, reads) or stored) is None:
             break
         # Going back to the old release runs no setup: it meets the new schema.
@@ -139,7 +140,7 @@ def _hand_over(
                 stored = replace(stored, migrated=_services(pair.new).migrated(stored.data))
             except ServiceError as error:
                 _require_a_migration(pair, sequence, reads, result)
-                result.findings[:] = [_failed_migration(pair.new, error, _writes_only(writes, reads))]
+                result.findings[:] = [_failed_migration(pair.new, error, writes)]
                 continue
         # If both releases store the same bytes, going back meets only what the old one wrote itself.
         if (stored.reads in read and not stored.data) or not (loss := _loss(confirmer, stored, reads)):
@@ -149,7 +150,7 @@ def _hand_over(
         with _on_data(pair, stored):
             difference = confirmer.settle(*loss)
         if difference:
-            calls = _as_calls(stored, _writes_only(stored.writes, reads), stored.reads.steps[loss[1].index])
+            calls = _as_calls(stored, stored.reads.steps[loss[1].index])
             found = replace(difference, evidence=calls or difference.evidence)
     if found:
         context = _CONTEXTS[rule].format(_noun(pair.new.caller.server))
@@ -257,11 +258,11 @@ def _loss(confirmer: DifferenceConfirmer, stored: _Stored, reads: list[Step]) ->
     return (runs, min(found, key=severity)) if found else None
 
 
-def _as_calls(stored: _Stored, writes: Sequence, read: Step) -> str | None:
+def _as_calls(stored: _Stored, read: Step) -> str | None:
     """The evidence for state that no case can hold, such as a database: the calls that made it."""
     if not (stored.data or any(map(is_binary, stored.reads.start.files.values()))):
         return None
-    calls = replace(writes, steps=(*writes.steps, read))
+    calls = replace(stored.writes, steps=(*stored.writes.steps, read))
     return (
         "# The stored data are not text, so no case can hold them. To see it, make the last call on the\n"
         "# other server, with the data that the calls before it have left.\n"

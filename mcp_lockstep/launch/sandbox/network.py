@@ -5,6 +5,7 @@ is refused at once. The gate listens there for the allowed addresses, and passes
 listens on the ports of HTTP, at every address, and takes those connections to the fake upstream.
 """
 
+import ctypes
 import ipaddress
 import re
 import selectors
@@ -29,7 +30,16 @@ _CHUNK_BYTES: Final = 1 << 16
 # The netlink request for `ip route add local 0.0.0.0/0 dev lo`.
 _ALL_LOCAL: Final = struct.pack("IHHII8BIHHI", 36, 24, 0x401, 0, 0, 2, 0, 0, 0, 255, 3, 254, 2, 0, 8, 4, 1)
 _RESET_AND_ACK: Final = 0x14
+_SO_ATTACH_FILTER: Final = 26
+# A BPF program, so that no other packet costs us time: skip the IP header, load TCP's flags, keep or drop.
+_ONLY_RESETS: Final = (
+    *((0xB1, 0, 0, 0), (0x50, 0, 0, 13), (0x15, 0, 1, _RESET_AND_ACK)),
+    *((0x06, 0, 0, _CHUNK_BYTES), (0x06, 0, 0, 0)),
+)
 _TCP_STATES: Final = {"LISTEN": "0A", "CLOSE_WAIT": "08"}
+
+_published: Final[dict[Address, _Connect]] = {}
+"""The way into the sandbox behind each published address, which spares other sandboxes a second relay."""
 
 
 def address_of(text: str) -> Address:
@@ -67,6 +77,9 @@ class ClosedNetwork:
             routes.send(_ALL_LOCAL)
         self._watcher = self._inside(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
         self._watcher.setblocking(False)
+        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in _ONLY_RESETS))
+        where = struct.pack("HP", len(_ONLY_RESETS), ctypes.addressof(program))
+        self._watcher.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, where)
         self._serve(self._watcher, lambda _: self._note_refusals())
         resolver = self._inside(socket.AF_INET, socket.SOCK_DGRAM)
         resolver.bind((_LOOPBACK, 53))
@@ -85,10 +98,11 @@ class ClosedNetwork:
         """If the server listens on this port by now, offer it on the machine's loopback too."""
         self._server_port = port
         try:
-            self._connect_inside(port).close()
+            self._connect_to_server((_LOOPBACK, port)).close()
         except OSError:
             return False
-        self._forward(socket.socket(), (_LOOPBACK, port), lambda _: self._connect_inside(port))
+        self._forward(socket.socket(), (_LOOPBACK, port), self._connect_to_server)
+        _published[_LOOPBACK, port] = self._connect_to_server
         return True
 
     def refused(self) -> list[str]:
@@ -109,6 +123,8 @@ class ClosedNetwork:
 
     def close(self) -> None:
         self._note_refusals()
+        if _published.get(address := (_LOOPBACK, self._server_port or 0)) == self._connect_to_server:
+            del _published[address]
         for end in (*self._open.copy(), self._channel, self.far_end):
             _hang_up(end)
 
@@ -122,12 +138,12 @@ class ClosedNetwork:
         made.set_inheritable(False)
         return made
 
-    def _connect_inside(self, port: int) -> socket.socket:
-        """Connect to the server, over IPv6 if binding to `localhost` gave it that address alone."""
+    def _connect_to_server(self, meant: Address) -> socket.socket:
+        """It takes IPv6 if binding to `localhost` gave the server that address alone."""
         for family, address in self._addresses_of("localhost"):
             end = self._inside(family)
             end.settimeout(_SECONDS)
-            if end.connect_ex((address, port)) == 0:
+            if end.connect_ex((address, meant[1])) == 0:
                 return end
             end.close()
         raise ConnectionRefusedError
@@ -175,8 +191,8 @@ class ClosedNetwork:
         """Record the connections that the kernel refused, by its resets with the sequence number 0."""
         with suppress(OSError):
             while self._watcher and (packet := self._watcher.recv(80)):
-                port, _, sequence, _, _, flags = struct.unpack_from("!HHIIBB", packet, (packet[0] & 15) * 4)
-                if flags == _RESET_AND_ACK and not sequence and port != self._server_port:
+                port, _, sequence = struct.unpack_from("!HHI", packet, (packet[0] & 15) * 4)
+                if not sequence and port != self._server_port:
                     self._refused[socket.inet_ntoa(packet[12:16]), port] = None
 
     def _forward(self, listener: socket.socket, address: Address, connect: _Connect) -> None:
@@ -206,7 +222,9 @@ class ClosedNetwork:
 
 
 def _connect(fixed: Address | None, meant: Address) -> socket.socket:
-    return socket.create_connection(fixed or meant, _SECONDS)
+    address = fixed or meant
+    shortcut = _published.get(address)
+    return shortcut(address) if shortcut else socket.create_connection(address, _SECONDS)
 
 
 def _tunnel(proxy: Address, meant: Address) -> socket.socket:

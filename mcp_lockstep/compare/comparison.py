@@ -12,10 +12,10 @@ from mcp_lockstep.cases.playback import fill
 from mcp_lockstep.client.client import TOOLS
 from mcp_lockstep.compare.causes import CALL_NOW_FAILS, DiffCauses
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
-from mcp_lockstep.compare.exploration import Exploration, explore_alone, is_thrown_away, patience_for
+from mcp_lockstep.compare.exploration import Exploration, explore_alone, patience_for
 from mcp_lockstep.compare.requests import answered_alike
 from mcp_lockstep.compare.sampling import Pair
-from mcp_lockstep.compare.side import Side
+from mcp_lockstep.compare.side import Side, prepare_together
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
 from mcp_lockstep.contract.changes.entries import PROMPT_REMOVED, TOOL_REMOVED
@@ -33,7 +33,7 @@ from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.fakes.answers import FieldsInCode
 from mcp_lockstep.launch.forks import Libraries
-from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, summary
+from mcp_lockstep.launch.sandbox.policy import for_made_up_calls, is_thrown_away, summary
 from mcp_lockstep.lines.edits import Edits
 from mcp_lockstep.lines.own_code import OwnCode, own_code
 from mcp_lockstep.lines.probe import Line, Probe
@@ -127,6 +127,7 @@ class _Comparer:
         """The findings that come from no sequence, each under a key that is the same in every era."""
         self._explorations: dict[Era, Exploration] = {}
         self._reaches: dict[Era, Callable[[], ToolReach]] = {}
+        self._pair: Pair | None = None
         self._sides: list[Side] = []
         self._listed: set[str] = set()
         """The tools that either server lists in any era."""
@@ -164,6 +165,9 @@ class _Comparer:
             if era not in spoken and not settings.era
         )
         self._read_code(eras[0])
+        for survey, libraries in ((before, self._old_libraries), (after, self._edits.code.preloads)):
+            for era, shown in _usable(survey).items():
+                libraries.offers.setdefault(era, (shown.greeting, shown.listings[TOOLS].items))
         for era in eras:
             if era in _usable(after):
                 self._compare_in(era, spoken[era].contract, after.snapshots[era].contract)
@@ -238,41 +242,46 @@ class _Comparer:
         old, new, settings = self._old, self._new, self._settings
         self._causes.era = era
         open_pair = partial(self._opened, era, before, after)
-        with open_pair() as pair:
-            # The processes that list the tools then run the first sequence.
-            start = Explorer(old, before, before.by_key(), (), 0).start_of(None, "accept")
-            old_tools, new_tools = _tools_at(pair.old, start), _tools_at(pair.new, start)
-            former = _shared(_with_tools(before, old_tools), old, new, settings.config)
-            offered = _shared(_with_tools(after, new_tools), old, new, settings.config)
-            if not self._explorations:
-                _check_names({*former.by_key(), *offered.by_key(), *self._listed}, settings)
-            self._tools |= dict.fromkeys(offered.by_key())
-            contract = _read_only_on_both(self._without_removed(former, offered, era), offered)
-            allowed = _allowed((old, new), {*former.by_key(), *offered.by_key()}, settings)
-            explorer = Explorer(
-                old,
-                contract,
-                allowed,
-                self._next_cases(pair.new, contract),
-                settings.seed,
-                known=self._known,
-                patience=patience_for(settings.config),
-            )
-            explorer.focus, explorer.converses = settings.tools, old_tools is not None
-            edits = self._edits
-            explorer.aim = None if self._explorations else self._aim
-            # A change outside any handler, such as a middleware's, may show in any call.
-            explorer.ends_early = not (edits.is_opaque or settings.calls or (edits.edits and not edits.lines))
-            excuse = partial(_is_approved, offered, settings.approved)
-            confirmer = DifferenceConfirmer(pair, explorer, self._causes, self._tick, excuse)
-            confirmer.edits_in = self._edits_in if explorer.ends_early else None
-            first = next(iter(self._explorations.values()), None)
-            exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
-            self._explorations[era] = exploration
-            self._reaches[era] = explorer.reach
-            exploration.run(open_pair, hand_over=settings.hand_over and not first)
-            added = offered.by_key().keys() - former.by_key().keys() - self._added
-            self._call_added(pair.new, offered, allowed, added, converses=new_tools is not None)
+        if pair := self._pair:
+            for side in pair:
+                side.change_era(era, after if side is pair.new else before)
+        else:
+            pair = self._pair = self.stack.enter_context(open_pair())
+        # The processes that list the tools then run the first sequence.
+        start = Explorer(old, before, before.by_key(), (), 0).start_of(None, "accept")
+        prepare_together((pair.old, pair.new), start, "fork")
+        old_tools, new_tools = _tools_at(pair.old, start), _tools_at(pair.new, start)
+        former = _shared(_with_tools(before, old_tools), old, new, settings.config)
+        offered = _shared(_with_tools(after, new_tools), old, new, settings.config)
+        if not self._explorations:
+            _check_names({*former.by_key(), *offered.by_key(), *self._listed}, settings)
+        self._tools |= dict.fromkeys(offered.by_key())
+        contract = _read_only_on_both(self._without_removed(former, offered, era), offered)
+        allowed = _allowed((old, new), {*former.by_key(), *offered.by_key()}, settings)
+        explorer = Explorer(
+            old,
+            contract,
+            allowed,
+            self._next_cases(pair.new, contract),
+            settings.seed,
+            known=self._known,
+            patience=patience_for(settings.config),
+        )
+        explorer.focus, explorer.converses = settings.tools, old_tools is not None
+        edits = self._edits
+        explorer.aim = None if self._explorations else self._aim
+        # A change outside any handler, such as a middleware's, may show in any call.
+        explorer.ends_early = not (edits.is_opaque or settings.calls or (edits.edits and not edits.lines))
+        excuse = partial(_is_approved, offered, settings.approved)
+        confirmer = DifferenceConfirmer(pair, explorer, self._causes, self._tick, excuse)
+        confirmer.edits_in = self._edits_in if explorer.ends_early else None
+        first = next(iter(self._explorations.values()), None)
+        exploration = Exploration(confirmer, explorer, contract, self._budget(explorer), first)
+        self._explorations[era] = exploration
+        self._reaches[era] = explorer.reach
+        exploration.run(open_pair, hand_over=settings.hand_over and not first)
+        added = offered.by_key().keys() - former.by_key().keys() - self._added
+        self._call_added(pair.new, offered, allowed, added, converses=new_tools is not None)
 
     @contextmanager
     def _opened(self, era: Era, before: Contract, after: Contract) -> Iterator[Pair]:
@@ -286,6 +295,7 @@ class _Comparer:
                 caller = stack.enter_context(
                     calling(replace(server, restart=False), era, offered, config, transport, libraries)
                 )
+                stack.callback(caller.discard)
                 self._sides.append(Side(caller, probe, self._fields, restarts=server.restart))
                 return self._sides[-1]
 

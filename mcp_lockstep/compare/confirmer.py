@@ -13,7 +13,7 @@ from mcp_lockstep.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.compare.proof import calls_only, candidates
 from mcp_lockstep.compare.resets import LastingState
 from mcp_lockstep.compare.sampling import OpenPair, Pair, Suspect, SuspectTrial, TraitCounts
-from mcp_lockstep.compare.side import Restart, Status, Transcript
+from mcp_lockstep.compare.side import Restart, Status, Transcript, prepare_together
 from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.search.evidence import MOST_ATTEMPTS, Shrinker
 from mcp_lockstep.search.explorer import Explorer
@@ -126,6 +126,7 @@ class DifferenceConfirmer:
     ) -> list[StepDiff]:
         """The changes that are left after one more round on each side."""
         if len(runs.olds) > 1:
+            prepare_together((self.pair.new, self.pair.old_again), runs.sequence.start, restart)
             runs.news.append(self.run_on_new(runs.sequence, runs.olds[-1], restart=restart))
         runs.olds.append(self.pair.old_again.replay(runs.sequence, restart=restart))
         return list(filter(wanted, self._changes(runs)))
@@ -237,7 +238,7 @@ class DifferenceConfirmer:
             if runs.unsteady and not self.lasting and self._restart_from_now_on():
                 return None
             doubtful = [change for change in changes if is_open(change)]
-            if not doubtful or (len(runs.olds) > 1 and not any(map(self._in_noise, doubtful))):
+            if not doubtful or (len(runs.olds) > 1 and not any(map(self._varies, doubtful))):
                 break
             against_two += doubtful if len(runs.olds) == 2 else []
             changes = self.replayed(runs, lambda _: True)
@@ -312,9 +313,6 @@ class DifferenceConfirmer:
         parts = change.kind in ("fails", "succeeds") or change.asks_more_or_less
         return change.kind == "unanswered" or (parts and self._explorer.writes(step))
 
-    def _in_noise(self, change: StepDiff) -> bool:
-        return change.kind == "order" or self._varies(change)
-
     def _varies(self, change: StepDiff) -> bool:
         """Whether the old server has been seen to differ from itself in the change's place."""
         return any(
@@ -353,7 +351,7 @@ class DifferenceConfirmer:
         )
         rounds = 0
         while left and not runs.news[-1].steps[left[0].index].hung:
-            in_noise = self._in_noise(left[0])
+            in_noise = left[0].kind == "order" or self._varies(left[0])
             if (rounds := rounds + 1) > (_ROUNDS_IN_NOISE if in_noise else _ROUNDS if self._noise else 2):
                 break
             # A server may draw a value only once, as it starts.

@@ -12,12 +12,11 @@ from mcp_lockstep.compare.resets import LastingState, probe_reset
 from mcp_lockstep.compare.sampling import OpenPair
 from mcp_lockstep.compare.side import Side, Transcript
 from mcp_lockstep.config import Config
-from mcp_lockstep.config.servers import Server
 from mcp_lockstep.contract.model import Contract, is_read_only
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding
-from mcp_lockstep.launch.sandbox.policy import containment_of
+from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.search.aim import AimedWalk
 from mcp_lockstep.search.evidence import Shrinker, case_text, outcome_demand
@@ -56,20 +55,19 @@ class Exploration:
     ) -> None:
         """`first` is the exploration of the first era, which has found out how each side is reset."""
         self._confirmer, self._pair, self._explorer = confirmer, confirmer.pair, explorer
-        self._contract, self._calls = contract, calls
+        self._contract, self._calls, self._era = contract, calls, confirmer.pair.new.caller.era
         self.reached: set[str] = set()
         self._unreset: list[Side] = []
         self._probed: set[str] | None = None
         """The tools whose writes have been seen to be gone after a reset."""
         self.handed_over = HandedOver()
+        self._run_by_writes: set[Line] = set()
         if first:
             self._probed, self._unreset = first._probed, first._unreset
             confirmer.lasting = first._confirmer.lasting
             explorer.seeds = dict(first._explorer.seeds)
             for key in first._explorer.too_slow:
                 explorer.retire(*key)
-            for side, earlier in zip(self._pair, first._pair, strict=True):
-                side.resets_without_restart = earlier.resets_without_restart
 
     @property
     def progress(self) -> str:
@@ -97,7 +95,9 @@ class Exploration:
                 written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
         confirmer.settle_noise(open_pair)
         if hand_over and not self._unreset:
-            self.handed_over = hand_over_both_ways(confirmer, written)
+            self.handed_over = hand_over_both_ways(
+                confirmer, written, only_reads_changed=self._only_reads_changed()
+            )
 
     def left_out(self) -> Iterator[str]:
         confirmer = self._confirmer
@@ -125,7 +125,7 @@ class Exploration:
         """A tool that is slow for some arguments only is so on any machine, and is only named as left out."""
         new = self._pair.new.caller
         for kind, name in sorted(self._explorer.too_slow - self._explorer.quick):
-            where: dict[str, Any] = {kind: name, "server": new.server.name, "era": new.era}
+            where: dict[str, Any] = {kind: name, "server": new.server.name, "era": self._era}
             message = f"each call took over {patience_for(new.config).slow_call:g} s, so no more were made"
             yield COMPARE_OUT_OF_TIME.finding(message, **where)
 
@@ -145,7 +145,13 @@ class Exploration:
             new = self._confirmer.run_on_new(walk.sequence, old, traced=bool(aim))
         if aim:
             aim.note(walk, {index: seen.lines for index, seen in new.steps.items() if seen.lines})
+            self._run_by_writes.update(*(seen.lines for n, seen in new.steps.items() if n not in walk.reads))
         return old, new
+
+    def _only_reads_changed(self) -> bool:
+        """Whether all changes are in code that neither a write nor the server's start has run."""
+        aim, lines = self._explorer.aim, self._run_by_writes
+        return bool(aim and lines and aim.is_confined_outside(lines | self._pair.new.startup))
 
     def _probe(self, walk: Walk, old: Transcript, new: Transcript) -> None:
         """Test the reset after the first writes, and after each new tool's if restarts are being skipped."""
@@ -169,11 +175,7 @@ class Exploration:
         self._probed = {*(self._probed or ()), *writers}
         # What the whole walk has left behind shows in its first calls too.
         start = replace(walk.sequence, steps=walk.sequence.steps[: walk.opening + _PROBED_STEPS])
-        sides = [
-            (side, run)
-            for side, run in sides
-            if not (side.writes_outside and is_thrown_away(side.caller.server))
-        ]
+        sides = [(side, run) for side, run in sides if not (side.writes_outside and side.is_thrown_away)]
         self._unreset = [side for side, first in sides if not probe_reset(side, start, first, walk.opening)]
         pair.old_again.resets_without_restart = pair.old.resets_without_restart
         if self._unreset:
@@ -210,11 +212,6 @@ def _lost_call(side: Side, explorer: Explorer, sequence: Sequence) -> Iterator[F
         where: dict[str, Any] = {"server": side.caller.server.name, "era": side.caller.era, "tool": tool}
         rule = CALL_UNANSWERED if last.hung else CALL_CRASHED
         yield rule.finding(last.outcome.reason, evidence=evidence, **where)
-
-
-def is_thrown_away(server: Server) -> bool:
-    """Whether all of a server's state ends with its sandbox."""
-    return containment_of(server).row == 1 and not server.reset
 
 
 def _reached(walk: Walk, run: Transcript) -> set[str]:

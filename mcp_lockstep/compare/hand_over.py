@@ -10,7 +10,7 @@ from mcp_lockstep.compare.causes import APPROVE_BREAK, severity
 from mcp_lockstep.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.sampling import Pair
-from mcp_lockstep.compare.side import Side
+from mcp_lockstep.compare.side import Side, prepare_together
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents.walk import with_texts
 from mcp_lockstep.findings import Finding
@@ -72,10 +72,15 @@ class _CannotMigrate(Exception):
     """The message says why the data of the old server's services cannot be handed to the new."""
 
 
-def hand_over_both_ways(confirmer: DifferenceConfirmer, walks: Iterable[Walk]) -> HandedOver:
+def hand_over_both_ways(
+    confirmer: DifferenceConfirmer, walks: Iterable[Walk], *, only_reads_changed: bool
+) -> HandedOver:
     """Hand what each walk stores from the old side to the new, and back."""
-    directions = ((confirmer, STORED_STATE_MISREAD), (confirmer.backwards(), ROLLBACK_UNSAFE))
+    directions = [(confirmer, STORED_STATE_MISREAD), (confirmer.backwards(), ROLLBACK_UNSAFE)]
     server, result, count = confirmer.pair.new.caller.server, HandedOver(), 0
+    # Two databases cannot be told equal by their bytes, but they are if the same code has filled them.
+    if only_reads_changed and server.services and not _setup_commands(confirmer.pair.new):
+        directions.pop()
     try:
         _require_the_same_services(confirmer.pair.old.caller.server, server)
         for walk in walks:
@@ -89,8 +94,9 @@ def hand_over_both_ways(confirmer: DifferenceConfirmer, walks: Iterable[Walk]) -
     except _CannotMigrate as reason:
         result.notes.append(str(reason))
         return result
+    way = "in both directions" if directions[1:] else "to the new side, which writes as the old one does"
     result.notes.append(
-        f"Handed the stored {_noun(server)} of {count} sequences across, in both directions."
+        f"Handed the stored {_noun(server)} of {count} sequences across, {way}."
         if count
         else "No state was handed across: no call stored anything below {scratch}."
     )
@@ -135,7 +141,7 @@ def _hand_over(
         if (stored := _stored_by(pair.old, writes, reads) or stored) is None:
             break
         # Going back to the old release runs no setup: it meets the new schema.
-        if rule is STORED_STATE_MISREAD and stored.data:
+        if rule is STORED_STATE_MISREAD and stored.data and _setup_commands(pair.new):
             try:
                 stored = replace(stored, migrated=_services(pair.new).migrated(stored.data))
             except ServiceError as error:
@@ -164,7 +170,7 @@ def _writes_only(writes: Sequence, reads: list[Step]) -> Sequence:
 
 def _services(side: Side) -> Services:
     """The side's services, with no server connected to them."""
-    side.caller.disconnect()
+    side.caller.discard()
     return services_of(side.caller.server, side.caller.scratch)
 
 
@@ -179,6 +185,10 @@ def _on_data(pair: Pair, stored: _Stored) -> Iterator[None]:
 
 
 def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> _Stored | None:
+    others = replace(writes, steps=tuple(step for step in writes.steps if "scratch" not in names_used(step)))
+    # A stored path would be the scratch folder to this side alone, which no real upgrade meets.
+    # It can be replaced only in text.
+    writes = others if side.caller.server.services else writes
     run, scratch = side.replay(writes), side.caller.scratch
     values = {name: value for name, value in run.values.items() if name != "scratch"}
     side.caller.disconnect()  # It may write as it exits.
@@ -186,12 +196,9 @@ def _stored_by(side: Side, writes: Sequence, reads: list[Step]) -> _Stored | Non
     data = _services(side).store() if side.caller.server.services else {}
     if 0 not in run.steps or not (data or (files and FolderWatch(scratch).files() != run.steps[0].before)):
         return None
-    # A stored path would be the scratch folder to this side alone, which no real upgrade meets.
     files = with_texts(files, lambda text: text.replace(str(scratch), _ANOTHER_FOLDER))
-    may_hold_it = data or any(isinstance(own, bytes) and bytes(scratch) in own for own in files.values())
-    others = tuple(step for step in writes.steps if "scratch" not in names_used(step))
-    if may_hold_it and len(others) < len(writes.steps):
-        return _stored_by(side, replace(writes, steps=others), reads)
+    if writes != others and any(isinstance(own, bytes) and bytes(scratch) in own for own in files.values()):
+        return _stored_by(side, others, reads)
     steps = (replace(filled(s, values), captures=()) for s in reads if names_used(s) <= {"scratch", *values})
     return _Stored(writes, Sequence(replace(writes.start, files=files), tuple(steps)), data, data)
 
@@ -245,6 +252,7 @@ def _loss(confirmer: DifferenceConfirmer, stored: _Stored, reads: list[Step]) ->
         return _is_loss(change) and not any(_may_cause(known, change) for known in usual)
 
     def changes(sequence: Sequence) -> tuple[Runs, list[StepDiff]]:
+        prepare_together((confirmer.pair.old, confirmer.pair.new), sequence.start, "fork")
         old = confirmer.pair.old.replay(sequence, restart="fork")
         runs = Runs(sequence, [old], [confirmer.run_on_new(sequence, old, restart="fork")])
         return runs, confirmer.replayed(runs, is_news) if any(map(is_news, runs.changes())) else []

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -22,13 +22,16 @@ from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError
 from mcp_lockstep.cases.playback import StepRequest, fill
 from mcp_lockstep.checks.cases import CASE_FAILED, CASE_UNMATCHED, play, profile_for
 from mcp_lockstep.client.client import ClientProfile
-from mcp_lockstep.contract.model import Entry
+from mcp_lockstep.contract.model import Contract, Entry
 from mcp_lockstep.documents.walk import member, strings
 from mcp_lockstep.driver.caller import CALL_CRASHED, CALL_UNANSWERED, Caller, outcome_of
+from mcp_lockstep.eras import Era
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.git import repository_of
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.launch.fakes.answers import FieldsInCode, Variant
 from mcp_lockstep.launch.fakes.upstream import script_for
+from mcp_lockstep.launch.sandbox.policy import is_thrown_away
 from mcp_lockstep.lines.probe import Line, Probe
 from mcp_lockstep.search.evidence import DELETED, Files, FolderWatch, read_file
 from mcp_lockstep.search.sequence import Effects, Replay, Sequence, Start, succeeded
@@ -174,6 +177,8 @@ class Side:
         All sides take the same `fields`, so that the upstream gives them the same answers.
         """
         self.caller, self._probe, self._fields = caller, probe, fields
+        self.is_thrown_away = is_thrown_away(caller.server)
+        caller.awaits_exit = not self.is_thrown_away
         self.traces = False
         """Whether to ask the probe after each call, and not only after each sequence."""
         self.timeout = caller.config.timeout
@@ -196,6 +201,22 @@ class Side:
     def restarts(self) -> bool:
         """Whether fresh state takes a new process."""
         return not self.resets_without_restart or self.writes_outside
+
+    @property
+    def startup(self) -> set[Line]:
+        """The lines that ran outside the calls, if the server is traced."""
+        return self._probe.startup if self._probe else set()
+
+    def change_era(self, era: Era, contract: Contract) -> None:
+        self.caller.change_era(era, contract)
+        self._untouched = False
+
+    def prepare(self, start: Start, restart: Restart) -> None:
+        """Get ready for a sequence. If the server does not start, that sequence will say so."""
+        try:
+            self._begin(start, restart)
+        except ServerError:
+            self.caller.disconnect()
 
     def tools_at(self, start: Start) -> Mapping[str, Entry]:
         """The tools that the client of such a sequence is shown. Raises ServerError."""
@@ -304,3 +325,9 @@ class Side:
             hung=reply.silence is not None and not reply.closed,
             as_found=process.as_found if process else lambda _: None,
         )
+
+
+def prepare_together(sides: Collection[Side], start: Start, restart: Restart = "if needed") -> None:
+    """Start the servers side by side, if they share nothing. Their calls still take turns."""
+    if all(side.is_thrown_away and (side.restarts or restart != "if needed") for side in sides):
+        concurrently(lambda side: side.prepare(start, restart), set(sides))

@@ -196,8 +196,8 @@ class Caller:
         self._started_offer: object = None
         """The `offer` of the first process that was started. The first fork must make the same."""
         self._fork_is_proven = False
-        self._lingers = False
-        """Whether a process has kept running after its stdin closed."""
+        self.awaits_exit = True
+        """Whether `discard` lets a server end by itself. Off once one has kept running without its stdin."""
         self._files: Mapping[str, Any] = {}
         self._is_fresh = True
         """Whether no server has run since the state was made fresh."""
@@ -243,10 +243,16 @@ class Caller:
         if self.upstream:
             self.upstream.reset()
             self._scanned = 0
-        stop = self.disconnect if self._connections and self._connections.process else None
+        stop = self.discard if self._connections and self._connections.process else None
         freshen(self.server, self.scratch, files or {}, self.config.timeout, stop)
         self._is_fresh = not (self._connections and self._connections.process)
         self._sent.update(text for _, text in strings(files))
+
+    def change_era(self, era: Era, contract: Contract) -> None:
+        """Have the next process speak another era. The parent of the forks serves that too."""
+        self.discard()
+        self.era, self.contract, self.tools = era, contract, contract.by_key("tools")
+        self._started_offer, self._fork_is_proven = None, False
 
     def written(self) -> Mapping[str, FileEntry | None]:
         return self._connections.written() if self._connections else {}
@@ -341,11 +347,11 @@ class Caller:
         return replace(answer, faults=tuple(replace(fault, **subject) for fault in faults))
 
     def discard(self) -> None:
-        """End a server whose state is to be thrown away. Once one has outlived its stdin, none is awaited."""
+        """End a server whose state is to be thrown away."""
         began = time.monotonic()
         for client in self.connections.clients.values() if self.transport == "stdio" else ():
-            client.close(_LAST_LOOK_SECONDS if self._lingers else _GRACE_SECONDS)
-        self._lingers |= time.monotonic() - began >= _GRACE_SECONDS
+            client.close(_GRACE_SECONDS if self.awaits_exit else _LAST_LOOK_SECONDS)
+        self.awaits_exit &= time.monotonic() - began < _GRACE_SECONDS
         self.disconnect()
 
     def disconnect(self, *exception: Any) -> None:

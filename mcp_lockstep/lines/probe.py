@@ -60,9 +60,9 @@ class Probe(ExitStack):
         self._variables = {
             "PYTHONPATH": str(inside),
             "NODE_OPTIONS": f"--require {json.dumps(str(inside / 'probe.cjs'), ensure_ascii=False)}",
-            # V8 counts no blocks in code that comes from this cache.
-            "NODE_DISABLE_COMPILE_CACHE": "1",
         }
+        if self._files:  # V8 counts no blocks in code that comes from this cache.
+            self._variables["NODE_DISABLE_COMPILE_CACHE"] = "1"
         settings = {
             "address": self._address,
             "files": self._files,

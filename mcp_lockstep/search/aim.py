@@ -84,6 +84,13 @@ class Aim:
     def has_unreached(self) -> bool:
         return any(not target.hits and target.line not in self._in_new_code for target in self._targets)
 
+    def is_confined_outside(self, lines: set[Line]) -> bool:
+        """Whether every change is in a function, has been run by some call, and is not among these lines."""
+        edits = self._edits
+        in_functions = not edits.is_opaque and all(edit.statement.function for edit in edits.edits)
+        elsewhere = (target.hits and edits.distance(target.line, lines) != 0 for target in self._targets)
+        return bool(self._targets) and in_functions and all(elsewhere)
+
     def note(self, walk: Walk, lines: Mapping[int, frozenset[Line]]) -> None:
         """Take in the lines that each step of a walk ran."""
         while self._aimed_at:  # A walk that ends early leaves calls for another, but its start has a price.

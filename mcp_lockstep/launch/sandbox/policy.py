@@ -216,6 +216,11 @@ def containment_of(server: Server) -> Containment:
     return Containment(3 if server.calls == "written" else 2 if settings.connect else 1, walls)
 
 
+def is_thrown_away(server: Server) -> bool:
+    """Whether all of a server's state ends with its sandbox."""
+    return containment_of(server).row == 1 and not server.reset
+
+
 def summary(servers: Sequence[Server]) -> tuple[list[str], dict[str, Any]]:
     """Notes and JSON for a report: each server's row, and the connections that were refused so far.
 

@@ -4,6 +4,7 @@ The copy must resemble the working tree in all else: any difference between the 
 answer, and would be blamed on the change.
 """
 
+import itertools
 import json
 import os
 import re
@@ -32,7 +33,7 @@ from mcp_lockstep.driver.survey import survey_over
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.git import HOOK_VARIABLES, Base, commit_of, edited_files, git_answer, git_output
-from mcp_lockstep.launch.cleanup import temporary_folder
+from mcp_lockstep.launch.cleanup import first_free_folder
 from mcp_lockstep.launch.sandbox.policy import containment_of, for_made_up_calls
 from mcp_lockstep.rules import Rule
 from mcp_lockstep.toolchain.installs import (
@@ -108,7 +109,9 @@ class BaseTree:
 @contextmanager
 def base_tree(base: Base) -> Iterator[BaseTree]:
     """A temporary copy of the base. The working tree and its repository are only read."""
-    with temporary_folder("lockstep-base-") as parent:
+    # Node keeps compiled code by its path, so the same commit gets the same folder each time.
+    name = f"lockstep-base-{digest(str(base.repository), base.commit)[:8]}"
+    with first_free_folder(f"{name}-{number}" for number in itertools.count()) as parent:
         tree = BaseTree(base, parent / (base.repository.name or "base"))
         tree.folder.mkdir()
         base.extract_to(tree.folder)

@@ -6,6 +6,7 @@ The pipe closes however the run ends, and `reap.py` then removes whatever is sti
 
 import atexit
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -16,8 +17,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -188,17 +189,22 @@ def temporary_folder(prefix: str = "lockstep-", parent: Path | None = None) -> I
         yield path
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> AbstractContextManager[Path]:
     """The folder that `{scratch}` names. The space in its name finds servers that forget to quote a path.
 
     All such names have the same rare letters, so that a search for "2" or "a" cannot find one server's
     paths and miss another's.
     """
+    letters = ("".join(random.SystemRandom().sample("jqxz" * 3, k=12)) for _ in itertools.count())
+    return first_free_folder(f"lockstep scratch {own}" for own in letters)
+
+
+@contextmanager
+def first_free_folder(names: Iterable[str]) -> Iterator[Path]:
+    """A temporary folder with the first of these endless names that is not taken."""
     start_reaper()
-    while True:
-        letters = "".join(random.SystemRandom().sample("jqxz" * 3, k=12))
-        path = Path(tempfile.gettempdir()).resolve() / f"lockstep scratch {letters}"
+    for name in names:
+        path = Path(tempfile.gettempdir()).resolve() / name
         with contextlib.suppress(FileExistsError):
             path.mkdir(0o700)
             break

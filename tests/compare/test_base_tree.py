@@ -280,6 +280,16 @@ def test_a_file_that_cannot_be_written_at_the_base_is_one_message(repo, start):
         pass
 
 
+def test_a_base_gets_the_same_folder_each_time_but_never_one_in_use(repo, start):
+    start({})
+    base = find_base(repo, "main")
+    with base_tree(base) as first, base_tree(base) as beside:
+        assert first.folder != beside.folder
+        (first.folder / "left").touch()
+    with base_tree(base) as later:
+        assert (later.folder, (later.folder / "left").exists()) == (first.folder, False)
+
+
 def test_a_git_hook_keeps_its_index(repo, start, monkeypatch):
     start({})
     write(repo, {"README.md": "New"})

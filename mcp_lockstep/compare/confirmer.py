@@ -26,6 +26,8 @@ _ROUNDS_BEFORE_SHRINKING: Final = 3
 _ROUNDS: Final = 3
 _ROUNDS_IN_NOISE: Final = 8
 _MOST_DISMISSED: Final = 12
+# A server that reports its own load has no end of suspects, each at the end of a long sequence.
+_MOST_DISMISSED_CALLS: Final = 4000
 _MOST_TRIES: Final = 3
 _ATTEMPTS_WITH_RESTARTS: Final = 18
 _MOST_CANDIDATES: Final = 4
@@ -103,7 +105,7 @@ class DifferenceConfirmer:
 
     def settle_noise(self, open_pair: OpenPair) -> None:
         """After the last sequence, confirm changed shapes of noise, and what the new side does at random."""
-        dismissed = 0
+        dismissed: list[int] = []
         for suspect in self._traits.suspects(self._explorer.writes):
             change = suspect.change
             is_exact = change.trait is None
@@ -111,12 +113,13 @@ class DifferenceConfirmer:
                 continue
             trial = SuspectTrial(suspect, self._explorer, self._listed)
             self._tick(f"measuring how {change.subject[1]} varies")
-            if dismissed >= _MOST_DISMISSED:
+            before = sum(side.calls for side in self.pair)
+            if len(dismissed) >= _MOST_DISMISSED or sum(dismissed) >= _MOST_DISMISSED_CALLS:
                 self.unconfirmed.add(change.subject[1])
             elif trial.holds(self.pair, open_pair):
                 self.causes.add(self._sampled(trial))
             else:
-                dismissed += 1
+                dismissed.append(sum(side.calls for side in self.pair) - before)
                 is_noise = trial.is_on_both_sides or self._varies(change)
                 if (is_exact or change.area == "outcome") and not is_noise:
                     self.unconfirmed.add(change.subject[1])

@@ -145,11 +145,13 @@ class Exploration:
             new = self._confirmer.run_on_new(walk.sequence, old, traced=bool(aim))
         if aim:
             aim.note(walk, {index: seen.lines for index, seen in new.steps.items() if seen.lines})
-            self._run_by_writes.update(*(seen.lines for n, seen in new.steps.items() if n not in walk.reads))
+            for step, seen in ((walk.sequence.steps[index], seen) for index, seen in new.steps.items()):
+                maker = self._explorer.maker_of(step)
+                self._run_by_writes.update(() if maker and maker.operation.read_only else seen.lines)
         return old, new
 
     def _only_reads_changed(self) -> bool:
-        """Whether all changes are in code that neither a write nor the server's start has run."""
+        """Whether all changes are in code that only tools which are marked read-only have run."""
         aim, lines = self._explorer.aim, self._run_by_writes
         return bool(aim and lines and aim.is_confined_outside(lines | self._pair.new.startup))
 

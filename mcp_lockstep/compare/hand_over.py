@@ -98,7 +98,7 @@ def hand_over_both_ways(
     result.notes.append(
         f"Handed the stored {_noun(server)} of {count} sequences across, {way}."
         if count
-        else "No state was handed across: no call stored anything below {scratch}."
+        else "No state was handed across: no sequence both stored something and read it back."
     )
     if any(isinstance(service.setup, str) for service in server.services):
         result.notes.append(_ONLY_CREATES)
@@ -132,12 +132,14 @@ def _hand_over(
     """
     pair, sequence = confirmer.pair, walk.sequence
     confirmer.doing = "each side reads what the other stored"
-    # On state that stays as it is, a read that is repeated would show nothing new.
-    reads = list({repr(step): step for n, step in enumerate(sequence.steps) if n in walk.reads}.values())
+    # A read that is repeated shows nothing new. Its first call stays among the writes, since it may be one.
+    firsts = {repr(sequence.steps[n]): n for n in reversed(walk.reads)}.values()
+    reads, repeats = [sequence.steps[n] for n in sorted(firsts)], {*walk.reads} - {*firsts}
+    kept = [(n, step) for n, step in enumerate(sequence.steps) if n not in repeats]
     found, stored = None, None
     # Once the whole sequence has shown a loss, its first writes may show it with less data.
     for length in dict.fromkeys((len(sequence.steps), *walk.writes[:1])):
-        writes = _writes_only(replace(sequence, steps=sequence.steps[: length + 1]), reads)
+        writes = replace(sequence, steps=tuple(step for n, step in kept if n <= length))
         if (stored := _stored_by(pair.old, writes, reads) or stored) is None:
             break
         # Going back to the old release runs no setup: it meets the new schema.
@@ -146,7 +148,7 @@ def _hand_over(
                 stored = replace(stored, migrated=_services(pair.new).migrated(stored.data))
             except ServiceError as error:
                 _require_a_migration(pair, sequence, reads, result)
-                result.findings[:] = [_failed_migration(pair.new, error, writes)]
+                result.findings[:] = [_failed_migration(pair.new, error, _writes_only(writes, reads))]
                 continue
         # If both releases store the same bytes, going back meets only what the old one wrote itself.
         if (stored.reads in read and not stored.data) or not (loss := _loss(confirmer, stored, reads)):
@@ -156,7 +158,7 @@ def _hand_over(
         with _on_data(pair, stored):
             difference = confirmer.settle(*loss)
         if difference:
-            calls = _as_calls(stored, stored.reads.steps[loss[1].index])
+            calls = _as_calls(stored, _writes_only(stored.writes, reads), stored.reads.steps[loss[1].index])
             found = replace(difference, evidence=calls or difference.evidence)
     if found:
         context = _CONTEXTS[rule].format(_noun(pair.new.caller.server))
@@ -266,11 +268,11 @@ def _loss(confirmer: DifferenceConfirmer, stored: _Stored, reads: list[Step]) ->
     return (runs, min(found, key=severity)) if found else None
 
 
-def _as_calls(stored: _Stored, read: Step) -> str | None:
+def _as_calls(stored: _Stored, writes: Sequence, read: Step) -> str | None:
     """The evidence for state that no case can hold, such as a database: the calls that made it."""
     if not (stored.data or any(map(is_binary, stored.reads.start.files.values()))):
         return None
-    calls = replace(stored.writes, steps=(*stored.writes.steps, read))
+    calls = replace(writes, steps=(*writes.steps, read))
     return (
         "# The stored data are not text, so no case can hold them. To see it, make the last call on the\n"
         "# other server, with the data that the calls before it have left.\n"

@@ -183,6 +183,14 @@ class ArgumentMaker:
         self._used = kept | self._used
         return made
 
+    def with_free_names(self, refused: Arguments) -> Arguments | None:
+        """The call with a new name in place of each that another write has taken. None if it has none."""
+        made, writers, self._used = refused, self._memory.writers, {}
+        for place, text in strings(refused):
+            if writers.get(text, self.operation.name) != self.operation.name and not names_used(text):
+                made = replaced(made, place, vocabulary.plain_text("name", self._chance, numbered=True))
+        return dict(made) if made != refused and self.is_usable(made) else None
+
     def again(self, base: Arguments, *, is_foreign: bool = False) -> Arguments | None:
         """A call that worked, with other records for those that are gone or are of a `foreign` sequence."""
         if not is_foreign and not any(self._is_gone(name_at(at), value) for at, value in values(base)):

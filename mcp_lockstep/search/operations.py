@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from mcp_lockstep.cases.case import Step
 from mcp_lockstep.cases.matchers import show
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome
+from mcp_lockstep.cases.volatile import words_of
 from mcp_lockstep.contract.model import Contract
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.search.arguments import ArgumentMaker
@@ -84,6 +85,7 @@ if TYPE_CHECKING:
 
 _MOST_UNANSWERED: Final = 2
 _KEPT_REFUSALS: Final = 20
+_RARE_SHARE: Final = 0.15
 
 Key = tuple[str, str]
 """An operation's kind and name."""
@@ -111,6 +113,13 @@ class Operations:
             for operation in operations_of(contract, allowed)
         }
         self.tallies = {key: Tally() for key in self.makers}
+        told = Counter(word for maker in self.makers.values() for word in {*maker.operation.told})
+        rare = {word for word in told if told[word] <= _RARE_SHARE * len(self.makers) + 2 and word[3:]}
+        self.words = {
+            key: (*words_of(key[1]), *(word for word in maker.operation.told[1:] if word in rare))
+            for key, maker in self.makers.items()
+        }
+        """What each operation does, and then what it does that to."""
         self.calls = 0
         self.focus: Collection[str] = ()
         """The names of the tools that are called more often."""

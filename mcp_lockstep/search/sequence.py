@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from collections.abc import Sequence as Items
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Final, Literal
 from urllib.parse import quote
 
@@ -39,14 +40,20 @@ class Operation:
     about: str = ""
     read_only: bool = True
 
+    @cached_property
+    def told(self) -> tuple[str, ...]:
+        """For a name of one word, such as `hgetall`, the words of the sentence that says what it does."""
+        sentence = re.split(r"[.\n]", self.about.removeprefix(self.name).strip())[0]
+        return () if words_of(self.name)[1:] else words_of(sentence)
+
     @property
     def reads(self) -> bool:
         """Whether the operation seems only to read. This guess decides no more than when to call it."""
-        return self.read_only or not _READING.isdisjoint(words_of(self.name)[:2])
+        return self.read_only or not _READING.isdisjoint((*words_of(self.name), *self.told)[:2])
 
     @property
     def removes(self) -> bool:
-        return not self.reads and not _REMOVING.isdisjoint(words_of(self.name))
+        return not self.reads and not _REMOVING.isdisjoint((*words_of(self.name), *self.told[:1]))
 
     def step(self, arguments: Mapping[str, Any]) -> Step:
         if self.kind != "resource":

@@ -11,7 +11,7 @@ from typing import Final
 from mcp_lockstep.cases.case import Case, Step
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, ProtocolError, fields, text_of
 from mcp_lockstep.cases.playback import StepRequest
-from mcp_lockstep.cases.volatile import may_name_an_id, parsed_json, words_of
+from mcp_lockstep.cases.volatile import may_name_an_id, parsed_json
 from mcp_lockstep.documents.walk import strings, values, with_texts
 from mcp_lockstep.search import vocabulary
 from mcp_lockstep.search.arguments import ArgumentMaker
@@ -281,6 +281,9 @@ class Walk(Replay):
                 yield from self._advance(maker, arguments)
                 break
             yield from self._made(maker, arguments := maker.repaired(arguments))
+        is_unreached = not (self._operations.tallies[maker.key].succeeded or maker.operation.removes)
+        if arguments and is_unreached and not maker.operation.reads and maker in self._operations.callable():
+            yield from self._made(maker, arguments := maker.with_free_names(arguments))
         if self._succeeded and maker.operation.reads:
             following = maker.next_page(arguments or {})
             if following and self._pages[maker.key] < _MOST_FURTHER_PAGES:
@@ -294,11 +297,11 @@ class Walk(Replay):
 
     def _follow_up(self, writer: ArgumentMaker) -> Iterator[MadeCall]:
         """An operation that is not reached yet may need what the writer has made, as its name suggests."""
-        made, tallies = set(words_of(writer.operation.name)[1:]), self._operations.tallies
+        words, tallies = self._operations.words, self._operations.tallies
         waiting = [
             maker
             for maker in self._operations.callable()
-            if not tallies[maker.key].succeeded and made.intersection(words_of(maker.operation.name)[1:])
+            if not tallies[maker.key].succeeded and {*words[writer.key][1:]} & {*words[maker.key][1:]}
         ]
         if maker := min(waiting, key=lambda maker: self._followed_up[writer.key, maker.key], default=None):
             self._followed_up[writer.key, maker.key] += 1
@@ -327,11 +330,11 @@ class Walk(Replay):
 
     def _read_back(self, writer: ArgumentMaker, count: int) -> Iterator[MadeCall]:
         """Calls that may show what a write did: reads, and a save if the write left no file."""
-        operations, words = self._operations, set(words_of(writer.operation.name))
+        operations, words = self._operations, set(self._operations.words[writer.key])
         savers = () if writer.key in operations.storing else operations.storing
         makers = [maker for maker in operations.callable() if maker.operation.reads or maker.key in savers]
         weights = [
-            (1 + 2 * len(words.intersection(words_of(maker.operation.name))) + 3 * (maker.key in savers))
+            (1 + 2 * len(words.intersection(operations.words[maker.key])) + 3 * (maker.key in savers))
             * (1 if operations.tallies[maker.key].succeeded else 0.3)
             for maker in makers
         ]

@@ -112,18 +112,16 @@ def test_a_reversed_tie_break_is_a_change_of_order(repo, lockstep):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "rules", "way"),
+    ("old", "new", "way"),
     [
-        ("[text])", '[text + ""])', [], "in both directions"),
-        ("row[1]}", "str(row[1])}", [], "to the new side"),
+        ("[text])", '[text + ""])', "in both directions"),
+        ("row[1]}", "str(row[1])}", "to the new side"),
     ],
 )
-def test_the_way_back_is_left_out_only_if_no_write_has_changed(
-    old, new, rules, way, repo, lockstep, tmp_path
-):
+def test_the_way_back_is_left_out_only_if_no_write_has_changed(old, new, way, repo, lockstep, tmp_path):
     repo("old/schema.sql", old=(CREATE, TOOLS), new=(CREATE, TOOLS.replace(old, new)))
     result = lockstep("compare", "--hand-over", "--calls=30", "--format=json")
-    assert (result.rules, f"across, {way}" in result.out) == (rules, True)
+    assert (result.rules, f"across, {way}" in result.out) == ([], True)
 
 
 def test_a_changed_schema_file_is_not_taken_for_a_migration(tmp_path):

@@ -169,6 +169,27 @@ def test_ids_that_belong_together_travel_together():
     assert sum(together) > 0.6 * len(together) > 6
 
 
+def test_each_kind_of_key_gets_a_free_name_and_the_read_that_its_description_suggests():
+    kinds = [f"kind{letter}" for letter in "abcdefghijklmnop"]
+
+    def handle(state, name, arguments):
+        action, kind, key = name[:2], name[2:], arguments["key"]
+        if (state.setdefault(key, kind) if action == "xa" else state.get(key)) != kind:
+            raise Refused("Refused.")
+        return "Done."
+
+    def reached(is_told):
+        tools = [
+            tool(action + kind, f"{verb} a stored {kind if is_told else 'thing'}.", key=TEXT)
+            for kind in kinds
+            for action, verb in (("xa", "Make"), ("xb", "Get"))
+        ]
+        made = search(tools, handle, calls=240)
+        return sum(bool(accepted(made, f"xb{kind}")) for kind in kinds)
+
+    assert reached(is_told=True) >= 14 > 8 > reached(is_told=False)
+
+
 def test_a_command_gets_nothing_from_the_servers_texts():
     listed = tool("run", command={"type": "string", "description": "Such as 'reboot now'"})
     assert accepted(search([listed], only("reboot now", "Try 'reboot now'.")), "run") == []

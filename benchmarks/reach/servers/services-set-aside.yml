@@ -1,13 +1,5 @@
 # Servers on a database, on which the search is only scored. Do not read their mutants while you work on the search.
 # The reasons under `left_out` are model-labelled.
-redis-tools:
-  kind: databases
-  pypi: [redis-mcp-server==0.5.1]
-  args: [--url, "{services.db.url}"]
-  lockstep: {services: {db: {use: redis}}}
-  refusal: '\AError'
-  handlers: [src/tools/hash.py, src/tools/list.py, src/tools/set.py, src/tools/sorted_set.py]
-  mutants: 8
 aside-db:
   kind: databases
   pypi: [mongo-mcp==0.1.3]

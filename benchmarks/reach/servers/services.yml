@@ -13,3 +13,11 @@ postgres:
   lockstep: {services: {db: {use: postgresql, setup: "{lists}/../../tickets/schema.sql"}}}
   handlers: [build/tools/data.js]
   mutants: 8
+redis-tools:
+  kind: databases
+  pypi: [redis-mcp-server==0.5.1]
+  args: [--url, "{services.db.url}"]
+  lockstep: {services: {db: {use: redis}}}
+  refusal: '\AError'
+  handlers: [src/tools/hash.py, src/tools/list.py, src/tools/set.py, src/tools/sorted_set.py]
+  mutants: 8

@@ -214,6 +214,7 @@ _MONGODB: Final = Database(
     start=(
         *("mongod", "--dbpath={scratch}/data", "--port={port}", "--bind_ip={host}", "--auth", "--quiet"),
         *("--nounixsocket", "--wiredTigerCacheSizeGB=0.25"),
+        "--wiredTigerEngineConfigString=log=(file_max=2MB,prealloc=false)",  # Or each copy takes 200 MB.
     ),
     env={"MONGODB_URI": _MONGODB_URL},
     library="mongodb",

@@ -17,14 +17,14 @@ from pymongo import MongoClient, errors, uri_parser
 
 def logged_in(url: str) -> Any:
     """A new MongoDB lets anyone on its own machine make the first user."""
-    client: Any = MongoClient(url, document_class=RawBSONDocument)
     try:
-        client.admin.command("ping")
+        with MongoClient[Any](url) as trial:  # A client that was refused waits ten seconds to try again.
+            trial.admin.command("ping")
     except errors.OperationFailure:
         parts = uri_parser.parse_uri(url)
         with MongoClient[Any](*parts["nodelist"][0]) as first:
             first.admin.command("createUser", parts["username"], pwd=parts["password"], roles=["root"])
-    return client
+    return MongoClient(url, document_class=RawBSONDocument)
 
 
 def collections(client: Any) -> Iterator[tuple[Any, Any]]:

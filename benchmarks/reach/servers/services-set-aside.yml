@@ -1,11 +1,25 @@
 # Servers on a database, on which the search is only scored. Do not read their mutants while you work on the search.
 # The reasons under `left_out` are model-labelled.
-aside-db:
+aside-db-2:
   kind: databases
-  pypi: [mongo-mcp==0.1.3]
-  env: {MONGODB_URI: "{services.db.url}", MONGODB_DEFAULT_DB: "{services.db.database}"}
+  pypi: [vata-mcp==0.2.0]
+  env:
+    VATA_MONGODB_URI: "{services.db.url}"
+    VATA_MONGODB_DB: "{services.db.database}"
+    VATA_CLEAN_PASSWORD: some-password
   lockstep: {services: {db: {use: mongodb}}}
-  handlers: [mongo_mcp/tools/*_tools.py, "mongo_mcp/db.py:52-84", "mongo_mcp/utils/json_encoder.py:48-78"]
+  refusal: '\A\{\s*"error":'
+  handlers:  # Without the code that needs a language model.
+    - "vata_mcp/server.py:46-284"
+    - "vata_mcp/services/storage.py:57-218"
+    - "vata_mcp/services/category_service.py:26-261"
+    - "vata_mcp/services/decision_service.py:25-70"
+    - "vata_mcp/services/decision_service.py:103-142"
+    - "vata_mcp/services/decision_service.py:161-193"
+    - "vata_mcp/services/decision_service.py:217-242"
+    - "vata_mcp/services/ai_service.py:85-170"
+    - "vata_mcp/services/ai_service.py:189-222"
+    - "vata_mcp/services/ai_service.py:263-288"
   mutants: 8
   left_out:
-    mongo_mcp/tools/document_tools.py:97:18:boundary: a limit of 0 is the driver's default, and means no limit
+    vata_mcp/services/decision_service.py:59:45:arithmetic: scales all scores alike, and no answer shows a score

@@ -363,6 +363,8 @@ class ArgumentMaker:
             return self._scalar(slot, other_than)
         if kind not in ("object", "array"):
             return chance.random() < 0.5 if kind == "boolean" else None
+        if (selection := self._sources.selection(slot, self._chosen)) is not None:
+            return selection
         if row := self._sources.row(slot):
             return row
         if slot.pointer and chance.random() < 0.35 and (example := self._sources.example(slot)) is not None:
@@ -382,7 +384,7 @@ class ArgumentMaker:
             for name in schema["properties"]
             if name in schema["required"] or (self._room > 0 and chance.random() < optional)
         ]
-        if slot.pointer and not schema["properties"] and schema.get("additionalProperties") is not False:
+        if slot.is_open and schema.get("additionalProperties") is not False:
             keys = self._sources.field_names(slot)
             names = [key for rank, key in enumerate(keys[:12]) if chance.random() < 2.5 / (3 + rank)]
         return {

@@ -133,6 +133,8 @@ class Memory:
         """The captured values by name, and `scratch`."""
         self.writers: dict[Any, str] = {}
         """For each value that was sent, the first operation that wrote it."""
+        self.fields: set[str] = set()
+        """The names of the values that stood in an inner object of a write or of an answer, as in a record."""
         self.documents: list[str] = []
         """The whole texts of the last few files. A server is likely to accept what it has written."""
         self._seen: dict[Any, Known] = {}
@@ -165,6 +167,8 @@ class Memory:
         sent = list(self._sent(arguments))
         for own in sent if wrote else ():
             self.writers.setdefault(own.written, origin)
+        inner = (at for at, _ in islice(values(arguments), _MOST_PARTS) if wrote and at[1:])
+        self.fields.update(full_name(at) for at in inner if isinstance(at[-1], str))
         if wrote and self.gone:  # It may have made a record of that name.
             texts = {known.written for known in sent if known.written == known.value}
             self.gone = {gone for gone in self.gone if gone[1] not in texts}
@@ -182,6 +186,7 @@ class Memory:
                 by_value[repr(found.value)] = capture.name
             known = self._returned(found, known, by_value.get(repr(found.value)), origin)
             records.setdefault(found.record, []).extend([known] if known else [])
+            self.fields.update([found.name] if found.record else [])
         self._note_records(sent, records)
         return replace(step, captures=tuple(captures))
 

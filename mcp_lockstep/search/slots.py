@@ -14,6 +14,7 @@ ABSENT: Final = object()
 """The value of an optional place that a call leaves empty."""
 _MOST_SLOTS: Final = 200
 _ANY_TYPE: Final = ["string", "string", "integer", "number"]
+_ANY_FIELD: Final = {"type": [*_ANY_TYPE, "string", "string", "boolean", "array"]}
 _TYPE_NAMES: Final = {
     str: "string",
     int: "integer",
@@ -38,6 +39,11 @@ class Slot:
     @property
     def name(self) -> str:
         return name_at(self.pointer)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is an inner object whose schema names no fields."""
+        return bool(self.pointer) and self.schema["type"] == "object" and not self.schema["properties"]
 
     @property
     def general(self) -> tuple[str, ...]:
@@ -80,6 +86,7 @@ class Slots:
         schema = slot.schema
         if isinstance(key, str):
             own = schema["properties"].get(key, schema.get("additionalProperties"))
+            own = _ANY_FIELD if slot.is_open and value is ABSENT and own in (None, True, {}) else own
             return Slot((*slot.pointer, key), self._view(own, (key,), value))
         places = typed(schema, "prefixItems", list) or typed(schema, "items", list)
         view = self._view(places[key] if key < len(places) else schema.get("items"), (key,), value)

@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any, Final
 
 from mcp_lockstep.cases.playback import fill
-from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, words_of
+from mcp_lockstep.cases.volatile import looks_random, may_name_an_id, names_an_id, words_of
 from mcp_lockstep.documents.walk import member, values
 from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.search import hints, vocabulary
@@ -160,10 +160,23 @@ class ValueSources:
 
     def row(self, slot: Slot) -> dict[str, Any] | None:
         """Mostly a row of one of the tables, for an object whose schema names no fields."""
-        is_open = slot.pointer and slot.schema["type"] == "object" and not slot.schema["properties"]
-        if not (is_open and self._known.tables and self._chance.random() < 0.7):
+        if not (slot.is_open and self._known.tables and self._chance.random() < 0.7):
             return None
         return dict(self._chance.choice(self._known.tables).row)
+
+    def selection(self, slot: Slot, chosen: Sequence[str]) -> dict[str, Any] | None:
+        """For an open object that picks records: mostly one field of a stored record, or no field at all."""
+        chance, memory = self._chance, self._memory
+        if not (slot.is_open and vocabulary.is_search(slot.name) and chance.random() < 0.8):
+            return None
+        beside, id_fields = memory.beside(chosen), sorted(filter(names_an_id, memory.fields))
+        pairs = [(known.name, known) for known in beside if known.name in memory.fields]
+        # A write may call an id `inserted_id`, where the record says `_id`.
+        ids = [(name, known) for known in beside if names_used(known.written) for name in id_fields]
+        if not (pairs or ids) or chance.random() < 0.2:
+            return {}
+        name, known = chance.choice(chance.choice([kind for kind in (pairs, ids) if kind]))
+        return {name.rpartition(" ")[2]: known.written}
 
     def field_names(self, slot: Slot) -> list[str]:
         """Keys for an object whose schema names none."""

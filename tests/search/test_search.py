@@ -190,6 +190,26 @@ def test_each_kind_of_key_gets_a_free_name_and_the_read_that_its_description_sug
     assert reached(is_told=True) >= 14 > 8 > reached(is_told=False)
 
 
+def test_a_filter_of_any_shape_picks_records_by_a_field_and_by_their_id():
+    matched = set()
+
+    def handle(state, name, arguments):
+        records = state.setdefault("records", [])
+        if name == "insert_record":
+            records.append({**arguments["record"], "_id": f"7f3a{len(records)}c9e1"})
+            return {"inserted_id": records[-1]["_id"]}
+        found = [own for own in records if all(own.get(k) == v for k, v in arguments["filter"].items())]
+        matched.update(arguments["filter"] if found else ())
+        return found
+
+    anything = {"type": "object"}
+    made = search([tool("insert_record", record=anything), tool("find_records", filter=anything)], handle)
+    assert {"_id", "name"} <= matched
+    assert list in {
+        type(value) for own in accepted(made, "insert_record") for value in own["record"].values()
+    }
+
+
 def test_a_command_gets_nothing_from_the_servers_texts():
     listed = tool("run", command={"type": "string", "description": "Such as 'reboot now'"})
     assert accepted(search([listed], only("reboot now", "Try 'reboot now'.")), "run") == []

@@ -188,7 +188,7 @@ class ArgumentMaker:
         made, writers, self._used = refused, self._memory.writers, {}
         for place, text in strings(refused):
             if writers.get(text, self.operation.name) != self.operation.name and not names_used(text):
-                made = replaced(made, place, vocabulary.plain_text("name", self._chance, numbered=True))
+                made = replaced(made, (*place,), vocabulary.plain_text("name", self._chance, numbered=True))
         return dict(made) if made != refused and self.is_usable(made) else None
 
     def again(self, base: Arguments, *, is_foreign: bool = False) -> Arguments | None:

@@ -134,7 +134,7 @@ class Memory:
         self.writers: dict[Any, str] = {}
         """For each value that was sent, the first operation that wrote it."""
         self.fields: set[str] = set()
-        """The names of the values that stood in an inner object of a write or of an answer, as in a record."""
+        """The names of the values in the inner objects of writes and answers, as in records."""
         self.documents: list[str] = []
         """The whole texts of the last few files. A server is likely to accept what it has written."""
         self._seen: dict[Any, Known] = {}

@@ -186,9 +186,12 @@ class ArgumentMaker:
     def with_free_names(self, refused: Arguments) -> Arguments | None:
         """The call with a new name in place of each that another write has taken. None if it has none."""
         made, writers, self._used = refused, self._memory.writers, {}
-        for place, text in strings(refused):
-            if writers.get(text, self.operation.name) != self.operation.name and not names_used(text):
-                made = replaced(made, (*place,), vocabulary.plain_text("name", self._chance, numbered=True))
+        for slot, text in self._slots.of(refused):
+            writer = writers.get(text) if isinstance(text, str) and not names_used(text) else None
+            if writer not in (None, self.operation.name):
+                made = replaced(
+                    made, slot.pointer, vocabulary.plain_text("name", self._chance, numbered=True)
+                )
         return dict(made) if made != refused and self.is_usable(made) else None
 
     def again(self, base: Arguments, *, is_foreign: bool = False) -> Arguments | None:

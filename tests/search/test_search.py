@@ -190,6 +190,16 @@ def test_each_kind_of_key_gets_a_free_name_and_the_read_that_its_description_sug
     assert reached(is_told=True) >= 14 > 8 > reached(is_told=False)
 
 
+def test_a_written_text_that_is_also_the_name_of_an_argument_is_taken_for_no_key():
+    def handle(state, name, arguments):
+        if name == "move_note":
+            raise Refused("Refused.")
+        return "Done."
+
+    tools = [tool("add_note", text={"enum": ["title"]}), tool("move_note", title=TEXT)]
+    assert {key for name, arguments, _ in search(tools, handle) for key in arguments} == {"text", "title"}
+
+
 def test_a_filter_of_any_shape_picks_records_by_a_field_and_by_their_id():
     matched = set()
 

@@ -22,6 +22,7 @@ from mcp_lockstep.launch.state import environment
 ROOT: Final = Path(__file__).parents[1]
 TICKETS: Final = Path(__file__).with_name("tickets")
 RESETS: Final = 100
+ROUNDS: Final = 3
 TIE_BREAK: Final = "ORDER BY priority, id"
 STORES: Final = {"SQLite": "{scratch}/tickets.db", "PostgreSQL": "{services.db.url}"}
 
@@ -70,8 +71,9 @@ def compare_seconds(store: str) -> float:
 def main() -> None:
     resets = reset_seconds()
     print(f"reset: {statistics.median(resets):.3f} s in the median of {RESETS}, {max(resets):.3f} s at most")
-    on_sqlite, on_postgresql = map(compare_seconds, STORES)
-    print(f"PostgreSQL takes {on_postgresql / on_sqlite:.2f} times as long")
+    rounds = [[*map(compare_seconds, STORES)] for _ in range(ROUNDS)]
+    ratio = statistics.median(on_postgresql / on_sqlite for on_sqlite, on_postgresql in rounds)
+    print(f"PostgreSQL takes {ratio:.2f} times as long, in the median of {ROUNDS} rounds")
 
 
 if __name__ == "__main__":

@@ -78,9 +78,12 @@ def hand_over_both_ways(
     """Hand what each walk stores from the old side to the new, and back."""
     directions = [(confirmer, STORED_STATE_MISREAD), (confirmer.backwards(), ROLLBACK_UNSAFE)]
     server, result, count = confirmer.pair.new.caller.server, HandedOver(), 0
-    # Two databases cannot be told equal by their bytes, but they are if the same code has filled them.
-    if only_reads_changed and server.services and not _setup_commands(confirmer.pair.new):
-        directions.pop()
+    if only_reads_changed and not _setup_commands(confirmer.pair.new):
+        # Both store the same. With nothing in memory, each read so far was also one of stored state.
+        if all(side.declared_no_restart for side in confirmer.pair):
+            return HandedOver(["No state was handed across: only the code of read-only tools has changed."])
+        if server.services:  # Two databases cannot be told equal by their bytes.
+            directions.pop()
     try:
         _require_the_same_services(confirmer.pair.old.caller.server, server)
         for walk in walks:

@@ -266,6 +266,8 @@ class Side:
         except ServerError:
             return False
         finally:
+            if self._probe:  # Or its lines would count as those of the next start.
+                self._probe.take()
             caller.discard()
 
     def _begin(self, start: Start, restart: Restart) -> None:

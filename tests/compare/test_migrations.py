@@ -34,13 +34,13 @@ def once(change):
 def repo(tmp_path, in_tmp_path):
     """Declares a server for each (schema, tools), in a folder of its name."""
 
-    def write(setup=RUN_FILE, **sides):
+    def write(setup=RUN_FILE, restart=False, **sides):
         for name, (schema, tools) in sides.items():
             (tmp_path / name).mkdir()
             (tmp_path / name / "schema.sql").write_text(schema)
             (tmp_path / name / "tools.py").write_text(tools)
             shutil.copy(SMALL, tmp_path / name / "server.py")
-        server = {"command": [sys.executable, "server.py", "tools.py"], "restart": False}
+        server = {"command": [sys.executable, "server.py", "tools.py"], "restart": restart}
         server["env"] = {"DATABASE_URL": "{services.db.url}"}
         document = {"eras": ["legacy"], "services": {"db": {"use": "postgresql", "setup": setup}}}
         document["servers"] = {name: {**server, "cwd": name} for name in sides}
@@ -112,16 +112,17 @@ def test_a_reversed_tie_break_is_a_change_of_order(repo, lockstep):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "way"),
+    ("old", "new", "restart", "note"),
     [
-        ("[text])", '[text + ""])', "in both directions"),
-        ("row[1]}", "str(row[1])}", "to the new side"),
+        ("[text])", '[text + ""])', False, "across, in both directions"),
+        ("row[1]}", "str(row[1])}", True, "across, to the new side"),
+        ("row[1]}", "str(row[1])}", False, "only the code of read-only tools has changed"),
     ],
 )
-def test_the_way_back_is_left_out_only_if_no_write_has_changed(old, new, way, repo, lockstep, tmp_path):
-    repo("old/schema.sql", old=(CREATE, TOOLS), new=(CREATE, TOOLS.replace(old, new)))
+def test_a_hand_over_is_cut_short_only_if_no_write_has_changed(old, new, restart, note, repo, lockstep):
+    repo("old/schema.sql", restart, old=(CREATE, TOOLS), new=(CREATE, TOOLS.replace(old, new)))
     result = lockstep("compare", "--hand-over", "--calls=30", "--format=json")
-    assert (result.rules, f"across, {way}" in result.out) == ([], True)
+    assert (result.rules, note in result.out) == ([], True)
 
 
 def test_a_changed_schema_file_is_not_taken_for_a_migration(tmp_path):

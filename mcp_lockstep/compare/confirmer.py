@@ -27,7 +27,7 @@ _ROUNDS: Final = 3
 _ROUNDS_IN_NOISE: Final = 8
 _MOST_DISMISSED: Final = 12
 # A server that reports its own load has no end of suspects, each at the end of a long sequence.
-_MOST_DISMISSED_CALLS: Final = 4000
+_MOST_DISMISSED_CALLS: Final = 12_000
 _MOST_TRIES: Final = 3
 _ATTEMPTS_WITH_RESTARTS: Final = 18
 _MOST_CANDIDATES: Final = 4

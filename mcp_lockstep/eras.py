@@ -10,6 +10,8 @@ Era = Literal["legacy", "modern"]
 
 ERAS: Final[tuple[Era, ...]] = ("legacy", "modern")
 ERA_VARIABLE: Final = "MCP_PROTOCOL_ERA"
+EVERY_ERA_VARIABLE: Final = "MCP_LOCKSTEP_EVERY_ERA"
+"""test.sh sets this where the session of an era's cell runs in the other eras too."""
 
 # Newest first: a client offers the first.
 REVISIONS: Final[dict[Era, tuple[str, ...]]] = {
@@ -27,6 +29,11 @@ def requested_era() -> Era | None:
         if value == era:
             return era
     raise InputError(f"{ERA_VARIABLE} is {value!r}; it must be 'legacy' or 'modern'")
+
+
+def is_left_to_first_era(declared: Sequence[Era]) -> bool:
+    """Whether another cell of this run does what is needed in only one of a server's eras."""
+    return bool(os.environ.get(EVERY_ERA_VARIABLE)) and requested_era() in declared[1:]
 
 
 def selected_eras(declared: Sequence[Era]) -> tuple[Era, ...]:

@@ -10,7 +10,7 @@ from mcp_lockstep.driver import late_lists
 
 # What a CI runner, a git hook or the gate around these tests has set.
 _OUTER = ("CI", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "NO_COLOR", "TERM")
-_OUTER += ("MCP_LOCKSTEP_BASE", "MCP_LOCKSTEP_COMMAND", "MCP_PROTOCOL_ERA")
+_OUTER += ("MCP_LOCKSTEP_BASE", "MCP_LOCKSTEP_COMMAND", "MCP_LOCKSTEP_EVERY_ERA", "MCP_PROTOCOL_ERA")
 
 
 @pytest.fixture(autouse=True)

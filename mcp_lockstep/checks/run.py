@@ -19,7 +19,7 @@ from mcp_lockstep.contract.model import KEYS, Contract, Entry, refuse_unlisted, 
 from mcp_lockstep.driver.permission import allowed_tools, server_for
 from mcp_lockstep.driver.selection import Selection, ServerOptions
 from mcp_lockstep.driver.survey import Listings, Snapshot, Survey, survey_over, tested_note
-from mcp_lockstep.eras import ERAS, requested_era
+from mcp_lockstep.eras import ERAS, is_left_to_first_era, requested_era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding, Report
@@ -61,7 +61,8 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
     sequences: dict[str, tuple[Snapshot, SequenceCalls]] = {}
     for survey, first in runs if "generate" in plan.groups else ():
         cases = [c for c in plan.cases if can_run(c, survey.server, first.era, first.transport, plan.config)]
-        sequences.setdefault(survey.server.name, (first, SequenceCalls(cases)))
+        if not is_left_to_first_era(survey.server.eras):
+            sequences.setdefault(survey.server.name, (first, SequenceCalls(cases)))
 
     def call(run: Run) -> list[Finding]:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
@@ -71,12 +72,12 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
         now_doing(f"the cases on {where}")
         findings = check_cases(*subject, plan.cases, plan.config, transport)
         _tell_first(findings, plan)
-        if sequences:
+        if "generate" in plan.groups:
             now_doing(f"generated calls on {where}")
             generated = generated_calls.check_generated(*subject, plan.config, transport, own, findings)
             findings = distinct([*findings, *generated])
             _tell_first(findings, plan)
-        if sequences and transport == "http" and run[1].era == "modern":
+        if "generate" in plan.groups and transport == "http" and run[1].era == "modern":
             from mcp_lockstep.checks.generate.generated_calls import check_mirrored_arguments
 
             findings += check_mirrored_arguments(for_made_up_calls(server), contract, plan.config)
@@ -390,6 +391,8 @@ def _completed_groups(plan: Plan) -> Iterator[Group]:
     if "http" in _conditions(plan):
         yield from ("http", "auth")
     # Any call may be the one that provokes these, so all calls must have been made.
+    if "generate" in plan.groups and any(is_left_to_first_era(server.eras) for server in plan.servers):
+        return
     if (plan.cases and not plan.tagged) or not plan.config.cases.exists():
         yield "messages"
         if "generate" in plan.groups:

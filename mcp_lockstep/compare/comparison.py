@@ -15,6 +15,7 @@ from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.exploration import Exploration, explore_alone, patience_for
 from mcp_lockstep.compare.requests import answered_alike
 from mcp_lockstep.compare.sampling import Pair
+from mcp_lockstep.compare.server_files import foreign_folders
 from mcp_lockstep.compare.side import Side, prepare_together
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
@@ -232,7 +233,8 @@ class _Comparer:
         read = partial(own_code, era=era, config=settings.config, transport=settings.transport)
         sides = (self._old, self._new)
         old, new = concurrently(read, sides) if all(map(is_thrown_away, sides)) else map(read, sides)
-        self._edits, self._known = Edits(old, new), known_values(self._old, old)
+        self._edits = Edits(old, new, foreign_folders(self._new, settings.config))
+        self._known = known_values(self._old, old)
         self._old_libraries = old.preloads
         self._fields = FieldsInCode.of(self._known.literals.text, known_values(self._new, new).literals.text)
         if self._edits.edits:

@@ -13,7 +13,7 @@ from mcp_lockstep.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.compare.proof import calls_only, candidates
 from mcp_lockstep.compare.resets import LastingState
 from mcp_lockstep.compare.sampling import OpenPair, Pair, Suspect, SuspectTrial, TraitCounts
-from mcp_lockstep.compare.side import Restart, Status, Transcript, prepare_together
+from mcp_lockstep.compare.side import Restart, Side, Status, Transcript, on_each, prepare_together
 from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.search.evidence import MOST_ATTEMPTS, Shrinker
 from mcp_lockstep.search.explorer import Explorer
@@ -383,16 +383,11 @@ class DifferenceConfirmer:
 
     def _evidence(self, change: StepDiff, runs: Runs, most: int) -> str | None:
         """The first of so many cases that passes on the old server and fails on the new."""
-        tried = islice(candidates(change, runs), most)
-        old, new = self.pair.old, self.pair.new
-        return next(
-            (
-                candidate.text
-                for candidate in tried
-                if old.passes(candidate.case) and not new.passes(candidate.case)
-            ),
-            None,
-        )
+        sides = (self.pair.old, self.pair.new)
+        for candidate in islice(candidates(change, runs), most):
+            if on_each(sides, partial(Side.passes, case=candidate.case)) == [True, False]:
+                return candidate.text
+        return None
 
     def _restart_from_now_on(self) -> bool:
         """Stops keeping a process between sequences on a guess. False if none was kept."""

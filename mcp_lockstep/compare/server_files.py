@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.toolchain.installs import PYTHON_PROGRAM
 from mcp_lockstep.toolchain.newest_release import newest_release
@@ -163,3 +164,16 @@ def _imports(python: Path, server: Server, repository: Path) -> PythonImports | 
         return None  # Starting the server will say what is wrong with this Python.
     resolved = ([(server.cwd / path).resolve() for path in paths if path] for paths in lists)
     return PythonImports(version, Path(environment).resolve(), *resolved)
+
+
+def foreign_folders(server: Server, config: Config) -> list[Path]:
+    """What an installed project does not run or read: projects of another language, cases and approvals.
+
+    A project may depend on a neighbour in the same language, and on anything inside its own folder.
+    """
+    servers, own = config.servers.values(), server.cwd.resolve()
+    folders = [other.cwd for other in servers if other.install not in (None, server.install)]
+    for settings in map(config.for_server, servers):
+        folders += (settings.cases, settings.contract.with_name("approvals"))
+    resolved = (folder.resolve() for folder in folders if server.install)
+    return [folder for folder in resolved if not (folder.is_relative_to(own) or own.is_relative_to(folder))]

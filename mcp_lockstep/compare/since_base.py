@@ -23,6 +23,7 @@ from mcp_lockstep.compare.server_files import (
     ServerFiles,
     command_of,
     files_of,
+    foreign_folders,
     is_published,
 )
 from mcp_lockstep.config import Config, load_config
@@ -434,30 +435,17 @@ def _same_files(server: Server, files: Sequence[Path | str]) -> Finding:
 
 
 def untouched_servers(base: Base, config: Config) -> set[str]:
-    """The servers that no edit since the base reaches, as each edit is in a project of another language.
+    """The servers that no edit since the base reaches, as each edit is in one of their `foreign_folders`.
 
-    Nor do cases and approvals outside its folder reach an installed project. A published package changes only
-    with its entry in lockstep.yml.
+    A published package changes only with its entry in lockstep.yml.
     """
     edited = edited_files(base.repository, base.commit)
     files = [file for file in edited if not file.match("vendor/mcp_lockstep-*")]  # That is the gate itself.
-    settings = [config.for_server(server) for server in config.servers.values()]
-    gates_own = [folder for own in settings for folder in (own.cases, own.contract.with_name("approvals"))]
 
     def is_untouched(server: Server) -> bool:
         if is_published(server):
             return not _is_redeclared(base, config, server)
-        own = server.cwd.resolve()
-        # A project may depend on a neighbour in the same language.
-        others = (other for other in config.servers.values() if other.install not in (None, server.install))
-        projects = [
-            path.resolve() for path in (*(other.cwd for other in others), *gates_own) if server.install
-        ]
-        foreign = [
-            project
-            for project in projects
-            if not (project.is_relative_to(own) or own.is_relative_to(project))
-        ]
+        foreign = foreign_folders(server, config)
         return all(any(map(file.is_relative_to, foreign)) for file in files)
 
     return {name for name, server in config.servers.items() if is_untouched(server)}

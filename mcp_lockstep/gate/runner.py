@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Final
 
 from mcp_lockstep.config import FILE_NAME, load_config
+from mcp_lockstep.eras import EVERY_ERA_VARIABLE, requested_era
 from mcp_lockstep.gate import summary
 from mcp_lockstep.gate.cell import DEADLINE_SECONDS, GRACE_SECONDS
 from mcp_lockstep.gate.lost_edits import lost_edits_notice
@@ -153,6 +154,8 @@ def run_gate(
     cells = list_cells(order.sessions)
     if not order.matrix:
         cells = on_first_versions(cells, order.sessions or {cell.name for cell in cells})
+    is_whole = not requested_era() and {*order.sessions} <= {cell.name for cell in cells}
+    os.environ[EVERY_ERA_VARIABLE] = "1" if is_whole else ""
     config = load_config(root / FILE_NAME)
     untouched = {
         cell.name for cell in cells if not (changed is None or is_touched(cell.traits, changed, config))

@@ -4,8 +4,8 @@ inspector/test_servers.py runs these checks in a generated repo, and `mcp-lockst
 """
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final
@@ -19,6 +19,7 @@ from mcp_lockstep.eras import ERAS
 from mcp_lockstep.errors import InputError, LockstepError
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.inspector.cli import Exit, Inspector
+from mcp_lockstep.inspector.relay import Relay, relaying
 from mcp_lockstep.launch.cleanup import scratch_folder
 from mcp_lockstep.launch.endpoint import endpoint_of
 from mcp_lockstep.launch.state import turn
@@ -27,46 +28,76 @@ from mcp_lockstep.suites.backends import Backends
 from mcp_lockstep.suites.server_in_era import CaseRun, ServerInEra, sandboxing_of
 
 
-def check_handshake(cell: ServerInEra, inspector: Inspector) -> None:
-    with _on_fresh_state(cell, inspector) as (fresh, _):
-        cell.require_era([fresh.handshake().succeeded()["protocolVersion"]])
+class InspectedServer(ExitStack):
+    """The checks of one server in one era. They share a process, as long as that can have fresh state."""
 
+    def __init__(self, cell: ServerInEra, inspector: Inspector) -> None:
+        super().__init__()
+        self.cell, self._inspector = cell, inspector
+        self._relay: Relay | None = None
+        self._was_called = False
 
-def check_strict_list(cell: ServerInEra, inspector: Inspector) -> None:
-    contract = load_contract(cell.config.contract) if cell.config.contract.exists() else None
-    with _on_fresh_state(cell, inspector) as (fresh, _):
-        listed = fresh.list_tools()
-        if contract is None:
-            listed.succeeded()
-            return
-        if contract.pinned and listed.unportable and listed.unportable.isdisjoint(contract.pinned):
-            listed = replace(listed, exit=Exit.OK)  # A pin promises nothing about the other tools.
-        cell.require_contract(contract, {"tools": contract.shown_to_all(listed.succeeded()["tools"])})
+    def check_handshake(self) -> None:
+        # In a sandbox the engine starts each server. Elsewhere the Inspector does it once, as a host would.
+        with self._on_fresh_state(relayed=self.cell.sandbox != "none") as inspector:
+            self.cell.require_era([inspector.handshake().succeeded()["protocolVersion"]])
 
+    def check_strict_list(self) -> None:
+        cell = self.cell
+        contract = load_contract(cell.config.contract) if cell.config.contract.exists() else None
+        with self._on_fresh_state() as inspector:
+            listed = inspector.list_tools()
+            if contract is None:
+                listed.succeeded()
+                return
+            if contract.pinned and listed.unportable and listed.unportable.isdisjoint(contract.pinned):
+                listed = replace(listed, exit=Exit.OK)  # A pin promises nothing about the other tools.
+            cell.require_contract(contract, {"tools": contract.shown_to_all(listed.succeeded()["tools"])})
 
-def play_smoke_case(cell: ServerInEra, inspector: Inspector, case: Case) -> None:
-    with _on_fresh_state(cell, inspector, case) as (fresh, backends):
-        run = CaseRun(case, cell, backends)
-        while request := run.next_request():
-            if "error" in request.expect:
-                cause = "the Inspector does not report a protocol error's code"
-                raise InputError(request.report([f"{cause}; take the smoke tag off this case"]))
-            output = fresh.send(request)
-            try:
-                while not run.judge(output.outcome()):
-                    time.sleep(GLANCE_SECONDS)
-            except LockstepError as error:
-                raise LockstepError("\n  ".join([str(error), *output.logged()])) from None
+    def play_smoke_case(self, case: Case) -> None:
+        with self._on_fresh_state(case) as inspector:
+            run, self._was_called = CaseRun(case, self.cell, self._backends), True
+            while request := run.next_request():
+                if "error" in request.expect:
+                    cause = "the Inspector does not report a protocol error's code"
+                    raise InputError(request.report([f"{cause}; take the smoke tag off this case"]))
+                output = inspector.send(request)
+                try:
+                    while not run.judge(output.outcome()):
+                        time.sleep(GLANCE_SECONDS)
+                except LockstepError as error:
+                    raise LockstepError("\n  ".join([str(error), *output.logged()])) from None
 
+    def close(self) -> None:
+        self._relay, self._was_called = None, False
+        super().close()
 
-@contextmanager
-def _on_fresh_state(
-    cell: ServerInEra, inspector: Inspector, case: Case | None = None
-) -> Iterator[tuple[Inspector, Backends]]:
-    with Backends(cell.server_for(case), cell.config.timeout) as backends:
-        backends.freshen(case.files if case else {})
-        with inspector.starting(cell.server, backends, case) as fresh:
-            yield fresh, backends
+    @contextmanager
+    def _on_fresh_state(self, case: Case | None = None, *, relayed: bool = True) -> Iterator[Inspector]:
+        server, files = self.cell.server_for(case), case.files if case else {}
+        if not self._kept(server, files):
+            self.close()
+            self._backends = self.enter_context(Backends(server, self.cell.config.timeout))
+            self._backends.freshen(files)
+            self._calls = server.calls
+            if relayed and not server.url:
+                self._relay = self.enter_context(relaying(self._backends.server, self._backends.scratch))
+        inspector = self._inspector.on(self.cell.server, self._backends, self._relay)
+        try:
+            with inspector.showing_commands(seeded=bool(files), faked=bool(self._backends.upstream_url)):
+                yield inspector
+        except BaseException:
+            self.close()  # A server that is stuck would fail every later check too.
+            raise
+
+    def _kept(self, server: Server, files: Mapping[str, Any]) -> bool:
+        """Freshen the state under the running server. False if the server has to start again."""
+        if not (self._relay and self._relay.is_running and server.calls == self._calls):
+            return False
+        if not (self._was_called or files):
+            return True
+        has_more_state = server.restart or server.services or self._relay.has_written
+        return not has_more_state and self._backends.freshen(files)
 
 
 def stand_in_case(cell: ServerInEra) -> Case | None:
@@ -119,7 +150,8 @@ def inspect_servers(
             for era in (era for era in ERAS if (server.name, era) in spoken):
                 cell = ServerInEra(config.for_server(server), server, era, sandboxing_of(server))
                 inspector = Inspector(_target(server), era, home, config.timeout)
-                findings += _findings(cell, inspector, notes)
+                with InspectedServer(cell, inspector) as inspected:
+                    findings += _findings(inspected, notes)
     return findings, notes
 
 
@@ -130,22 +162,19 @@ def _target(server: Server) -> dict[str, Any]:
     return {"type": "sse" if server.sse else "http", "url": endpoint.url, "headers": dict(endpoint.headers)}
 
 
-def _findings(cell: ServerInEra, inspector: Inspector, notes: list[str]) -> Iterator[Finding]:
-    name = cell.server.name
+def _findings(inspected: InspectedServer, notes: list[str]) -> Iterator[Finding]:
+    cell, name = inspected.cell, inspected.cell.server.name
     tagged = [case for case in _applying(cell) if "smoke" in case.tags]
     cases = [case for case in tagged if _playable(cell, case)]
     stand_ins = list(filter(None, [stand_in_case(cell)]))
-    checks: list[tuple[str, str | None, Callable[[ServerInEra, Inspector], None]]] = [
-        ("handshake", None, check_handshake),
-        ("strict-list", None, check_strict_list),
-        *(
-            ("smoke", smoke_case.name, partial(play_smoke_case, case=smoke_case))
-            for smoke_case in cases + stand_ins
-        ),
+    checks: list[tuple[str, str | None, Callable[[], None]]] = [
+        ("handshake", None, inspected.check_handshake),
+        ("strict-list", None, inspected.check_strict_list),
+        *(("smoke", case.name, partial(inspected.play_smoke_case, case)) for case in cases + stand_ins),
     ]
     for path, case, check in checks:
         try:
-            check(cell, inspector)
+            check()
         except LockstepError as error:
             yield INSPECTOR_FAILED.finding(str(error), server=name, era=cell.era, path=path, case=case)
             if path == "handshake":

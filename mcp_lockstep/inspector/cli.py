@@ -14,7 +14,6 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
-from mcp_lockstep.cases.case import Case
 from mcp_lockstep.cases.outcomes import NoAnswer, Outcome, Result
 from mcp_lockstep.cases.playback import StepRequest
 from mcp_lockstep.config import Config
@@ -24,7 +23,7 @@ from mcp_lockstep.eras import ERAS, Era, requested_era
 from mcp_lockstep.errors import InputError, LockstepError, ServerError
 from mcp_lockstep.excerpts import log_excerpt, stderr_tail
 from mcp_lockstep.files import write_atomically
-from mcp_lockstep.inspector.relay import Relay, relaying
+from mcp_lockstep.inspector.relay import Relay
 from mcp_lockstep.launch.child import Child
 from mcp_lockstep.launch.cleanup import interrupt_on_termination, scratch_folder, temporary_folder
 from mcp_lockstep.launch.endpoint import launch, private_authorities
@@ -149,10 +148,10 @@ class InspectorOutput:
 
 @dataclass(frozen=True)
 class Inspector:
-    """Each call is a new process of the published CLI, which starts a stdio server for itself."""
+    """Each call is a new process of the published CLI."""
 
     target: Mapping[str, Any]
-    """A server at a URL. For a command it is empty, and `starting` fills it in."""
+    """A server at a URL. For a command it is empty, and `on` fills it in."""
     era: Era
     home: Path
     """An empty folder that stands in for the user's own settings and tokens."""
@@ -167,24 +166,16 @@ class Inspector:
     def folder(self) -> Path:
         return installed_inspector()[0]
 
-    @contextmanager
-    def starting(self, server: Server, backends: Backends, case: Case | None) -> Iterator["Inspector"]:
-        """Gives the Inspector for one check. The steps of a case share a server, behind the relay."""
-        inspector = replace(
-            self, server=None if server.url else server, scratch=backends.scratch, commands=[]
-        )
-        with ExitStack() as stack:
-            if case and len(case.steps) > 1 and not server.url:
-                relay = stack.enter_context(relaying(backends.server, backends.scratch))
-                target = {"command": "node", "args": [str(self.folder / "relay.mjs")], "env": relay.env}
-                inspector = replace(inspector, target=target, relay=relay)
-            elif not server.url:
-                launcher = stack.enter_context(Launcher(backends.server, backends.scratch))
-                inspector = replace(inspector, target=launcher.stdio_settings())
-            with inspector.showing_commands(
-                seeded=bool(case and case.files), faked=bool(backends.upstream_url)
-            ):
-                yield inspector
+    def on(self, server: Server, backends: Backends, relay: Relay | None) -> "Inspector":
+        """The Inspector for one check. It starts a stdio server itself, unless one runs behind the relay."""
+        if server.url:
+            return replace(self, scratch=backends.scratch, commands=[])
+        if relay:
+            pipe = ["-I", "-S", str(self.folder / "relay_pipe.py")]
+            target = {"command": sys.executable, "args": pipe, "env": relay.env}
+        else:
+            target = Launcher(backends.server, backends.scratch).stdio_settings()
+        return replace(self, target=target, server=server, scratch=backends.scratch, relay=relay, commands=[])
 
     @contextmanager
     def showing_commands(self, *, seeded: bool = False, faked: bool = False) -> Iterator[None]:

@@ -1,6 +1,6 @@
-"""Keeps a stdio server running through a case of several steps, though each step is a new Inspector process.
+"""Keeps a stdio server running from one call to the next, though each call is a new Inspector process.
 
-The Inspector starts inspector/relay.mjs as its server, and that connects here. The real server sees the
+The Inspector starts inspector/relay_pipe.py as its server, and that connects here. The real server sees the
 connections as one session: one handshake, and no request id twice.
 """
 
@@ -15,6 +15,7 @@ from typing import Any, Final
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.process import Process
+from mcp_lockstep.launch.sandbox.policy import is_thrown_away, refusal_advice
 
 _IDS_OF_A_CONNECTION: Final = 1_000_000
 _POLL_SECONDS: Final = 0.05
@@ -31,7 +32,7 @@ def relaying(server: Server, scratch: Path) -> Iterator["Relay"]:
         try:
             yield relay
         finally:
-            relay.close()
+            relay.close(0 if is_thrown_away(server) else _GRACE_SECONDS)
 
 
 class Relay:
@@ -53,15 +54,29 @@ class Relay:
         threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
         threading.Thread(target=self._read_server, daemon=True).start()
 
-    def take_log(self) -> str:
-        """What the server has written to stderr since the last time."""
-        new, self._logged = self._process.log_bytes - self._logged, self._process.log_bytes
-        return self._process.log().encode()[-new:].decode(errors="replace") if new else ""
+    @property
+    def is_running(self) -> bool:
+        return not self._ended.is_set()
 
-    def close(self) -> None:
+    @property
+    def has_written(self) -> bool:
+        """Whether the server has written outside {scratch}, which only a new sandbox undoes."""
+        return bool(self._process.sandbox and self._process.sandbox.layer.written())
+
+    def take_log(self) -> str:
+        """What the server has written to stderr since the last time, and what its sandbox has refused."""
+        process = self._process
+        if not self.is_running and process.wait(_GRACE_SECONDS):
+            process.finish()
+        new, self._logged = process.log_bytes - self._logged, process.log_bytes
+        log = process.log().encode()[-new:].decode(errors="replace") if new else ""
+        refused = process.sandbox and process.sandbox.refused()
+        return f"{log}{refusal_advice(refused)}\n" if refused else log
+
+    def close(self, grace: float) -> None:
         self._closed = True
         self._stdin.close()
-        self._process.wait(_GRACE_SECONDS)
+        self._process.wait(grace)
 
     def _accept(self, listener: socket.socket) -> None:
         listener.settimeout(_POLL_SECONDS)

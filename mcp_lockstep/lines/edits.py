@@ -56,7 +56,8 @@ class Edit:
 
 
 class Edits:
-    def __init__(self, old: OwnCode, new: OwnCode) -> None:
+    def __init__(self, old: OwnCode, new: OwnCode, foreign: Sequence[Path] = ()) -> None:
+        """What differs in the `foreign` folders of the new side's repository has no effect on the server."""
         self.code = new
         before, after = ({code.name_of(file): file for file in code.files} for code in (old, new))
         is_one_language = len({file.suffix for file in (*old.files, *new.files)}) == 1
@@ -65,7 +66,7 @@ class Edits:
         if before.keys().isdisjoint(after):  # These are two programs, and neither is an edit of the other.
             before = {}
         changed = _differing(before, after)
-        self.is_opaque = not (before and after) or _differs_elsewhere(old, new)
+        self.is_opaque = not (before and after) or _differs_elsewhere(old, new, foreign)
         """Whether something else differs too, whose effect no line shows: data, a dependency, an option."""
         built = {new.name_of(file) for file in new.built}
         if self.is_opaque or changed - built:  # Then that explains the difference in what was built.
@@ -315,7 +316,7 @@ def _differing(before: Mapping[str, Path], after: Mapping[str, Path]) -> set[str
     return (before.keys() | after.keys()) - same
 
 
-def _differs_elsewhere(old: OwnCode, new: OwnCode) -> bool:
+def _differs_elsewhere(old: OwnCode, new: OwnCode, foreign: Sequence[Path]) -> bool:
     if old.libraries != new.libraries or _settings(old) != _settings(new):
         return True
     sides = (old, new)
@@ -325,9 +326,8 @@ def _differs_elsewhere(old: OwnCode, new: OwnCode) -> bool:
     first, second = (repository_of(code.server.cwd) for code in sides)
     if not (first and second) or first == second:
         return False
-    return bool(
-        _differing(_others(old, first, files_below(first)), _others(new, second, files_below(second)))
-    )
+    names = _differing(_others(old, first, files_below(first)), _others(new, second, files_below(second)))
+    return not all(any(map((second / name).is_relative_to, foreign)) for name in names)
 
 
 def _others(code: OwnCode, root: Path, files: Iterable[Path]) -> dict[str, Path]:

@@ -129,16 +129,18 @@ def check_generated(
     with calling(with_heap_hook(server), era, contract, config, transport, libraries) as caller:
         findings, lone = _make_calls(caller, known, sequences)
         tour = sequences.tour if sequences else Calls(Start(), ())
-        more, settings = _check_session(caller, tour, lone) if lone or tour.steps else ([], None)
-    # A server's eras and transports share its handlers, so one of them is enough.
+        # A server's eras and transports share its handlers, so the run with the sequences stands for all.
+        more, settings = _check_session(caller, tour, lone, starts_again=bool(sequences))
     more += settings.findings() if settings and sequences and not server.url else ()
     return distinct([*findings, *more, *caller.findings])
 
 
 def _check_session(
-    caller: Caller, tour: Calls, lone: Sequence[Step]
+    caller: Caller, tour: Calls, lone: Sequence[Step], *, starts_again: bool
 ) -> tuple[list[Finding], OtherSettings | None]:
     """Make all the calls that work in one session, and look at the server after them and in later ones."""
+    if not (lone or tour.steps):
+        return [], None
     run = SequenceRun(caller, Replay(replace(tour, steps=())))
     at_start = new_children(caller)
     starters: dict[psutil.Process, Played] = {}
@@ -157,7 +159,7 @@ def _check_session(
         has_state = (any(caller.scratch.iterdir()) or caller.server.services) and not caller.written()
         findings += check_ending(caller, starters) if starters else ()
         caller.disconnect()
-        if has_state:
+        if has_state and starts_again:
             sessions.try_later_start()
     return [*findings, *sessions.findings()], settings
 

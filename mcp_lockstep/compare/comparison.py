@@ -149,7 +149,7 @@ class _Comparer:
 
     def run(self) -> None:
         old, new, settings, config = self._old, self._new, self._settings, self._settings.config
-        is_pinned = old.name in config.servers and config.contract.exists()
+        is_pinned = new.name in config.servers and config.contract.exists()
         declared = [era for era in old.eras if era in (new.eras or ERAS)]
         eras = [settings.era] if settings.era else declared
         now_doing(f"starting {old.name} and {new.name}")

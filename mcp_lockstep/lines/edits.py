@@ -332,7 +332,7 @@ def _differs_elsewhere(old: OwnCode, new: OwnCode, foreign: Sequence[Path]) -> b
 
 def _others(code: OwnCode, root: Path, files: Iterable[Path]) -> dict[str, Path]:
     """Those of the files that may matter, but for the server's own code and the sources of that."""
-    stems = {file.stem for file in code.files}
+    stems = {file.stem for file in code.files if file.suffix != ".py"}
     source = "".join(file.read_text("utf-8", "replace") for file in code.files)
 
     def is_served(name: str) -> bool:

@@ -32,6 +32,10 @@ def modern_fails(cell):
     say = f"print('said in {cell.era}' + chr(27) + '[2J')"
     cell.run(sys.executable, "-c", f"{say}; exit({cell.era == 'modern'})")
 
+@gate.session(None, over=["era"])
+def every_era(cell):
+    print("every era:", bool(os.environ["MCP_LOCKSTEP_EVERY_ERA"]))
+
 @gate.session(None)
 def forks(cell):
     cell.run("bash", "-c", "setsid sleep 600 & echo $! > child.tmp; mv child.tmp child.pid; wait")
@@ -71,6 +75,14 @@ def repo(template, tmp_path_factory):
     gate(repo, "vendor")  # Or the wheel would count as a change.
     commit(repo)
     return repo
+
+
+@pytest.mark.parametrize(
+    ("session", "era", "told"),
+    [("every_era", "", True), ("every_era", "modern", False), ("every_era(era='modern')", "", False)],
+)
+def test_a_cell_is_told_whether_the_other_eras_run_too(repo, session, era, told):
+    assert f"every era: {told}" in gate(repo, session, "--verbose", MCP_PROTOCOL_ERA=era)
 
 
 def cells(output):

@@ -156,7 +156,13 @@ def test_what_no_line_shows_makes_the_change_opaque(edited, settings, is_opaque)
 
 @pytest.mark.parametrize(
     ("beside", "is_opaque"),
-    [("schema.sql", True), ("README.md", False), ("vendor/mcp_lockstep-1.whl", False)],
+    [
+        ("schema.sql", True),
+        ("README.md", False),
+        ("vendor/mcp_lockstep-1.whl", False),
+        ("twin/main.ts", False),
+        ("helper/main.ts", True),
+    ],
 )
 def test_a_file_of_the_repository_counts_outside_the_project_too(tmp_path, beside, is_opaque):
     sides = []
@@ -165,10 +171,10 @@ def test_a_file_of_the_repository_counts_outside_the_project_too(tmp_path, besid
         project.mkdir(parents=True)
         git(project.parent, "init")
         (project / "main.py").touch()
-        (project.parent / "vendor").mkdir()
+        (project.parent / beside).parent.mkdir(exist_ok=True)
         (project.parent / beside).write_text(side)
         sides.append(OwnCode(Server(side, ("run",), project), project, [project / "main.py"]))
-    assert Edits(*sides).is_opaque == is_opaque
+    assert Edits(*sides, [tmp_path / "new/twin"]).is_opaque == is_opaque
 
 
 def test_a_server_in_another_language_is_no_edit_of_the_first(tmp_path):

@@ -33,7 +33,7 @@ def test_smoke_cases_tell_the_exits_apart(repo):
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 def test_the_steps_of_a_case_share_a_server_and_the_next_case_gets_a_fresh_one(repo, era):
-    repo.config["eras"] = [era]
+    repo.config["eras"], repo.server["restart"] = [era], True
     repo.cases = """
     - tags: [smoke]
       steps:
@@ -43,6 +43,20 @@ def test_the_steps_of_a_case_share_a_server_and_the_next_case_gets_a_fresh_one(r
     """
     run = repo.run("inspector", "-k", "test_smoke")
     assert (run.output, len(run.tests)) == ("", 2)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a shell")
+@pytest.mark.parametrize(("restart", "starts"), [(False, 1), (True, 2)])
+def test_the_checks_share_a_process_while_it_can_have_fresh_state(repo, restart, starts):
+    repo.server |= {"restart": restart, "command": ["sh", "-c", "echo >>starts; exec node notes.mjs"]}
+    repo.server["sandbox"] = False
+    repo.cases = """
+    - {tool: echo, tags: [smoke]}
+    - {tool: read, arguments: {file: a.txt}, files: {a.txt: seeded}, tags: [smoke], expect: {text: seeded}}
+    """
+    run = repo.run("inspector", "-k", "not handshake")
+    assert (run.output, len(run.tests)) == ("", 3)
+    assert (repo.folder / "server/starts").read_text() == "\n" * starts
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a shell")

@@ -238,7 +238,8 @@ class _Comparer:
         self._old_libraries = old.preloads
         self._fields = FieldsInCode.of(self._known.literals.text, known_values(self._new, new).literals.text)
         if self._edits.edits:
-            self._probe, self._aim = self.stack.enter_context(new.probe()), Aim(self._edits)
+            self._probe = self.stack.enter_context(new.probe())
+            self._aim = Aim(self._edits, self._probe.startup)
 
     def _compare_in(self, era: Era, before: Contract, after: Contract) -> None:
         old, new, settings = self._old, self._new, self._settings

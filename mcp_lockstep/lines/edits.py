@@ -174,7 +174,10 @@ class Edits:
             for statement, former in differences.items():
                 is_new = statement.function and former and former[0].kind == statement.kind
                 branches = [part for part in statement.branches if is_new and part not in differences]
-                uses = self._uses(statement, former)
+                # What a new file sets gets to the others only through an import, which is an edit itself.
+                uses = [
+                    use for use in self._uses(statement, former) if name in old or use.file == statement.file
+                ]
                 edit = Edit(statement, _first_change(statement, former), former, uses, branches)
                 self.edits.append(edit)
                 # A statement outside any function may register a handler that it holds.

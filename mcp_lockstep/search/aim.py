@@ -66,10 +66,11 @@ class _Target:
 class Aim:
     """The changed lines, and the calls that have run them or have come nearest."""
 
-    def __init__(self, edits: Edits) -> None:
-        self._edits = edits
+    def __init__(self, edits: Edits, startup: set[Line]) -> None:
+        """`startup` gets the lines that run outside the calls."""
+        self._edits, self._startup = edits, startup
         self._targets = [_Target(line) for line in edits.lines]
-        self._in_new_code = _lines_of_new_functions(edits)
+        self._in_new_functions, self._naming_new_handlers = _lines_of_new_code(edits)
         self._walks = 0
         self._aimed_at: list[_Target] = []
         self._lines_of: dict[Key, set[Line]] = {}
@@ -82,7 +83,7 @@ class Aim:
 
     @property
     def has_unreached(self) -> bool:
-        return any(not target.hits and target.line not in self._in_new_code for target in self._targets)
+        return any(not (target.hits or self._is_new_code(target)) for target in self._targets)
 
     def is_confined_outside(self, lines: set[Line]) -> bool:
         """Whether every change is in a function, has been run by some call, and is not among these lines."""
@@ -135,9 +136,15 @@ class Aim:
         enough = _ENOUGH_ONCE_FOUND if self.has_found else _ENOUGH
         # An old tool gets to a new function only through another changed line, which is a target itself.
         is_entered = target.distance is not None and target.distance < _ANOTHER_FUNCTION
-        if target.aimed >= _MOST_AIMED or (target.line in self._in_new_code and not is_entered):
+        if target.aimed >= _MOST_AIMED or (self._is_new_code(target) and not is_entered):
             return False
         return target.hits < enough // 2 or target.aimed < enough
+
+    def _is_new_code(self, target: _Target) -> bool:
+        """Whether the line is in a new function, or registers one as the server starts."""
+        line = target.line
+        registers = line in self._naming_new_handlers and self._edits.distance(line, self._startup) == 0
+        return registers or line in self._in_new_functions
 
 
 def _next_way(target: _Target, operations: Operations) -> _Way:
@@ -169,15 +176,16 @@ def _with_matches(literals: Sequence[Any]) -> Iterator[Any]:
         yield from (fitting(literal) if is_regex else None) or [literal]
 
 
-def _lines_of_new_functions(edits: Edits) -> set[Line]:
-    """The changed lines in functions that are new as a whole, and those that register such a function."""
+def _lines_of_new_code(edits: Edits) -> tuple[set[Line], set[Line]]:
+    """The lines in or around a wholly new function, and the added lines that name one with handlers in it."""
     changed = {edit.statement for edit in edits.edits}
     new = {part for part in changed if part.is_function and changed.issuperset(part.below())}
-    return {
-        edit.line
-        for edit in edits.edits
-        if edit.statement.function in new or not new.isdisjoint(edit.statement.children)
-    }
+    inside = (
+        e for e in edits.edits if e.statement.function in new or not new.isdisjoint(e.statement.children)
+    )
+    holders = {part.name for part in new if any(inner.is_function for inner in part.below())}
+    naming = (edit for edit in edits.edits if not edit.former and holders & edit.statement.names)
+    return {edit.line for edit in inside}, {edit.line for edit in naming}
 
 
 class AimedWalk(Walk):

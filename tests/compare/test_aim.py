@@ -61,13 +61,14 @@ def add_book(title=""):
         book.writestr("xl/sheet.xml", "<row><cell>1</cell></row>")
     return "Done."
 """
+BUILT = "def price(amount=0):\n    return 7\n\n\ndef _build():\n    return 1\n\n\n_build()\n"
 
 
 @pytest.fixture
 def compare_edit(compare, tmp_path):
-    def run(before, after):
-        assert TOOLS.count(before) == 1
-        for side, source in (("old", TOOLS), ("new", TOOLS.replace(before, after))):
+    def run(before, after, base=TOOLS):
+        assert base.count(before) == 1
+        for side, source in (("old", base), ("new", base.replace(before, after))):
             (tmp_path / side).mkdir()
             (tmp_path / side / "tools.py").write_text(source)
             server = Path(__file__).with_name("small_server.py").read_text("utf-8")
@@ -125,3 +126,15 @@ def test_a_change_inside_a_zip_file_has_a_case_that_proves_it(compare_edit):
     [finding] = compare_edit("<cell>1<", "<cell>2<").findings
     assert (finding["rule"], "book.xlsx/xl/sheet.xml" in finding["message"]) == ("effect-changed", True)
     assert "observe:" in finding["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("added", "is_short"),
+    [
+        ("def _register(tools):\n    tools['twice'] = lambda word='': word * 2\n", True),
+        ("def _register(tools):\n    tools['LIMIT'] = 3\n", False),
+    ],
+)
+def test_a_new_step_of_the_start_gets_a_long_search_unless_it_adds_a_handler(compare_edit, added, is_short):
+    result = compare_edit("def _build():\n", f"{added}\n\ndef _build():\n    _register({{}})\n", base=BUILT)
+    assert (calls_of(result) < FEWEST_CALLS) == is_short

@@ -116,6 +116,19 @@ def test_a_change_leads_to_the_lines_that_show_it(edited, change, lines):
     assert numbers(edited(*change)) == lines
 
 
+@pytest.mark.parametrize(("importing", "lines"), [("", []), ("from limits import LIMIT\n", [9])])
+def test_a_name_of_a_new_file_changes_another_only_through_an_import(tmp_path, importing, lines):
+    sides = []
+    for side, added in (("old", {}), ("new", {"limits.py": "LIMIT = 11\n"})):
+        texts = {"main.py": importing * bool(added) + SOURCES["py"], **added}
+        (tmp_path / side).mkdir()
+        for name, text in texts.items():
+            (tmp_path / side / name).write_text(text)
+        files = [tmp_path / side / name for name in texts]
+        sides.append(OwnCode(Server(side, ("run",), tmp_path), tmp_path / side, files))
+    assert numbers(Edits(*sides)) == lines
+
+
 def test_distance_grows_from_the_line_to_its_function_to_a_caller(edited):
     edits = edited("py", "min(", "max(")
     [target] = edits.lines

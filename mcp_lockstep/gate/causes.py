@@ -240,6 +240,10 @@ class FailureCause:
         return has_rule(self.finding) and group_of(self.finding) == "compare"
 
     @property
+    def is_a_case(self) -> bool:
+        return self.kind is FailureKind.SUITE_CASE or self.finding.rule == "case-failed"
+
+    @property
     def broken_tools(self) -> set[str | None]:
         """The tools whose calls can fail for this cause."""
         if self.kind is FailureKind.OUTLINE:
@@ -301,8 +305,7 @@ def _explains(root: FailureCause, other: FailureCause) -> bool:
     same_tool = bool(tool) and tool == root.finding.tool
     if not other.fails:
         return same_tool and (root.kind is FailureKind.FAULT or (root.is_from_compare and tool in broken))
-    is_a_case = other.kind is FailureKind.SUITE_CASE or other.finding.rule == "case-failed"
-    pins_the_answer = is_a_case and same_tool and root.is_from_compare
+    pins_the_answer = other.is_a_case and same_tool and root.is_from_compare
     # Calls with the old arguments no longer get as far as the handler.
     is_cut_off = other.finding.rule == "change-not-reached" and broken and root.finding.side == "input"
     if (
@@ -376,6 +379,8 @@ def _block(cause: FailureCause, order: Sequence[PlannedCell], advised: set[str])
         advised.add(fix)
     if along := _effects(cause):
         yield f"  along with it: {along}"
+    if cause.is_from_compare and any(effect.is_a_case for effect in cause.effects):
+        yield "  fix: Mend the server. Or approve the change, and have those cases expect the new answers."
     if cause.fails:
         yield f"  cells: {_cells([cell for cell in order if cell in cause.cells])}"
 

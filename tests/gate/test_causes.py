@@ -40,7 +40,8 @@ def test_a_break_in_behaviour_explains_warnings_about_its_own_tool(tool, count):
 def test_a_changed_answer_explains_the_failed_cases_of_its_own_tool(tool, count):
     case = found("case-failed", "error", tool, case="finds", rerun="again")
     assert len(headlines(case, found("result-changed", "review", "search"))) == count
-    assert "finds" in told(case, found("result-changed", "review", "search"))
+    said = told(case, found("result-changed", "review", "search"))
+    assert ("finds" in said, "have those cases expect the new answers" in said) == (True, count == 1)
 
 
 @pytest.mark.parametrize(("side", "count"), [("input", 1), ("output", 2)])

@@ -31,9 +31,9 @@ def requested_era() -> Era | None:
     raise InputError(f"{ERA_VARIABLE} is {value!r}; it must be 'legacy' or 'modern'")
 
 
-def is_left_to_first_era(declared: Sequence[Era]) -> bool:
-    """Whether another cell of this run does what is needed in only one of a server's eras."""
-    return bool(os.environ.get(EVERY_ERA_VARIABLE)) and requested_era() in declared[1:]
+def runs_beside_other_eras() -> bool:
+    """Whether this is one era's cell, in a run of test.sh that has those of the other eras too."""
+    return bool(os.environ.get(EVERY_ERA_VARIABLE) and requested_era())
 
 
 def selected_eras(declared: Sequence[Era]) -> tuple[Era, ...]:

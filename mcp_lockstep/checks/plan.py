@@ -69,6 +69,13 @@ class Plan:
     notes: Sequence[str] = ()
     approve_options: Sequence[str] = ()
     """What `approve` must be told to reach the same contract and server."""
+    beside_other_eras: bool = False
+    """Other runs of the same gate check the eras that this one leaves out."""
+
+    def makes_sequences(self, server: Server) -> bool:
+        """Of the runs of a gate, that of the server's first era does."""
+        is_later = self.beside_other_eras and server.eras and server.eras[0] not in self.eras[server.name]
+        return "generate" in self.groups and not is_later
 
     def in_focus(self, served: Contract) -> Contract:
         return narrowed(served, self.tools) if self.tools else served

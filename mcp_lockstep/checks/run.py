@@ -19,7 +19,7 @@ from mcp_lockstep.contract.model import KEYS, Contract, Entry, refuse_unlisted, 
 from mcp_lockstep.driver.permission import allowed_tools, server_for
 from mcp_lockstep.driver.selection import Selection, ServerOptions
 from mcp_lockstep.driver.survey import Listings, Snapshot, Survey, survey_over, tested_note
-from mcp_lockstep.eras import ERAS, is_left_to_first_era, requested_era
+from mcp_lockstep.eras import ERAS, requested_era
 from mcp_lockstep.errors import InputError, ServerError
 from mcp_lockstep.excerpts import some_of
 from mcp_lockstep.findings import Finding, Report
@@ -59,10 +59,9 @@ def call_tools(plan: Plan, runs: Sequence[Run], results: Results) -> None:
 
     # A server's eras and transports share its handlers, so its first run alone makes sequences.
     sequences: dict[str, tuple[Snapshot, SequenceCalls]] = {}
-    for survey, first in runs if "generate" in plan.groups else ():
+    for survey, first in (run for run in runs if plan.makes_sequences(run[0].server)):
         cases = [c for c in plan.cases if can_run(c, survey.server, first.era, first.transport, plan.config)]
-        if not is_left_to_first_era(survey.server.eras):
-            sequences.setdefault(survey.server.name, (first, SequenceCalls(cases)))
+        sequences.setdefault(survey.server.name, (first, SequenceCalls(cases)))
 
     def call(run: Run) -> list[Finding]:
         server, contract, transport = run[0].server, plan.in_focus(run[1].contract), run[1].transport
@@ -170,11 +169,13 @@ def _overlapped(call: Callable[[Run], list[Finding]], runs: Sequence[Run]) -> li
     return [finding for lane in found for finding in lane]
 
 
-def check(options: CheckOptions, selection: Selection) -> Report:
+def check(options: CheckOptions, selection: Selection, *, beside_other_eras: bool = False) -> Report:
     selection = selection.at_newest_releases() if options.newest else selection
     # All plans come first, so that a bad file is named before a slow install.
     plans = [(plan_of(options, part, tools), part) for part, tools in _parts(selection, options.tool)]
-    first, *others = (_run(plan, part, options) for plan, part in plans)
+    first, *others = (
+        _run(replace(plan, beside_other_eras=beside_other_eras), part, options) for plan, part in plans
+    )
     report = reduce(Report.joined, others, first)
     return replace(report, notes=(*selection.notes, *report.notes), verbose=options.verbose)
 
@@ -391,7 +392,7 @@ def _completed_groups(plan: Plan) -> Iterator[Group]:
     if "http" in _conditions(plan):
         yield from ("http", "auth")
     # Any call may be the one that provokes these, so all calls must have been made.
-    if "generate" in plan.groups and any(is_left_to_first_era(server.eras) for server in plan.servers):
+    if "generate" in plan.groups and not all(map(plan.makes_sequences, plan.servers)):
         return
     if (plan.cases and not plan.tagged) or not plan.config.cases.exists():
         yield "messages"

@@ -11,6 +11,7 @@ from mcp_lockstep.commands import add_format_option
 from mcp_lockstep.commands.options import add_server_options, add_tool_option, select_servers, typed
 from mcp_lockstep.contract.model import dumps
 from mcp_lockstep.documents.validate import suggestion
+from mcp_lockstep.eras import runs_beside_other_eras
 from mcp_lockstep.findings import Report
 from mcp_lockstep.reports import emit
 from mcp_lockstep.secrets import mask_passed
@@ -61,7 +62,10 @@ def configure_check(parser: argparse.ArgumentParser) -> None:
 
 
 def run_check(args: argparse.Namespace) -> int:
-    return emit(check(typed(CheckOptions, args), select_servers(args)), args.format, args.junit)
+    report = check(
+        typed(CheckOptions, args), select_servers(args), beside_other_eras=runs_beside_other_eras()
+    )
+    return emit(report, args.format, args.junit)
 
 
 def _groups(text: str) -> list[str]:

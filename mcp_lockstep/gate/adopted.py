@@ -162,7 +162,8 @@ def _checked(cell: PlannedCell, options: GateOptions, servers: ServerOptions) ->
     """`check`, and then the Inspector."""
     own = replace(servers, server=cell.traits.servers, era=cast(Era | None, cell.era))
     selection = _on_versions(own.select(), cell.python, cell.node)
-    report = check(CheckOptions(generate=options.generate), selection)
+    is_whole = not (options.cell or requested_era())
+    report = check(CheckOptions(generate=options.generate), selection, beside_other_eras=is_whole)
     if report.failed:
         return replace(report, left_out=(*report.left_out, "the Inspector, until `check` passes"))
     spoken = {(tested["server"], tested["era"]) for tested in report.data["tested"]}

@@ -1,4 +1,4 @@
-"""Under test.sh, as in one run of `check`, a server gets sequences of calls in its first era alone."""
+"""In a gate, as in one run of `check`, a server gets sequences of calls in its first era alone."""
 
 import json
 from pathlib import Path

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -41,3 +43,8 @@ class Outcome:
     @property
     def statuses(self):
         return [call["status"] for call in self.runs[0]["calls"]]
+
+
+def variant(*values):
+    """A further example for a rule that has a test. It is left to the `lengthy` session."""
+    return pytest.param(*values, marks=pytest.mark.lengthy)

@@ -7,7 +7,7 @@ from typing import Any, Final
 from mcp_lockstep.cases.outcomes import NoAnswer
 from mcp_lockstep.compare.causes import rule_for
 from mcp_lockstep.compare.confirmer import DifferenceConfirmer
-from mcp_lockstep.compare.hand_over import HandedOver, hand_over_both_ways
+from mcp_lockstep.compare.hand_over import HandedOver, hand_state_over
 from mcp_lockstep.compare.resets import LastingState, probe_reset
 from mcp_lockstep.compare.sampling import OpenPair
 from mcp_lockstep.compare.side import Side, Transcript
@@ -95,7 +95,7 @@ class Exploration:
                 written = sorted([*written, walk], key=_tools_writing, reverse=True)[:_HAND_OVERS]
         confirmer.settle_noise(open_pair)
         if hand_over and not self._unreset:
-            self.handed_over = hand_over_both_ways(
+            self.handed_over = hand_state_over(
                 confirmer, written, only_reads_changed=self._only_reads_changed()
             )
 

@@ -72,7 +72,7 @@ class _CannotMigrate(Exception):
     """The message says why the data of the old server's services cannot be handed to the new."""
 
 
-def hand_over_both_ways(
+def hand_state_over(
     confirmer: DifferenceConfirmer, walks: Iterable[Walk], *, only_reads_changed: bool
 ) -> HandedOver:
     """Hand what each walk stores from the old side to the new, and back."""

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 import yaml
+from outcomes import variant
 from repos import ROOT, all_passed, commit, documented, edited, gate, git, replace, run
 
 pytestmark = pytest.mark.slow
@@ -72,8 +73,8 @@ def test_two_runs_at_once_pass_install_nothing_and_change_no_file(repo):
             '"needle"',
             {"tests", "typescript", "inspector", "contract"},
         ),
-        (SEARCH_PY, "query", "needle", {"tests", "inspector", "contract"}),
-        (SEARCH_TS, "query", "needle", {"typescript", "inspector", "contract"}),
+        variant(SEARCH_PY, "query", "needle", {"tests", "inspector", "contract"}),
+        variant(SEARCH_TS, "query", "needle", {"typescript", "inspector", "contract"}),
     ],
     ids=["contract", "python", "typescript"],
 )

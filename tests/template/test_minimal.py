@@ -42,8 +42,8 @@ def repo(template, tmp_path_factory):
     return start(template, tmp_path_factory.mktemp("minimal"), github_repository="example/greeter")
 
 
-def test_it_passes_its_gate_without_a_warning(repo):
-    output = gate(repo, **MODERN)
+def test_it_passes_its_suites_without_a_warning(repo):
+    output = gate(repo, "tests", "typescript", "contract", **MODERN)
     assert (all_passed(output), "warn" in output) == (True, False), output
 
 

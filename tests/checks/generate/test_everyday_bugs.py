@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from outcomes import variant
 
 from mcp_lockstep.rules import all_rules
 
@@ -13,15 +14,10 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 SCRIPT = Path(__file__).with_name("tasks_server.py")
 
 
-def variant(*values):
-    """A further bug for a rule that has a test."""
-    return pytest.param(*values, marks=pytest.mark.lengthy)
-
-
 @pytest.fixture
 def check(lockstep):
     def run(words, *options, transport="stdio"):
-        command = [sys.executable, "-S", SCRIPT.name, *words.split()]
+        command = [sys.executable, SCRIPT.name, *words.split()]
         server = {"cwd": str(SCRIPT.parent), "env": {"STORE": "{scratch}/tasks.json"}}
         server |= {"command": command} if transport == "stdio" else {"http": {"command": command}}
         settings = {"eras": ["legacy"], "servers": {"tasks": server}, "limits": {"shutdown_seconds": 1}}

@@ -46,5 +46,5 @@ class Outcome:
 
 
 def variant(*values):
-    """A further example for a rule that has a test. It is left to the `lengthy` session."""
+    """A further example of something that has a test. It is left to the `lengthy` session."""
     return pytest.param(*values, marks=pytest.mark.lengthy)

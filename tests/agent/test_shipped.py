@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from agent.scripted import call, say
+from outcomes import variant
 
 from mcp_lockstep.agent.scenario import load_scenarios
 from mcp_lockstep.config import load_config
@@ -69,7 +70,9 @@ def on_the_example(lockstep, endpoint, tmp_path, monkeypatch):
     return lambda *flags: lockstep("agent", *model, f"--transcripts={tmp_path}", "--format=json", *flags)
 
 
-@pytest.mark.parametrize("where", ["--server=python --era=legacy", "--server=typescript --transport=http"])
+@pytest.mark.parametrize(
+    "where", [variant("--server=python --era=legacy"), "--server=typescript --transport=http"]
+)
 def test_each_passes_its_ideal_trajectory_and_fails_a_bad_one(on_the_example, endpoint, where):
     names = [scenario.name for scenario in load_scenarios(SCENARIOS)]
     assert sorted(names) == sorted(TRAJECTORIES)

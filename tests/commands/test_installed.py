@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from driver.library import SCRIPT
+from outcomes import variant
 
 from mcp_lockstep import documents
 from mcp_lockstep.adopt.workflow import scheduled_workflow_for, workflow_for
@@ -50,7 +51,7 @@ def from_git(source, repo):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("origin", [from_a_wheel, from_git])
+@pytest.mark.parametrize("origin", [from_a_wheel, variant(from_git)])
 def test_init_then_check_gates_a_repo(tmp_path, source, origin):
     repo = tmp_path / "their repo"
     repo.mkdir()

@@ -9,6 +9,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from outcomes import variant
 from repos import all_passed, commit, copy_template, gate, git, replace, run, source_files
 
 from mcp_lockstep.toolchain.toolbox import cache_folder
@@ -101,7 +102,7 @@ def test_a_public_url_leaves_the_repo_as_it_is_until_the_owner_asks_for_vendor(
     assert vendored(repo) == [wheel_of(template)]
 
 
-@pytest.mark.parametrize("kind", ["private URL", "SSH URL", "file URL", "relative path"])
+@pytest.mark.parametrize("kind", ["private URL", variant("SSH URL"), variant("file URL"), "relative path"])
 def test_a_source_that_ci_cannot_reach_gives_a_wheel_to_commit(template, host, tmp_path, kind):
     source, env = {
         "private URL": (f"{host}/private.git", WITH_LOGIN),

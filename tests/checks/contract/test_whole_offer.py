@@ -4,6 +4,7 @@ import json
 
 import pytest
 from checks.contract.builders import CONTRACT, serve, tool, write, write_config
+from outcomes import variant
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
@@ -42,10 +43,12 @@ def test_the_offer_is_written_and_holds(check, lockstep):
     ("changes", "rule", "level"),
     [
         ({"capabilities": {**CAPABILITIES, "logging": None}}, "capability-lost", "breaking"),
-        ({"capabilities": {**CAPABILITIES, "tools": {"listChanged": False}}}, "capability-lost", "breaking"),
+        variant(
+            {"capabilities": {**CAPABILITIES, "tools": {"listChanged": False}}}, "capability-lost", "breaking"
+        ),
         ({"modern": {"capabilities": {**CAPABILITIES, "tools": {}}}}, "capability-lost", "breaking"),
         ({"instructions": "Delete first."}, "instructions-changed", "review"),
-        ({"instructions": ""}, "instructions-changed", "review"),
+        variant({"instructions": ""}, "instructions-changed", "review"),
         ({"hidden": {"roots": [tool("pick")]}}, "tool-removed", "breaking"),
         (
             {"hidden": {"sampling": [tool("pick")], "com.example/x": [tool("special")]}},

@@ -1,6 +1,7 @@
 """Each fault around a running call gives its one finding, and its correct twin gives none."""
 
 import pytest
+from outcomes import variant
 
 from mcp_lockstep.checks.generate import sequence_calls
 
@@ -21,9 +22,9 @@ def generate(lockstep, planted, monkeypatch):
     [
         ("DiesWhenCancelled", "legacy", "cancellation-fatal", "error"),
         ("DiesWhenACancelledCallReturns", "modern", "cancellation-fatal", "error"),
-        ("DiesOnALateCancellation", "legacy", "cancellation-fatal", "error"),
+        variant("DiesOnALateCancellation", "legacy", "cancellation-fatal", "error"),
         ("Blocks", "legacy", "call-blocks-server", "warning"),
-        ("Blocks", "modern", "call-blocks-server", "warning"),
+        variant("Blocks", "modern", "call-blocks-server", "warning"),
         ("DiesOfParallelCalls", "legacy", "parallel-call-lost", "error"),
         ("MixesUpParallelCalls", "modern", "parallel-call-lost", "error"),
         ("RefusesParallelCalls", "legacy", "parallel-call-refused", "warning"),

@@ -10,6 +10,7 @@ import anyio
 import pytest
 from driver.oracle import python_client
 from driver.oracle.answers import ANSWERS
+from outcomes import variant
 from repos import ROOT
 
 from mcp_lockstep.config import Config, Limits, load_config
@@ -64,7 +65,7 @@ def errors_of_the_gate(command, answers, era):
 
 
 @pytest.mark.filterwarnings("ignore:The metaschema specified", "ignore::FutureWarning")
-@pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.parametrize("era", [variant("legacy"), "modern"])
 def test_the_gate_agrees_with_the_official_clients(era, command, typescript_refusals):
     answers = [each for each in ANSWERS if era in each["eras"]]
     python = anyio.run(python_client.refusals, command, answers, era)

@@ -13,7 +13,8 @@ from mcp_lockstep.compare.changes import Runs, Signature, StepDiff
 from mcp_lockstep.compare.proof import calls_only, candidates
 from mcp_lockstep.compare.resets import LastingState
 from mcp_lockstep.compare.sampling import OpenPair, Pair, Suspect, SuspectTrial, TraitCounts
-from mcp_lockstep.compare.side import Restart, Side, Status, Transcript, on_each, prepare_together
+from mcp_lockstep.compare.side import Restart, Side, Status, Transcript, prepare_together
+from mcp_lockstep.launch.child import concurrently
 from mcp_lockstep.lines.probe import Line
 from mcp_lockstep.search.evidence import MOST_ATTEMPTS, Shrinker
 from mcp_lockstep.search.explorer import Explorer
@@ -384,8 +385,11 @@ class DifferenceConfirmer:
     def _evidence(self, change: StepDiff, runs: Runs, most: int) -> str | None:
         """The first of so many cases that passes on the old server and fails on the new."""
         sides = (self.pair.old, self.pair.new)
+        # Servers that may share state take turns, and the new one is spared a case that fails on the old.
+        run = concurrently if all(side.is_thrown_away for side in sides) else map
         for candidate in islice(candidates(change, runs), most):
-            if on_each(sides, partial(Side.passes, case=candidate.case)) == [True, False]:
+            passes = iter(run(partial(Side.passes, case=candidate.case), sides))
+            if next(passes) and not next(passes):
                 return candidate.text
         return None
 

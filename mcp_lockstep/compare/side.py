@@ -333,8 +333,3 @@ def prepare_together(sides: Collection[Side], start: Start, restart: Restart = "
     """Start the servers side by side, if they share nothing. Their calls still take turns."""
     if all(side.is_thrown_away and (side.restarts or restart != "if needed") for side in sides):
         concurrently(lambda side: side.prepare(start, restart), set(sides))
-
-
-def on_each(sides: Collection[Side], action: Callable[[Side], bool]) -> list[bool]:
-    """Side by side if the servers share nothing, and otherwise in turn."""
-    return list((concurrently if all(side.is_thrown_away for side in sides) else map)(action, sides))

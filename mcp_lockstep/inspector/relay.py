@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.launch.process import Process
-from mcp_lockstep.launch.sandbox.policy import is_thrown_away, refusal_advice
+from mcp_lockstep.launch.sandbox.policy import refusal_advice
 
 _IDS_OF_A_CONNECTION: Final = 1_000_000
 _POLL_SECONDS: Final = 0.05
@@ -32,7 +32,7 @@ def relaying(server: Server, scratch: Path) -> Iterator["Relay"]:
         try:
             yield relay
         finally:
-            relay.close(0 if is_thrown_away(server) else _GRACE_SECONDS)
+            relay.close()
 
 
 class Relay:
@@ -73,10 +73,10 @@ class Relay:
         refused = process.sandbox and process.sandbox.refused()
         return f"{log}{refusal_advice(refused)}\n" if refused else log
 
-    def close(self, grace: float) -> None:
+    def close(self) -> None:
         self._closed = True
         self._stdin.close()
-        self._process.wait(grace)
+        self._process.wait(_GRACE_SECONDS)
 
     def _accept(self, listener: socket.socket) -> None:
         listener.settimeout(_POLL_SECONDS)

@@ -42,6 +42,7 @@ from mcp_lockstep.toolchain.installs import (
     PYTHON_PROGRAM,
     build_line,
     copy_install,
+    local_packages,
     on_version,
     prepared,
     read_toml,
@@ -242,6 +243,12 @@ def _server_at(
     # This comes before the base's build, which would replace an installed copy.
     if same_command and not today.install and not todays_files.come_from(repository):
         return _same_files(today, todays_files.code or [shlex.join(command_of(today))])
+    for package in local_packages(todays_files.python.environment) if todays_files.python else ():
+        for copy, source in package.outdated() if package.folder.is_relative_to(repository) else ():
+            message = (
+                f"the branch would run {copy}, which was installed before the last edit of {display(source)}"
+            )
+            return SAME_FILES.finding(message, server=today.name)
     # A cell of the gate gives the server a runtime, through its variables and its program.
     added = {name: value for name, value in today.env.items() if value != declared.env.get(name)}
     old = replace(

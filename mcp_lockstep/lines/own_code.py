@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any, Final
 
@@ -38,9 +39,13 @@ _INSTALLED: Final = re.compile(
 )
 _PART_OF_PYTHON: Final = re.compile(r".*/(?:lib(?:64)?/(?:python|pypy)3[.\dt]*|Lib)/.*|.*/sitecustomize\.py")
 # These start or carry a server, and are never one themselves.
-_RUNNERS: Final = re.compile(
-    r"(?:mcp|fastmcp|uvicorn|gunicorn|hypercorn|pipx|poetry|pdm|hatch|pipenv|tsx|ts-node|jiti|esbuild"
-    r"|dotenv|dotenv-cli|cross-env|sdk|server|zod)(?:\.py)?"
+_PYTHON_RUNNERS: Final = (
+    *("mcp", "fastmcp", "uvicorn", "gunicorn", "hypercorn", "pipx", "poetry", "pdm", "hatch", "pipenv"),
+    "dotenv",
+)
+_NODE_RUNNERS: Final = (
+    *("tsx", "ts-node", "jiti", "esbuild", "dotenv", "dotenv-cli", "cross-env", "zod", "fastmcp"),
+    *("@modelcontextprotocol/sdk", "@modelcontextprotocol/server"),
 )
 _NODE_PROGRAMS: Final = frozenset(("node", "npx", "npm", "tsx", "bun", "bunx", "deno"))
 # esbuild, Bun and Rolldown start each module of a bundle with a comment that gives its path.
@@ -159,12 +164,13 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
     """The own files are those outside any library, or else those of the first package that was loaded."""
     packages = {file: package for file in loaded if (package := _package_of(file))}
     own = [file for file in loaded if file not in packages and not _is_part_of_runtime(file)]
-    first = next((file for file, package in packages.items() if not _is_runner(file, package)), None)
+    distributions = _distributions_in({site for file, site in packages.items() if file.suffix == ".py"})
+    first = _first_beyond_runners(packages, distributions)
     shipped: list[Path] = []
     apart: list[Path] = []
     if first and _is_only_a_launcher(own, packages):
         root = packages[first]
-        shipped = _shipped_with(first, root) if first.suffix == ".py" else []
+        shipped = _shipped_with(first, root, distributions) if first.suffix == ".py" else []
         own = [file for file in packages if (file in shipped if shipped else packages[file] == root)]
     elif own:
         root = _project_of(own)
@@ -178,7 +184,9 @@ def _sorted_out(server: Server, loaded: Sequence[Path], maps: Mapping[Path, Sequ
         if (sources := [Path(name) for name in maps.get(file, ()) if _is_source_in(root, Path(name))])
         and file not in sources
     }
-    libraries = _versions({file: package for file, package in packages.items() if file not in own})
+    libraries = _versions(
+        {file: package for file, package in packages.items() if file not in own}, distributions
+    )
     libraries |= {digest(file) for file in apart}
     libraries |= {hashed for file in own for hashed in _bundled_libraries(file)}
     own += (source for sources in built.values() for source in sources)
@@ -207,10 +215,41 @@ def _is_part_of_runtime(file: Path) -> bool:
     return is_script or is_ours or bool(_PART_OF_PYTHON.fullmatch(file.as_posix()))
 
 
-def _is_runner(file: Path, package: Path) -> bool:
-    name = file.relative_to(package).parts[0] if file.suffix == ".py" else package.name
-    is_scoped = package.parent.name.startswith("@") and package.parent.name != "@modelcontextprotocol"
-    return bool(_RUNNERS.fullmatch(name)) and not is_scoped
+def _distributions_in(sites: Iterable[Path]) -> dict[Path, Path]:
+    """The .dist-info folder of each installed Python file."""
+    return {
+        site / line.partition(",")[0]: record.parent
+        for site in sites
+        for record in site.glob("*.dist-info/RECORD")
+        for line in record.read_text("utf-8", "replace").splitlines()
+    }
+
+
+def _first_beyond_runners(packages: Mapping[Path, Path], distributions: Mapping[Path, Path]) -> Path | None:
+    """The first loaded file that is neither of a runner nor of a Python library that a runner needs."""
+    needed: set[str] = set()
+    requirements_of = cache(_requirements_of)
+    for file, package in packages.items():
+        if file.suffix != ".py":
+            if package.as_posix().rpartition("/node_modules/")[2] not in _NODE_RUNNERS:
+                return file
+            continue
+        distribution = distributions.get(file)
+        is_needed = distribution and _normalised(distribution.name.partition("-")[0]) in needed
+        if not (is_needed or file.relative_to(package).parts[0] in _PYTHON_RUNNERS):
+            return file
+        needed.update(requirements_of(distribution) if distribution else ())
+    return None
+
+
+def _requirements_of(distribution: Path) -> list[str]:
+    return [
+        _normalised(re.split(r"[^\w.-]", line)[0]) for line in PathDistribution(distribution).requires or ()
+    ]
+
+
+def _normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
 
 
 def _is_source_in(root: Path, file: Path) -> bool:
@@ -241,14 +280,14 @@ def _is_shared(folder: Path) -> bool:
     return any(place.resolve().is_relative_to(folder) for place in (Path.home(), Path(tempfile.gettempdir())))
 
 
-def _shipped_with(module: Path, site: Path) -> list[Path]:
+def _shipped_with(module: Path, site: Path, distributions: Mapping[Path, Path]) -> list[Path]:
     """The files of the distribution that installed the module."""
-    for record in site.glob("*.dist-info/RECORD"):
-        names = [line.partition(",")[0] for line in record.read_text("utf-8", "replace").splitlines()]
-        if module.relative_to(site).as_posix() in names:
-            kept = (name for name in names if not any(map(_NOT_PROJECT.fullmatch, name.split("/"))))
-            return [site / name for name in kept if (site / name).is_file()]
-    return files_below(site / module.relative_to(site).parts[0]) or [module]
+    if module not in distributions:
+        return files_below(site / module.relative_to(site).parts[0]) or [module]
+    own = distributions[module]
+    files = (file for file, owner in distributions.items() if owner == own and file.is_relative_to(site))
+    kept = (file for file in files if not any(map(_NOT_PROJECT.fullmatch, file.relative_to(site).parts)))
+    return list(filter(Path.is_file, kept))
 
 
 def files_below(root: Path) -> list[Path]:
@@ -284,18 +323,9 @@ def _with_late_imports(loaded: Iterable[Path], candidates: Sequence[Path]) -> se
     return found
 
 
-def _versions(packages: Mapping[Path, Path]) -> frozenset[str]:
-    @cache
-    def versions_in(package: Path) -> list[str]:
+def _versions(packages: Mapping[Path, Path], distributions: Mapping[Path, Path]) -> frozenset[str]:
+    versions = {distributions[file].stem for file in packages if file in distributions}
+    for package in set(packages.values()):
         with suppress(OSError, ValueError, KeyError):
-            return ["{name}@{version}".format_map(json.loads((package / "package.json").read_bytes()))]
-        return list(_distributions(package, {file for file in packages if packages[file] == package}))
-
-    return frozenset(version for package in set(packages.values()) for version in versions_in(package))
-
-
-def _distributions(site: Path, loaded: set[Path]) -> Iterator[str]:
-    names = {file.relative_to(site).as_posix() for file in loaded}
-    for record in site.glob("*.dist-info/RECORD"):
-        if any(line.partition(",")[0] in names for line in record.read_text("utf-8", "replace").splitlines()):
-            yield record.parent.stem
+            versions.add("{name}@{version}".format_map(json.loads((package / "package.json").read_bytes())))
+    return frozenset(versions)

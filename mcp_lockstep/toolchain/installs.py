@@ -1,5 +1,7 @@
 """Installing and building a project once for all cells."""
 
+import itertools
+import json
 import os
 import re
 import shlex
@@ -13,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Final
+from urllib.parse import urlsplit
 
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
@@ -58,7 +61,7 @@ def built(server: Server, config: Config) -> Server:
     if not server.build:
         return server
 
-    run = os.environ.get(RUN_VARIABLE, _THIS_PROCESS)
+    run = _this_run()
     stamp = state_folder(config.root) / "builds" / digest(str(server.cwd.resolve()), build_line(server))
     # One lock for all the servers of a repo, since their builds may write the same files.
     with exclusive(stamp.parent):
@@ -67,8 +70,14 @@ def built(server: Server, config: Config) -> Server:
         if not is_trusted or sources != _state_of_sources(server, config):
             stamp.unlink(missing_ok=True)
             run_build(server)
+            if environment := _synced_environment(server):
+                _renew_copies(environment)
             write_atomically(stamp, f"{_state_of_sources(server, config)} {run}")
     return server
+
+
+def _this_run() -> str:
+    return os.environ.get(RUN_VARIABLE, _THIS_PROCESS)
 
 
 @contextmanager
@@ -105,15 +114,20 @@ def build_line(server: Server) -> str:
 
 
 def _state_of_sources(server: Server, config: Config) -> str:
-    """A hash of when each file that git tracks, or would track, was written. The gate's own do not count."""
+    """Changes with each file of the server's repository, but for the gate's own."""
     repository = repository_of(server.cwd)
     if repository is None:
         return _UNKNOWN
     contract = (server.contract or config.contract).resolve()
     own = (contract, contract.with_name("approvals"), (server.cases or config.cases).resolve())
-    names = git_answer(repository, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")
-    files = (repository / name for name in names)
-    sources = (file for file in files if file.is_file() and not any(map(file.is_relative_to, own)))
+    return _when_written(repository, own)
+
+
+def _when_written(folder: Path, left_out: Sequence[Path] = ()) -> str:
+    """A hash of when each file that git tracks, or would track, was written."""
+    names = git_answer(folder, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")
+    files = (folder / name for name in names)
+    sources = (file for file in files if file.is_file() and not any(map(file.is_relative_to, left_out)))
     return digest(*(f"{file!r} {file.stat().st_mtime_ns}" for file in sources))
 
 
@@ -179,6 +193,7 @@ NODE_VARIABLE = "MCP_LOCKSTEP_NODE"
 # What changes when a package is added, removed or replaced by hand. npm lists all its installs in the first.
 _NODE_INSTALLED = (".package-lock.json", ".bin/*", "*/package.json", "@*/*/package.json")
 _PYTHON_INSTALLED = (f"{BIN}/*", "lib/*/site-packages/*", "Lib/site-packages/*")
+_LINK_OR_METADATA: Final = re.compile(rf"(?:\.\./)+{BIN}/|[^/]+\.(?:dist-info/|pth,)")
 
 
 def prepared(server: Server, config: Config) -> Server:
@@ -229,12 +244,14 @@ def python_environment(root: Path, project: Path, version: str) -> Path:
             uv(*sync, cwd=project, UV_PROJECT_ENVIRONMENT=str(environment))
         else:
             _install_unlocked(project, python, environment)
+        _renew_copies(environment)
 
     def state() -> str:
         manifests = (project / "pyproject.toml", lock, project / "requirements.txt")
-        return digest(
-            *manifests, environment / "pyvenv.cfg", *_matching_paths(environment, _PYTHON_INSTALLED)
-        )
+        folders = (package.folder for package in local_packages(environment) if package.copies)
+        sources = (_when_written(folder) if repository_of(folder) else _this_run() for folder in folders)
+        installed = _matching_paths(environment, _PYTHON_INSTALLED)
+        return digest(*manifests, *sources, environment / "pyvenv.cfg", *installed)
 
     _install_if_changed(environment / "lockstep-stamp", state, install)
     return environment
@@ -253,6 +270,65 @@ def _install_unlocked(project: Path, python: Path, environment: Path) -> None:
     source = "--editable=." if "build-system" in settings else f"--requirement={manifest}"
     uv("venv", "--clear", "--no-project", f"--python={python}", str(environment))
     uv("pip", "install", "--compile-bytecode", f"--python={environment}", source, *groups, cwd=project)
+
+
+@dataclass(frozen=True)
+class LocalPackage:
+    """A Python package that was installed from a folder or file of this machine."""
+
+    info: Path
+    """Its .dist-info folder."""
+    origin: Mapping[str, Any]
+    """Its direct_url.json."""
+    files: Sequence[str]
+    """What it put among the installed packages, but for scripts, metadata and lists of paths."""
+
+    @property
+    def folder(self) -> Path:
+        from urllib.request import url2pathname
+
+        return Path(url2pathname(urlsplit(self.origin["url"]).path))
+
+    @property
+    def copies(self) -> list[str]:
+        """The files that an edit in its folder does not reach. An editable install can have some too."""
+        return [name for name in self.files if "_editable" not in name and "dir_info" in self.origin]
+
+    def outdated(self) -> Iterator[tuple[Path, Path]]:
+        """Each copy whose source has been edited since the install, with that source."""
+        for name, parent in itertools.product(self.copies, (".", "src")):
+            copy, source = self.info.parent / name, self.folder / parent / name
+            is_newer = source.is_file() and source.stat().st_mtime_ns > self.info.stat().st_mtime_ns
+            if is_newer and digest(source) != digest(copy):
+                yield copy, source
+
+
+def local_packages(environment: Path) -> Iterator[LocalPackage]:
+    site = "Lib/site-packages" if os.name == "nt" else "lib/*/site-packages"
+    for file in sorted(environment.glob(f"{site}/*.dist-info/direct_url.json")):
+        origin, record = json.loads(file.read_bytes()), file.with_name("RECORD")
+        if origin["url"].startswith("file:"):
+            lines = read_text(record).splitlines() if record.is_file() else ()
+            files = [line.partition(",")[0] for line in lines if not _LINK_OR_METADATA.match(line)]
+            yield LocalPackage(file.parent, origin, files)
+
+
+def _renew_copies(environment: Path) -> None:
+    """Build each copied package again. uv does that only after an edit of its pyproject.toml or setup.py."""
+    for package in [package for package in local_packages(environment) if package.copies]:
+        name = package.info.name.partition("-")[0]
+        source = "--editable=." if package.origin["dir_info"].get("editable") else "."
+        options = (f"--python={environment}", "--no-deps", f"--reinstall-package={name}")
+        uv("pip", "install", *options, source, cwd=package.folder)
+
+
+def _synced_environment(server: Server) -> Path | None:
+    """The project's .venv, if the server's `build` installs into it with uv."""
+    is_elsewhere = "UV_PROJECT_ENVIRONMENT" in (*os.environ, *server.env)
+    if is_elsewhere or not re.search(r"\buv sync\b", build_line(server)):
+        return None
+    folders = (server.cwd.resolve(), *server.cwd.resolve().parents)
+    return next((folder / ".venv" for folder in folders if (folder / "uv.lock").is_file()), None)
 
 
 def read_pyproject(project: Path) -> dict[str, Any]:
@@ -383,7 +459,6 @@ _PLAIN_BACKENDS: Final = ("hatchling.build", "uv_build", "flit_core.buildapi")
 _NPM_USES_SOURCES: Final = re.compile(
     r'"(?:hasInstallScript|link|(?:pre|post)?(?:install|prepare)|prepublish)" *:|"file:'
 )
-_LINK_OR_METADATA: Final = re.compile(r"\.\./\.\./\.\./bin/|[^/]+\.(?:dist-info/|pth,)")
 
 
 def copy_install(today: Server, config: Config, old: Server, then: Config, *, may_link: bool) -> None:
@@ -423,16 +498,14 @@ def _holds_only_npm_packages(project: Path) -> bool:
 
 def _only_links_to(project: Path, environment: Path) -> bool:
     """Whether nothing local is installed but the project itself, as a path to sources that need no build."""
-    origins = environment.glob("lib/*/site-packages/*.dist-info/direct_url.json")
-    local = [file.with_name("RECORD") for file in origins if '"file:' in read_text(file)]
+    local = list(local_packages(environment))
     if not local or local[1:] or not (project / "pyproject.toml").is_file():
         return not local
     backend = read_pyproject(project).get("build-system", {}).get("build-backend")
     runs_code = (project / "hatch.toml").exists() or re.search(
         r"\b(?:hooks|dynamic)\b", read_text(project / "pyproject.toml")
     )
-    is_link = all(map(_LINK_OR_METADATA.match, read_text(local[0]).splitlines()))
-    return backend in _PLAIN_BACKENDS and is_link and not runs_code
+    return backend in _PLAIN_BACKENDS and not (local[0].files or runs_code)
 
 
 def _lead_to_copy(source: Path, target: Path, project: Path, copy: Path) -> None:

@@ -393,6 +393,46 @@ def test_a_copied_environment_runs_the_code_of_the_base(repo, start, compare, mo
     assert [file.read_text() for file in repo.glob(".lockstep/**/*notes.pth")] == [str(repo / "src")]
 
 
+COPYING = f"""{PYPROJECT}
+[tool.hatch.build.targets.wheel.force-include]
+"notes.py" = "notes.py"
+"""
+"""Even an editable install of this project holds a copy of notes.py."""
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        {"command": ["notes"], "install": "uv"},
+        {"command": [".venv/bin/notes"], "build": "uv sync --inexact"},
+    ],
+    ids=["the gate's environment", "the project's environment"],
+)
+def test_an_edit_reaches_a_package_that_is_installed_as_a_copy(repo, start, lockstep, monkeypatch, server):
+    monkeypatch.setenv(PYTHON_VARIABLE, "{}.{}".format(*sys.version_info))
+    start(
+        {".gitignore": "*.pyc\n.venv\n", "pyproject.toml": COPYING, "notes.py": answering("'old'")}, **server
+    )
+    command = [sys.executable, "-m", "mcp_lockstep", "call", "about"]
+    for word in ("old", "newer"):
+        write(repo, {"notes.py": answering(repr(word))})
+        env = {**os.environ, "PYTHONPATH": str(ROOT), RUN_VARIABLE: word}
+        assert word in subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(("word", "is_outdated"), [("old", False), ("newer", True)])
+def test_a_copy_from_before_the_edit_is_an_error(repo, start, compare, environment, word, is_outdated):
+    """The base asks for other packages, so it does not share the environment that holds the copy."""
+    record_install(repo, environment, editable=True)
+    write(environment, {"notes.py": answering("'old'"), "notes-1.dist-info/RECORD": "notes.py,,\n"})
+    files = {".gitignore": "*.pyc\n.venv\n", "requirements.txt": "", "notes.py": answering("'old'")}
+    start(files, command=[".venv/bin/python", "-m", "notes"])
+    write(repo, {"notes.py": answering(repr(word)), "requirements.txt": "greeting==2\n"})
+    run = compare()
+    assert run.rules == ["same-files"] * is_outdated
+    assert not is_outdated or "installed before the last edit of notes.py" in run.message
+
+
 @pytest.mark.parametrize(
     ("pyproject", "installed", "edits", "is_copied"),
     [

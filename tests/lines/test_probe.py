@@ -192,6 +192,28 @@ def test_an_installed_package_is_told_from_its_dependencies(tmp_path):
     assert code.libraries == {"library-2"}
 
 
+@pytest.mark.parametrize("runner", ["", "uvicorn"])
+@pytest.mark.parametrize("module", ["server", "sdk", "notes"])
+def test_an_installed_server_is_told_from_its_runner_and_what_that_needs(module, runner, tmp_path):
+    files = {
+        f"{module}.py": f"import typing_helpers\n{PYTHON}",
+        "own-1.dist-info/RECORD": f"{module}.py,,\n",
+        "uvicorn/__init__.py": "",
+        "uvicorn/__main__.py": f"import click_options, {module}",
+        "uvicorn-1.dist-info/RECORD": "uvicorn/__main__.py,,\n",
+        "uvicorn-1.dist-info/METADATA": "Requires-Dist: Click.Options>=7\n",
+        "click_options.py": "import typing_helpers",
+        "click_options-7.dist-info/RECORD": "click_options.py,,\n",
+        "click_options-7.dist-info/METADATA": "Requires-Dist: typing-helpers; python_version > '3'\n",
+        "typing_helpers.py": "",
+        "typing_helpers-4.dist-info/RECORD": "typing_helpers.py,,\n",
+    }
+    files = {f"site-packages/{name}": text for name, text in files.items()}
+    env = {"PYTHONPATH": str(tmp_path / "site-packages")}
+    server = server_in(tmp_path, [sys.executable, "-m", runner or module], files, env=env)
+    assert [file.name for file in own_code(server, "legacy", Config()).files] == [f"{module}.py"]
+
+
 def test_a_server_that_loads_no_probe_has_no_files(tmp_path):
     server = server_in(tmp_path, [sys.executable, "-I", "main.py"], {"main.py": PYTHON})
     assert not own_code(server, "legacy", Config()).files

@@ -40,6 +40,7 @@ from mcp_lockstep.json_schema.validation import Undecided, is_valid
 from mcp_lockstep.launch.cleanup import temporary_folder
 from mcp_lockstep.launch.process import dotenv_settings
 from mcp_lockstep.launch.sandbox.policy import for_made_up_calls
+from mcp_lockstep.lines.own_code import preloads_of
 from mcp_lockstep.record.draft import Draft, StartingFiles
 from mcp_lockstep.record.origins import Scratch
 from mcp_lockstep.record.saving import register_environment
@@ -330,12 +331,13 @@ def _confirmed(
     That process also sees the real HOME, as it will under `check`.
     """
     register_environment()
-    calls = candidates
+    calls, made_up = candidates, for_made_up_calls(server)
+    libraries = preloads_of(made_up, next(iter(contracts)), config, None) if calls[2:] else None
     for number, (era, contract) in enumerate(islice(cycle(contracts.items()), _ROUNDS)):
         kept: dict[str, _Call] = {}
         is_last = number == _ROUNDS - 1
-        started = replace(server, calls="recorded") if is_last else for_made_up_calls(server)
-        with calling(started, era, contract, config) as caller:
+        started = replace(server, calls="recorded") if is_last else made_up
+        with calling(started, era, contract, config, libraries=libraries) as caller:
             is_used = True
             for call in calls:
                 is_full = sum(other.group == call.group for other in kept.values()) >= _MOST_CASES[call.group]

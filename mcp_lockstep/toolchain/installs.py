@@ -20,9 +20,11 @@ from urllib.parse import urlsplit
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.documents import display, parse_toml, read, read_text
+from mcp_lockstep.documents.walk import member
 from mcp_lockstep.errors import ServerError
 from mcp_lockstep.files import write_atomically
 from mcp_lockstep.git import git_answer, repository_of
+from mcp_lockstep.toolchain.newest_release import extras_of
 from mcp_lockstep.toolchain.runtimes import NODE, PYTHON, find, node_on_path, requested_python
 from mcp_lockstep.toolchain.toolbox import (
     BIN,
@@ -230,20 +232,29 @@ def python_path(root: Path, project: Path, version: str) -> str:
     return lead_path(python_environment(root, project, version) / BIN)
 
 
+def environment_of(server: Server, version: str, root: Path) -> Path:
+    """Install a server's project with the extras that its command names, and return the environment."""
+    return python_environment(
+        root, server.cwd, version, *extras_of(server.command or (server.http or server).command)
+    )
+
+
 @cache
-def python_environment(root: Path, project: Path, version: str) -> Path:
-    """Install a project for one Python, and return its virtual environment."""
-    environment, lock = _environment_folder(root, project, version), project / "uv.lock"
+def python_environment(root: Path, project: Path, version: str, *extras: str) -> Path:
+    """Install a project for one Python, and return its virtual environment. `extras` are options of uv."""
+    environment, lock = _environment_folder(root, project, version, *extras), project / "uv.lock"
 
     def install() -> None:
         python = find(PYTHON, version)
         announce(f"Installing {display(project)} for Python {version}")
         shutil.rmtree(environment, ignore_errors=True)  # uv would trust a package whose files are gone.
+        settings = read_pyproject(project) if (project / "pyproject.toml").exists() else {}
+        wanted = extras or ([f"--extra={name}"] if (name := sdk_extra(settings)) else [])
         if lock.exists():
             sync = ["sync", "--locked", "--all-groups", "--compile-bytecode", "--python", str(python)]
-            uv(*sync, cwd=project, UV_PROJECT_ENVIRONMENT=str(environment))
+            uv(*sync, *wanted, cwd=project, UV_PROJECT_ENVIRONMENT=str(environment))
         else:
-            _install_unlocked(project, python, environment)
+            _install_unlocked(project, python, environment, wanted)
         _renew_copies(environment)
 
     def state() -> str:
@@ -257,19 +268,28 @@ def python_environment(root: Path, project: Path, version: str) -> Path:
     return environment
 
 
-def _environment_folder(root: Path, project: Path, version: str) -> Path:
-    return state_folder(root) / "envs" / f"{project.name}-{digest(str(project))[:6]}-{version}"
+def _environment_folder(root: Path, project: Path, version: str, *extras: str) -> Path:
+    return state_folder(root) / "envs" / f"{project.name}-{digest(str(project), *extras)[:6]}-{version}"
 
 
-def _install_unlocked(project: Path, python: Path, environment: Path) -> None:
+def sdk_extra(pyproject: Mapping[str, Any]) -> str:
+    """The extra that brings the SDK, for a library of which the server is an optional part."""
+    project, sdk = member(pyproject, "project"), re.compile(r"(?i)(?:fast)?mcp(?![\w.-])")
+    groups = {"": project.get("dependencies", ()), **member(project, "optional-dependencies")}
+    with_sdk = (name for name, needs in groups.items() if any(map(sdk.match, needs)))
+    return next((name for name in with_sdk if not re.match("dev|test", name)), "")
+
+
+def _install_unlocked(project: Path, python: Path, environment: Path, extras: Sequence[str]) -> None:
     """Install the newest versions that pyproject.toml allows. A project need not have a uv.lock."""
     listed = (project / "requirements.txt").exists()
     settings = read_pyproject(project) if (project / "pyproject.toml").exists() or not listed else {}
-    groups = [f"--group={group}" for group in settings.get("dependency-groups", {})]
+    options = [f"--group={group}" for group in settings.get("dependency-groups", {})]
+    options += ["--requirement=pyproject.toml", *extras] if extras else []
     manifest = "requirements.txt" if listed and "project" not in settings else "pyproject.toml"
     source = "--editable=." if "build-system" in settings else f"--requirement={manifest}"
     uv("venv", "--clear", "--no-project", f"--python={python}", str(environment))
-    uv("pip", "install", "--compile-bytecode", f"--python={environment}", source, *groups, cwd=project)
+    uv("pip", "install", "--compile-bytecode", f"--python={environment}", source, *options, cwd=project)
 
 
 @dataclass(frozen=True)
@@ -534,7 +554,7 @@ _NODE_PROGRAM: Final = re.compile(r"(?i)node(?:\.exe)?")
 def on_version(server: Server, version: str, root: Path) -> Server:
     """The server, set to run on a version of its `runtime`. A Node project keeps its own node_modules."""
     if server.runtime == "python":
-        environment = python_environment(root, server.cwd, version)
+        environment = environment_of(server, version, root)
         folder = environment / BIN
         # With these, `uv run` and `poetry run` use that environment as it is.
         env = dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(environment))

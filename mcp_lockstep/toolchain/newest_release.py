@@ -93,14 +93,29 @@ def download_command(command: Sequence[str], cwd: Path) -> list[str] | None:
     verb = _first_argument(words, _UV)
     if name == "uv" and words[verb : verb + 2] == ["tool", "run"]:
         return _uvx_download([program, *words[: verb + 2]], words[verb + 2 :])
-    if name != "uv" or words[verb : verb + 1] != ["run"]:
+    if (options := uv_run_options(command)) is None:
         return None
-    target = verb + 1 + _first_argument(words[verb + 1 :], _UV)
-    options = [word for word in words[verb + 1 : target] if word not in ("-m", "--module", "-s", "--script")]
+    target = verb + 1 + len(options)
+    options = [word for word in options if word not in ("-m", "--module", "-s", "--script")]
     script = Path(cwd, *_values_of("--directory", words[:target]), *words[target : target + 1])
     if script.is_file() and re.search(rb"(?m)^# /// script", script.read_bytes()):
         return [program, *words[:verb], "sync", "--script", str(script)]
     return [program, *words[: verb + 1], *options, "python", "-c", ""]
+
+
+def uv_run_options(command: Sequence[str]) -> list[str] | None:
+    """The options between `uv run` and what it runs. None for any other command."""
+    verb = 1 + _first_argument(command[1:], _UV)
+    if not command[verb:] or (PureWindowsPath(command[0]).stem, command[verb]) != ("uv", "run"):
+        return None
+    return list(command[verb + 1 :][: _first_argument(command[verb + 1 :], _UV)])
+
+
+def extras_of(command: Sequence[str]) -> tuple[str, ...]:
+    """The options with which uv installs the extras that a `uv run` command asks for."""
+    options = uv_run_options(command) or []
+    named = (f"--extra={name}" for name in _values_of("--extra", options))
+    return ("--all-extras",) if "--all-extras" in options else tuple(named)
 
 
 def _npm_download(start: list[str], words: list[str], cwd: Path) -> list[str] | None:

@@ -158,7 +158,7 @@ def _versions_in_checkout(source: PackageSource, config: Config) -> dict[str, st
     """The versions on which the other checks run, whichever kind of lock chose them."""
     project = source.server.cwd
     if not source.is_npm:
-        environment = installs.python_environment(config.root, project, version_of(source, config))
+        environment = installs.environment_of(source.server, version_of(source, config), config.root)
         found = environment.glob("[Ll]ib/**/site-packages/*.dist-info")
         names = (info.stem.rpartition("-") for info in found if not (info / "direct_url.json").exists())
         return {name: version for name, _, version in sorted(names)}
@@ -327,13 +327,5 @@ def _install_wheel(install: Install, project: Path, pins: dict[str, str]) -> Non
         constraints = install.folder / "constraints.txt"
         write_atomically(constraints, "".join(f"{name}=={version}\n" for name, version in pins.items()))
         words += ["--compile-bytecode", f"--constraints={constraints.as_uri()}"]
-    wheel = f"{source.name}[{_server_extra(source)}] @ {install.archive.as_uri()}"
+    wheel = f"{source.name}[{installs.sdk_extra(source.settings)}] @ {install.archive.as_uri()}"
     installs.uv("pip", "install", *words, wheel, cwd=project)
-
-
-def _server_extra(source: PackageSource) -> str:
-    """The extra that brings the SDK, for a library of which the server is an optional part."""
-    project, sdk = member(source.settings, "project"), re.compile(r"(?i)(?:fast)?mcp(?![\w.-])")
-    groups = {"": project.get("dependencies", ()), **member(project, "optional-dependencies")}
-    with_sdk = (name for name, needs in groups.items() if any(map(sdk.match, needs)))
-    return next((name for name in with_sdk if not re.match("dev|test", name)), "")

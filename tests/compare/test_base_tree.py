@@ -420,6 +420,18 @@ def test_an_edit_reaches_a_package_that_is_installed_as_a_copy(repo, start, lock
         assert word in subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 
 
+def test_uv_run_does_not_build_the_project_again_in_the_sandbox(repo, start, lockstep):
+    built = "pathlib.Path(next(pathlib.Path('.venv').rglob('notes-1.dist-info/uv_cache.json'))).read_text()"
+    files = {"pyproject.toml": PYPROJECT, "src/notes/__init__.py": answering(built)}
+    start(files, command=["uv", "run", "notes"])
+    assert lockstep("snapshot").code == 0
+    built_at = json.dumps(next(repo.rglob("notes-1.dist-info/uv_cache.json")).read_text())
+    write(repo, {"contract/cases/about.yml": f"- name: a\n  tool: about\n  expect:\n    text: {built_at}"})
+    run = lockstep("check")
+    assert "played 1 of 1 cases" in run.out
+    assert "case-failed" not in run.out
+
+
 @pytest.mark.parametrize(("word", "is_outdated"), [("old", False), ("newer", True)])
 def test_a_copy_from_before_the_edit_is_an_error(repo, start, compare, environment, word, is_outdated):
     """The base asks for other packages, so it does not share the environment that holds the copy."""

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from repos import ROOT, replace, run
 
+from mcp_lockstep.config.servers import Server
 from mcp_lockstep.gate import script
 from mcp_lockstep.toolchain import installs
 from mcp_lockstep.toolchain.installs import workspace_of
-from mcp_lockstep.toolchain.toolbox import SetupError
+from mcp_lockstep.toolchain.toolbox import BIN, SetupError
 
 pytestmark = pytest.mark.slow
 node_path = installs.node_path.__wrapped__
@@ -47,6 +48,44 @@ def test_a_lock_is_obeyed_and_a_stale_one_fails(tmp_path):
     replace(tmp_path / "pyproject.toml", '"iniconfig"', '"pluggy"')
     with pytest.raises(SetupError, match="uv lock"):
         python_path(tmp_path, tmp_path, "3.10")
+
+
+EXTRAS = '[project.optional-dependencies]\ndev = ["mcp"]\nserver = ["mcp"]\nplugins = ["pluggy"]\n'
+
+
+@pytest.mark.parametrize(
+    ("command", "is_locked", "wanted"),
+    [
+        ("uv run --extra plugins p", True, ["--extra=plugins"]),
+        (
+            "uv --quiet run --extra=plugins --extra dev p --extra own",
+            False,
+            ["--extra=plugins", "--extra=dev"],
+        ),
+        ("uv run --all-extras p", False, ["--all-extras"]),
+        (".venv/bin/p --extra own", True, ["--extra=server"]),
+    ],
+)
+def test_the_extras_of_the_command_are_installed_or_else_the_one_with_the_sdk(
+    tmp_path, monkeypatch, command, is_locked, wanted
+):
+    (tmp_path / "pyproject.toml").write_text(PROJECT + EXTRAS)
+    (tmp_path / ("uv.lock" if is_locked else "README.md")).touch()
+    words = []
+    monkeypatch.setattr(installs, "uv", lambda *own, **_: words.extend(own))
+    installs.environment_of(Server("s", tuple(command.split()), cwd=tmp_path), "3.10", tmp_path)
+    assert [word for word in words if "extra" in word.partition("=")[0] and word[0] == "-"] == wanted
+
+
+@pytest.mark.parametrize("is_locked", [True, False])
+def test_an_extra_reaches_the_environment(tmp_path, is_locked):
+    (tmp_path / "pyproject.toml").write_text(
+        f'{PROJECT}[project.optional-dependencies]\nplugins = ["pluggy"]'
+    )
+    if is_locked:
+        run("uv", "lock", cwd=tmp_path)
+    environment = installs.python_environment(tmp_path, tmp_path, "3.10", "--extra=plugins")
+    assert run(environment / BIN / "python", "-c", "import pluggy, iniconfig", cwd=tmp_path) == ""
 
 
 def test_cells_that_start_together_share_one_install(tmp_path, capsys):

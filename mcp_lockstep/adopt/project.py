@@ -79,9 +79,10 @@ def _npm_build(folder: Path, repository: Path) -> str | tuple[()]:
         manifest = (
             documents.read(project / "package.json").data if (project / "package.json").is_file() else {}
         )
-        if isinstance(manifest, dict) and member(manifest, "scripts").get("build"):
+        scripts = member(manifest, "scripts") if isinstance(manifest, dict) else {}
+        if name := next((name for name in ("build", "compile") if scripts.get(name)), None):
             place = Path(os.path.relpath(project, folder)).as_posix()
-            return "npm run build" if project == folder else f"npm run build --prefix {place}"
+            return f"npm run {name}" if project == folder else f"npm run {name} --prefix {place}"
     return ()
 
 

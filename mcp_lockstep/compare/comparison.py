@@ -153,10 +153,11 @@ class _Comparer:
         declared = [era for era in old.eras if era in (new.eras or ERAS)]
         eras = [settings.era] if settings.era else declared
         now_doing(f"starting {old.name} and {new.name}")
-        before = _surveyed(old, eras, load_contract(config.contract) if is_pinned else None, settings)
+        pinned = load_contract(config.contract).by_key().keys() if is_pinned else None
+        before = _surveyed(old, eras, pinned, settings)
         spoken = _usable(before)
         eras = [era for era in spoken if era in (new.eras or ERAS)] or list(spoken)
-        after = _surveyed(new, eras, spoken[eras[0]].contract, settings)
+        after = _surveyed(new, eras, {*spoken[eras[0]].contract.by_key(), *(pinned or ())}, settings)
         self._old, self._new = before.server, after.server
         snapshots = (*spoken.values(), *after.snapshots.values())
         self._listed = {name for snapshot in snapshots for name in snapshot.contract.by_key()}
@@ -396,12 +397,15 @@ class _Comparer:
 
 
 def _surveyed(
-    server: Server, eras: Sequence[Era], expected: Contract | None, settings: CompareOptions
+    server: Server, eras: Sequence[Era], expected: Collection[str] | None, settings: CompareOptions
 ) -> Survey:
-    """Survey the given eras, or else all that the server speaks. Raises ServerError if none is usable."""
+    """Survey the given eras, or else all that the server speaks. Raises ServerError if none is usable.
+
+    Waits for late tools, unless all the `expected` ones are listed at once.
+    """
 
     def may_grow(listings: Listings) -> bool:
-        return expected is None or bool(expected.by_key().keys() - set(listings[TOOLS].names))
+        return expected is None or not set(expected) <= set(listings[TOOLS].names)
 
     found = survey_over(settings.transport or server.transports[0], server, eras, settings.config, may_grow)
     if not _usable(found):

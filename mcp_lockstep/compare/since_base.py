@@ -40,10 +40,13 @@ from mcp_lockstep.rules import Rule
 from mcp_lockstep.toolchain.installs import (
     NODE_INSTALLS,
     PYTHON_PROGRAM,
+    LocalPackage,
     build_line,
+    copied_node_packages,
     copy_install,
     local_packages,
     on_version,
+    outdated_node_files,
     prepared,
     read_toml,
     run_build,
@@ -189,7 +192,8 @@ SAME_FILES: Final = Rule(
     group="compare",
     why="Code that is compared with itself always passes.",
     fix="Start the server from the files of the repository, not from an installed copy, and give it a "
-    "`build` if it needs one. Waive this for a server whose code is not in the repository.",
+    "`build` if it needs one. To renew a copy, delete node_modules or the virtual environment, and install "
+    "again. Waive this for a server whose code is not in the repository.",
 )
 
 _PYTHON_MANIFESTS: Final = ("pyproject.toml", "requirements.txt", "uv.lock")
@@ -243,8 +247,11 @@ def _server_at(
     # This comes before the base's build, which would replace an installed copy.
     if same_command and not today.install and not todays_files.come_from(repository):
         return _same_files(today, todays_files.code or [shlex.join(command_of(today))])
-    for package in local_packages(todays_files.python.environment) if todays_files.python else ():
-        for copy, source in package.outdated() if package.folder.is_relative_to(repository) else ():
+    packages = local_packages(todays_files.python.environment) if todays_files.python else ()
+    for copy, source in itertools.chain(
+        outdated_node_files(today.cwd), *map(LocalPackage.outdated, packages)
+    ):
+        if source.is_relative_to(repository):
             message = (
                 f"the branch would run {copy}, which was installed before the last edit of {display(source)}"
             )
@@ -358,17 +365,19 @@ def _install_node_modules(tree: BaseTree, old: Server) -> None:
     above = (folder for folder in old.cwd.parents if folder.is_relative_to(tree.folder))
     folders = dict.fromkeys([old.cwd, *above, *workspace.members])
     lacking = [folder for folder in folders if not (folder / "node_modules").exists()]
-    for folder in lacking:
-        if (modules := tree.in_working_tree(folder / "node_modules")).is_dir():
-            tree.copy(modules, ".cache", "*.tsbuildinfo")
+    installed = list(filter(Path.is_dir, (tree.in_working_tree(own / "node_modules") for own in lacking)))
+    sources = copied_node_packages(tree.in_working_tree(old.cwd)).values()
+    holds_todays_code = any(source.is_relative_to(tree.base.repository) for source in sources)
+    for modules in () if holds_todays_code else installed:
+        tree.copy(modules, ".cache", "*.tsbuildinfo")
     name = next((name for name in NODE_INSTALLS if (workspace.root / name).exists()), None)
-    if name is None or not any((folder / "node_modules").exists() for folder in lacking):
+    if name is None or not installed:
         return
-    manifests = [folder / "package.json" for folder in folders]
-    if (name != "package.json" and tree.differs(workspace.root / name)) or any(
+    asks_for_others = (name != "package.json" and tree.differs(workspace.root / name)) or any(
         _node_dependencies(manifest) != _node_dependencies(tree.in_working_tree(manifest))
-        for manifest in manifests
-    ):
+        for manifest in (folder / "package.json" for folder in folders)
+    )
+    if holds_todays_code or asks_for_others:
         installer = replace(old, cwd=workspace.root, build=tuple(NODE_INSTALLS[name].split()))
         run_build(replace(installer, env={**old.env, "CI": "true", "NODE_ENV": "development"}))
 

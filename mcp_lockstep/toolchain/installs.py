@@ -189,6 +189,42 @@ def _members(root: Path, patterns: Any) -> tuple[Path, ...]:
     return tuple(sorted(members))
 
 
+def copied_node_packages(project: Path) -> dict[Path, Path]:
+    """The source of each package that was copied from a folder, as Yarn and pnpm do for `file:`."""
+    members = {str(_setting(own / "package.json", "name")): own for own in workspace_of(project).members}
+    sources: dict[Path, Path] = {}
+    pending = [(project.resolve(), project.resolve())]
+    for place, folder in pending:
+        for name, source in _local_dependencies(folder, members):
+            places = (parent / "node_modules" / name for parent in (place, *place.parents))
+            installed = next((own.resolve() for own in places if own.is_dir()), None)
+            if installed and installed not in sources and source.is_dir():
+                sources[installed] = source.resolve()
+                pending.append((installed, source.resolve()))
+    return {installed: source for installed, source in sources.items() if installed != source}
+
+
+def _local_dependencies(project: Path, members: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
+    for field in ("dependencies", "devDependencies", "optionalDependencies"):
+        wanted = _setting(project / "package.json", field)
+        for name, version in wanted.items() if isinstance(wanted, dict) else ():
+            if str(version).startswith(("file:", "./", "../")):
+                yield name, project / version.removeprefix("file:")
+            elif str(version).startswith("workspace:") and name in members:
+                yield name, members[name]
+
+
+def outdated_node_files(project: Path) -> Iterator[tuple[Path, Path]]:
+    """Each file in a copied package that differs from its source, with that source."""
+    for package, folder in copied_node_packages(project).items():
+        for parent, folders, names in os.walk(package):
+            folders[:] = sorted(set(folders) - {"node_modules"})
+            for copy in (Path(parent, name) for name in sorted(names) if name != "package.json"):
+                source = folder / copy.relative_to(package)
+                if source.is_file() and digest(source) != digest(copy):
+                    yield copy, source
+
+
 # These carry a cell's versions to the engine commands that the cell starts.
 PYTHON_VARIABLE = "MCP_LOCKSTEP_PYTHON"
 NODE_VARIABLE = "MCP_LOCKSTEP_NODE"
@@ -379,8 +415,10 @@ def node_path(project: Path, version: str) -> str:
                 "from lockstep.yml and install the server yourself"
             )
         announce(f"Installing {display(root)} with {manager}")
+        if manager == "npm" or any(outdated_node_files(project)):
+            # Without a lock, npm keeps strays. The others keep an outdated copy.
+            shutil.rmtree(root / "node_modules", ignore_errors=True)
         if manager == "npm":
-            shutil.rmtree(root / "node_modules", ignore_errors=True)  # Without a lock, npm keeps strays.
             command = ["ci"] if lock.exists() else ["install", "--no-package-lock"]
             npm(*command, "--include=dev", cwd=root, path=path)
         else:
@@ -388,7 +426,7 @@ def node_path(project: Path, version: str) -> str:
             install_step([str(program), "install", locking], cwd=root, env={"PATH": path, "CI": "true"})
 
     def state() -> str:
-        parts: list[str | Path] = [lock]
+        parts: list[str | Path] = [lock, *(source for _, source in outdated_node_files(project))]
         for folder in (root, *workspace.members):
             installed = _matching_paths(folder / "node_modules", _NODE_INSTALLED)
             manifests = [folder / "node_modules" / name for name in installed if name.endswith(".json")]

@@ -291,6 +291,7 @@ UV = {"pyproject.toml": '[project]\nname = "a"\nscripts = {slug = "a:main"}'}
     [
         (NPM, "node dist/index.js", "npm run build", None),
         (NPM, "npx -y books", (), None),
+        ({"package.json": '{"scripts": {"compile": "tsc"}}'}, "node out/index.js", "npm run compile", None),
         ({"package.json": "{}", "index.js": ""}, "node index.js", (), None),
         (
             {"../package.json": '{"workspaces": ["mcp"], "scripts": {"build": "turbo"}}', **NPM},

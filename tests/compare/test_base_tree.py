@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -17,7 +18,15 @@ from mcp_lockstep.checks.contract.base_commit import find_base
 from mcp_lockstep.compare.since_base import base_tree, untouched_servers
 from mcp_lockstep.config import load_config
 from mcp_lockstep.errors import InputError
-from mcp_lockstep.toolchain.installs import PYTHON_VARIABLE, RUN_VARIABLE, built, copy_install, reusing_builds
+from mcp_lockstep.toolchain.installs import (
+    PYTHON_VARIABLE,
+    RUN_VARIABLE,
+    built,
+    copied_node_packages,
+    copy_install,
+    node_path,
+    reusing_builds,
+)
 from mcp_lockstep.toolchain.toolbox import digest
 
 SERVE = Path(__file__).with_name("one_tool_server.py").read_text()
@@ -247,6 +256,64 @@ def test_the_base_gets_its_own_copy_of_node_modules(repo, start, compare):
     assert compare().findings == []
     write(repo, {"packages/own/word": "new"})
     assert compare().rules == ["result-changed"]
+
+
+@pytest.mark.parametrize("server", [{}, {"install": "npm"}], ids=["the user's install", "the gate's install"])
+def test_a_node_package_that_is_installed_as_a_copy_is_the_one_of_each_side(repo, start, compare, server):
+    files = {
+        ".gitignore": "node_modules\npackage-lock.json\n",
+        ".npmrc": "install-links=true",
+        "package.json": '{"dependencies": {"own": "file:own"}}',
+        "own/package.json": '{"name": "own", "version": "1.0.0"}',
+        "own/word": "old",
+    }
+    start({**files, "server.py": answering("open('node_modules/own/word').read()")}, **server)
+
+    def install():
+        shutil.rmtree(repo / "node_modules", ignore_errors=True)
+        subprocess.run(["npm", "install", "--no-audit"], check=True, capture_output=True)
+
+    install()
+    assert compare().findings == []
+    write(repo, {"own/word": "new"})
+    node_path.cache_clear()
+    if not server:
+        assert "node_modules/own/word, which was installed before the last edit of own/" in compare().message
+        install()
+    assert compare().rules == ["result-changed"]
+
+
+def test_a_new_tool_that_is_listed_late_is_called(repo, start, lockstep):
+    start({"server.py": answering("'a'")})
+    late = """
+at_once, asked = result_of, []
+
+def result_of(method, *rest):
+    asked.append(method)
+    if method == "tools/list" and asked.count(method) > 1:
+        return {"tools": [TOOL, {**TOOL, "name": "later"}]}
+    return at_once(method, *rest)
+
+serve(lambda: 'a')
+"""
+    write(repo, {"server.py": SERVE + late})
+    tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("about", "later")]
+    write(repo, {"contract/tools.contract.json": json.dumps({"tools": tools})})
+    assert "which added it: later" in lockstep("compare", "--base=main", "--calls=5").out
+
+
+def test_copies_are_found_behind_links_and_in_workspaces(repo):
+    """The layout is pnpm's: `inner` is needed by `outer`, which is a link to its source."""
+    manifests = {
+        ".": {"workspaces": ["*"], "dependencies": {"outer": "workspace:*", "absent": "file:outer"}},
+        "outer": {"name": "outer", "dependencies": {"inner": "workspace:^", "outer": "./"}},
+        "inner": {"name": "inner", "dependencies": ["not", "a", "mapping"]},
+        "node_modules/.pnpm/inner": {},
+    }
+    write(repo, {f"{name}/package.json": json.dumps(settings) for name, settings in manifests.items()})
+    (repo / "node_modules/outer").symlink_to("../outer")
+    (repo / "node_modules/inner").symlink_to(".pnpm/inner")
+    assert copied_node_packages(repo) == {repo / "node_modules/.pnpm/inner": repo / "inner"}
 
 
 @pytest.mark.parametrize("server", [{}, {"build": [*PYTHON, "-m", "py_compile", "server.py"]}])

@@ -21,7 +21,7 @@ from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
 from mcp_lockstep.launch.sandbox.policy import containment_of, refusal_advice, traces_of
 from mcp_lockstep.launch.sandbox.session import Sandbox
-from mcp_lockstep.toolchain.newest_release import download_command, uv_run_options
+from mcp_lockstep.toolchain.newest_release import download_command, uv_run_options, with_edits
 from mcp_lockstep.toolchain.toolbox import INSTALL_SECONDS
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Process(Child):
         self._server, self._walls = server, containment_of(server).walls
         self._closing = threading.Lock()
         try:
-            words = [_resolve(program, server.cwd, env), *arguments]
+            words = with_edits([_resolve(program, server.cwd, env), *arguments], server.cwd)
             self.as_found = ServerPaths(words, server.cwd, env).existing
             if self._walls:
                 self._start_contained(words, env, values.get("scratch"), stdio=stdio)

@@ -73,7 +73,8 @@ def built(server: Server, config: Config) -> Server:
             stamp.unlink(missing_ok=True)
             run_build(server)
             if environment := _synced_environment(server):
-                _renew_copies(environment)
+                # `uv run` installs them again from its cache, and a server inherits no XDG_CACHE_HOME.
+                _renew_copies(environment, XDG_CACHE_HOME=server.env.get("XDG_CACHE_HOME", ""))
             write_atomically(stamp, f"{_state_of_sources(server, config)} {run}")
     return server
 
@@ -369,13 +370,13 @@ def local_packages(environment: Path) -> Iterator[LocalPackage]:
             yield LocalPackage(file.parent, origin, files)
 
 
-def _renew_copies(environment: Path) -> None:
+def _renew_copies(environment: Path, **env: str) -> None:
     """Build each copied package again. uv does that only after an edit of its pyproject.toml or setup.py."""
     for package in [package for package in local_packages(environment) if package.copies]:
         name = package.info.name.partition("-")[0]
         source = "--editable=." if package.origin["dir_info"].get("editable") else "."
         options = (f"--python={environment}", "--no-deps", f"--reinstall-package={name}")
-        uv("pip", "install", *options, source, cwd=package.folder)
+        uv("pip", "install", *options, source, cwd=package.folder, **env)
 
 
 def _synced_environment(server: Server) -> Path | None:

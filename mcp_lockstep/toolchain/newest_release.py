@@ -1,4 +1,4 @@
-"""Commands such as `npx PACKAGE`, rewritten to start the newest release, or only to download the server."""
+"""Commands such as `npx PACKAGE`, rewritten to start the newest release or an edit, or to download."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -101,6 +101,35 @@ def download_command(command: Sequence[str], cwd: Path) -> list[str] | None:
     if script.is_file() and re.search(rb"(?m)^# /// script", script.read_bytes()):
         return [program, *words[:verb], "sync", "--script", str(script)]
     return [program, *words[: verb + 1], *options, "python", "-c", ""]
+
+
+def with_edits(command: Sequence[str], cwd: Path) -> list[str]:
+    """The command, with the folders that uv installs made editable.
+
+    `uvx --from .` would go on running the copy of its first start, even with --refresh.
+    """
+    program, verb = PureWindowsPath(command[0]).stem, 1 + _first_argument(command[1:], _UV)
+    if uv_run_options(command) is not None:
+        start, is_tool = verb + 1, False
+    elif program == "uvx" or (program, *command[verb : verb + 2]) == ("uv", "tool", "run"):
+        start, is_tool = 1 if program == "uvx" else verb + 2, True
+    else:
+        return list(command)
+    end = start + _first_argument(command[start:], _UV)
+    options = command[1:end]
+    packages = [*_values_of("--with", options), *_values_of("-w", options)]
+    if is_tool:
+        packages += _values_of("--from", options) or command[end : end + 1]
+    folder = Path(cwd, *_values_of("--directory", options))
+    added = (f"--with-editable={package}" for package in packages if _names_a_folder(package, folder))
+    kept = (option for option in command[start:end] if option != "--no-editable")
+    return [*command[:start], *added, *kept, *command[end:]]
+
+
+def _names_a_folder(package: str, cwd: Path) -> bool:
+    """A bare word is a name on the registry, even beside a folder of that name."""
+    path = re.sub(r"\Afile:(?://)?|\[.*\]\Z", "", package)
+    return bool(re.search(r"\A\.|[/\\]", path)) and (cwd / path).is_dir()
 
 
 def uv_run_options(command: Sequence[str]) -> list[str] | None:

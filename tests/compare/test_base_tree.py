@@ -27,6 +27,7 @@ from mcp_lockstep.toolchain.installs import (
     node_path,
     reusing_builds,
 )
+from mcp_lockstep.toolchain.newest_release import with_edits
 from mcp_lockstep.toolchain.toolbox import digest
 
 SERVE = Path(__file__).with_name("one_tool_server.py").read_text()
@@ -485,6 +486,54 @@ def test_an_edit_reaches_a_package_that_is_installed_as_a_copy(repo, start, lock
         write(repo, {"notes.py": answering(repr(word))})
         env = {**os.environ, "PYTHONPATH": str(ROOT), RUN_VARIABLE: word}
         assert word in subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        {"command": ["uvx", "--from", "./lib", "notes"]},
+        pytest.param(
+            {"command": ["uv", "run", "--no-editable", "notes"], "cwd": "lib", "build": "uv sync"},
+            marks=pytest.mark.lengthy,
+        ),
+        pytest.param({"command": ["uv", "run", "notes"], "build": "uv sync"}, marks=pytest.mark.lengthy),
+    ],
+    ids=["uvx", "no-editable", "a dependency"],
+)
+def test_an_edit_reaches_a_folder_that_uv_keeps_in_its_cache(repo, start, monkeypatch, tmp_path, server):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("MCP_LOCKSTEP_CACHE", str(tmp_path / "cache"))
+    outer = 'project = {name = "a", version = "1", dependencies = ["notes"]}\n'
+    outer += 'tool.uv.sources.notes.path = "lib"'
+    files = {"pyproject.toml": outer, "lib/pyproject.toml": PYPROJECT}
+    start({**files, ".gitignore": "*.pyc\n.venv\n", "lib/notes/__init__.py": answering("'old'")}, **server)
+    for word, code in (("old", 0), ("newer", 1)):
+        write(repo, {"lib/notes/__init__.py": answering(repr(word))})
+        command = [sys.executable, "-m", "mcp_lockstep", "compare", "--base=main", "--calls=5"]
+        env = {**os.environ, "PYTHONPATH": str(ROOT), RUN_VARIABLE: word}
+        done = subprocess.run([*command, "--fail-on=review"], env=env, capture_output=True, text=True)
+        assert (done.returncode, "result-changed" in done.stdout) == (code, bool(code)), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "started"),
+    [
+        ("uvx .", "uvx --with-editable=. ."),
+        (
+            "uv -q tool run --from=./lib[cli] a",
+            "uv -q tool run --with-editable=./lib[cli] --from=./lib[cli] a",
+        ),
+        ("uv --directory lib run -w ../lib a", "uv --directory lib run --with-editable=../lib -w ../lib a"),
+        ("uv run --no-editable a --no-editable", "uv run a --no-editable"),
+        *(
+            (same, same)
+            for same in ("uvx lib", "uvx a --from .", "uvx --from ./a.whl a", "uv run .", "npx .", "uv")
+        ),
+    ],
+)
+def test_only_the_folders_that_uv_installs_are_made_editable(repo, command, started):
+    (repo / "lib").mkdir()
+    assert with_edits(command.split(), repo) == started.split()
 
 
 def test_uv_run_does_not_build_the_project_again_in_the_sandbox(repo, start, lockstep):

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from outcomes import variant
 from repos import ROOT, commit, git
 
 from mcp_lockstep.checks.contract.base_commit import find_base
@@ -492,11 +493,8 @@ def test_an_edit_reaches_a_package_that_is_installed_as_a_copy(repo, start, lock
     "server",
     [
         {"command": ["uvx", "--from", "./lib", "notes"]},
-        pytest.param(
-            {"command": ["uv", "run", "--no-editable", "notes"], "cwd": "lib", "build": "uv sync"},
-            marks=pytest.mark.lengthy,
-        ),
-        pytest.param({"command": ["uv", "run", "notes"], "build": "uv sync"}, marks=pytest.mark.lengthy),
+        variant({"command": ["uv", "run", "--no-editable", "notes"], "cwd": "lib", "build": "uv sync"}),
+        variant({"command": ["uv", "run", "notes"], "build": "uv sync"}),
     ],
     ids=["uvx", "no-editable", "a dependency"],
 )

@@ -21,7 +21,7 @@ from mcp_lockstep.launch.databases import service_advice
 from mcp_lockstep.launch.sandbox.paths import ServerPaths
 from mcp_lockstep.launch.sandbox.policy import containment_of, refusal_advice, traces_of
 from mcp_lockstep.launch.sandbox.session import Sandbox
-from mcp_lockstep.toolchain.newest_release import download_command, uv_run_options, with_edits
+from mcp_lockstep.toolchain.newest_release import download_command, keeps_its_environment, with_edits
 from mcp_lockstep.toolchain.toolbox import INSTALL_SECONDS
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def download(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> tuple
             failure = f"Fetching it with {Path(program).name} {ending}{stderr_tail(child.log())}"
             _failures[key] = failure if child.exit_code else ""
     # The sandbox copies a small `src`, which `uv run` would take for new, and build at each start.
-    is_synced = "sync" not in words and uv_run_options(command) is not None and not _failures[key]
+    is_synced = "sync" not in words and keeps_its_environment(command, cwd) and not _failures[key]
     return settings | ({"UV_NO_SYNC": "1"} if is_synced else {}), _failures[key]
 
 

@@ -93,7 +93,7 @@ def download_command(command: Sequence[str], cwd: Path) -> list[str] | None:
     verb = _first_argument(words, _UV)
     if name == "uv" and words[verb : verb + 2] == ["tool", "run"]:
         return _uvx_download([program, *words[: verb + 2]], words[verb + 2 :])
-    if (options := uv_run_options(command)) is None:
+    if (options := _uv_run_options(command)) is None:
         return None
     target = verb + 1 + len(options)
     options = [word for word in options if word not in ("-m", "--module", "-s", "--script")]
@@ -109,7 +109,7 @@ def with_edits(command: Sequence[str], cwd: Path) -> list[str]:
     `uvx --from .` would go on running the copy of its first start, even with --refresh.
     """
     program, verb = PureWindowsPath(command[0]).stem, 1 + _first_argument(command[1:], _UV)
-    if uv_run_options(command) is not None:
+    if _uv_run_options(command) is not None:
         start, is_tool = verb + 1, False
     elif program == "uvx" or (program, *command[verb : verb + 2]) == ("uv", "tool", "run"):
         start, is_tool = 1 if program == "uvx" else verb + 2, True
@@ -132,7 +132,7 @@ def _names_a_folder(package: str, cwd: Path) -> bool:
     return bool(re.search(r"\A\.|[/\\]", path)) and (cwd / path).is_dir()
 
 
-def uv_run_options(command: Sequence[str]) -> list[str] | None:
+def _uv_run_options(command: Sequence[str]) -> list[str] | None:
     """The options between `uv run` and what it runs. None for any other command."""
     verb = 1 + _first_argument(command[1:], _UV)
     if not command[verb:] or (PureWindowsPath(command[0]).stem, command[verb]) != ("uv", "run"):
@@ -140,9 +140,18 @@ def uv_run_options(command: Sequence[str]) -> list[str] | None:
     return list(command[verb + 1 :][: _first_argument(command[verb + 1 :], _UV)])
 
 
+def keeps_its_environment(command: Sequence[str], cwd: Path) -> bool:
+    """Whether the command is a `uv run` in a project's own environment, which lasts to the next start."""
+    options = _uv_run_options(command)
+    if options is None or {"--isolated", "--no-project"} & set(options):
+        return False
+    folder = Path(cwd, *_values_of("--directory", command), *_values_of("--project", command)).resolve()
+    return any((own / "pyproject.toml").is_file() for own in (folder, *folder.parents))
+
+
 def extras_of(command: Sequence[str]) -> tuple[str, ...]:
     """The options with which uv installs the extras that a `uv run` command asks for."""
-    options = uv_run_options(command) or []
+    options = _uv_run_options(command) or []
     named = (f"--extra={name}" for name in _values_of("--extra", options))
     return ("--all-extras",) if "--all-extras" in options else tuple(named)
 

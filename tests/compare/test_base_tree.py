@@ -534,6 +534,12 @@ def test_only_the_folders_that_uv_installs_are_made_editable(repo, command, star
     assert with_edits(command.split(), repo) == started.split()
 
 
+def test_an_isolated_uv_run_still_installs_the_project(start, lockstep):
+    files = {"pyproject.toml": PYPROJECT, "src/notes/__init__.py": answering("'a'")}
+    start(files, command=["uv", "run", "--isolated", "notes"])
+    assert '"about"' in lockstep("snapshot").out
+
+
 def test_uv_run_does_not_build_the_project_again_in_the_sandbox(repo, start, lockstep):
     built = "pathlib.Path(next(pathlib.Path('.venv').rglob('notes-1.dist-info/uv_cache.json'))).read_text()"
     files = {"pyproject.toml": PYPROJECT, "src/notes/__init__.py": answering(built)}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Final
 
 from mcp_lockstep.cases.case import Case, Step
@@ -15,7 +15,7 @@ from mcp_lockstep.compare.confirmer import DifferenceConfirmer
 from mcp_lockstep.compare.exploration import Exploration, explore_alone, patience_for
 from mcp_lockstep.compare.requests import answered_alike
 from mcp_lockstep.compare.sampling import Pair
-from mcp_lockstep.compare.server_files import foreign_folders
+from mcp_lockstep.compare.server_files import differs_between, foreign_folders
 from mcp_lockstep.compare.side import Side, prepare_together
 from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server, TransportName
@@ -236,6 +236,7 @@ class _Comparer:
         old, new = concurrently(read, sides) if all(map(is_thrown_away, sides)) else map(read, sides)
         self._edits = Edits(old, new, foreign_folders(self._new, settings.config))
         self._known = known_values(self._old, old)
+        self._known.is_own_file = cache(partial(differs_between, self._old, self._new))
         self._old_libraries = old.preloads
         self._fields = FieldsInCode.of(self._known.literals.text, known_values(self._new, new).literals.text)
         if self._edits.edits:

@@ -346,6 +346,9 @@ class DifferenceConfirmer:
 
     def _excused(self, change: StepDiff, runs: Runs) -> bool:
         step = runs.sequence.steps[change.index]
+        maker = self._explorer.maker_of(step)
+        if change.area != "outcome" and maker and maker.names_own_files(step.arguments):
+            return True
         return change.kind in ("fails", "refusal") and self._is_excused(step, runs.news[0].values)
 
     def _proven(self, runs: Runs, signature: Signature) -> ConfirmedDiff | None:

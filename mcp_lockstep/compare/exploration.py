@@ -118,6 +118,8 @@ class Exploration:
             yield f"A difference in {some_of(unsteady)} did not show on every replay, so it is not reported."
         if waiting := sorted(name for _, name in self._explorer.too_slow & self._explorer.quick):
             yield f"Fewer calls were made to {some_of(waiting)}, since some of them take long."
+        if own := sorted(key[1] for key, maker in self._explorer.makers.items() if maker.avoids_own_files):
+            yield f"Answers about the server's own checkout were not compared, in {some_of(own)}."
         if confirmer.skipped and not known:
             yield f"{confirmer.skipped} calls were not compared: the new side gave no id for them."
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -13,7 +14,7 @@ from mcp_lockstep.config import Config
 from mcp_lockstep.config.servers import Server
 from mcp_lockstep.toolchain.installs import PYTHON_PROGRAM
 from mcp_lockstep.toolchain.newest_release import newest_release
-from mcp_lockstep.toolchain.toolbox import BIN
+from mcp_lockstep.toolchain.toolbox import BIN, digest
 
 _PROJECT_RUNNERS: Final = (
     *("npm", "npx", "pnpm", "yarn", "bun", "deno", "uv", "uvx", "poetry", "pdm", "pipenv", "hatch", "pixi"),
@@ -164,6 +165,19 @@ def _imports(python: Path, server: Server, repository: Path) -> PythonImports | 
         return None  # Starting the server will say what is wrong with this Python.
     resolved = ([(server.cwd / path).resolve() for path in paths if path] for paths in lists)
     return PythonImports(version, Path(environment).resolve(), *resolved)
+
+
+def differs_between(old: Server, new: Server, path: str) -> bool:
+    """Whether a relative path leads each side to a folder of its own checkout, or to another file.
+
+    A server that is given {scratch} most likely takes a relative path from there.
+    """
+    if new.uses_scratch or old.cwd == new.cwd:
+        return False
+    with suppress(OSError, ValueError):
+        before, after = old.cwd / path, new.cwd / path
+        return before != after and (before.is_dir() or after.is_dir() or digest(before) != digest(after))
+    return False
 
 
 def foreign_folders(server: Server, config: Config) -> list[Path]:

@@ -47,6 +47,8 @@ class ArgumentMaker:
         self.met_a_new_refusal = False
         self.awaits_state = False
         """Whether the last call was refused for the state of its record, which other calls may change."""
+        self.avoids_own_files = False
+        """Whether a call that names files of the server's checkout has succeeded, so that none follows."""
         self._aimed_at: set[str] = set()
         self._named: set[tuple[str, ...]] = set()
         """The places that the changed line names."""
@@ -280,6 +282,25 @@ class ArgumentMaker:
             return True
         return all(re.split(r"[.\[]", fault.path)[0] in made.keys() - own.keys() for fault in faults)
 
+    def names_own_files(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether a made-up path, or the default of one, leads into the server's checkout."""
+        known, about = self._known, self.operation.about
+        texts = ((name_at(at), text) for at, text in strings({**self._default_folders, **arguments}))
+        paths = (
+            text
+            for name, text in texts
+            if vocabulary.names_a_path(name, about) and text not in known.given[name]
+        )
+        return any(map(known.is_own_file, paths))
+
+    @cached_property
+    def _default_folders(self) -> dict[str, str]:
+        """The arguments that name the working folder when they are left out."""
+        schemas = self._slots.top["properties"].items()
+        return {
+            name: "." for name, own in schemas if isinstance(own, dict) and own.get("default") in (".", "./")
+        }
+
     def is_valid(self, arguments: Arguments) -> bool:
         try:
             return is_valid(self.operation.schema, fill(arguments, self._memory.values))
@@ -317,6 +338,8 @@ class ArgumentMaker:
         return None
 
     def _is_safe(self, arguments: Arguments) -> bool:
+        if self.avoids_own_files and self.names_own_files(arguments):
+            return False
         return all(self._sources.may_send(name_at(at), value) for at, value in values(arguments) if at)
 
     def _probes(self, slot: Slot) -> list[Any]:
@@ -387,6 +410,7 @@ class ArgumentMaker:
             for name in schema["properties"]
             if name in schema["required"] or (self._room > 0 and chance.random() < optional)
         ]
+        names += self._default_folders if self.avoids_own_files and not slot.pointer else ()
         if slot.is_open and schema.get("additionalProperties") is not False:
             keys = self._sources.field_names(slot)
             names = [key for rank, key in enumerate(keys[:12]) if chance.random() < 2.5 / (3 + rank)]

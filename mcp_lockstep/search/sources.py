@@ -77,6 +77,8 @@ class KnownValues:
     """The arguments for which a plain value has been refused. Any other seems to take anything."""
     tool_names: set[str] = field(default_factory=set)
     """Texts often name tools, and those are no values."""
+    is_own_file: Callable[[str], bool] = lambda _: False
+    """Whether a path leads into the server's checkout, to what may differ in the other side's."""
     edited: Sequence[Any] = ()
     """The literals around the changed line that the search is aiming at."""
     needs_today: bool = False
@@ -112,6 +114,8 @@ class ValueSources:
         self._just_asked_for = _by_name()
         self._unknown_records: dict[str, tuple[str, ...]] = {}
         """By argument, the words with which the server has said that it knows no such record."""
+        self._folders: set[str] = set()
+        """The arguments that name a folder, by their description or a refusal."""
         self.has_worked = False
         known.tool_names.add(operation.name)
         self._chance, self._memory = random.Random(0), Memory(Start(), {})
@@ -244,6 +248,8 @@ class ValueSources:
             keep(self._known.described[slot.name], found)
             self._known.limits.trust(found)
             self._note_endings(slot.name, text)
+            if vocabulary.wants_a_folder(f"{slot.name} {text}"):
+                self._folders.add(slot.name)
         return self._described[slot.general]
 
     def note_refusal(self, slot: Slot, value: Any, refusal: str, *, is_named: bool) -> None:
@@ -261,6 +267,8 @@ class ValueSources:
             self._just_asked_for[name] = asked if is_named else []
             keep(self._asked_for[name], asked, 2 * _MOST_KEPT)
         self._note_endings(name, refusal)
+        if not self.has_worked and re.search(r"(?i)(?:not|be) an? (?:\w+ )?(?:directory|folder)", refusal):
+            self._folders.add(name)
 
     def _is_lasting(self, text: str) -> bool:
         """Whether a text in a refusal may be a value. An id or a time in one holds for this run alone."""
@@ -303,6 +311,8 @@ class ValueSources:
     def _endings(self, slot: Slot) -> list[str]:
         """The endings that descriptions and refusals give for this argument or others, or else the source."""
         self.described(slot)
+        if slot.name in self._folders:
+            return []
         known = self._known.endings
         told = known[slot.name] or hints.file_endings(self._operation.about) or known[_ANY_PATH]
         return (told or self._known.literals.endings[:3])[:5]
@@ -347,6 +357,9 @@ class ValueSources:
             yield f"new {re.sub(r'[0-9]', '', root)}{ending}", share * prior, partial(below, root, ending)
         yield "scratch", 0.1 if named else 0.25, lambda: SCRATCH
         yield "here", 0.05, lambda: "."
+        if slot.name in self._folders:
+            yield "top folder", 0.6, lambda: SCRATCH
+            yield "folder", 0.6, lambda: f"{SCRATCH}/notes"
 
     def _ending(self, slot: Slot) -> str:
         return self._chance.choice(self._endings(slot) or [".txt"])
@@ -432,7 +445,8 @@ class ValueSources:
                 return 0.3 if not endings else 0.5 if str(known.value).endswith(endings) else 0.1
             # "Agent not found" asks for a name from register_agent, whatever the argument is called.
             maker = known.origin or self._memory.writers.get(known.written, "")
-            is_asked_for = maker and _stems(maker)[-1] in self._unknown_records.get(slot.name, ())
+            made = _stems(maker.removesuffix("_tool"))[-1]
+            is_asked_for = maker and made in self._unknown_records.get(slot.name, ())
             return 0.4 if is_asked_for and own < 0.15 and _stems(known.name)[-1] in ("id", "name") else own
 
         fits = {key: fit(group[-1]) for key, group in self._memory.groups.items()}

@@ -25,6 +25,10 @@ _CSV: Final = (
 )
 _HTML: Final = '<h1>Maple</h1>\n<p>Zebra <b>apple</b> <a href="/oak">oak</a></p>\n<ul><li>River</li></ul>\n'
 _XML: Final = '<items><item size="2">maple</item><item>Zebra</item></items>\n'
+_PYTHON: Final = (
+    'import os\n\n\nclass Oak:\n    """A tree."""\n\n    def maple(self, size):\n'
+    "        return os.sep if size > 2 else apple()\n\n\ndef apple():\n    return 1  # River\n"
+)
 
 
 def _pdf(*pages: str) -> str:
@@ -52,6 +56,7 @@ _FURTHER_FILES: Final[dict[str, dict[str, str]]] = {
     "xml": {"items.xml": _XML},
     "yaml": {"items.yaml": "name: quartz\nitems: [oak, Ember]\n"},
     "pdf": {"paper.pdf": _pdf("Maple river", "Zebra apple", "oak")},
+    "code": {"notes/tally.py": _PYTHON},
     # Programs tell a picture's format by its content, and a GIF can be all ASCII.
     "image": {"picture.png": "GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"},
     "git": {
@@ -97,7 +102,7 @@ _USUAL: Final = {
         "*.TXT",
     ),
     r"currency": ("EUR", "USD", "JPY"),
-    r"language|lang|locale": ("en", "de", "en-GB"),
+    r"language|lang|locale": ("en", "python", "de", "en-GB"),
     r"expression|expr|formula": ("1 + 2 * 3", "7 / 2", "(2 - 5) * 1.5", "sqrt(16) + abs(-2)", "x**2 - 4"),
     r"json": ('{"b": 1, "a": [true, null]}', "[]", '[{"name": "maple", "size": 2}, {"name": "oak"}]'),
     r"csv": (_CSV,),
@@ -167,6 +172,12 @@ def names_a_path(name: str, about: str = "") -> bool:
     if _PATHS.fullmatch(last[-1]) or _PATHS.fullmatch("".join(last)):
         return True
     return bool(_MAYBE_PATHS.fullmatch(subject_of(name)) and re.search(r"(?i)file|director|\bpath", about))
+
+
+def wants_a_folder(told: str) -> bool:
+    """Whether what is told of a path, such as its name and description, speaks of a folder and of no file."""
+    words = set(words_of(told))
+    return bool(words & {"dir", "directory", "folder", "cwd"}) and "file" not in words
 
 
 def plain_text(name: str, chance: random.Random, *, numbered: bool = False) -> str:

@@ -121,9 +121,12 @@ class Walk(Replay):
         refusal = None if self._succeeded else _refusal(outcome)
         shown = refusal.replace(self.values["scratch"], SCRATCH) if refusal is not None and valid else None
         operations.count(key, outcome, time.monotonic() - self._sent, shown, worked=self._succeeded)
+        if maker and self._succeeded and not self.is_given and maker.names_own_files(call.arguments):
+            # Its answer tells of the checkout, and after a write so may any later answer.
+            maker.avoids_own_files, self._stopped, self._succeeded = True, writes, False
         if valid and (self._succeeded or not writes):
             (self.writes if writes else self.reads).append(index)
-        if maker and valid:
+        if maker and valid and (self._succeeded or refusal is not None):
             maker.learn(call.arguments, refusal)
         if self._succeeded and not isinstance(outcome, NoAnswer):
             step = self._memory.note_call(

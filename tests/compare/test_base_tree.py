@@ -285,6 +285,40 @@ def test_a_node_package_that_is_installed_as_a_copy_is_the_one_of_each_side(repo
     assert compare().rules == ["result-changed"]
 
 
+def listing(expression, default):
+    path = {"type": "string", "default": default} if default else {"type": "string"}
+    schema = {"type": "object", "properties": {"path": path}, "required": [] if default else ["path"]}
+    return f"""{SERVE}
+import os
+TOOL["inputSchema"] = {schema}
+
+def names(path):
+    return sorted(os.listdir(path or ".")) if isinstance(path, str) and os.path.isdir(path or ".") else []
+
+serve(lambda: " ".join({expression}))
+"""
+
+
+@pytest.mark.parametrize("default", [None, "."])
+def test_a_tool_that_lists_the_checkout_is_compared_on_other_folders(repo, start, lockstep, default):
+    names = "names(ARGUMENTS.pop('path', '.'))"
+    start({"server.py": listing(names, default)})
+    write(repo, {"NEWS.md": "A file that only the branch has"})
+    run = lockstep("compare", "--base=main", "--calls=150")
+    assert run.code == 0, run.out
+    assert "the server's own checkout were not compared, in about" in run.out
+    write(repo, {"server.py": listing(f"{names}[::-1]", default)})
+    run = lockstep("compare", "--base=main", "--calls=150", "--format=json")
+    assert run.rules
+    assert all("{scratch}" in finding["evidence"] for finding in run.findings)
+
+
+def test_a_call_on_the_checkout_that_now_fails_is_found(repo, start, lockstep):
+    start({"server.py": listing("names(ARGUMENTS.pop('path', '.'))", ".")})
+    write(repo, {"server.py": listing("names(ARGUMENTS.pop('path'))", ".")})
+    assert lockstep("compare", "--base=main", "--calls=150", "--format=json").rules == ["call-now-unanswered"]
+
+
 def test_a_new_tool_that_is_listed_late_is_called(repo, start, lockstep):
     start({"server.py": answering("'a'")})
     late = """

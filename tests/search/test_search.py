@@ -107,6 +107,26 @@ def test_a_path_gets_an_ending_that_only_the_source_names(tmp_path):
     assert not accepted(search([tool("create", path=TEXT)], handle, calls=30), "create")
 
 
+@pytest.mark.parametrize(
+    ("about", "refusal"),
+    [("Opens a project's directory.", "Refused."), ("Opens it.", "It is not a directory.")],
+)
+def test_a_folder_is_sent_although_other_tools_take_files(about, refusal):
+    def handle(state, name, arguments):
+        if name == "open_project_tool":
+            if arguments["path"] not in ("/scratch/folder", "/scratch/folder/notes"):
+                raise Refused(refusal)
+            state["project"] = "Tundra"
+            return {"name": "Tundra"}
+        if name == "outline" and arguments["project"] != state.get("project"):
+            raise Refused(f"Project {arguments['project']!r} not found")
+        return "Done."
+
+    tools = [tool("open_project_tool", about, path=TEXT), tool("check", "Checks a .yaml file.", path=TEXT)]
+    made = search([*tools, tool("outline", project=TEXT)], handle, calls=60)
+    assert accepted(made, "outline")
+
+
 def test_a_value_below_a_key_that_differs_from_run_to_run_is_sent_back():
     def handle(state, name, arguments):
         if name == "read":

@@ -88,6 +88,7 @@ class _Difference:
     rule: Rule
     text: str
     expect: Mapping[str, Any] = field(default_factory=dict)
+    fails: bool = False
 
 
 class OtherSettings:
@@ -99,6 +100,7 @@ class OtherSettings:
         self._words = [self._steady_words(caller, usual, call) for call in self._usual]
         self._sent = {text for call in self._usual for _, text in strings(call.request.arguments) if text[3:]}
         self._noisy: set[int] | None = None
+        self._always_work: set[int] = set()
         names = (*caller.written(), *map(str, caller.scratch.rglob("*")))
         # An ASCII locale also forbids other names of files, which no user's machine does.
         self._settings = [_STREAMS, *([_LOCALE] if all(map(str.isascii, names)) else []), _WEST]
@@ -127,7 +129,10 @@ class OtherSettings:
         differences = list(self._differences(answers, moved=_FOLDER in settings))
         if differences and self._noisy is None:
             self._noisy = self._noise()
-        steady = [own for own in differences if own.at not in (self._noisy or ())]
+        noisy = self._noisy or ()
+        steady = [
+            own for own in differences if own.at not in noisy or (own.fails and own.at in self._always_work)
+        ]
         if not (worst := min(steady, key=lambda own: own.rule.level != "error", default=None)):
             return None
         message, env = f"{settings[0].about}, {worst.text}", settings[0].env
@@ -154,6 +159,8 @@ class OtherSettings:
         control = self._answers([], repeats=True)
         noisy = {own.at for own in self._differences(control, moved=False)}
         steps = self._sequence.steps
+        refused = {call.step.target for call in (control.run.calls if control.run else ()) if not call.worked}
+        self._always_work = {at for at in range(len(control.words)) if steps[at].target not in refused}
         varying = {
             steps[at].target for at in noisy if at >= 0 and control.words[at:] and not control.words[at]
         }
@@ -200,7 +207,7 @@ class OtherSettings:
             if not call.worked:
                 is_proven = not moved or self._is_own_fault(f"{call.failure.text}\n{call.log}")
                 rule = SETTING_BREAKS_CALL if is_proven else SETTING_CHANGES_ANSWER
-                yield _Difference(at, rule, f"the server {call.ending}", call.expectation_to_work)
+                yield _Difference(at, rule, f"the server {call.ending}", call.expectation_to_work, fails=True)
                 return  # What follows may only lack what this call should have made.
             if sorted(words) != sorted(self._words[at]):
                 yield self._changed(at, usual, words, is_proven=not moved)

@@ -15,7 +15,7 @@ from mcp_lockstep.checks.generate.experiments import Experiments, Played, Sequen
 from mcp_lockstep.checks.generate.marked_writes import MARK, MOST_SLOTS, MarkedWrite, is_free_text
 from mcp_lockstep.checks.generate.verdicts import matcher_at
 from mcp_lockstep.documents import Pointer, spell
-from mcp_lockstep.documents.walk import strings, values
+from mcp_lockstep.documents.walk import values
 from mcp_lockstep.driver.error_text import ReportedFailure
 from mcp_lockstep.findings import Finding
 from mcp_lockstep.rules import Rule
@@ -74,8 +74,7 @@ class _TextFault:
 def check_special_text(experiments: Experiments, marked: MarkedWrite) -> Finding | None:
     if _interprets(marked.maker):
         return None
-    free = {text for _, text in strings(marked.write.arguments)}
-    marks = [mark for mark, slot in marked.shown.items() if mark in free and is_free_text(slot)]
+    marks = [mark for mark, slot in marked.shown.items() if is_free_text(slot)]
     texts = _SpecialTexts(experiments, marked)
     usable = [special for special in _SPECIAL if marks and texts.is_usable(marks[:1], special)]
     return texts.finding(marks, usable) if usable else None
@@ -121,7 +120,7 @@ class _SpecialTexts:
         return self._report(marks[0], text, fault)
 
     def _with(self, marks: Items[str], text: str) -> MarkedWrite:
-        return self._marked.with_texts(lambda own: f"{own} {text} {_END}" if own in marks else own)
+        return self._marked.with_texts(lambda own: f"{own} {text} {_END}" if own.endswith((*marks,)) else own)
 
     def _fault(self, marks: Items[str], text: str) -> _TextFault | Literal["refused"] | None:
         run = self._experiments.run(self._marked.start, self._with(marks, text).steps)

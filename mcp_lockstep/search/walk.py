@@ -121,13 +121,12 @@ class Walk(Replay):
         refusal = None if self._succeeded else _refusal(outcome)
         shown = refusal.replace(self.values["scratch"], SCRATCH) if refusal is not None and valid else None
         operations.count(key, outcome, time.monotonic() - self._sent, shown, worked=self._succeeded)
-        if maker and self._succeeded and not self.is_given and maker.names_own_files(call.arguments):
+        may_tell_of_files = self._succeeded and not (self.is_given or effects.sent_a_request)
+        if maker and may_tell_of_files and maker.names_own_files(call.arguments):
             # Its answer tells of the checkout, and after a write so may any later answer.
             maker.avoids_own_files, self._stopped, self._succeeded = True, writes, False
-        if valid and (self._succeeded or not writes):
-            (self.writes if writes else self.reads).append(index)
-        if maker and valid and (self._succeeded or refusal is not None):
-            maker.learn(call.arguments, refusal)
+        elif valid:
+            self._learn(call, refusal, writes=writes)
         if self._succeeded and not isinstance(outcome, NoAnswer):
             step = self._memory.note_call(
                 step, call.arguments, {"text": ""} | fields(outcome), key[1], wrote=writes
@@ -146,6 +145,13 @@ class Walk(Replay):
                 seed = operations.seeds[key] = self.seed_at(index)
                 if writes and not any(mentions(step) & mentions(other.step) for other in seed.core[:-1]):
                     operations.creators.add(key)
+
+    def _learn(self, call: MadeCall, refusal: str | None, *, writes: bool) -> None:
+        """Note the valid call that has just been answered."""
+        if self._succeeded or not writes:
+            (self.writes if writes else self.reads).append(len(self.calls))
+        if maker := self._operations.makers.get(call.key or ("", "")):
+            maker.learn(call.arguments, refusal)
 
     def seed_at(self, index: int) -> Seed:
         steps, writes = self.sequence.steps, [earlier for earlier in self.writes if earlier < index]

@@ -348,7 +348,7 @@ class DifferenceConfirmer:
         step = runs.sequence.steps[change.index]
         maker, seen = self._explorer.maker_of(step), runs.olds[0].steps.get(change.index)
         may_tell_of_files = change.area in ("answer", "files", "modes") and not (seen and seen.requests)
-        if may_tell_of_files and maker and maker.names_own_files(step.arguments):
+        if may_tell_of_files and maker and maker.names_own_files(step.arguments, runs.olds[0].values):
             return True
         return change.kind in ("fails", "refusal") and self._is_excused(step, runs.news[0].values)
 

@@ -168,15 +168,17 @@ def _imports(python: Path, server: Server, repository: Path) -> PythonImports | 
 
 
 def differs_between(old: Server, new: Server, path: str) -> bool:
-    """Whether a relative path leads each side to a folder of its own checkout, or to another file.
+    """Whether a path shows each side its own checkout, or another file.
 
     A server that is given {scratch} most likely takes a relative path from there.
     """
+    if Path(path).is_absolute():
+        return any(side.cwd.resolve().is_relative_to(path) for side in (old, new))
     if new.uses_scratch or old.cwd == new.cwd:
         return False
     with suppress(OSError, ValueError):
         before, after = old.cwd / path, new.cwd / path
-        return before != after and (before.is_dir() or after.is_dir() or digest(before) != digest(after))
+        return before.is_dir() or after.is_dir() or digest(before) != digest(after)
     return False
 
 

@@ -282,10 +282,11 @@ class ArgumentMaker:
             return True
         return all(re.split(r"[.\[]", fault.path)[0] in made.keys() - own.keys() for fault in faults)
 
-    def names_own_files(self, arguments: Mapping[str, Any]) -> bool:
+    def names_own_files(self, arguments: Mapping[str, Any], captured: Mapping[str, Any]) -> bool:
         """Whether a made-up path, or the default of one, leads into the server's checkout."""
         known, about = self._known, self.operation.about
-        texts = ((name_at(at), text) for at, text in strings({**self._default_folders, **arguments}))
+        sent = fill({**self._default_folders, **arguments}, {**captured, "scratch": SCRATCH})
+        texts = ((name_at(at), text) for at, text in strings(sent))
         paths = (
             text
             for name, text in texts
@@ -338,7 +339,7 @@ class ArgumentMaker:
         return None
 
     def _is_safe(self, arguments: Arguments) -> bool:
-        if self.avoids_own_files and self.names_own_files(arguments):
+        if self.avoids_own_files and self.names_own_files(arguments, self._memory.values):
             return False
         return all(self._sources.may_send(name_at(at), value) for at, value in values(arguments) if at)
 

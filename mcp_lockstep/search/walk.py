@@ -122,7 +122,7 @@ class Walk(Replay):
         shown = refusal.replace(self.values["scratch"], SCRATCH) if refusal is not None and valid else None
         operations.count(key, outcome, time.monotonic() - self._sent, shown, worked=self._succeeded)
         may_tell_of_files = self._succeeded and not (self.is_given or effects.sent_a_request)
-        if maker and may_tell_of_files and maker.names_own_files(call.arguments):
+        if maker and may_tell_of_files and maker.names_own_files(call.arguments, self.values):
             # Its answer tells of the checkout, and after a write so may any later answer.
             maker.avoids_own_files, self._stopped, self._succeeded = True, writes, False
         elif valid:

@@ -313,6 +313,16 @@ def test_a_tool_that_lists_the_checkout_is_compared_on_other_folders(repo, start
     assert all("{scratch}" in finding["evidence"] for finding in run.findings)
 
 
+def test_a_checkout_that_the_server_names_is_not_compared(repo, start, lockstep):
+    shown = "names(ARGUMENTS['path']) if str(ARGUMENTS.get('path'))[:1] == '/' else []"
+    answer = f"[json.dumps(dict(shown={shown}, path='/' + os.getcwd().split('/')[1]))]"
+    start({"server.py": listing(answer, None)}, env={"STORE": "{scratch}"})
+    write(repo, {"NEWS.md": "A file that only the branch has"})
+    run = lockstep("compare", "--base=main", "--calls=150")
+    assert run.code == 0, run.out
+    assert "the server's own checkout were not compared, in about" in run.out
+
+
 def test_a_call_on_the_checkout_that_now_fails_is_found(repo, start, lockstep):
     start({"server.py": listing("names(ARGUMENTS.pop('path', '.'))", ".")})
     write(repo, {"server.py": listing("names(ARGUMENTS.pop('path'))", ".")})
